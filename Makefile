@@ -1,0 +1,40 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+NATIVE := $(shell find src -name '*.pyx' -o -name '*.pxd')
+
+.PHONY: build demo test lint bench clean
+
+build: $(VENV)/.built
+
+demo: build
+	$(BIN)/onecopy demo
+
+test: build
+	$(BIN)/python -m pytest -q
+
+lint: build
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: build
+	$(BIN)/python benchmarks/reading.py
+	$(BIN)/python benchmarks/building.py
+	$(BIN)/python benchmarks/workers.py
+	$(BIN)/python benchmarks/windows.py
+
+clean:
+	rm -rf $(VENV) build src/*.egg-info
+	find src -name '*.so' -delete
+
+$(VENV)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@ $(VENV)/.built
+
+$(VENV)/.built: $(VENV)/.installed setup.py $(NATIVE)
+	@# Installing has just compiled everything; only later edits need another build.
+	@if [ -n "$$(find setup.py $(NATIVE) -newer $(VENV)/.installed)" ]; then \
+		$(BIN)/python setup.py --quiet build_ext --inplace; fi
+	@touch $@

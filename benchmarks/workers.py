@@ -1,0 +1,44 @@
+"""How much memory do the cities take in a DataLoader job, and how soon does its first batch come?
+
+Each job is a fresh process that reads 3 shuffled epochs, and is then measured from outside with its
+workers alive. Figures are above the same job with no data, which never imports onecopy.
+"""
+
+import os
+import statistics
+from dataclasses import replace
+from pathlib import Path
+
+from onecopy._cli.trial import Job, cities_file, measure
+
+STORES = {"plain": None, "pickled in a tensor": "peers:PickledInTensor", "onecopy": "onecopy:share"}
+MIB = 1 << 20
+STARTS = 7
+
+
+def memory(job, stores):
+    outcomes = {name: measure(replace(job, store=STORES[name])) for name in stores}
+    assert len({outcome.checksum for outcome in outcomes.values()}) == 1
+    empty = measure(replace(job, path=None, count=outcomes["onecopy"].count))
+    return {name: (outcome.memory - empty.memory) / MIB for name, outcome in outcomes.items()}, outcomes
+
+
+if __name__ == "__main__":
+    os.environ["PYTHONPATH"] = str(Path(__file__).parent)
+    print(f"| MiB for the data, 4 workers | {' | '.join(STORES)} | onecopy, each added worker |")
+    print("|---|---|---|---|---|")
+    for method in ("fork", "spawn"):
+        cities = Job(str(cities_file()), start_method=method)
+        four, runs = memory(cities, STORES)
+        one, eight = (memory(replace(cities, workers=count), ["onecopy"])[0]["onecopy"] for count in (1, 8))
+        print(
+            f"| {method} | {' | '.join(f'{size:.0f}' for size in four.values())} | {(eight - one) / 7:.2f} |"
+        )
+
+    cities = replace(cities, epochs=1)
+    jobs = {"no data": replace(cities, path=None, count=runs["onecopy"].count)}
+    jobs |= {name: replace(cities, store=store) for name, store in STORES.items()}
+    starts = [[measure(job).first_batch_seconds for job in jobs.values()] for _ in range(STARTS)]
+    medians = [statistics.median(column) for column in zip(*starts, strict=True)]
+    print(f"\n| first batch under spawn | {' | '.join(jobs)} |\n|---|---|---|---|---|")
+    print(f"| seconds | {' | '.join(f'{time:.2f} ({time / medians[0]:.2f}x)' for time in medians)} |")

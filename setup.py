@@ -1,0 +1,29 @@
+"""Builds one extension per .pyx file. Everything else is in pyproject.toml."""
+
+import os
+from pathlib import Path
+
+import numpy
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+extensions = [
+    Extension(
+        ".".join(source.relative_to("src").with_suffix("").parts),
+        [str(source)],
+        include_dirs=[numpy.get_include()],
+        define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_23_API_VERSION")],
+        extra_compile_args=["-O2", "-g0", "-fno-plt"],
+    )
+    for source in sorted(Path("src").rglob("*.pyx"))
+]
+
+setup(
+    ext_modules=cythonize(
+        extensions,
+        build_dir="build",
+        include_path=["src"],
+        compiler_directives={"language_level": 3, "auto_pickle": False, "cdivision": True},
+    ),
+    options={"build_ext": {"parallel": os.cpu_count()}},
+)

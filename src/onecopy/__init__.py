@@ -1,0 +1,13 @@
+"""One copy of a dataset per machine, however many processes read it."""
+
+from onecopy._codec.shared_dict import SharedDict
+from onecopy._codec.shared_list import SharedList
+from onecopy._errors import OneCopyError
+from onecopy._sharing import transport as _transport
+from onecopy._sharing.share import share
+from onecopy._sharing.unshare import unshare
+
+__all__ = ["OneCopyError", "SharedDict", "SharedList", "share", "unshare"]
+__version__ = "0.1.0"
+
+_transport.install()

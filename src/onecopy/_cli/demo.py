@@ -1,0 +1,62 @@
+"""`onecopy demo`: the same job on plain and on shared data."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import Progress
+from rich.table import Table
+
+from onecopy._cli.trial import Job, Outcome, TrialError, cities_file, measure
+from onecopy._text import item_step, printable, size_text
+
+_CREDIT = "Data: GeoNames (geonames.org), CC BY 4.0."
+_NOISE = 20 << 20  # differences between runs, and the library's own few MiB, hide any saving below this
+
+
+def demo(file: Path | None, workers: int, epochs: int, start_method: str) -> None:
+    console = Console(markup=False, highlight=False, emoji=False)
+    path = file or cities_file()
+    job = Job(str(path), workers=workers, epochs=epochs, start_method=start_method)
+    with Progress(console=console) as progress:
+
+        def run(label: str, job: Job) -> Outcome:
+            task = progress.add_task(label, total=None)
+            return measure(
+                job, lambda now: progress.update(task, total=now.count * epochs, completed=now.done)
+            )
+
+        plain = run("plain", job)
+        shared = run("shared", replace(job, store="onecopy:share"))
+        empty = run("no data", replace(job, path=None, count=plain.count))
+    if shared.checksum != plain.checksum:
+        raise TrialError(
+            "the shared records differ from the plain ones. Unless the file changed, this is a bug."
+        )
+
+    place = printable(path.name) + "".join(map(item_step, plain.keys))
+    console.print(
+        f"\n{place}: {plain.count:,} records, {workers} workers ({start_method}), {epochs} shuffled epochs"
+    )
+    rows: dict[str, Callable[[Outcome], str]] = {
+        "memory for the data": lambda run: size_text(max(run.memory - empty.memory, 0)),
+        "memory of the whole job": lambda run: size_text(run.memory),
+        "time to share": lambda run: f"{run.store_seconds:.2f} s" if run.store_seconds else "",
+        "first batch": lambda run: f"{run.first_batch_seconds:.2f} s",
+        "records per second": lambda run: f"{run.done / run.seconds:,.0f}",
+        "checksum of all batches": lambda run: f"{run.checksum:08x}",
+    }
+    table = Table("", "plain", "shared")
+    for column in table.columns[1:]:
+        column.justify = "right"
+    for label, cell in rows.items():
+        table.add_row(label, cell(plain), cell(shared))
+    console.print(table)
+    console.print(
+        "Memory is PSS over all processes. The data's part is what exceeds the same job with no data."
+    )
+    if plain.memory - empty.memory < _NOISE:
+        console.print("This file is too small for its memory to stand out from the noise.")
+    if file is None:
+        console.print(_CREDIT)

@@ -1,0 +1,142 @@
+"""A job to be measured: it reads a JSON file's records through a DataLoader, and reports on stdout.
+
+It runs as a script and imports onecopy only to share, so that a baseline pays nothing for the library.
+"""
+
+import json
+import pkgutil
+import sys
+import time
+import zlib
+from pathlib import Path
+from typing import Any
+
+_FEW = 32
+
+
+class BadFileError(Exception):
+    pass
+
+
+def parse(path: Path) -> Any:
+    try:
+        raw = path.read_bytes()
+        text = raw.decode(json.detect_encoding(raw), "surrogatepass")
+        try:
+            return json.loads(text)
+        except json.JSONDecodeError as error:
+            if error.msg != "Extra data":
+                raise
+        return _parse_lines(text)
+    except OSError as error:
+        raise BadFileError(f"cannot read {path}: {error.strerror}. Give the path of a JSON file.") from None
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise BadFileError(
+            f"{path}, line {line}: this is not {error.encoding} text. Save it as UTF-8."
+        ) from None
+    except json.JSONDecodeError as error:
+        place = f"{path}, line {error.lineno}, column {error.colno}"
+        raise BadFileError(f"{place}: {error.msg}. The file must be JSON or JSON Lines.") from None
+    except (RecursionError, ValueError) as error:
+        raise BadFileError(
+            f"{path}: Python's json module cannot read it ({error}). Try another file."
+        ) from None
+
+
+def _parse_lines(text: str) -> list[Any]:
+    values, start = [], 0
+    for line in text.split("\n"):
+        try:
+            values += [json.loads(line)] if line.strip() else []
+        except json.JSONDecodeError as error:
+            raise json.JSONDecodeError(error.msg, text, start + error.pos) from None
+        start += len(line) + 1
+    return values
+
+
+def records_in(path: Path) -> tuple[list[Any], list[str]]:
+    """The file's longest array or object, and the keys that lead to it."""
+    data = parse(path)
+    keys: list[str] = []
+    while isinstance(data, dict) and len(data) <= _FEW:
+        lengths = {key: len(value) for key, value in data.items() if isinstance(value, (list, dict))}
+        longest = max(lengths, key=lengths.__getitem__, default=None)
+        if longest is None or lengths[longest] < len(data):
+            break
+        keys.append(longest)
+        data = data[longest]
+    if not isinstance(data, (list, dict)) or not data:
+        raise BadFileError(f"{path} holds no records. Give a file with an array or object of many items.")
+    return (list(data.values()) if isinstance(data, dict) else data), keys
+
+
+class Records:
+    def __init__(self, records: Any, count: int) -> None:
+        self.records = records
+        self.count = count
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __getitem__(self, index: int) -> Any:
+        return None if self.records is None else self.records[index]
+
+
+def checksum(batch: list[Any]) -> tuple[int, int]:
+    return len(batch), zlib.crc32(repr(batch).encode())
+
+
+def report(**fields: object) -> None:
+    print(json.dumps(fields), flush=True)
+
+
+def run(
+    path: str | None, count: int, store: str | None, workers: int, epochs: int, start_method: str
+) -> None:
+    """Without a path there are `count` empty records. `store` names a function that converts the list."""
+    import torch
+
+    dataset = Records(None, count)
+    if path is not None:
+        dataset.records, keys = records_in(Path(path))
+        dataset.count = len(dataset.records)
+        report(count=dataset.count, keys=keys)
+    if store is not None:
+        convert = pkgutil.resolve_name(store)
+        started = time.perf_counter()
+        dataset.records = convert(dataset.records)
+        report(store_seconds=time.perf_counter() - started)
+    loader: Any = torch.utils.data.DataLoader(
+        dataset,  # type: ignore[arg-type]
+        batch_size=256,
+        shuffle=True,
+        generator=torch.Generator().manual_seed(0),
+        collate_fn=checksum,
+        num_workers=workers,
+        persistent_workers=True,
+        multiprocessing_context=start_method,
+    )
+    total = done = 0
+    started = time.perf_counter()
+    for _ in range(epochs):
+        for number, (size, crc) in enumerate(loader):
+            if done == 0:
+                report(first_batch_seconds=time.perf_counter() - started)
+            done, total = done + size, zlib.crc32(crc.to_bytes(4, "little"), total)
+            if number % 32 == 0:
+                report(done=done)
+    report(done=done, checksum=total, seconds=time.perf_counter() - started)
+    sys.stdin.readline()  # the workers stay alive while they are measured
+
+
+if __name__ == "__main__":
+    import warnings
+
+    warnings.filterwarnings("ignore", "This DataLoader will create")
+    try:
+        run(**json.loads(sys.argv[1]))
+    except Exception as error:
+        if not any(cls.__name__ in ("BadFileError", "OneCopyError") for cls in type(error).__mro__):
+            raise
+        report(error=str(error))

@@ -1,0 +1,1 @@
+"""The shared format: its writer, its reader and the lazy collections over it."""

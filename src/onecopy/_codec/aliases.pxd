@@ -1,0 +1,37 @@
+cimport cython
+from libc.stdint cimport int64_t
+
+from onecopy._codec.identity cimport IdentityTable
+from onecopy._codec.sink cimport Sink
+from onecopy._codec.trail cimport Trail
+
+cdef struct Mark:
+    int64_t position
+    int64_t outer
+    int64_t outer_built
+    int outer_deepest
+
+
+@cython.final
+cdef class Aliases:
+    cdef Sink sink
+    cdef Trail trail
+    cdef IdentityTable written
+    cdef list small
+    cdef bint cyclic
+    cdef int64_t innermost
+    cdef int64_t innermost_built
+
+    cdef bint put_again(self, obj) except -1
+    cdef int open(self, obj, Mark* mark) except -1
+    cdef int close(self, obj, Mark* mark) except -1
+    cdef int end_record(self) except -1
+
+
+cdef inline bint is_under_construction(Aliases aliases) noexcept:
+    """Whether the reader will be making the arguments of a marked object, which does not exist yet."""
+    return aliases.innermost > aliases.innermost_built
+
+
+cdef inline void note_built(Aliases aliases) noexcept:
+    aliases.innermost_built = aliases.innermost

@@ -1,0 +1,2 @@
+cdef class Collection:
+    cdef object __weakref__

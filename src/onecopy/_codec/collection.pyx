@@ -1,0 +1,42 @@
+"""What all lazy collections have in common."""
+
+from types import GenericAlias
+
+from onecopy._errors import ReadOnlyError
+
+
+cdef class Collection:
+    """Subclasses give `_plain()`, their contents as private values, and `_handle()`, a reduction that
+    refers to their source."""
+
+    def __init__(self, *args, **kwargs):
+        raise TypeError(f"A {type(self).__name__} is made by onecopy.share(), not by calling the class.")
+
+    @classmethod
+    def __class_getitem__(cls, item):
+        return GenericAlias(cls, item)
+
+    def __copy__(self):
+        return self
+
+    def __deepcopy__(self, memo):
+        return self
+
+    def _refuse(self, action):
+        raise ReadOnlyError(
+            f"Cannot {action}: this {type(self).__name__} is read-only, because every process reads the same "
+            'memory. To change it, leave it private with share(dataset, keep=["its_attribute"]), or get an '
+            "editable one with onecopy.unshare(it) or it.copy()."
+        )
+
+
+def brief(value):
+    """A repr that is short whatever the value."""
+    from reprlib import Repr
+
+    from onecopy._text import printable
+
+    shortener = Repr()
+    shortener.maxlevel, shortener.maxdict, shortener.maxlist = 2, 2, 3
+    text = printable(" ".join(shortener.repr(value).split()))
+    return text if len(text) <= 40 else text[:37] + "..."

@@ -1,0 +1,167 @@
+"""What many records have in common: classes, dtypes, dicts' keys and frequent strings.
+
+Each reading process decodes a constant once and keeps it, so the table's size is bounded.
+"""
+
+cimport cython
+from cpython.dict cimport PyDict_Next
+from cpython.mem cimport PyMem_RawCalloc, PyMem_RawFree
+from cpython.object cimport PyObject_Hash
+from cpython.ref cimport Py_XDECREF, Py_XINCREF
+from libc.stdint cimport uint8_t
+
+from onecopy._codec.cpython_extras cimport PyDict_GET_SIZE, PyUnicode_GET_LENGTH, item_at
+from onecopy._codec.format cimport AGAIN, CONSTANT, PICKLED, POSITION, SHAPE, store_position
+from onecopy._codec.identity cimport Entry
+from onecopy._codec.keys cimport text_hash
+from onecopy._codec.leaves cimport put_text
+from onecopy._codec.sink cimport claim, put_head, put_link, tell
+
+import pickle
+
+cdef enum:
+    MOST_TEXTS = 2048
+    LONGEST_TEXT = 48
+    REPEATS_FOR_CONSTANT = 6
+    WORTH_A_LINK = 16
+    SHAPE_SLOTS = 1 << 12
+    MOST_SHAPE_KEYS = 4096  # in all shapes together
+    WIDEST_SHAPE = 1024
+    LONGEST_SHAPE_KEY = 128
+    SEEN_ONCE = -1
+
+
+@cython.final
+cdef class Constants:
+    def __cinit__(self, Sink sink not None):
+        self.sink = sink
+        self.values, self.originals, self.by_pickle = [], [], {}
+        self.by_identity = IdentityTable()
+        self.recent = <Recent*>PyMem_RawCalloc(RECENT, sizeof(Recent))
+        self.shapes = <KnownShape*>PyMem_RawCalloc(SHAPE_SLOTS, sizeof(KnownShape))
+        if self.recent == NULL or self.shapes == NULL:
+            raise MemoryError()
+
+    def __dealloc__(self):
+        cdef Py_ssize_t i
+        if self.recent != NULL:
+            for i in range(RECENT):
+                Py_XDECREF(self.recent[i].text)
+        PyMem_RawFree(self.recent)
+        PyMem_RawFree(self.shapes)
+
+    cdef int64_t add(self, value, original) except -1:
+        self.values.append(value)
+        self.originals.append(original)
+        return len(self.values) - 1
+
+    cdef int64_t number_of(self, obj) except -1:
+        """For what pickle stores by name: a class, a function, an enum's member."""
+        cdef Entry* entry = self.by_identity.find(obj)
+        if entry != NULL:
+            return entry.value
+        cdef int64_t number = self.add(pickle.dumps(obj, 4), obj)
+        self.by_identity.set(obj, number)
+        return number
+
+    cdef int64_t number_of_dtype(self, dtype) except -1:
+        cdef Entry* entry = self.by_identity.find(dtype)
+        if entry != NULL:
+            return entry.value
+        # Equality will not do as a key: it overlooks metadata, and takes long for long long.
+        simple = dtype.names is None and dtype.metadata is None and dtype.kind in "biufcmMSU"
+        key = (dtype.str, dtype.char) if simple else pickle.dumps(dtype, 4)
+        number = self.by_pickle.get(key)
+        if number is None:
+            value = pickle.dumps(DtypeByName(dtype) if simple else dtype, 4)
+            number = self.by_pickle[key] = self.add(value, None)
+            self.by_identity.set(dtype, number)
+        return number
+
+    cdef int put_text(self, text) except -1:
+        """Write a string, or a reference to its recent twin. A full table would double the time."""
+        cdef uint64_t digest = text_hash(text)
+        cdef Py_ssize_t length = PyUnicode_GET_LENGTH(text)
+        cdef Recent* recent = self.recent + (digest & (RECENT - 1))
+        if recent.hash == digest and <str>recent.text == <str>text:
+            if recent.constant < 0:
+                recent.repeats += 1
+                if recent.repeats >= REPEATS_FOR_CONSTANT and length <= LONGEST_TEXT and self.text_count < MOST_TEXTS:
+                    recent.constant = self.add(text, None)
+                    self.text_count += 1
+            if recent.constant >= 0:
+                return put_head(self.sink, CONSTANT, recent.constant)
+            if length >= WORTH_A_LINK:
+                return put_link(self.sink, AGAIN, recent.position)
+        elif recent.text == NULL or recent.constant < 0:
+            Py_XINCREF(<PyObject*>text)
+            Py_XDECREF(recent.text)
+            recent[0] = Recent(digest, <PyObject*>text, tell(self.sink), 0, -1)
+        return put_text(self.sink, text)
+
+    cdef int64_t shape_of(self, mapping) except -2:
+        """The constant that holds this dict's keys, or -1. Keys that appear once get none."""
+        cdef Py_ssize_t at = 0, i = 0, count = PyDict_GET_SIZE(mapping)
+        cdef PyObject* key
+        cdef uint64_t digest = 1
+        if count == 0 or count > WIDEST_SHAPE:
+            return -1
+        while PyDict_Next(mapping, &at, &key, NULL):
+            if type(<object>key) is not str or len(<str>key) > LONGEST_SHAPE_KEY:
+                return -1
+            digest = (digest ^ <uint64_t>PyObject_Hash(<object>key)) * 0x9E3779B97F4A7C15ULL
+        cdef KnownShape* slot = self.shapes + (digest >> 52)
+        # Three tries, so that two common shapes hardly ever keep each other out.
+        for i in range(3):
+            if slot.hash == digest or slot.hash == 0 or slot.constant == SEEN_ONCE:
+                break
+            slot = self.shapes + (slot - self.shapes + 1) % SHAPE_SLOTS
+        else:
+            return -1
+        if slot.hash != digest:
+            slot[0] = KnownShape(digest, SEEN_ONCE)
+            return -1
+        if slot.constant == SEEN_ONCE:
+            if self.shape_keys + count > MOST_SHAPE_KEYS:
+                return -1
+            self.shape_keys += count
+            slot.constant = self.add(tuple(mapping), None)
+        cdef tuple keys = <tuple>self.values[slot.constant]
+        if len(keys) != count or PyDict_GET_SIZE(mapping) != count:
+            return -1
+        at = i = 0
+        while PyDict_Next(mapping, &at, &key, NULL):
+            if key != item_at(keys, i) and (type(<object>key) is not str or <str>key != <str>keys[i]):
+                return -1
+            i += 1
+        return slot.constant
+
+    cdef int64_t put_table(self) except -1:
+        """Write the constants and their index, and return the index's position."""
+        cdef list positions = []
+        for value in self.values:
+            positions.append(tell(self.sink))
+            if type(value) is str:
+                put_text(self.sink, value)
+            elif type(value) is tuple:
+                put_head(self.sink, SHAPE, len(value))
+                for key in value:
+                    put_text(self.sink, key)
+            else:
+                put_head(self.sink, PICKLED, len(value))
+                self.sink.put(<char*>value, len(value))
+        cdef int64_t index = tell(self.sink)
+        for position in positions:
+            store_position(claim(self.sink, POSITION), position)
+        return index
+
+
+class DtypeByName:
+    """Unpickles as NumPy's own instance of a simple dtype, where a pickled dtype gives a copy."""
+
+    def __init__(self, dtype):
+        self.dtype = dtype
+
+    def __reduce__(self):
+        from numpy import dtype
+        return dtype, (self.dtype.char if self.dtype.isbuiltin == 1 else self.dtype.str,)

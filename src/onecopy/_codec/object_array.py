@@ -1,0 +1,100 @@
+"""The lazy form of a large NumPy array of objects or of variable-width strings."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from onecopy._codec.collection import Collection
+
+_VIEWS = frozenset({"T", "reshape", "transpose", "ravel", "squeeze", "swapaxes"})
+_WRITES = frozenset({"fill", "sort", "partition", "put", "resize", "setfield", "setflags"})
+
+
+def filled_array(cells: Iterable[object], shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    array = np.empty(shape, dtype)
+    flat = array.reshape(-1)
+    for number, cell in enumerate(cells):
+        flat[number] = cell  # one by one, so that a cell that is a list or an array stays whole
+    return array
+
+
+class SharedObjectArray(Collection, NDArrayOperatorsMixin):
+    """Indexed like the array that it was. Anything else works on a private copy.
+
+    `numbers` has the array's shape and holds each cell's index in `cells`, so NumPy does all the indexing.
+    """
+
+    def __init__(self, cells: Sequence[Any], numbers: np.ndarray, dtype: np.dtype) -> None:
+        self._cells = cells
+        self._numbers = numbers
+        self.dtype = dtype
+        self.shape = numbers.shape
+        self.ndim = numbers.ndim
+        self.size = numbers.size
+
+    def _over(self, numbers: np.ndarray) -> "SharedObjectArray":
+        return SharedObjectArray(self._cells, numbers, self.dtype)
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def __getitem__(self, key: Any) -> Any:
+        chosen = self._numbers[key]
+        if not isinstance(chosen, np.ndarray):
+            return self._cells[chosen]
+        # A row is a record, and NumPy copies what a mask or a list of indices selects. Slices stay lazy.
+        first = key[0] if isinstance(key, tuple) and key else key
+        if not hasattr(first, "__index__") and np.may_share_memory(chosen, self._numbers):
+            return self._over(chosen)
+        return np.asarray(self._over(chosen))
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[index] for index in range(len(self)))
+
+    def __contains__(self, value: object) -> bool:
+        return value in np.asarray(self)
+
+    def __bool__(self) -> bool:
+        return bool(np.asarray(self))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if copy is False:
+            raise ValueError("A shared object array cannot become an ndarray without a copy.")
+        array = filled_array(map(self._cells.__getitem__, self._numbers.flat), self.shape, self.dtype)
+        return array if dtype is None else array.astype(dtype, copy=False)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        targets = (*options.get("out", ()), *(inputs[:1] if method == "at" else ()))
+        if any(isinstance(target, SharedObjectArray) for target in targets):
+            self._refuse("compute in place")
+        plain = [np.asarray(value) if isinstance(value, SharedObjectArray) else value for value in inputs]
+        return getattr(ufunc, method)(*plain, **options)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(np.ndarray, name):
+            raise AttributeError(f"A shared object array has no attribute {name!r}")
+        if name in _WRITES:
+            return lambda *args, **kwargs: self._refuse(name)
+        if name == "T":
+            return self._over(self._numbers.T)
+        if name in _VIEWS:
+            return lambda *args, **kwargs: self._over(getattr(self._numbers, name)(*args, **kwargs))
+        return getattr(np.asarray(self), name)
+
+    def __setitem__(self, key: object, value: object) -> None:
+        self._refuse("assign to a cell")
+
+    def __repr__(self) -> str:
+        return f"SharedObjectArray(shape={self.shape}, dtype={self.dtype})"
+
+    def __reduce__(self) -> Any:
+        return np.asarray(self).__reduce__()
+
+    def _handle(self) -> tuple[Any, ...]:
+        return SharedObjectArray, (self._cells, self._numbers, self.dtype)
+
+    def _plain(self) -> np.ndarray:
+        cells = self._cells._plain() if isinstance(self._cells, Collection) else self._cells
+        return filled_array(map(cells.__getitem__, self._numbers.flat), self.shape, self.dtype)

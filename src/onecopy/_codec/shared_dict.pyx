@@ -1,0 +1,336 @@
+"""The lazy, read-only dict."""
+
+cimport cython
+from cpython.long cimport PyLong_AsLongLongAndOverflow
+from cpython.object cimport Py_EQ, PyObject_RichCompareBool
+from cpython.ref cimport PyObject
+from libc.stdint cimport uint8_t, uint64_t
+from libc.string cimport memcmp
+
+from onecopy._codec.collection cimport Collection
+from onecopy._codec.cpython_extras cimport PyUnicode_DATA, PyUnicode_GET_LENGTH, PyUnicode_IS_ASCII, hashes_as
+from onecopy._codec.cursor cimport seek, take
+from onecopy._codec.format cimport (
+    INT8, INT64, LAZY_DICT, OF_COUNTER, OF_DEFAULT_DICT, OF_DICT, OF_ORDERED_DICT, POSITION, POSITION_MASK,
+    SHORT_ASCII, load_position, load_word, prefetch,
+)
+from onecopy._codec.key_table cimport SLOT, first_slot, insert, may_hold, slots_for
+from onecopy._codec.keys cimport NO_HASH, local_hash, stable_hash
+from onecopy._codec.leaves cimport take_int
+from onecopy._codec.reader cimport read
+from onecopy._codec.scale cimport FEW, LARGE
+from onecopy._codec.source cimport Lazy, Reading, begin
+
+from collections import Counter, OrderedDict
+from collections.abc import ItemsView, KeysView, Mapping, ValuesView
+from itertools import islice
+
+from onecopy._codec.collection import brief
+from onecopy._codec.kinds import DICT_TYPES
+
+cdef enum Part:
+    KEYS = 1
+    VALUES = 2
+
+cdef object ABSENT = object()
+
+
+@cython.final
+@cython.collection_type("mapping")
+cdef class SharedDict(Collection):
+    """A read-only dict in shared memory, made by `share`. Each read gives a fresh, plain record.
+
+    >>> sizes = share({"cat.jpg": (640, 480)})
+    >>> sizes["cat.jpg"]
+    (640, 480)
+    """
+
+    cdef Source source
+    cdef int64_t position
+    cdef Lazy lazy
+    cdef dict children
+
+    def __cinit__(self):
+        self.lazy.flavour = OF_DICT
+
+    cdef inline int start(self, Reading* reading) except -1:
+        begin(reading, self.source)
+        if self.children is not None:
+            # A few values are named parts, as in `data["x"][i]`: copying one for each read would be slow.
+            reading.children, reading.map_from = <PyObject*>self.children, LARGE
+        return 0
+
+    cdef bint find(self, key, Reading* reading) except -1:
+        """Leave the cursor at the key's value, if it has one."""
+        if self.lazy.count == 0:
+            hash(key)
+            return False
+        self.start(reading)
+        cdef const uint8_t* table = self.lazy.table
+        cdef int64_t slots = self.lazy.slots
+        cdef uint64_t slot, digest = stable_hash(key) if slots else <uint64_t>NO_HASH
+        if digest == NO_HASH:
+            digest = local_hash(key)
+            if slots and hashes_as(key, object):
+                return False  # it equals only itself, and no such key is here
+            local = self.local_table()
+            table, slots = <const uint8_t*><char*>local, slots_for(self.lazy.count)
+        cdef int64_t at = first_slot(digest, slots), tries
+        for tries in range(slots):
+            slot = load_word(table + SLOT * at)
+            if slot == 0:
+                break
+            if may_hold(slot, digest):
+                seek(&reading.cursor, slot & POSITION_MASK)
+                if self.key_matches(key, reading):
+                    return True
+            at = at + 1 if at + 1 < slots else 0
+        return False
+
+    cdef inline bint key_matches(self, key, Reading* reading) except -1:
+        cdef int overflow, tag = reading.cursor.at[0]
+        cdef int64_t number
+        cdef const uint8_t* text
+        prefetch(reading.cursor.at + 64)
+        if tag >= SHORT_ASCII and type(key) is str:
+            text = take(&reading.cursor, 1 + tag - SHORT_ASCII) + 1
+            return (
+                PyUnicode_GET_LENGTH(key) == tag - SHORT_ASCII
+                and PyUnicode_IS_ASCII(key)
+                and memcmp(PyUnicode_DATA(key), text, tag - SHORT_ASCII) == 0
+            )
+        if INT8 <= tag <= INT64 and type(key) is int:
+            take(&reading.cursor, 1)
+            number = take_int(&reading.cursor, tag)
+            return PyLong_AsLongLongAndOverflow(key, &overflow) == number and not overflow
+        stored = read(self.source, reading)
+        return hash(stored) == hash(key) and PyObject_RichCompareBool(stored, key, Py_EQ)
+
+    cdef bytearray local_table(self):
+        """A table by Python's own hash, for keys that have no stable one. Each process builds its own."""
+        cdef int64_t i, slots = slots_for(self.lazy.count)
+        cdef bytearray table = self.source.key_tables.get(self.position)
+        if table is None:
+            table = bytearray(SLOT * slots)
+            for i in range(self.lazy.count):
+                position = load_position(self.lazy.index + POSITION * i)
+                insert(<uint8_t*><char*>table, slots, local_hash(self.entry(i, KEYS)), position)
+            table = self.source.key_tables.setdefault(self.position, table)
+        return table
+
+    cdef object entry(self, int64_t index, int parts):
+        cdef Reading reading
+        self.start(&reading)
+        seek(&reading.cursor, load_position(self.lazy.index + POSITION * index))
+        key = read(self.source, &reading)
+        if parts == KEYS:
+            return key
+        value = read(self.source, &reading)
+        return value if parts == VALUES else (key, value)
+
+    def __len__(self):
+        return self.lazy.count
+
+    def __getitem__(self, key):
+        cdef Reading reading
+        if self.find(key, &reading):
+            return read(self.source, &reading)
+        if self.lazy.flavour == OF_COUNTER:
+            return 0
+        if self.lazy.flavour == OF_DEFAULT_DICT and (factory := self.default_factory) is not None:
+            return factory()
+        raise KeyError(key)
+
+    def get(self, key, default=None, /):
+        cdef Reading reading
+        return read(self.source, &reading) if self.find(key, &reading) else default
+
+    def __contains__(self, key):
+        cdef Reading reading
+        return self.find(key, &reading)
+
+    @property
+    def default_factory(self):
+        """If this was a defaultdict, what makes the value for a missing key. The key is not added."""
+        cdef Reading reading
+        if self.lazy.flavour != OF_DEFAULT_DICT:
+            raise AttributeError("This SharedDict was not a defaultdict, so it has no default_factory.")
+        self.start(&reading)
+        reading.cursor.at = self.lazy.table + SLOT * self.lazy.slots
+        return read(self.source, &reading)
+
+    def most_common(self, n=None):
+        """As `Counter.most_common`."""
+        return Counter.most_common(self, n)
+
+    def __iter__(self):
+        return entries(self, KEYS, False)
+
+    def __reversed__(self):
+        return entries(self, KEYS, True)
+
+    def keys(self):
+        return SharedKeys(self)
+
+    def values(self):
+        return SharedValues(self)
+
+    def items(self):
+        return SharedItems(self)
+
+    def __eq__(self, other):
+        if not isinstance(other, (dict, SharedDict)):
+            return NotImplemented
+        if other is self or len(other) != len(self):
+            return other is self
+        if self.lazy.flavour == OF_ORDERED_DICT and is_ordered(other):
+            return all([mine == theirs for mine, theirs in zip(self.items(), other.items())])
+        for key, mine in self.items():
+            theirs = other.get(key, ABSENT)
+            if theirs is ABSENT or not PyObject_RichCompareBool(mine, theirs, Py_EQ):
+                return False
+        return True
+
+    def __or__(self, other):
+        if not isinstance(other, (dict, SharedDict)):
+            return NotImplemented
+        return self.copy() | (other.copy() if type(other) is SharedDict else other)
+
+    def __ror__(self, other):
+        return other | self.copy() if isinstance(other, dict) else NotImplemented
+
+    cdef tuple maker(self):
+        arguments = (self.default_factory,) if self.lazy.flavour == OF_DEFAULT_DICT else ()
+        return DICT_TYPES[self.lazy.flavour - OF_DICT], arguments
+
+    def copy(self):
+        """An editable dict of the same items, of the type that was shared."""
+        cls, arguments = self.maker()
+        editable = cls(*arguments)
+        for key, value in self.items():
+            editable[key] = value
+        return editable
+
+    def __repr__(self):
+        shown = [f"{brief(key)[:20]}: {brief(value)}" for key, value in islice(self.items(), 2)]
+        return f"SharedDict({{{', '.join(shown + ['...'] * (len(self) > 2))}}}, len={len(self)})"
+
+    def __reduce__(self):
+        return (*self.maker(), None, None, iter(self.items()))
+
+    def _handle(self):
+        return open_dict, (self.source, self.position)
+
+    def _plain(self):
+        cdef Reading reading
+        if self.lazy.count == 0:
+            return self.copy()
+        mirrors = {}
+        begin(&reading, self.source)
+        reading.mirrors = <PyObject*>mirrors
+        seek(&reading.cursor, self.position)
+        return read(self.source, &reading)
+
+    def __setitem__(self, key, value):
+        self._refuse(f"assign to key {brief(key)}")
+
+    def __delitem__(self, key):
+        self._refuse(f"delete key {brief(key)}")
+
+    def __ior__(self, other):
+        self._refuse("update with |=")
+
+    def update(self, *args, **kwargs):
+        self._refuse("update")
+
+    def setdefault(self, *args):
+        self._refuse("setdefault")
+
+    def pop(self, *args):
+        self._refuse("pop")
+
+    def popitem(self, *args, **kwargs):
+        self._refuse("popitem")
+
+    def move_to_end(self, *args, **kwargs):
+        self._refuse("move_to_end")
+
+    def clear(self):
+        self._refuse("clear")
+
+
+cdef bint is_ordered(mapping) except -1:
+    if type(mapping) is SharedDict:
+        return (<SharedDict>mapping).lazy.flavour == OF_ORDERED_DICT
+    return isinstance(mapping, OrderedDict)
+
+
+@cython.final
+cdef class Entries:
+    cdef SharedDict owner
+    cdef int64_t left
+    cdef int parts
+    cdef bint backwards
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        if self.left == 0:
+            raise StopIteration
+        self.left -= 1
+        return self.owner.entry(self.left if self.backwards else self.owner.lazy.count - 1 - self.left, self.parts)
+
+    def __length_hint__(self):
+        return self.left
+
+
+cdef Entries entries(SharedDict owner, int parts, bint backwards):
+    cdef Entries made = Entries.__new__(Entries)
+    made.owner, made.left, made.parts, made.backwards = <SharedDict?>owner, len(owner), parts, backwards
+    return made
+
+
+class SharedKeys(KeysView):
+    def __iter__(self):
+        return iter(self._mapping)
+
+    def __reversed__(self):
+        return reversed(self._mapping)
+
+
+class SharedValues(ValuesView):
+    def __iter__(self):
+        return entries(self._mapping, VALUES, False)
+
+    def __reversed__(self):
+        return entries(self._mapping, VALUES, True)
+
+    def __contains__(self, value):
+        return value in iter(self)
+
+
+class SharedItems(ItemsView):
+    def __iter__(self):
+        return entries(self._mapping, KEYS | VALUES, False)
+
+    def __reversed__(self):
+        return entries(self._mapping, KEYS | VALUES, True)
+
+    def __contains__(self, item):
+        if not isinstance(item, tuple) or len(item) != 2:
+            return False
+        value = self._mapping.get(item[0], ABSENT)
+        return value is not ABSENT and PyObject_RichCompareBool(value, item[1], Py_EQ)
+
+
+cpdef object open_dict(Source source, int64_t position):
+    cdef SharedDict opened = SharedDict.__new__(SharedDict)
+    (<Source?>source).lazy_at(position, LAZY_DICT, &opened.lazy)
+    opened.source, opened.position = source, position
+    if opened.lazy.count <= FEW:
+        opened.children = {}
+    return opened
+
+
+Mapping.register(SharedDict)

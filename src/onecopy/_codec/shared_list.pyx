@@ -1,0 +1,298 @@
+"""The lazy, read-only list."""
+
+cimport cython
+from cpython.number cimport PyIndex_Check, PyNumber_AsSsize_t
+from cpython.object cimport Py_EQ, Py_NE, PyObject_RichCompare, PyObject_RichCompareBool
+from cpython.ref cimport PyObject
+
+from onecopy._codec.collection cimport Collection
+from onecopy._codec.cursor cimport seek
+from onecopy._codec.format cimport LAZY_LIST, OF_TUPLE, POSITION, UNPACKED, load_position, prefetch
+from onecopy._codec.leaves cimport unpack
+from onecopy._codec.reader cimport read, read_part
+from onecopy._codec.scale cimport FEW
+from onecopy._codec.source cimport Lazy, Reading, begin, forget_marks
+
+import sys
+from bisect import bisect_right
+from collections.abc import Sequence
+
+from onecopy._codec.collection import brief
+
+
+@cython.final
+@cython.collection_type("sequence")
+cdef class SharedList(Collection):
+    """A read-only list in shared memory, made by `share`. Each read gives a fresh, plain record.
+
+    >>> rows = share([{"id": 1}, {"id": 2}])
+    >>> rows[-1]
+    {'id': 2}
+    """
+
+    # Item i is item `start + step * i` of either a stored list, or the `parts` laid end to end.
+    cdef Source source
+    cdef int64_t position
+    cdef Lazy lazy
+    cdef tuple parts
+    cdef list part_ends
+    cdef Py_ssize_t start, step, size
+    cdef dict children
+
+    cdef inline object item(self, Py_ssize_t index):
+        cdef Reading reading
+        cdef int64_t position
+        index = self.start + self.step * index
+        if self.parts is not None:
+            return self.item_of_parts(index)
+        if self.lazy.packing != UNPACKED:
+            return unpack(self.lazy.index + index * (self.lazy.packing & 15), self.lazy.packing)
+        begin(&reading, self.source)
+        if self.children is not None:
+            reading.children = <PyObject*>self.children
+        seek(&reading.cursor, load_position(self.lazy.index + POSITION * index))
+        # Most records cover a few cache lines. Asking for them together hides all but one wait.
+        prefetch(reading.cursor.at + 64)
+        prefetch(reading.cursor.at + 128)
+        return read(self.source, &reading)
+
+    cdef object item_of_parts(self, Py_ssize_t index):
+        cdef Py_ssize_t number = bisect_right(self.part_ends, index)
+        cdef SharedList part = self.parts[number]
+        return part.item(index - <Py_ssize_t>self.part_ends[number] + part.size)
+
+    cdef SharedList sliced(self, Py_ssize_t start, Py_ssize_t step, Py_ssize_t size):
+        cdef SharedList view = SharedList.__new__(SharedList)
+        view.source, view.position, view.lazy = self.source, self.position, self.lazy
+        view.parts, view.part_ends, view.children = self.parts, self.part_ends, self.children
+        view.start, view.step, view.size = self.start + self.step * start, self.step * step, size
+        return view
+
+    cdef object plain_type(self):
+        return tuple if self.lazy.flavour == OF_TUPLE else list
+
+    cdef bint is_like(self, other) except -1:
+        if type(other) is SharedList:
+            return (<SharedList>other).lazy.flavour == self.lazy.flavour
+        return isinstance(other, self.plain_type())
+
+    def __len__(self):
+        return self.size
+
+    def __getitem__(self, key):
+        cdef Py_ssize_t index
+        if type(key) is not int and not PyIndex_Check(key):
+            if not isinstance(key, slice):
+                raise TypeError(f"SharedList indices must be integers or slices, not {type(key).__name__}")
+            chosen = range(self.size)[key]
+            index = len(chosen)
+            return self.sliced(chosen.start if index else 0, chosen.step if index > 1 else 1, index)
+        index = PyNumber_AsSsize_t(key, IndexError)
+        if not -self.size <= index < self.size:
+            raise IndexError(f"index {index} is out of range for a SharedList of {self.size} items")
+        return self.item(index if index >= 0 else index + self.size)
+
+    def __iter__(self):
+        cdef Items items = Items.__new__(Items)
+        items.owner = self
+        return items
+
+    def __reversed__(self):
+        return iter(self[::-1])
+
+    def __contains__(self, value):
+        return self.find(value, 0, self.size) >= 0
+
+    cdef Py_ssize_t find(self, value, Py_ssize_t start, Py_ssize_t stop) except -2:
+        cdef Py_ssize_t i
+        for i in range(start, stop):
+            if PyObject_RichCompareBool(self.item(i), value, Py_EQ):
+                return i
+        return -1
+
+    def index(self, value, start=0, stop=sys.maxsize, /):
+        start, stop, _ = slice(start, stop).indices(self.size)
+        cdef Py_ssize_t found = self.find(value, start, stop)
+        if found < 0:
+            raise ValueError(f"{brief(value)} is not in the SharedList")
+        return found
+
+    def count(self, value, /):
+        cdef Py_ssize_t i, found = 0
+        for i in range(self.size):
+            found += PyObject_RichCompareBool(self.item(i), value, Py_EQ)
+        return found
+
+    def __richcmp__(self, other, int operation):
+        if not self.is_like(other):
+            return NotImplemented
+        if len(other) != self.size and (operation == Py_EQ or operation == Py_NE):
+            return operation == Py_NE
+        if other is not self:
+            for mine, theirs in zip(self, other):
+                if not PyObject_RichCompareBool(mine, theirs, Py_EQ):
+                    if operation == Py_EQ or operation == Py_NE:
+                        return operation == Py_NE
+                    return PyObject_RichCompare(mine, theirs, operation)
+        return PyObject_RichCompare(self.size, len(other), operation)
+
+    def __hash__(self):
+        if self.lazy.flavour != OF_TUPLE:
+            raise TypeError("unhashable type: 'SharedList'")
+        return hash(tuple(self))
+
+    def __add__(self, other):
+        """Two shared lists join without being read. With a plain list, the result is a plain list."""
+        if not self.is_like(other):
+            return NotImplemented
+        return joined((self, other)) if type(other) is SharedList else self.copy() + other
+
+    def __radd__(self, other):
+        return other + self.copy() if self.is_like(other) else NotImplemented
+
+    def __mul__(self, times):
+        if not PyIndex_Check(times):
+            return NotImplemented
+        return joined((self,) * times) if times > 0 and self.size else self[:0]
+
+    def __rmul__(self, times):
+        return self.__mul__(times)
+
+    def copy(self):
+        """An editable list of the same items."""
+        return self.plain_type()(self)
+
+    def __repr__(self):
+        shown = [brief(item) for item in self[:3]] + ["..."] * (self.size > 3)
+        return f"SharedList([{', '.join(shown)}], len={self.size})"
+
+    def __reduce__(self):
+        if self.lazy.flavour == OF_TUPLE:
+            return tuple, (list(self),)
+        return list, (), None, iter(self)
+
+    def _handle(self):
+        if self.parts is not None:
+            return reopen_joined, (self.parts, self.start, self.step, self.size)
+        return reopen, (self.source, self.position, self.start, self.step, self.size)
+
+    def _plain(self):
+        cdef Reading reading
+        cdef Py_ssize_t i
+        if self.size == 0 or self.lazy.packing != UNPACKED:
+            return self.copy()
+        if self.parts is not None:
+            items = [item for part in self.parts for item in part._plain()]
+            return self.plain_type()([items[self.start + self.step * i] for i in range(self.size)])
+        mirrors = {}
+        begin(&reading, self.source)
+        reading.mirrors = <PyObject*>mirrors
+        if self.size == self.lazy.count and self.step == 1:
+            seek(&reading.cursor, self.position)
+            return read(self.source, &reading)
+        items = []
+        try:
+            for i in range(self.size):
+                seek(&reading.cursor, load_position(self.lazy.index + POSITION * (self.start + self.step * i)))
+                items.append(read_part(self.source, &reading))
+        finally:
+            forget_marks(&reading)
+        return self.plain_type()(items)
+
+    def __setitem__(self, index, value):
+        self._refuse("assign to an item")
+
+    def __delitem__(self, index):
+        self._refuse("delete an item")
+
+    def __iadd__(self, other):
+        return self + other if self.lazy.flavour == OF_TUPLE else self._refuse("extend with +=")
+
+    def __imul__(self, times):
+        return self * times if self.lazy.flavour == OF_TUPLE else self._refuse("repeat with *=")
+
+    def append(self, *args):
+        self._refuse("append")
+
+    def extend(self, *args):
+        self._refuse("extend")
+
+    def insert(self, *args):
+        self._refuse("insert")
+
+    def pop(self, *args):
+        self._refuse("pop")
+
+    def remove(self, *args):
+        self._refuse("remove")
+
+    def clear(self):
+        self._refuse("clear")
+
+    def reverse(self):
+        self._refuse("reverse in place")
+
+    def sort(self, **kwargs):
+        self._refuse("sort in place")
+
+
+@cython.final
+cdef class Items:
+    cdef SharedList owner
+    cdef Py_ssize_t done
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        if self.owner is None or self.done >= self.owner.size:
+            raise StopIteration
+        self.done += 1
+        return self.owner.item(self.done - 1)
+
+    def __length_hint__(self):
+        return 0 if self.owner is None else self.owner.size - self.done
+
+
+cpdef object open_list(Source source, int64_t position):
+    cdef SharedList opened = SharedList.__new__(SharedList)
+    (<Source?>source).lazy_at(position, LAZY_LIST, &opened.lazy)
+    opened.source, opened.position, opened.step, opened.size = source, position, 1, opened.lazy.count
+    if opened.size <= FEW:
+        opened.children = {}
+    return opened
+
+
+cdef SharedList joined(tuple lists):
+    cdef SharedList part, whole = SharedList.__new__(SharedList)
+    parts = []
+    for part in lists:
+        # Flat, so that adding in a loop does not build a deep chain.
+        is_whole_join = part.parts is not None and part.step == 1 and part.size == part.part_ends[-1]
+        parts.extend(part.parts if is_whole_join else [part])
+    whole.parts, whole.part_ends, whole.step = tuple(parts), [], 1
+    for part in whole.parts:
+        whole.part_ends.append(<object>whole.size + part.size)
+        whole.size = whole.part_ends[-1]
+        whole.lazy.flavour = part.lazy.flavour
+    return whole
+
+
+cdef SharedList checked_slice(SharedList whole, start, step, size):
+    if size and not (0 <= start < whole.size and 0 <= start + step * (size - 1) < whole.size) or size < 0:
+        raise IndexError("This handle lies outside its list.")
+    return whole.sliced(start, step, size)
+
+
+def reopen(Source source not None, position, start, step, size):
+    return checked_slice(open_list(source, position), start, step, size)
+
+
+def reopen_joined(tuple parts not None, start, step, size):
+    for part in parts:
+        if type(part) is not SharedList:
+            return part  # lost, and so is the whole
+    return checked_slice(joined(parts), start, step, size)
+
+
+Sequence.register(SharedList)

@@ -1,0 +1,60 @@
+from cpython.ref cimport PyObject
+from libc.stdint cimport int64_t, uint8_t
+
+from onecopy._codec.cursor cimport Cursor
+
+cdef enum:
+    NEAR_MARKS = 6
+    DEEPEST_READ = 2500  # cycles entered at another point than the writer's can nest deeper than it did
+
+# One read of one record. It lives on the C stack, so that threads share nothing.
+cdef struct Reading:
+    Cursor cursor
+    int depth
+    int64_t map_from  # arrays of this many bytes are mapped rather than copied
+    PyObject* children  # borrowed dict: position to lazy collection, where the parent keeps them
+    PyObject* mapping  # borrowed: one private mapping of the whole source, for all arrays to lie on
+    PyObject* mirrors  # borrowed dict, when nothing may be lazy or shared: source to Mirror
+    # The marked objects made so far, all owned: the first few here, and the rest in a dict.
+    int mark_count
+    int64_t mark_positions[NEAR_MARKS]
+    PyObject* mark_objects[NEAR_MARKS]
+    PyObject* far_marks
+
+cdef struct Lazy:
+    int64_t end
+    int64_t count
+    int64_t slots
+    int flavour
+    int packing
+    const uint8_t* index
+    const uint8_t* table
+
+
+cdef class Source:
+    cdef Py_buffer view
+    cdef Cursor whole
+    cdef const uint8_t* constant_index
+    cdef list constants
+    cdef dict key_tables
+    cdef readonly object buffer
+    cdef readonly object segment
+    cdef public list live
+
+    cdef object open_lazy(self, int64_t position)
+    cdef int lazy_at(self, int64_t position, int tag, Lazy* lazy) except -1
+
+
+cdef enum:
+    MAP_FROM = 4 << 20
+
+cdef void forget_marks(Reading* reading) noexcept
+cdef PyObject* marked(Reading* reading, int64_t position) except? NULL
+cdef int mark(Reading* reading, int64_t position, obj) except -1
+
+
+cdef inline void begin(Reading* reading, Source source) noexcept:
+    reading.cursor = source.whole
+    reading.depth = reading.mark_count = 0
+    reading.map_from = MAP_FROM
+    reading.children = reading.mapping = reading.mirrors = reading.far_marks = NULL

@@ -1,0 +1,104 @@
+"""A buffer in the shared format, with its header checked, and the state of one read from it."""
+
+from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
+from cpython.dict cimport PyDict_GetItemWithError
+from cpython.ref cimport Py_XDECREF, Py_XINCREF
+from libc.stdint cimport uint32_t
+from libc.string cimport memcmp
+
+from onecopy._codec.cursor cimport damaged, seek, take
+from onecopy._codec.format cimport (
+    FILE_CONSTANT_COUNT, FILE_CONSTANTS, FILE_HEADER, FILE_SIZE, FILE_VERSION, LAZY_COUNT, LAZY_DICT, LAZY_END,
+    LAZY_FLAVOUR, LAZY_HEADER, LAZY_INDEX, LAZY_PACKING, LAZY_SLOTS, LAZY_TABLE, MAGIC, OF_COUNTER, OF_DICT,
+    POSITION, TAIL, UNPACKED, VERSION, load_position, load_word,
+)
+from onecopy._codec.key_table cimport SLOT
+from onecopy._codec.leaves cimport packed_width
+
+from onecopy._errors import DamagedError
+
+
+cdef class Source:
+    """`segment`, if the buffer is one's, lets large arrays be mapped. `live` holds what was not copied."""
+
+    def __cinit__(self, buffer, segment=None, list live=None, list known_constants=None):
+        PyObject_GetBuffer(buffer, &self.view, PyBUF_SIMPLE)
+        self.buffer, self.segment, self.live, self.key_tables = buffer, segment, live or [], {}
+        cdef const uint8_t* data = <const uint8_t*>self.view.buf
+        if self.view.len < FILE_HEADER + TAIL or memcmp(data, MAGIC, FILE_VERSION):
+            raise DamagedError("These bytes are not in onecopy's format.")
+        cdef uint32_t version = <uint32_t>load_word(data + FILE_VERSION)
+        if version != VERSION:
+            raise DamagedError(
+                f"The shared data has format version {version}, and this onecopy reads version {<int>VERSION}. "
+                "Use the same onecopy in every process."
+            )
+        self.whole = Cursor(data, data, data + self.view.len - TAIL)
+        cdef Cursor cursor = self.whole
+        if load_position(data + FILE_SIZE) != self.view.len:
+            damaged(&cursor, f"it is {self.view.len:,} bytes long, not {load_position(data + FILE_SIZE):,}")
+        cdef int64_t count = load_position(data + FILE_CONSTANT_COUNT)
+        seek(&cursor, load_position(data + FILE_CONSTANTS))
+        self.constant_index = take(&cursor, POSITION * count)
+        self.constants = known_constants if known_constants is not None else [None] * count
+
+    def __dealloc__(self):
+        PyBuffer_Release(&self.view)
+
+    cdef object open_lazy(self, int64_t position):
+        """Make the lazy collection whose tag is at `position`."""
+        raise NotImplementedError
+
+    cdef int lazy_at(self, int64_t position, int tag, Lazy* lazy) except -1:
+        """Read and check the header of a LAZY_LIST or LAZY_DICT."""
+        cdef Cursor cursor = self.whole
+        seek(&cursor, position)
+        cdef const uint8_t* header = take(&cursor, LAZY_HEADER)
+        lazy.flavour, lazy.packing = header[LAZY_FLAVOUR], header[LAZY_PACKING]
+        lazy.end = load_position(header + LAZY_END)
+        lazy.count = load_position(header + LAZY_COUNT)
+        lazy.slots = load_position(header + LAZY_SLOTS)
+        if header[0] != tag or lazy.flavour > OF_COUNTER or (lazy.flavour >= OF_DICT) != (tag == LAZY_DICT):
+            damaged(&cursor, "a collection is not of the kind expected")
+        cdef int width = POSITION
+        if lazy.packing != UNPACKED and tag != LAZY_DICT:
+            width = packed_width(&cursor, lazy.packing)
+        seek(&cursor, load_position(header + LAZY_INDEX))
+        lazy.index = take(&cursor, width * lazy.count)
+        if tag == LAZY_DICT:
+            seek(&cursor, load_position(header + LAZY_TABLE))
+            lazy.table = take(&cursor, SLOT * lazy.slots)
+        return 0
+
+
+cdef PyObject* marked(Reading* reading, int64_t position) except? NULL:
+    cdef int i
+    for i in range(reading.mark_count):
+        if reading.mark_positions[i] == position:
+            return reading.mark_objects[i]
+    if reading.far_marks == NULL:
+        return NULL
+    return PyDict_GetItemWithError(<object>reading.far_marks, position)
+
+
+cdef int mark(Reading* reading, int64_t position, obj) except -1:
+    if reading.mark_count < NEAR_MARKS:
+        reading.mark_positions[reading.mark_count] = position
+        reading.mark_objects[reading.mark_count] = <PyObject*>obj
+        reading.mark_count += 1
+        Py_XINCREF(<PyObject*>obj)
+        return 0
+    if reading.far_marks == NULL:
+        fresh = {}
+        reading.far_marks = <PyObject*>fresh
+        Py_XINCREF(reading.far_marks)
+    (<dict>reading.far_marks)[position] = obj
+    return 0
+
+
+cdef void forget_marks(Reading* reading) noexcept:
+    cdef int i
+    for i in range(reading.mark_count):
+        Py_XDECREF(reading.mark_objects[i])
+    Py_XDECREF(reading.far_marks)
+    reading.mark_count, reading.far_marks = 0, NULL

@@ -1,0 +1,37 @@
+cimport cython
+from cpython.ref cimport PyObject
+
+from onecopy._codec.format cimport MAX_DEPTH
+
+cdef enum Move:
+    INTO_ITEM = -1
+    INTO_ATTRIBUTE = -2
+    INTO_KEY = -3
+    INTO_STATE = -4
+
+cdef struct Step:
+    Py_ssize_t move  # a Move, or an index
+    PyObject* name  # borrowed from the frame that is writing this value
+
+
+@cython.final
+cdef class Trail:
+    cdef str root
+    cdef int depth
+    cdef int deepest
+    cdef Step steps[MAX_DEPTH + 2]
+
+    cdef str path(self)
+    cdef int refuse(self, obj, str reason, cause=*) except -1
+    cdef int refuse_depth(self, obj) except -1
+    cdef int refuse_change(self, obj) except -1
+
+
+cdef inline Step* descend(Trail trail, obj) except NULL:
+    """Enter a container, and give the step that says which part of it is being written."""
+    if trail.depth >= MAX_DEPTH:
+        trail.refuse_depth(obj)
+    trail.depth += 1
+    trail.deepest = max(trail.deepest, trail.depth)
+    trail.steps[trail.depth].move = INTO_STATE
+    return trail.steps + trail.depth

@@ -1,0 +1,39 @@
+"""The library's errors. Each is also the built-in error that a user would catch."""
+
+
+class OneCopyError(Exception):
+    """Base class of every error that onecopy raises itself."""
+
+    __module__ = "onecopy"
+
+
+class UnstorableError(OneCopyError, TypeError):
+    """A value cannot be put in shared memory."""
+
+
+class TooDeepError(OneCopyError, RecursionError, ValueError):
+    """Values are nested past the limit."""
+
+
+class ReadOnlyError(OneCopyError, TypeError):
+    """Something tried to change a shared collection."""
+
+
+class NoRoomError(OneCopyError, MemoryError):
+    """The data does not fit in the memory that is left."""
+
+
+class SystemLimitError(OneCopyError, OSError):
+    """The system refused a descriptor or a mapping."""
+
+
+class LostError(OneCopyError, FileNotFoundError):
+    """A handle arrived, but the memory that it names is out of reach."""
+
+
+class DamagedError(OneCopyError, ValueError):
+    """Bytes that should be in onecopy's format are not."""
+
+
+class ArgumentError(OneCopyError, ValueError):
+    """An argument makes no sense for this call."""

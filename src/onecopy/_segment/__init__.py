@@ -1,0 +1,1 @@
+"""Shared memory: creating it, mapping it and handing it to other processes."""

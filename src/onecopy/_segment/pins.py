@@ -1,0 +1,154 @@
+"""Keeps a segment open while a handle to it is on its way to another process.
+
+A receiver opens the sender's descriptor, so the sender must not close it too early. Each handle carries
+a numbered ticket, and its receiver marks that byte of a small receipts file. When the segment's last
+user goes with tickets still out, a thread waits for the marks and then closes the descriptor.
+"""
+
+import _thread
+import multiprocessing
+import multiprocessing.util
+import os
+import time
+from typing import NamedTuple
+
+from onecopy._segment import linux
+
+_EXIT_PATIENCE = 5.0
+_TIDY_EVERY = 4096
+
+
+class Ticket(NamedTuple):
+    pid: int
+    fd: int
+    receipts_fd: int
+    number: int
+
+
+class Pin:
+    """Owns a segment's descriptor."""
+
+    def __init__(self, fd: int, name: str) -> None:
+        self.fd = fd
+        self.name = name
+        self.released = False
+        self._receipts = -1
+        self._forget_tickets()
+        _pins.add(self)
+
+    def _forget_tickets(self) -> None:
+        receipts, self._receipts = self._receipts, -1
+        if receipts >= 0:
+            os.close(receipts)
+        self._issued = self._settled = 0
+        self._lock = _thread.allocate_lock()
+
+    def issue(self) -> Ticket:
+        with self._lock:
+            if self._receipts < 0:
+                self._receipts = linux.create(_receipts_name(self.name))
+            elif self._issued % _TIDY_EVERY == 0 and not self._count_receipts():
+                os.ftruncate(self._receipts, 0)
+            self._issued += 1
+            return Ticket(os.getpid(), self.fd, self._receipts, self._issued - 1)
+
+    def _count_receipts(self) -> bool:
+        """Move past the tickets that were marked, and say whether any is still out."""
+        if self._settled < self._issued:
+            marks = os.pread(self._receipts, self._issued - self._settled, self._settled)
+            self._settled += len(marks) - len(marks.lstrip(b"\1"))
+        return self._settled < self._issued
+
+    def is_awaited(self) -> bool:
+        with self._lock:
+            return self._count_receipts()
+
+    def release(self) -> None:
+        """Called once, when the segment is freed. That may be inside any code, so it never blocks."""
+        if not self._close_if_settled():
+            self.released = True
+            if _watching.acquire(blocking=False):
+                try:
+                    _thread.start_new_thread(_watch, ())
+                except RuntimeError:  # the interpreter is ending, or cannot have more threads
+                    _watching.release()
+
+    def _close_if_settled(self) -> bool:
+        lock = self._lock
+        if not lock.acquire(blocking=False):
+            return False
+        try:
+            if self._count_receipts():
+                return False
+            _pins.discard(self)
+            self._forget_tickets()
+            os.close(self.fd)
+            return True
+        finally:
+            lock.release()
+
+
+def _receipts_name(name: str) -> str:
+    return f"receipts-{name}"
+
+
+def sign(ticket: Ticket, name: str) -> None:
+    """Tell the sender, if it still lives, that it need not keep the segment for this ticket."""
+    fd = linux.open_from(ticket.pid, ticket.receipts_fd, _receipts_name(name), os.O_WRONLY)
+    if fd is not None:
+        try:
+            os.pwrite(fd, b"\1", ticket.number)
+        finally:
+            os.close(fd)
+
+
+def _released() -> list[Pin]:
+    return [pin for pin in _pins.copy() if pin.released]
+
+
+def _watch() -> None:
+    pause = 0.002
+    while True:
+        time.sleep(pause)
+        closed = [pin._close_if_settled() for pin in _released()]
+        pause = 0.002 if any(closed) else min(2 * pause, 0.1)
+        if all(closed):
+            _watching.release()
+            if not _released() or not _watching.acquire(blocking=False):
+                return
+
+
+def _wait_for_receivers() -> None:
+    """Give a child's last results time to arrive, unless its parent can supply them itself."""
+    parent = multiprocessing.parent_process()
+    if parent is None or parent.pid is None:
+        return
+    deadline = time.monotonic() + _EXIT_PATIENCE
+    for pin in _pins.copy():
+        while pin.is_awaited() and time.monotonic() < deadline and parent.is_alive():
+            if next(linux.descriptors_of(parent.pid, pin.name), None) is not None:
+                break
+            time.sleep(0.005)
+
+
+def _wait_at_exit(_: object = None) -> None:
+    # Queues pickle and flush at priority -5, so this comes after their last handle is issued.
+    multiprocessing.util.Finalize(None, _wait_for_receivers, exitpriority=-10)
+
+
+def _after_fork() -> None:
+    """The parent's tickets are the parent's to wait for."""
+    global _watching
+    _watching = _thread.allocate_lock()
+    for pin in _pins.copy():
+        pin._forget_tickets()
+        if pin.released:
+            pin._close_if_settled()
+
+
+_pins: set[Pin] = set()
+_watching = _thread.allocate_lock()
+os.register_at_fork(after_in_child=_after_fork)
+_wait_at_exit()
+# A new multiprocessing child clears its finalizers, then calls these hooks.
+multiprocessing.util.register_after_fork(Pin, _wait_at_exit)

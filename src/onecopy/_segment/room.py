@@ -1,0 +1,75 @@
+"""How much more memory this process may take before the kernel kills something."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from onecopy._errors import NoRoomError
+from onecopy._text import size_text
+
+_MARGIN = 16 << 20  # for the interpreter to go on, and for the error itself
+_STEP = 64 << 20  # other processes take memory too, so look again this often
+_CGROUP_FILES = {
+    "cgroup": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
+    "cgroup2": ("memory.max", "memory.current", ""),
+}
+
+
+class Room(NamedTuple):
+    free: int
+    where: str
+
+
+def _figures(path: Path) -> dict[str, int]:
+    return {name: int(value) for name, value, *_ in map(str.split, path.read_text().splitlines())}
+
+
+def _own_cgroups(proc: Path) -> Iterator[tuple[str, Path]]:
+    """The folders of this process's memory cgroup and its ancestors, each with its version."""
+    paths = {}
+    for line in (proc / "self/cgroup").read_text().splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or "memory" in controllers.split(","):
+            paths["cgroup" if controllers else "cgroup2"] = Path(path)
+    for line in (proc / "self/mountinfo").read_text(errors="replace").splitlines():
+        mount, _, filesystem = line.partition(" - ")
+        version = filesystem.split()[0]
+        if version in paths and (version == "cgroup2" or "memory" in filesystem.split()[-1].split(",")):
+            root, top = map(Path, mount.split()[3:5])
+            inner = paths[version].relative_to(root) if paths[version].is_relative_to(root) else Path()
+            for folder in (inner, *inner.parents):
+                yield version, top / folder
+
+
+def rooms(proc: Path = Path("/proc")) -> Iterator[Room]:
+    """What is left on the machine, and under each cgroup limit that binds this process."""
+    with suppress(OSError, KeyError):
+        yield Room(_figures(proc / "meminfo")["MemAvailable:"] * 1024, "on this machine")
+    with suppress(OSError):
+        for version, folder in _own_cgroups(proc):
+            limit_file, usage_file, prefix = _CGROUP_FILES[version]
+            with suppress(OSError, KeyError, ValueError):  # no limit here: no file, or the word "max"
+                limit = int((folder / limit_file).read_text())
+                stat = _figures(folder / "memory.stat")
+                reclaimable = stat[prefix + "inactive_file"] + stat[prefix + "active_file"]
+                used = int((folder / usage_file).read_text()) - reclaimable
+                yield Room(max(limit - used, 0), f"under the cgroup's limit of {size_text(limit)}")
+
+
+def allow_growth(size: int, needed: int, expected: int) -> int:
+    """Let a segment grow from `size` to `needed` bytes, and return the size at which to ask again.
+
+    `expected` is the writer's estimate of the final size, for the error.
+    """
+    room = min(rooms(), default=None)
+    if room is None:
+        return needed + _STEP
+    ceiling = size + max(room.free - _MARGIN, 0)
+    if needed > ceiling:
+        raise NoRoomError(
+            f"share() needs about {size_text(max(needed, expected))} of shared memory beside the original, "
+            f"and only {size_text(ceiling)} is free {room.where}. Nothing was changed. "
+            "Free some memory, raise the limit, or share one part at a time and drop its original."
+        )
+    return min(needed + _STEP, ceiling)

@@ -1,0 +1,112 @@
+"""What one call of share() must not copy, and how it stores other libraries' arrays."""
+
+import mmap
+from bisect import bisect_right
+from typing import Any
+
+import numpy as np
+
+from onecopy._codec.arrays import extent
+from onecopy._codec.collection import Collection
+from onecopy._codec.kinds import Elsewhere, Live
+from onecopy._codec.store import Store
+from onecopy._segment import linux
+from onecopy._segment.handles import Lost
+from onecopy._segment.mapping import Mapping, mapping_at
+from onecopy._segment.pages import WrittenPages
+from onecopy._segment.segment import Segment
+from onecopy._sharing import memmaps
+from onecopy._sharing.dense import as_dense, is_array_type, is_tensor_type
+
+
+def is_shared_type(cls: type) -> bool:
+    """Whether the instances mean something only as themselves: shared memory, its locks, and sentinels."""
+    return (
+        cls is object
+        or issubclass(cls, (Collection, Lost, mmap.mmap))
+        or any(base.__module__.partition(".")[0] == "multiprocessing" for base in cls.__mro__)
+    )
+
+
+def _is_ctypes_type(cls: type) -> bool:
+    return any(base.__module__ == "_ctypes" for base in cls.__mro__)
+
+
+class SharingRules:
+    def __init__(self) -> None:
+        self._regions: list[linux.Region] | None = None
+        self._region_starts: list[int] = []
+        self._written: dict[Mapping, WrittenPages] = {}
+        self._stores: dict[Segment, Store] = {}
+
+    def adapts(self, cls: type) -> bool:
+        return is_array_type(cls) or is_shared_type(cls) or _is_ctypes_type(cls)
+
+    def array_bytes(self, obj: Any) -> int:
+        dense = as_dense(obj)
+        return 0 if dense is None else dense.array.nbytes
+
+    def adapt(self, obj: Any) -> Live | Elsewhere | tuple[Any, ...] | None:
+        cls = type(obj)
+        if cls is np.ndarray:
+            return self._adapt_view(obj, obj)
+        dense = as_dense(obj)
+        if dense is None:
+            return Live(obj) if self.is_shared(obj) else None
+        address = extent(dense.array)[0]
+        if mapping_at(address) is None and self._region_at(address) is not None:
+            return self._adapt_view(obj, dense.array)
+        return dense.reduction()
+
+    def _adapt_view(self, obj: Any, array: np.ndarray) -> Live | Elsewhere | tuple[Any, ...] | None:
+        low, first, high, _ = extent(array)
+        if low == high:
+            return None
+        if (mapping := mapping_at(low)) is not None:
+            if mapping not in self._written:
+                self._written[mapping] = WrittenPages(mapping)
+            if self._written[mapping].within(low - mapping.address, high - mapping.address):
+                return None
+            if mapping.segment not in self._stores:
+                self._stores[mapping.segment] = Store(mapping.segment.buffer, mapping.segment)
+            return Elsewhere(self._stores[mapping.segment], first - mapping.address + mapping.offset)
+        if not self._is_on_a_file(array):
+            return None
+        root = memmaps.root_of(array)
+        if root is None or root is obj or type(obj) not in (np.ndarray, np.memmap):
+            return Live(obj)
+        return memmaps.view_of, (Live(root), *memmaps.geometry(obj, extent(root)[0]))
+
+    def is_shared(self, obj: Any) -> bool:
+        """Whether `obj` lies in shared memory, on a file or on a device already."""
+        cls = type(obj)
+        if not is_array_type(cls):
+            return is_shared_type(cls) or (_is_ctypes_type(cls) and hasattr(obj, "_wrapper"))
+        if isinstance(obj, np.ndarray):
+            return self._is_on_a_file(obj)
+        if (dense := as_dense(obj)) is not None:
+            return self._is_on_a_file(dense.array)
+        from onecopy._sharing import tensors
+
+        return is_tensor_type(cls) and tensors.is_elsewhere(obj)
+
+    @staticmethod
+    def is_position(array: np.ndarray) -> bool:
+        """Whether `array` is a view that can be stored as its place in onecopy's memory or in a memmap."""
+        root = memmaps.root_of(array)
+        return mapping_at(extent(array)[0]) is not None or (root is not None and root is not array)
+
+    def _is_on_a_file(self, array: np.ndarray) -> bool:
+        """Shared memory of every kind is a file to the kernel. A memmap is noted, so that it can travel."""
+        low, _, high, _ = extent(array)
+        region = self._region_at(low) if low < high and not array.flags.owndata else None
+        if region is not None and (root := memmaps.root_of(array)) is not None:
+            memmaps.remember(root, region.path)
+        return region is not None
+
+    def _region_at(self, address: int) -> linux.Region | None:
+        if self._regions is None:
+            self._regions = linux.file_regions()
+            self._region_starts = [region.start for region in self._regions]
+        at = bisect_right(self._region_starts, address) - 1
+        return self._regions[at] if at >= 0 and address < self._regions[at].end else None

@@ -1,0 +1,195 @@
+"""Makes `multiprocessing` send shared data as handles. Plain `pickle` is untouched, and writes values.
+
+One `reducer_override` on ForkingPickler recognises arrays and tensors by their address. Registering
+reducers by type would miss subclasses, and torch would overwrite the one for tensors.
+"""
+
+import os
+import sys
+from functools import cached_property
+from multiprocessing.reduction import ForkingPickler
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from onecopy._codec.arrays import array_at, extent, private_copy
+from onecopy._codec.collection import Collection
+from onecopy._codec.store import Store
+from onecopy._segment.handles import Reduced, is_starting_a_process, or_lost, reduce_segment
+from onecopy._segment.mapping import Mapping, mapping_at, private_mappings
+from onecopy._segment.pages import Ranges, WrittenPages
+from onecopy._segment.segment import Segment
+from onecopy._sharing import heap, memmaps
+from onecopy._sharing.dense import as_dense, is_array_type
+
+_FEW_MAPPINGS = 64  # a process that holds more gets copies of small arrays
+_SMALL = 4 << 20
+_SMALL_RESULT = 16 << 20
+_POOL_LOOPS = {("multiprocessing.pool", "worker"), ("concurrent.futures.process", "_sendback_result")}
+
+Patches = list[tuple[int, bytes]]
+
+
+class Arrival:
+    """The receiver's side of one of the sender's mappings. Each message gets a fresh one."""
+
+    def __init__(self, segment: Segment, offset: int, size: int) -> None:
+        self._segment, self._offset, self._size = segment, offset, size
+        self._mapping: Mapping | None = None
+        self._copied = 0
+
+    def view(
+        self,
+        first: int,
+        shape: tuple[int, ...],
+        strides: tuple[int, ...],
+        dtype: np.dtype,
+        writeable: bool,
+        patches: Patches,
+    ) -> np.ndarray:
+        if self._mapping is None:
+            if not patches and private_mappings() >= _FEW_MAPPINGS:
+                buffer = self._segment.buffer
+                stored = array_at(
+                    buffer.address + self._offset + first, shape, strides, dtype, buffer, writeable
+                )
+                low, _, high, cost = extent(stored)
+                self._copied += min(high - low, cost)
+                if self._copied < _SMALL:
+                    return private_copy(stored)
+            self._mapping = self._segment.private(self._offset, self._offset + self._size)
+        for offset, data in patches:
+            memoryview(self._mapping)[offset : offset + len(data)] = data
+        return array_at(self._mapping.address + first, shape, strides, dtype, self._mapping, writeable)
+
+
+class Departure:
+    """One private mapping in one message: a handle, plus the pages that the sender has written to."""
+
+    def __init__(self, mapping: Mapping) -> None:
+        self._mapping = mapping
+        self._written = WrittenPages(mapping)
+        self._patched = Ranges()
+        self._sent_by_value = 0
+
+    def __reduce__(self) -> Reduced:
+        return or_lost, (Arrival, self._mapping.segment, self._mapping.offset, self._mapping.size)
+
+    def reduce_view(self, array: np.ndarray) -> Reduced:
+        low, first, high = (address - self._mapping.address for address in extent(array)[:3])
+        needed = [part for pages in self._written.within(low, high) for part in self._patched.missing(*pages)]
+        # A small view goes by value, until such views have cost more than their written pages would.
+        if needed and self._sent_by_value + array.nbytes < sum(end - start for start, end in needed) // 2:
+            self._sent_by_value += array.nbytes
+            return _by_value(array)
+        patches = [(start, bytes(memoryview(self._mapping)[start:end])) for start, end in needed]
+        for start, end in needed:
+            self._patched.add(start, end)
+        geometry = first, array.shape, array.strides, array.dtype, array.flags.writeable
+        return or_lost, (Arrival.view, self, *geometry, patches)
+
+
+class Message:
+    """What one pickler has sent so far."""
+
+    def __init__(self) -> None:
+        self._departures: dict[Mapping, Departure] = {}
+        self._openings: dict[memmaps.File, memmaps.Opening] = {}
+        self._segments = 0
+        if is_starting_a_process():
+            heap.trim_for_workers()
+
+    @cached_property
+    def _is_pool_result(self) -> bool:
+        frame: FrameType | None = sys._getframe()
+        while frame is not None and frame.f_globals.get("__name__") != "multiprocessing.queues":
+            frame = frame.f_back
+        caller = frame and frame.f_back
+        return caller is not None and (caller.f_globals.get("__name__"), caller.f_code.co_name) in _POOL_LOOPS
+
+    def _goes_by_value(self, segment: Segment, size: int) -> bool:
+        """Tasks may each share their small result, and a descriptor for every one would be too many."""
+        return size <= _SMALL_RESULT and segment.maker == os.getpid() and self._is_pool_result
+
+    def reduce(self, obj: Any) -> Reduced | None:
+        cls = type(obj)
+        if cls is Segment:
+            self._segments += 1
+            return reduce_segment(obj, self._segments - 1)
+        if cls is Store:
+            by_value = obj.segment is None or self._goes_by_value(obj.segment, obj.segment.size)
+            made = (Store, bytes(obj.buffer)) if by_value else (_open_store, obj.segment)
+            # As state, because a live object may be the dataset that holds this very collection.
+            return or_lost, made, obj.live or None, None, None, _give_live
+        if issubclass(cls, Collection):
+            reopen, arguments = obj._handle()
+            return or_lost, (reopen, *arguments)
+        return self._reduce_array(obj)
+
+    def _reduce_array(self, obj: Any) -> Reduced | None:
+        dense = as_dense(obj)
+        if dense is None or dense.array.size == 0:
+            return None
+        address = extent(dense.array)[0]
+        mapping = mapping_at(address)
+        if mapping is None and not memmaps.is_known(address):
+            return None
+        if mapping is None and type(obj) in (np.ndarray, np.memmap):
+            return memmaps.reduce_view(obj, self._openings)
+        if mapping is None or dense.dress is not None:
+            if getattr(obj, "grad_fn", None) is not None:
+                return None  # torch refuses to send part of a graph, and says why
+            dress, arguments = dense.reduction()
+            return or_lost, (dress, *arguments)
+        if self._goes_by_value(mapping.segment, obj.nbytes):
+            return _by_value(obj)
+        if mapping not in self._departures:
+            self._departures[mapping] = Departure(mapping)
+        return self._departures[mapping].reduce_view(obj)
+
+
+def _by_value(array: np.ndarray) -> Reduced:
+    """NumPy's own reduction would change the byte order and the strides."""
+    copy = private_copy(array)
+    low, first, high, _ = extent(copy)
+    data = bytearray(array_at(low, (high - low,), (1,), np.dtype(np.uint8), copy).data)
+    return _from_bytes, (data, first - low, copy.shape, copy.strides, copy.dtype, copy.flags.writeable)
+
+
+def _from_bytes(
+    data: bytearray,
+    first: int,
+    shape: tuple[int, ...],
+    strides: tuple[int, ...],
+    dtype: np.dtype,
+    writeable: bool,
+) -> np.ndarray:
+    memory = np.frombuffer(data, np.uint8)
+    return array_at(extent(memory)[0] + first, shape, strides, dtype, memory, writeable)
+
+
+def _open_store(segment: Segment) -> Store:
+    return Store(segment.buffer, segment)
+
+
+def _give_live(store: object, live: list[object]) -> None:
+    if type(store) is Store:
+        store.live = live
+
+
+def install() -> None:
+    earlier = getattr(ForkingPickler, "reducer_override", None)
+
+    def reducer_override(pickler: Any, obj: Any) -> Any:
+        cls = type(obj)
+        if issubclass(cls, (Collection, Store, Segment)) or (
+            (private_mappings() or memmaps.any_known()) and is_array_type(cls)
+        ):
+            message = vars(pickler).get("_onecopy") or vars(pickler).setdefault("_onecopy", Message())
+            reduced = message.reduce(obj)
+            if reduced is not None:
+                return reduced
+        return NotImplemented if earlier is None else earlier(pickler, obj)
+
+    ForkingPickler.reducer_override = reducer_override  # type: ignore[assignment,method-assign]

@@ -1,0 +1,45 @@
+"""How sizes and places in users' data are written in messages."""
+
+_LONGEST_KEY = 60
+
+
+def size_text(size: float) -> str:
+    if abs(size) >= 10 * 2**30:
+        return f"{size / 2**30:,.1f} GiB"
+    return f"{size / 2**20:,.1f} MiB"
+
+
+def printable(text: str) -> str:
+    """Escape control characters, so that users' text cannot steer a terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def type_text(value: object) -> str:
+    cls = type(value)
+    return printable(
+        cls.__qualname__ if cls.__module__ == "builtins" else f"{cls.__module__}.{cls.__qualname__}"
+    )
+
+
+def item_step(key: object) -> str:
+    """The subscript that reaches `key`, such as `["train"]` or `[14]`."""
+    if isinstance(key, str):
+        text = '"' + key.replace("\\", "\\\\").replace('"', '\\"') + '"'
+    else:
+        try:
+            text = repr(key)
+        except Exception:
+            text = f"<{type_text(key)}>"
+    if len(text) > _LONGEST_KEY:
+        text = f"{text[: _LONGEST_KEY - 10]}...{text[-7:]}"
+    return f"[{printable(text)}]"
+
+
+def attribute_step(name: object) -> str:
+    return f".{printable(str(name))}"
+
+
+def path_text(steps: list[str]) -> str:
+    if len(steps) > 24:
+        steps = [*steps[:12], "...", *steps[-4:]]
+    return "".join(steps)

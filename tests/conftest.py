@@ -1,0 +1,57 @@
+import gc
+import multiprocessing
+import time
+from multiprocessing import forkserver, resource_tracker
+from pathlib import Path
+
+import psutil
+import pytest
+from hypothesis import HealthCheck, settings
+
+from support import held
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=200,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def _children():
+    helpers = {forkserver._forkserver._forkserver_pid, resource_tracker._resource_tracker._pid}
+    multiprocessing.active_children()
+    return {child.pid for child in psutil.Process().children(recursive=True)} - helpers
+
+
+@pytest.fixture(autouse=True)
+def nothing_leaks():
+    """Fails a test that leaves a descriptor or mapping of shared memory, or a child process, behind."""
+    before = held(), _children()
+    yield
+    deadline = time.monotonic() + 10
+    while (leaked := (held() - before[0], _children() - before[1])) != (set(), set()):
+        assert time.monotonic() < deadline, f"leaked: {leaked}"
+        gc.collect()
+        time.sleep(0.01)
+
+
+@pytest.fixture(params=["fork", "spawn", "forkserver"])
+def context(request):
+    # The server imports torch once, and not onecopy, which each child must bring up for itself.
+    multiprocessing.set_forkserver_preload(["torch", "pytest"])
+    return multiprocessing.get_context(request.param)
+
+
+@pytest.fixture
+def real_file():
+    def find(name):
+        path = Path(__file__).parents[2] / "shared" / "data" / name
+        if not path.exists():
+            pytest.skip(f"{name} is not beside this checkout")
+        return path
+
+    return find

@@ -1,0 +1,103 @@
+"""Helpers for the tests. Importing this imports neither torch nor onecopy."""
+
+import dataclasses
+import os
+import pickle
+import struct
+import subprocess
+import sys
+import textwrap
+from collections import OrderedDict, defaultdict, deque
+from contextlib import suppress
+from multiprocessing.reduction import ForkingPickler
+from pathlib import Path
+
+import numpy as np
+
+MIB = 1 << 20
+
+
+def held():
+    """This process's descriptors and mappings of onecopy's memory."""
+    found = {line for line in Path("/proc/self/maps").read_text().splitlines() if "memfd:onecopy" in line}
+    for fd in os.listdir("/proc/self/fd"):
+        with suppress(OSError):
+            if "memfd:" in (target := os.readlink(f"/proc/self/fd/{fd}")):
+                found.add(f"fd {fd} {target}")
+    return found
+
+
+def stored_bytes():
+    fds = [entry.split()[1] for entry in held() if entry.startswith("fd ") and "memfd:onecopy" in entry]
+    return sum(os.fstat(int(fd)).st_size for fd in fds)
+
+
+def sent(obj):
+    """The size of what multiprocessing would send, and what would arrive."""
+    message = ForkingPickler.dumps(obj)
+    return len(message), pickle.loads(message)
+
+
+def run_script(folder, source, *args):
+    script = folder / "script.py"
+    script.write_text(textwrap.dedent(source))
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
+    done = subprocess.run(
+        [sys.executable, script, *map(str, args)],
+        capture_output=True,
+        text=True,
+        timeout=170,
+        env=environment,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def records(count):
+    return [
+        {"id": i, "path": f"images/{i:07}.jpg", "box": [i / 3, 2.0, 3.5], "tags": ["a", f"t{i}"]}
+        for i in range(count)
+    ]
+
+
+def assert_same(got, expected, path="value"):
+    """Equal in value, type and order, all the way down. NaN equals NaN, and 0.0 differs from -0.0."""
+    assert type(got) is type(expected), f"{path}: {type(got)} is not {type(expected)}"
+    torch = sys.modules.get("torch")
+    if isinstance(expected, np.ndarray):
+        assert (got.dtype, got.shape) == (expected.dtype, expected.shape), path
+        if expected.dtype.hasobject or expected.dtype.names or expected.dtype.char in "gG":
+            assert_same(got.tolist(), expected.tolist(), path)
+        else:
+            assert got.tobytes() == expected.tobytes(), path
+    elif torch and isinstance(expected, torch.Tensor):
+        assert (got.dtype, got.shape, got.requires_grad) == (
+            expected.dtype,
+            expected.shape,
+            expected.requires_grad,
+        )
+        assert _tensor_bytes(got) == _tensor_bytes(expected), path
+    elif isinstance(expected, np.generic):
+        assert got.dtype == expected.dtype and repr(got) == repr(expected), path
+    elif isinstance(expected, float):
+        assert struct.pack("d", got) == struct.pack("d", expected), path
+    elif isinstance(expected, (dict, OrderedDict)):
+        assert_same(list(got), list(expected), f"{path}.keys()")
+        assert_same(list(got.values()), list(expected.values()), f"{path}.values()")
+        assert not isinstance(expected, defaultdict) or got.default_factory is expected.default_factory
+    elif isinstance(expected, (list, tuple, deque)):
+        assert len(got) == len(expected), path
+        for i, (mine, theirs) in enumerate(zip(got, expected, strict=True)):
+            assert_same(mine, theirs, f"{path}[{i}]")
+    elif dataclasses.is_dataclass(expected) and not isinstance(expected, type):
+        for field in dataclasses.fields(expected):
+            assert_same(getattr(got, field.name), getattr(expected, field.name), f"{path}.{field.name}")
+    else:
+        assert got == expected, path
+
+
+def _tensor_bytes(tensor):
+    torch = sys.modules["torch"]
+    flat = torch.empty(tensor.numel(), dtype=tensor.dtype)
+    flat.view(tensor.shape).copy_(tensor.detach().as_subclass(torch.Tensor))
+    return flat.view(torch.uint8).tolist() if flat.numel() else []

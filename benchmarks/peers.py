@@ -12,9 +12,13 @@ class PickledInTensor:
     """Each record pickled into one shared tensor, with a tensor of offsets: detectron2's technique."""
 
     def __init__(self, records):
-        blobs = [pickle.dumps(record, -1) for record in records]
-        self.ends = torch.from_numpy(np.cumsum([len(blob) for blob in blobs]))
-        self.data = torch.frombuffer(bytearray().join(blobs), dtype=torch.uint8)
+        # One growing buffer: a list of pickles would leave garbage in the heap, and count against this peer.
+        data, ends = bytearray(), np.empty(len(records), np.int64)
+        for index, record in enumerate(records):
+            data += pickle.dumps(record, -1)
+            ends[index] = len(data)
+        self.ends = torch.from_numpy(ends).share_memory_()
+        self.data = torch.frombuffer(data, dtype=torch.uint8).share_memory_()
 
     def __getitem__(self, index):
         start = self.ends[index - 1].item() if index else 0

@@ -13,7 +13,7 @@ from onecopy._cli.trial import Job, cities_file, measure
 
 STORES = {"plain": None, "pickled in a tensor": "peers:PickledInTensor", "onecopy": "onecopy:share"}
 MIB = 1 << 20
-STARTS = 7
+STARTS = 5
 
 
 def memory(job, stores):
@@ -37,8 +37,9 @@ if __name__ == "__main__":
 
     cities = replace(cities, epochs=1)
     jobs = {"no data": replace(cities, path=None, count=runs["onecopy"].count)}
-    jobs |= {name: replace(cities, store=store) for name, store in STORES.items()}
+    jobs |= {name: replace(cities, store=store) for name, store in STORES.items() if store}
     starts = [[measure(job).first_batch_seconds for job in jobs.values()] for _ in range(STARTS)]
     medians = [statistics.median(column) for column in zip(*starts, strict=True)]
-    print(f"\n| first batch under spawn | {' | '.join(jobs)} |\n|---|---|---|---|---|")
+    medians.append(runs["plain"].first_batch_seconds)  # too slow to repeat, and too far off to need it
+    print(f"\n| first batch under spawn | {' | '.join(jobs)} | plain |\n|---|---|---|---|---|")
     print(f"| seconds | {' | '.join(f'{time:.2f} ({time / medians[0]:.2f}x)' for time in medians)} |")

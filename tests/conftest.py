@@ -7,7 +7,6 @@ from pathlib import Path
 import psutil
 import pytest
 from hypothesis import HealthCheck, settings
-
 from support import held
 
 settings.register_profile(

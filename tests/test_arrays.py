@@ -8,11 +8,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
-from numpy.lib.stride_tricks import sliding_window_view
-
 from kinds_of_record import Holder, Labelled
-from onecopy import share, unshare
+from numpy.lib.stride_tricks import sliding_window_view
 from support import MIB, assert_same, held, sent, stored_bytes
+
+from onecopy import share, unshare
 
 DTYPES = [
     *"?bBhHiIlLqQefdgFDG",

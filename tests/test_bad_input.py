@@ -9,14 +9,14 @@ from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
+import kinds_of_record as k
 import numpy as np
 import pytest
+from support import MIB, held, records, run_script
 
-import kinds_of_record as k
 from onecopy import OneCopyError, share, unshare
 from onecopy._codec.store import Store
 from onecopy._segment.room import _own_cgroups, rooms
-from support import MIB, held, records, run_script
 
 
 def nested(depth, wrap):

@@ -15,15 +15,15 @@ from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 from fractions import Fraction
 
+import kinds_of_record as k
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-
-import kinds_of_record as k
-from onecopy import OneCopyError, SharedDict, SharedList, share, unshare
 from support import assert_same, records, run_script, sent
+
+from onecopy import OneCopyError, SharedDict, SharedList, share, unshare
 
 bound = st.none() | st.integers(-30, 30) | st.sampled_from([-(10**30), 10**30])
 slices = st.builds(slice, bound, bound, bound.filter(lambda step: step != 0))

@@ -11,11 +11,11 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from kinds_of_record import Config, Holder, Point, Sample
+from support import MIB, assert_same, records, run_script, sent, stored_bytes
 from torch.utils.data import ConcatDataset, Dataset, Subset, TensorDataset
 
-from kinds_of_record import Config, Holder, Point, Sample
 from onecopy import OneCopyError, SharedDict, SharedList, share, unshare
-from support import MIB, assert_same, records, run_script, sent, stored_bytes
 
 
 class Rows(Dataset):

@@ -6,10 +6,10 @@ from multiprocessing.reduction import ForkingPickler
 import numpy as np
 import pytest
 import torch
-
 from kinds_of_record import Holder
-from onecopy import OneCopyError, share
 from support import assert_same, sent, stored_bytes
+
+from onecopy import OneCopyError, share
 
 VALUES = np.arange(200_000.0).reshape(2000, 100)
 

@@ -12,11 +12,11 @@ from operator import getitem
 
 import numpy as np
 import pytest
-from numpy.lib.stride_tricks import sliding_window_view
-
 from kinds_of_record import Holder, Key, Sample, Split
-from onecopy import OneCopyError, SharedList, share, unshare
+from numpy.lib.stride_tricks import sliding_window_view
 from support import MIB, assert_same, held, records, run_script, sent, stored_bytes
+
+from onecopy import OneCopyError, SharedList, share, unshare
 
 
 def plain_data():

@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from support import MIB, assert_same, records, run_script, sent
 from torch.utils.data import DataLoader, Dataset, Subset
 
 from onecopy import SharedList, share
-from support import MIB, assert_same, records, run_script, sent
 
 
 class Mixed(Dataset):

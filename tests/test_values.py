@@ -10,15 +10,15 @@ import uuid
 from collections import Counter, OrderedDict, defaultdict, deque
 from types import SimpleNamespace
 
+import kinds_of_record as k
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
-
-import kinds_of_record as k
-from onecopy import SharedDict, SharedList, share, unshare
 from support import MIB, assert_same, records, sent, stored_bytes
+
+from onecopy import SharedDict, SharedList, share, unshare
 
 text = st.text(st.characters(), max_size=200)
 keys = st.recursive(
@@ -151,6 +151,26 @@ def test_packed_integers_at_each_width(edge):
         for number in (2**edge - 1, 2**edge, -(2**edge), -(2**edge) - 1):
             assert_same(share([[extra, number]])[0], [extra, number])
             assert_same(list(share([extra, number])), [extra, number])
+
+
+decimals = st.builds(
+    lambda digits, places: digits / 10**places, st.integers(-(2**32), 2**32), st.integers(0, 10)
+)
+short_decimals = st.integers(-2, 70_000).map(lambda digits: digits / 100)
+
+
+@given(
+    st.lists(short_decimals)
+    | st.lists(decimals | short_decimals | st.sampled_from([-0.0, 1e-320]), max_size=3)
+)
+def test_packed_floats_are_exact(numbers):
+    assert_same(share([numbers])[0], numbers)
+    assert_same(list(share(numbers)), numbers)
+
+
+def test_coordinates_take_two_bytes_each():
+    shared = share([digits / 100 for digits in range(65_536)])
+    assert stored_bytes() < 2 * 65_536 + 200 and shared[-1] == 655.35
 
 
 def test_repeated_and_unique_strings_and_shapes():

@@ -4,8 +4,7 @@ from onecopy._codec.shared_dict import SharedDict
 from onecopy._codec.shared_list import SharedList
 from onecopy._errors import OneCopyError
 from onecopy._sharing import transport as _transport
-from onecopy._sharing.share import share
-from onecopy._sharing.unshare import unshare
+from onecopy._sharing.api import share, unshare
 
 __all__ = ["OneCopyError", "SharedDict", "SharedList", "share", "unshare"]
 __version__ = "0.1.0"

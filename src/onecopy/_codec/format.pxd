@@ -57,6 +57,9 @@ cdef enum Packing:
     AS_U16 = 0x12
     AS_F32 = 0x24
     AS_F64 = 0x28
+    # Floats that are exactly a whole number (unsigned in 2 bytes, signed in 4) over a power of ten.
+    # The exponent is added to the high four bits.
+    AS_DECIMAL = 0x30
 
 # The type that a lazy collection had, and has again after unshare().
 cdef enum Flavour:

@@ -3,7 +3,6 @@
 import copyreg
 import datetime
 import enum
-import pathlib
 import sys
 import types
 from collections import Counter, OrderedDict, defaultdict, deque
@@ -104,7 +103,8 @@ def key_stand_in(key: Any) -> object:
     cls = type(key)
     if isinstance(key, enum.Enum):
         return str(key._name_) if cls.__hash__ is enum.Enum.__hash__ and cls.__eq__ is object.__eq__ else None
-    if isinstance(key, pathlib.PurePath) and cls.__hash__ is pathlib.PurePath.__hash__:
+    pure_path = getattr(sys.modules.get("pathlib"), "PurePath", None)
+    if pure_path and isinstance(key, pure_path) and cls.__hash__ is pure_path.__hash__:
         return str(key).lower()
     if cls is datetime.date:
         return key.toordinal()

@@ -1,7 +1,7 @@
 # Numbers and text: each encoder beside its decoder. Inline, because they are most of the work.
 
 from cpython.float cimport PyFloat_AS_DOUBLE, PyFloat_FromDouble
-from cpython.long cimport PyLong_AsLongLongAndOverflow, PyLong_FromLong
+from cpython.long cimport PyLong_AsLongLongAndOverflow
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
@@ -9,18 +9,13 @@ from onecopy._codec.cpython_extras cimport (
     PyUnicode_DATA, PyUnicode_FromOrdinal, PyUnicode_GET_LENGTH, PyUnicode_IS_ASCII, PyUnicode_New, ready,
 )
 from onecopy._codec.cursor cimport Cursor, damaged, take
-from onecopy._codec.format cimport (
-    AS_F32, AS_F64, AS_I8, AS_I16, AS_I32, AS_U8, AS_U16, FLOAT, INT8, INT16, INT32, INT64, SHORT_ASCII, load_word,
-)
+from onecopy._codec.format cimport FLOAT, INT8, INT16, INT32, INT64, SHORT_ASCII, load_word
 from onecopy._codec.sink cimport Sink, claim
 
 cdef int put_big_int(Sink sink, number) except -1
 cdef object take_big_int(Cursor* cursor)
 cdef int put_other_text(Sink sink, text) except -1
 cdef object take_other_text(Cursor* cursor, int tag)
-cdef int packing_for(sequence) except -1
-cdef int put_packed(Sink sink, sequence, Py_ssize_t count, int packing) except -1
-cdef int packed_width(Cursor* cursor, int packing) except -1
 
 
 cdef inline int put_word(Sink sink, uint8_t tag, const void* word, Py_ssize_t width) except -1:
@@ -56,7 +51,9 @@ cdef inline int put_float(Sink sink, number) except -1:
 
 
 cdef inline object take_float(Cursor* cursor):
-    return unpack(take(cursor, 8), AS_F64)
+    cdef double value
+    memcpy(&value, take(cursor, 8), 8)
+    return PyFloat_FromDouble(value)
 
 
 cdef inline int put_text(Sink sink, text) except -1:
@@ -101,26 +98,3 @@ cdef inline object take_short_ascii(Cursor* cursor, Py_ssize_t length):
     if seen & 0x8080808080808080ULL:
         damaged(cursor, "text is not the ASCII that it claims to be")
     return text
-
-
-cdef inline object unpack(const uint8_t* at, int packing):
-    cdef uint64_t word = load_word(at)
-    cdef double wide
-    cdef float narrow
-    if packing == AS_F64:
-        memcpy(&wide, at, 8)
-        return PyFloat_FromDouble(wide)
-    if packing == AS_F32:
-        memcpy(&narrow, at, 4)
-        return PyFloat_FromDouble(narrow)
-    if packing == AS_I8:
-        return PyLong_FromLong(<int8_t>word)
-    if packing == AS_U8:
-        return PyLong_FromLong(<uint8_t>word)
-    if packing == AS_I16:
-        return PyLong_FromLong(<int16_t>word)
-    if packing == AS_U16:
-        return PyLong_FromLong(<uint16_t>word)
-    if packing == AS_I32:
-        return PyLong_FromLong(<int32_t>word)
-    return PyLong_FromLong(<int64_t>word)

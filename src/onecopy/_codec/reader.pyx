@@ -27,9 +27,8 @@ from onecopy._codec.format cimport (
 )
 from onecopy._codec.key_table cimport SLOT
 from onecopy._codec.layout cimport Layout, take_layout
-from onecopy._codec.leaves cimport (
-    packed_width, take_big_int, take_float, take_int, take_other_text, take_short_ascii, unpack,
-)
+from onecopy._codec.leaves cimport take_big_int, take_float, take_int, take_other_text, take_short_ascii
+from onecopy._codec.packing cimport packed_width, unpack
 from onecopy._codec.source cimport DEEPEST_READ, Lazy, forget_marks, mark, marked
 
 import pickle

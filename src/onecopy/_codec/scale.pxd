@@ -4,11 +4,6 @@ from libc.stdint cimport int64_t
 
 from onecopy._codec.identity cimport IdentityTable
 
-cdef enum:
-    LARGE = 64 << 10
-    GIANT = 4 << 20
-    FEW = 32
-
 
 @cython.final
 cdef class Scale:

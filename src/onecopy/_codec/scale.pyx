@@ -11,6 +11,7 @@ from libc.stdint cimport uint64_t
 from onecopy._codec.cpython_extras cimport PyDict_GET_SIZE, item_at, item_count, references
 from onecopy._codec.format cimport MAX_DEPTH, high_product
 from onecopy._codec.identity cimport Entry
+from onecopy._codec.weights cimport FEW, GIANT, LARGE
 
 from gc import get_referents
 
@@ -35,11 +36,8 @@ cdef class Scale:
         self.rules = rules
         self.kinds, self.aside, self.seen, self.heavy = [IdentityTable() for _ in range(4)]
 
-    def is_bulky(self, obj):
-        """Whether a value is worth moving to shared memory. Here its arrays count in full."""
-        return self.weigh(obj, ALWAYS) >= LARGE
-
     def weight(self, obj):
+        """With its arrays counted in full, to judge whether a value is worth moving to shared memory."""
         return self.weigh(obj, ALWAYS)
 
     cdef int kind_of(self, obj) except -1:

@@ -18,7 +18,7 @@ from onecopy._codec.key_table cimport SLOT, first_slot, insert, may_hold, slots_
 from onecopy._codec.keys cimport NO_HASH, local_hash, stable_hash
 from onecopy._codec.leaves cimport take_int
 from onecopy._codec.reader cimport read
-from onecopy._codec.scale cimport FEW, LARGE
+from onecopy._codec.weights cimport FEW, LARGE
 from onecopy._codec.source cimport Lazy, Reading, begin
 
 from collections import Counter, OrderedDict

@@ -8,9 +8,9 @@ from cpython.ref cimport PyObject
 from onecopy._codec.collection cimport Collection
 from onecopy._codec.cursor cimport seek
 from onecopy._codec.format cimport LAZY_LIST, OF_TUPLE, POSITION, UNPACKED, load_position, prefetch
-from onecopy._codec.leaves cimport unpack
+from onecopy._codec.packing cimport unpack
 from onecopy._codec.reader cimport read, read_part
-from onecopy._codec.scale cimport FEW
+from onecopy._codec.weights cimport FEW
 from onecopy._codec.source cimport Lazy, Reading, begin, forget_marks
 
 import sys

@@ -13,7 +13,7 @@ from onecopy._codec.format cimport (
     POSITION, TAIL, UNPACKED, VERSION, load_position, load_word,
 )
 from onecopy._codec.key_table cimport SLOT
-from onecopy._codec.leaves cimport packed_width
+from onecopy._codec.packing cimport packed_width
 
 from onecopy._errors import DamagedError
 

@@ -13,7 +13,8 @@ from onecopy._codec.format cimport (
     STATE_IS_ATTRIBUTES, TRUE, TUPLE, UNPACKED,
 )
 from onecopy._codec.identity cimport Entry
-from onecopy._codec.leaves cimport packing_for, put_float, put_int, put_packed, put_text
+from onecopy._codec.leaves cimport put_float, put_int, put_text
+from onecopy._codec.packing cimport packing_for, put_packed
 from onecopy._codec.sink cimport put_byte, put_count, put_head, put_link
 from onecopy._codec.trail cimport INTO_ATTRIBUTE, INTO_ITEM, INTO_KEY, INTO_STATE, descend
 

@@ -16,8 +16,9 @@ from onecopy._codec.format cimport (
 from onecopy._codec.identity cimport Entry, IdentityTable
 from onecopy._codec.key_table cimport SLOT, first_slot, insert, slots_for
 from onecopy._codec.keys cimport NO_HASH, identity_part, stable_hash
-from onecopy._codec.leaves cimport packing_for, put_packed, put_text
-from onecopy._codec.scale cimport FEW, GIANT, LARGE
+from onecopy._codec.leaves cimport put_text
+from onecopy._codec.packing cimport packing_for, put_packed
+from onecopy._codec.weights cimport FEW, GIANT, LARGE
 from onecopy._codec.sink cimport Window, claim, put_link, tell
 from onecopy._codec.trail cimport INTO_ATTRIBUTE, INTO_ITEM, INTO_KEY, Step, descend
 from onecopy._codec.value_writer cimport OPEN_COLLECTION, ValueWriter

@@ -1,7 +1,6 @@
 """The `keep=` argument of share()."""
 
 from collections.abc import Iterable, Sequence
-from difflib import get_close_matches
 
 from onecopy._errors import ArgumentError
 from onecopy._text import type_text
@@ -41,6 +40,8 @@ class Keep:
 
     def check_all_matched(self) -> None:
         for name in sorted(self._unmatched):
+            from difflib import get_close_matches
+
             close = get_close_matches(name.rpartition(".")[2], self._met, 1)
             hint = f"Did you mean {close[0]!r}?" if close else "Name an attribute that is set before share()."
             raise ArgumentError(

@@ -103,7 +103,7 @@ class Survey:
         elif not can_be_lazy(value) or self._lists_datasets(value):
             self.given.add(id(value))
             self._open(route)
-        elif is_root or len(value) >= MANY or self._scale.is_bulky(value):
+        elif is_root or len(value) >= MANY or self._scale.weight(value) >= BULKY:
             self.moves.append(route)
             if self._keep and isinstance(value, dict):
                 for member, item in members(value):

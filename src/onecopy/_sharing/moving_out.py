@@ -1,39 +1,20 @@
 """unshare(): plain, private values again."""
 
 from collections import Counter
-from typing import Any, TypeVar, overload
+from typing import Any
 
 import numpy as np
 
 from onecopy._codec.arrays import extent, private_copy
 from onecopy._codec.collection import Collection
 from onecopy._codec.mirror import Mirror
-from onecopy._codec.shared_dict import SharedDict
-from onecopy._codec.shared_list import SharedList
 from onecopy._segment.handles import Lost
 from onecopy._segment.mapping import Mapping, mapping_at
 from onecopy._sharing.dense import Dense, as_dense, is_array_type
 from onecopy._sharing.members import ATOMS, Links, can_open, members
 
-_T = TypeVar("_T")
-_K = TypeVar("_K")
 
-
-@overload
-def unshare(obj: SharedList[_T]) -> list[_T]: ...  # type: ignore[overload-overlap]
-@overload
-def unshare(obj: SharedDict[_K, _T]) -> dict[_K, _T]: ...  # type: ignore[overload-overlap]
-@overload
-def unshare(obj: _T) -> _T: ...
-def unshare(obj: Any) -> Any:
-    """An equivalent of `obj` in which all that `share` moved is plain and private again.
-
-    `obj` stays as it is. Datasets and containers that lead to shared data are copied, and everything else
-    in the result is the same object as in `obj`.
-
-    >>> unshare(share({"labels": [3, 1, 4]}))
-    {'labels': [3, 1, 4]}
-    """
+def move_out(obj: Any) -> Any:
     links = Links()
     private: dict[int, Any] = {}
     arrays: dict[int, tuple[Dense, Mapping]] = {}
@@ -73,5 +54,5 @@ def _private_arrays(arrays: dict[int, tuple[Dense, Mapping]]) -> dict[int, Any]:
         array: np.ndarray = (
             mirrors[group].twin_of(dense.array) if group in mirrors else private_copy(dense.array)
         )
-        copies[key] = dense._replace(state=dense.state and unshare(dense.state)).over(array)
+        copies[key] = dense._replace(state=dense.state and move_out(dense.state)).over(array)
     return copies

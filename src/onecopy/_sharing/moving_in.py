@@ -1,13 +1,11 @@
 """share(): survey the object, write what moves into one segment, and swap it in."""
 
-import sys
 from collections.abc import Iterable
-from typing import Any, TypeVar, overload
+from types import FrameType
+from typing import Any
 
 import numpy as np
 
-from onecopy._codec.shared_dict import SharedDict
-from onecopy._codec.shared_list import SharedList
 from onecopy._codec.store import Store
 from onecopy._codec.writer import Writer, can_be_lazy
 from onecopy._segment.room import allow_growth
@@ -18,28 +16,8 @@ from onecopy._sharing.keep import Keep
 from onecopy._sharing.rules import SharingRules
 from onecopy._sharing.survey import BULKY, Survey, survey
 
-_T = TypeVar("_T")
-_K = TypeVar("_K")
 
-
-@overload
-def share(obj: list[_T], *, keep: str | Iterable[str] = ()) -> SharedList[_T]: ...  # type: ignore[overload-overlap]
-@overload
-def share(obj: dict[_K, _T], *, keep: str | Iterable[str] = ()) -> SharedDict[_K, _T]: ...  # type: ignore[overload-overlap]
-@overload
-def share(obj: _T, *, keep: str | Iterable[str] = ()) -> _T: ...
-def share(obj: Any, *, keep: str | Iterable[str] = ()) -> Any:
-    """Move the bulk of `obj` to shared memory, where every process reads one copy.
-
-    A dataset or any other instance has its large attributes swapped in place, and is returned. A list,
-    dict, array or tensor is left as it is, and its shared form is returned. `keep` names attributes to
-    leave private and writable. If this raises, nothing has changed.
-
-    >>> rows = share([{"id": 1, "tags": ["a"]}, {"id": 2, "tags": []}])
-    >>> rows[0]["tags"].append("b")  # each read is a fresh copy
-    >>> rows[0]
-    {'id': 1, 'tags': ['a']}
-    """
+def move_in(obj: Any, keep: str | Iterable[str], caller: FrameType) -> Any:
     rules = SharingRules()
     plan = survey(obj, Keep(keep), rules)
     if not plan.moves:
@@ -47,7 +25,7 @@ def share(obj: Any, *, keep: str | Iterable[str] = ()) -> Any:
     shared, size = _store(plan, obj, rules)
     result = plan.links.replace(obj, shared, lambda owner: id(owner) in plan.given)
     if size >= BULKY:
-        heap.trim_soon(sys._getframe(1))
+        heap.trim_soon(caller)
     return result
 
 

@@ -35,9 +35,8 @@ def records(name, plain, rng):
         assert stores["onecopy"][index] == stores["tensor"][index] == plain[index]
         assert list(stores["msgspec"][index]) == list(plain[index])
     ours, tensor, msgspec = nanoseconds(stores, lambda: [rng.randrange(len(plain)) for _ in range(READS)])
-    print(
-        f"| {name} | {ours:.0f} | {tensor:.0f} ({tensor / ours:.1f}x) | {msgspec:.0f} ({msgspec / ours:.2f}x) |"
-    )
+    peers = " | ".join(f"{peer:.0f} ({peer / ours:.2f}x)" for peer in (tensor, msgspec))
+    print(f"| {name} | {ours:.0f} | {peers} |")
 
 
 def lookups(name, key_of, rng):

@@ -262,10 +262,12 @@ def test_a_killed_job_leaves_nothing(context, tmp_path):
 
         if __name__ == "__main__" and len(sys.argv) > 2:
             import onecopy
-            multiprocessing.get_context(sys.argv[1]).Process(target=hold, args=(onecopy.share(np.ones(2**25)),)).start()
+            array = onecopy.share(np.ones(2**25))
+            multiprocessing.get_context(sys.argv[1]).Process(target=hold, args=(array,)).start()
         elif __name__ == "__main__":
             before, files = shared_mib(), os.listdir("/dev/shm")
-            job = subprocess.Popen([sys.executable, *sys.argv, "job"], stdout=subprocess.PIPE, start_new_session=True)
+            command = [sys.executable, *sys.argv, "job"]
+            job = subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True)
             job.stdout.readline()
             assert shared_mib() > before + 200 and os.listdir("/dev/shm") == files
             os.killpg(job.pid, signal.SIGKILL)

@@ -111,7 +111,7 @@ EXAMPLES = [
         "é" * 200,
         "a" * 127,
         "a" * 128,
-        "a" * 99 + "’",
+        "a" * 99 + "\u2019",
         "\0",
     ),
     *(k.Point(1, [2]), k.Box([1.5]), k.Split.TEST, k.Level.LOW, k.Word.YES, k.Option.A | k.Option.B),

@@ -86,7 +86,7 @@ def kind_of(cls: type, rules: Rules) -> int:
     return OPAQUE
 
 
-def _is_only_its_fields(cls: type) -> bool:
+def _is_only_its_fields(cls: Any) -> bool:
     return (
         not cls.__dictoffset__
         and cls.__reduce_ex__ is object.__reduce_ex__
@@ -100,7 +100,7 @@ def _is_only_its_attributes(cls: type) -> bool:
 
 def key_stand_in(key: Any) -> object:
     """A value to hash in place of a dict key, or the key itself if it is a number. None if there is none."""
-    cls = type(key)
+    cls: Any = type(key)
     if isinstance(key, enum.Enum):
         return str(key._name_) if cls.__hash__ is enum.Enum.__hash__ and cls.__eq__ is object.__eq__ else None
     pure_path = getattr(sys.modules.get("pathlib"), "PurePath", None)

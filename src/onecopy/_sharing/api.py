@@ -7,8 +7,8 @@ from typing import Any, TypeVar, overload
 from onecopy._codec.shared_dict import SharedDict
 from onecopy._codec.shared_list import SharedList
 
-# Except in a spawned child, they are imported now: objects made once the data is loaded fill gaps in its memory, and each
-# keeps a block of that memory from going back to the system.
+# Except in a spawned child, they are imported now. Objects made once the data is loaded fill gaps in
+# its memory, and each keeps a block of that memory from going back to the system.
 if not any(argument.startswith("from multiprocessing.") for argument in sys.orig_argv):
     import onecopy._sharing.moving_in  # noqa: F401
 
@@ -17,9 +17,9 @@ _K = TypeVar("_K")
 
 
 @overload
-def share(obj: list[_T], *, keep: str | Iterable[str] = ()) -> SharedList[_T]: ...  # type: ignore[overload-overlap]
+def share(obj: list[_T], *, keep: str | Iterable[str] = ()) -> SharedList[_T]: ...
 @overload
-def share(obj: dict[_K, _T], *, keep: str | Iterable[str] = ()) -> SharedDict[_K, _T]: ...  # type: ignore[overload-overlap]
+def share(obj: dict[_K, _T], *, keep: str | Iterable[str] = ()) -> SharedDict[_K, _T]: ...
 @overload
 def share(obj: _T, *, keep: str | Iterable[str] = ()) -> _T: ...
 def share(obj: Any, *, keep: str | Iterable[str] = ()) -> Any:
@@ -40,9 +40,9 @@ def share(obj: Any, *, keep: str | Iterable[str] = ()) -> Any:
 
 
 @overload
-def unshare(obj: SharedList[_T]) -> list[_T]: ...  # type: ignore[overload-overlap]
+def unshare(obj: SharedList[_T]) -> list[_T]: ...
 @overload
-def unshare(obj: SharedDict[_K, _T]) -> dict[_K, _T]: ...  # type: ignore[overload-overlap]
+def unshare(obj: SharedDict[_K, _T]) -> dict[_K, _T]: ...
 @overload
 def unshare(obj: _T) -> _T: ...
 def unshare(obj: Any) -> Any:

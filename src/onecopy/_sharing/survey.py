@@ -24,7 +24,7 @@ MANY = 1024  # a list or dict of so many is a collection, however light
 BULKY = 64 << 10
 BULKY_TOGETHER = 1 << 20
 
-_UNSTORABLE = (types.FunctionType, types.MethodType, io.IOBase, _thread.LockType, _thread.RLock)  # type: ignore[attr-defined]
+_UNSTORABLE = (types.FunctionType, types.MethodType, io.IOBase, _thread.LockType, _thread.RLock)
 
 
 class Route(NamedTuple):

@@ -192,4 +192,4 @@ def install() -> None:
                 return reduced
         return NotImplemented if earlier is None else earlier(pickler, obj)
 
-    ForkingPickler.reducer_override = reducer_override  # type: ignore[assignment,method-assign]
+    ForkingPickler.reducer_override = reducer_override  # type: ignore[method-assign]

@@ -1,6 +1,7 @@
 """Classes that users' records are made of. They are here so that any process can import them."""
 
 import enum
+import weakref
 from collections import namedtuple
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -68,6 +69,22 @@ class Stateful:
 
     def __eq__(self, other):
         return self.value == other.value
+
+
+class WeakChild:
+    """Points back weakly, and pickles the link as a strong one, as PyG's storages do."""
+
+    @classmethod
+    def adopted(cls, parent):
+        parent.parts.append(cls())
+        parent.parts[0].parent = weakref.ref(parent)
+        return parent
+
+    def __getstate__(self):
+        return [self.parent()]
+
+    def __setstate__(self, state):
+        self.parent = weakref.ref(state[0])
 
 
 class Forwarder:

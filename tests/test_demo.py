@@ -51,7 +51,13 @@ def test_a_broken_file_is_one_clear_line(tmp_path):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
 @pytest.mark.parametrize(
-    "text", ['[{"é": 1}, {"é": 2}]', '{"é": 1}\r\n\r\n{"é": 2}\r\n', '{"a": {"é": 1}, "b": {"é": 2}}']
+    "text",
+    [
+        '[{"é": 1}, {"é": 2}]',
+        '{"é": 1}\r\n\r\n{"é": 2}\r\n',
+        '{"é": 1}\r{"é": 2}',
+        '{"a": {"é": 1}, "b": {"é": 2}}',
+    ],
 )
 def test_files_as_people_save_them(tmp_path, encoding, text):
     (tmp_path / "a").write_bytes(text.encode(encoding))

@@ -218,6 +218,11 @@ def test_identity_and_cycles_inside_a_record():
     assert got["tree"].parts[0].parts is got["tree"]
 
 
+def test_a_weak_reference_back_to_the_record():
+    got = share([k.Sample(i) for i in range(2)] + [k.WeakChild.adopted(k.Sample("parent"))])[2]
+    assert got.parts[0].parent() is got
+
+
 def test_a_cycle_can_be_entered_from_any_record():
     parent = k.Sample("parent")
     parent.parts += [k.Sample(i, parent) for i in range(20)]
@@ -254,7 +259,7 @@ def test_what_many_records_have_in_common_is_stored_once():
 
 
 def test_more_aliased_records_than_are_remembered():
-    items = [[str(i)] for i in range(400_000)]
+    items = [[str(i)] for i in range(1_700_000)]
     shared = share({"a": items, "b": items[::-1]})
     assert shared["a"] == items and shared["b"] == items[::-1]
 

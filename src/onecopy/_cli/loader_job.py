@@ -27,7 +27,7 @@ def parse(path: Path) -> Any:
         except json.JSONDecodeError as error:
             if error.msg != "Extra data":
                 raise
-        return _parse_lines(text)
+        return _parse_lines(text.replace("\r\n", "\n").replace("\r", "\n"))
     except OSError as error:
         raise BadFileError(f"cannot read {path}: {error.strerror}. Give the path of a JSON file.") from None
     except UnicodeDecodeError as error:

@@ -1,6 +1,7 @@
 """Parses the command line."""
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
 from importlib.util import find_spec
@@ -43,6 +44,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         )
         return 1
     from onecopy._cli.demo import demo
+
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a file's name may not fit the terminal's encoding
 
     try:
         demo(options.file, options.workers, options.epochs, options.start_method)

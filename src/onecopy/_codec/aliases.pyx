@@ -15,8 +15,8 @@ from onecopy._codec.sink cimport put_link, tell
 cdef enum:
     UNFINISHED = 0xFFFF  # in place of the height, which is kept above the position
     ALWAYS_REMEMBERED = 1024
-    FREE_ENTRIES = 1 << 18
-    BYTES_PER_ENTRY = 512  # of the result, for each entry beyond those
+    FREE_ENTRIES = 1500000  # just fit a table of 32 MiB
+    BYTES_PER_ENTRY = 384  # of the result, once there are more entries than that
 
 
 @cython.final
@@ -60,7 +60,8 @@ cdef class Aliases:
 
     cdef int end_record(self) except -1:
         if self.small:
-            if not self.cyclic and self.written.count > <size_t>(FREE_ENTRIES + tell(self.sink) // BYTES_PER_ENTRY):
+            allowed = max(<int64_t>FREE_ENTRIES, tell(self.sink) // BYTES_PER_ENTRY)
+            if not self.cyclic and <int64_t>self.written.count > allowed:
                 for obj in self.small:
                     self.written.remove(obj)
             del self.small[:]

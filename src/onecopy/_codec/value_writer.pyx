@@ -19,6 +19,7 @@ from onecopy._codec.sink cimport put_byte, put_count, put_head, put_link
 from onecopy._codec.trail cimport INTO_ATTRIBUTE, INTO_ITEM, INTO_KEY, INTO_STATE, descend
 
 import copyreg
+from weakref import getweakrefcount
 
 from numpy import ndarray
 
@@ -132,6 +133,7 @@ cdef class ValueWriter:
                 return self.sink.put(scalar, plain_itemsize(dtype))
             if cls is Live:
                 return put_head(self.sink, LIVE, self.live_number(obj.obj))
+            aliased = aliased or getweakrefcount(obj)  # a part's state may lead back through a weak reference
         # A cycle through a tuple or a constructor's arguments can only be closed at a marked part inside.
         if not aliased and (leaf or not is_under_construction(self.aliases)):
             return self.put_contents(obj, kind, False, large)

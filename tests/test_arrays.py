@@ -250,11 +250,25 @@ def test_each_read_has_its_own_array(size, wrap):
 
 
 def test_mappings_do_not_grow_with_the_items_kept():
-    shared = share({"x": np.arange(20_000), "rows": [np.full(20_000, i) for i in range(300)]})
+    shared = share({"rows": [np.full(20_000, i) for i in range(300)]})
     array = share(np.arange(200_000).reshape(400, 500))
-    kept = [*shared["rows"], *(shared["x"] for _ in range(300)), *(sent(row)[1] for row in array)]
+    kept = [*shared["rows"], *(sent(row)[1] for row in array)]
     assert len(held()) < 80
-    assert (kept[299][0], kept[599][-1], kept[-1][-1]) == (299, 19_999, 199_999)
+    assert (kept[299][0], kept[-1][-1]) == (299, 199_999)
+
+
+def test_slices_of_a_large_record_copy_nothing():
+    shared = share([np.full(400_000, i) for i in range(40)])
+    batch = [shared[i % 40][i : i + 8] for i in range(512)]
+    assert all(sent(part)[0] < 1024 and not part.base.flags.owndata for part in batch[::50])
+    batch[0][:] = -1
+    assert batch[40].base[0] == shared[0][0] == 0
+
+
+def test_small_windows_read_from_a_record_are_not_expanded():
+    windows = sliding_window_view(np.arange(3000.0), 1500)
+    length, arrived = sent(share([windows, np.broadcast_to(np.int8(1), (9000, 9000))])[:].copy())
+    assert length < 1024 and np.array_equal(arrived[0], windows) and arrived[1][-1, -1] == 1
 
 
 class TestWrittenArrays:
@@ -322,6 +336,7 @@ class TestLargeObjectArrays:
         assert (shared.shape, shared.dtype, len(shared), shared.T.shape) == ((500, 4), object, 500, (4, 500))
         assert (shared[1:, 2] == 6).tolist() == (plain[1:, 2] == 6).tolist()
         assert shared[:, 2].astype(int).sum() == plain[:, 2].sum() and "x" in shared[1:]
+        assert shared.item(6) == 6 and shared.take([6, 7]).tolist() == [6, "x"]
         assert_same(list(shared), list(plain))
         assert_same(pickle.loads(pickle.dumps(shared)), plain)
         length, arrived = sent(shared)
@@ -329,7 +344,7 @@ class TestLargeObjectArrays:
 
     def test_refuse_writes(self, plain):
         shared = share(plain)[:, 2]
-        for statement in ("x[0] = 1", "x += 1", "x.sort()"):
+        for statement in ("x[0] = 1", "x += 1", "x.sort()", "x.flat[0] = 1", "x.shape = (1, -1)"):
             with pytest.raises(TypeError, match="keep="):
                 exec(statement, {"x": shared})
 

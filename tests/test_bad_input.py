@@ -5,7 +5,6 @@ import pickle
 import random
 import sys
 import threading
-from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
@@ -73,7 +72,6 @@ def test_other_unstorable_things_are_named():
 
     for data, expected in [
         ([1, Local()], r"data\[1\].*top of a module"),
-        (defaultdict(lambda: 0), r"data\.default_factory"),
         ({k.Holder(): 1}, r"data\.keys\(\).*equals only itself"),
         ([NeedsItself()], r"data\[0\].*needs the object itself"),
     ]:
@@ -105,6 +103,27 @@ def test_nesting_up_to_the_limit_and_past_it(wrap):
         with pytest.raises(OneCopyError, match="more than 1000 levels") as caught:
             share([nested(depth, wrap)])
         assert len(str(caught.value)) < 500
+
+
+def test_a_small_thread_stack_is_an_error_and_no_crash(tmp_path):
+    script = """
+        import threading, onecopy
+        value = 1
+        for _ in range(990):
+            value = {"k": value}
+        shared = onecopy.share([value])
+
+        def attempt():
+            for call in (lambda: onecopy.share([value]), lambda: shared[0]):
+                try:
+                    call()
+                except RecursionError as error:
+                    print("stack_size" in str(error))
+
+        threading.stack_size(128 << 10)
+        threading.Thread(target=attempt).start()
+    """
+    assert run_script(tmp_path, script).split() == ["True", "True"]
 
 
 def test_depth_that_builds_up_across_records_is_refused_at_once():

@@ -73,6 +73,19 @@ def test_list_reading():
             pytest.fail("not matched as a sequence")
 
 
+def test_joining_slices_in_a_loop_builds_no_chain():
+    rotated = share([1, 2, 3])
+    for _ in range(100_000):
+        rotated = rotated[1:] + rotated[:1]
+    assert sent(rotated)[1] == [2, 3, 1]
+
+
+def test_torch_takes_a_slice_as_a_list():
+    frames = share([torch.full((2,), i) for i in range(9)])
+    assert torch.stack(frames[2:4]).tolist() == [[2, 2], [3, 3]] and len(torch.cat(tensors=frames)) == 18
+    assert torch.arange(9)[share([1, 4])].tolist() == [1, 4]
+
+
 def test_list_errors():
     shared = share(records(10))
     for index in (10, -11):
@@ -151,7 +164,15 @@ EQUAL_KEYS = [
     [uuid.UUID(int=7)],
     [k.Split.TRAIN],
 ]
-UNSTABLE_KEYS = [[k.Key("a", 1)], [int], [(k.Key("a", 1), 2)], [range(3)], [np.datetime64("1999")]]
+UNSTABLE_KEYS = [
+    [k.Key("a", 1)],
+    [int],
+    [(k.Key("a", 1), 2)],
+    [range(3)],
+    [np.datetime64("1999")],
+    [torch.int8],
+    [...],
+]
 
 
 @pytest.mark.parametrize("groups", [EQUAL_KEYS, EQUAL_KEYS + UNSTABLE_KEYS], ids=["stable", "mixed"])
@@ -179,6 +200,7 @@ def test_kinds_of_dict_keep_their_behaviour():
     ordered.move_to_end("a")
     shared = share(lists)
     assert shared["no"] == [] and "no" not in shared and shared.get("no") is None and len(shared) == 1
+    assert share(counts).total() == 3 and sorted(share(counts).elements()) == ["a", "a", "b"]
     assert share(counts)["z"] == 0 and share(counts).most_common(1) == [("a", 2)]
     assert (
         share(ordered) == ordered

@@ -5,6 +5,7 @@ import mmap
 import multiprocessing as mp
 import threading
 import weakref
+from collections import defaultdict
 from multiprocessing.shared_memory import SharedMemory
 from types import SimpleNamespace
 
@@ -140,6 +141,39 @@ def test_records_that_point_back_find_the_dataset_itself():
         assert arrived.rows[5].parts is arrived
 
 
+def test_a_back_pointer_travels_only_with_the_records_that_have_it():
+    holder = Holder(rows=records(2000), other=list(range(5000)), lock=threading.Lock())
+    holder.rows[0]["owner"] = holder
+    assert is_shared(share(holder).other) and holder.rows[0]["owner"] is holder
+
+
+def test_bulk_spread_over_small_nested_dicts():
+    def tree(depth):
+        return {f"k{i}": tree(depth - 1) for i in range(16)} if depth else [f"path {i}" for i in range(20)]
+
+    holder = share(Holder(tree=tree(3)))
+    assert stored_bytes() > 100_000 and holder.tree == tree(3)
+
+
+class Shard:
+    def __init__(self):
+        self.rows, self.transform = records(1500), lambda row: row
+
+    def __len__(self):
+        return len(self.rows)
+
+    def __getitem__(self, index):
+        return self.transform(self.rows[index])
+
+
+def test_lambdas_beside_the_bulk_are_left():
+    vocabulary = defaultdict(lambda: -1, {str(i): i for i in range(5000)})
+    steps = [{"fn": lambda x: x, "table": np.zeros(MIB)}]
+    holder = share(Holder(vocabulary=vocabulary, steps=steps, shards=[Shard() for _ in range(40)]))
+    assert type(holder.vocabulary) is SharedDict and holder.vocabulary["unknown"] == -1
+    assert is_shared(holder.steps[0]["table"]) and type(holder.shards[39].rows) is SharedList
+
+
 class TestKeep:
     def test_names_at_any_depth(self):
         inner = Rows(2000)
@@ -161,6 +195,11 @@ class TestKeep:
         function, cache = (lambda: 1), []
         shared = share({"rows": records(5000), "fn": function, "cache": cache}, keep=["fn", "cache"])
         assert shared["fn"] is function and shared["cache"] is cache
+
+    def test_a_key_deeper_in_a_dict_and_a_cache(self):
+        data = {"part": {"order": [0] * 5000, "rows": records(5000)}, "cache": [None] * 5000}
+        shared = share(data, keep="order")
+        assert shared["part"]["order"] is data["part"]["order"] and shared["cache"] is data["cache"]
 
     def test_a_mistake_is_an_error(self):
         dataset = Rows(2000)
@@ -184,6 +223,8 @@ def test_what_is_left_exactly_as_it_is(tmp_path):
             "functions": [lambda: 1 for _ in range(2000)],
             "cache": cache,
             "dict_cache": dict.fromkeys(range(5000)),
+            "buckets": [[] for _ in range(5000)],
+            "parameters": [torch.nn.Parameter(torch.zeros(5000)) for _ in range(40)],
             "array": mp.Array("d", 50_000),
             "value": mp.Value("i"),
             "over_array": np.frombuffer(mp.RawArray("d", 50_000)),

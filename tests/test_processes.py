@@ -138,6 +138,16 @@ def test_a_pool_tasks_writes_do_not_spread(context):
     assert array[-1] == 5
 
 
+def test_nor_do_they_within_a_chunk_of_tasks(context):
+    array = share(np.ones(100_000))
+    windows = [array[: 50_000 if i % 2 else 10 + i % 3] for i in range(200)]
+    with context.Pool(1) as pool:
+        assert pool.map(double, windows, chunksize=100) == [2] * 200
+        assert pool.starmap(double, zip(windows), chunksize=4) == [2] * 200
+    with ProcessPoolExecutor(1, context) as executor:
+        assert list(executor.map(double, windows, chunksize=4)) == [2] * 200
+
+
 def test_a_childs_writes_are_its_own_until_it_sends_them(context):
     array, queue = share(np.zeros(100_000)), context.Queue()
     array[0] = 3

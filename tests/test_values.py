@@ -272,6 +272,11 @@ class TestRecordsAndCollections:
         assert_same(shared["train"][4321], data["train"][4321])
         assert_same(unshare(shared), data)
 
+    def test_a_few_long_lists_are_lazy_however_light(self):
+        assert type(share({"labels": [0] * 2000} | dict.fromkeys(range(70), 1))["labels"]) is SharedList
+        assert [type(rows) for rows in share([[{}] * 2000, []])] == [SharedList, SharedList]
+        assert type(share([[0.5] * 2000, []])[0]) is list
+
     def test_a_few_lists_of_arrays_are_lazy(self):
         data = {"train": {"images": [np.full(10_000, i) for i in range(50)]}}
         assert type(share(data)["train"]["images"]) is SharedList

@@ -19,10 +19,12 @@ cdef class Aliases:
     cdef IdentityTable written
     cdef list small
     cdef bint cyclic
+    cdef int64_t earliest_link
     cdef int64_t innermost
     cdef int64_t innermost_built
 
     cdef bint put_again(self, obj) except -1
+    cdef int put_link(self, int64_t position) except -1
     cdef int open(self, obj, Mark* mark) except -1
     cdef int close(self, obj, Mark* mark) except -1
     cdef int end_record(self) except -1

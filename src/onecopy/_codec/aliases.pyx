@@ -40,8 +40,12 @@ cdef class Aliases:
             self.trail.refuse_depth(obj)  # reading follows the link, however far back it leads
         else:
             self.trail.deepest = max(self.trail.deepest, self.trail.depth + height)
-        put_link(self.sink, AGAIN, position)
+        self.put_link(position)
         return True
+
+    cdef int put_link(self, int64_t position) except -1:
+        self.earliest_link = min(self.earliest_link, position)
+        return put_link(self.sink, AGAIN, position)
 
     cdef int open(self, obj, Mark* mark) except -1:
         mark[0] = Mark(tell(self.sink), self.innermost, self.innermost_built, self.trail.deepest)

@@ -1,4 +1,4 @@
-"""Gives a reader its own array: a copy if it is small, and else a fresh private mapping."""
+"""Gives a reader its own array: a copy if it is small, and else its own part of a private mapping."""
 
 from libc.stdint cimport int64_t, uint8_t
 
@@ -6,7 +6,6 @@ from onecopy._codec.arrays cimport copy_of, plain_itemsize, view_on
 from onecopy._codec.cursor cimport Cursor, damaged, seek, take, take_count
 from onecopy._codec.format cimport ELSEWHERE, GATHERED, INLINE, OVERLAPS
 from onecopy._codec.layout cimport close_gaps
-from onecopy._codec.source cimport MAP_FROM
 from onecopy._segment.mapping cimport Mapping
 
 from onecopy._codec.mirror import Mirror
@@ -14,7 +13,6 @@ from onecopy._errors import SystemLimitError
 from onecopy._segment.mapping import private_mappings
 
 cdef enum:
-    FEW_MAPPINGS = 64  # beyond these, only giant arrays get a mapping
     MOST_MAPPINGS = 50000  # Linux allows 65,530 by default, and malloc needs some too
 
 
@@ -52,20 +50,26 @@ cdef object take_array(Source source, Reading* reading, Layout* layout, dtype):
     if layout.span and reading.mapping != NULL and home is source:
         mapping = <Mapping>reading.mapping
     elif reading.mirrors == NULL and home.segment is not None and is_worth_mapping(reading, layout):
-        mapping = home.segment.private(layout.position, layout.position + layout.span)
+        mapping = home.segment.untouched(layout.position, layout.position + layout.span)
     else:
         return copy_of(layout, dtype, lowest)
     return view_on(layout, dtype, <uint8_t*>mapping.data + (layout.position - mapping.offset), mapping)
 
 
 cdef bint is_worth_mapping(Reading* reading, Layout* layout) except -1:
-    cdef int64_t size = min(layout.span, layout.cost)
-    if size < reading.map_from:
+    cdef int64_t copied = min(layout.span, layout.cost)
+    cdef double expanded = layout.itemsize
+    cdef int axis
+    for axis in range(layout.axes):
+        expanded *= layout.shape[axis]
+    # A copy of sliding windows or of a broadcast would be small, but sending it would expand it.
+    if expanded < reading.map_from:
         return False
     cdef Py_ssize_t held = private_mappings()
-    if size >= MAP_FROM and held >= MOST_MAPPINGS:
+    if held >= MOST_MAPPINGS and copied >= reading.map_from:
         raise SystemLimitError(
-            f"This process holds {held:,} large arrays read from shared data, each on its own mapping, and "
-            'Linux allows few more. Read the array once (`x = data["x"]`) and take views of that.'
+            f"This process has read large arrays from shared data {held:,} times and still holds them all. Each "
+            'repeated read needs a mapping, and Linux allows few more. Read the array once (`x = data["x"]`) '
+            "and take views of that."
         )
-    return size >= MAP_FROM or held < FEW_MAPPINGS
+    return held < MOST_MAPPINGS

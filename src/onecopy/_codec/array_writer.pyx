@@ -57,7 +57,7 @@ cdef class ArrayWriter:
         if layout.span == 0 or (alone and (owns_data(array) or layout.span <= TINY)):
             layout.flags |= INLINE
             put_layout(self.sink, &layout)
-            if layout.span >= MAPPABLE:
+            if layout.span >= MAPPABLE or (layout.span and not owns_data(array)):
                 self.sink.pad(alignment(layout.span), 0)
             self.sink.patch_position(descriptor + 2, tell(self.sink))
             return self.sink.put(lowest, layout.span)

@@ -60,7 +60,13 @@ class Rules(Protocol):
 
 
 def is_constant(obj: object) -> bool:
-    return isinstance(obj, (type, types.FunctionType, types.BuiltinFunctionType, enum.Enum))
+    """Whether a stored copy is the object itself, found again by its name."""
+    if isinstance(obj, (type, types.FunctionType, enum.Enum)):
+        return True
+    try:
+        return isinstance(obj.__reduce_ex__(4), str)
+    except Exception:
+        return False
 
 
 def keeps_hooks_of(cls: type, base: type) -> bool:

@@ -8,7 +8,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from onecopy._codec.collection import Collection
 
-_VIEWS = frozenset({"T", "reshape", "transpose", "ravel", "squeeze", "swapaxes"})
+_VIEWS = frozenset({"reshape", "transpose", "ravel", "squeeze", "swapaxes"})
 _WRITES = frozenset({"fill", "sort", "partition", "put", "resize", "setfield", "setflags"})
 
 
@@ -26,13 +26,15 @@ class SharedObjectArray(Collection, NDArrayOperatorsMixin):
     `numbers` has the array's shape and holds each cell's index in `cells`, so NumPy does all the indexing.
     """
 
+    _cells: Sequence[Any]
+    _numbers: np.ndarray
+    dtype: np.dtype
+
     def __init__(self, cells: Sequence[Any], numbers: np.ndarray, dtype: np.dtype) -> None:
-        self._cells = cells
-        self._numbers = numbers
-        self.dtype = dtype
-        self.shape = numbers.shape
-        self.ndim = numbers.ndim
-        self.size = numbers.size
+        vars(self).update(_cells=cells, _numbers=numbers, dtype=dtype)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        self._refuse(f"set {name}")
 
     def _over(self, numbers: np.ndarray) -> "SharedObjectArray":
         return SharedObjectArray(self._cells, numbers, self.dtype)
@@ -42,13 +44,14 @@ class SharedObjectArray(Collection, NDArrayOperatorsMixin):
 
     def __getitem__(self, key: Any) -> Any:
         chosen = self._numbers[key]
-        if not isinstance(chosen, np.ndarray):
-            return self._cells[chosen]
         # A row is a record, and NumPy copies what a mask or a list of indices selects. Slices stay lazy.
         first = key[0] if isinstance(key, tuple) and key else key
         if not hasattr(first, "__index__") and np.may_share_memory(chosen, self._numbers):
             return self._over(chosen)
-        return np.asarray(self._over(chosen))
+        return self._cells_at(chosen)
+
+    def _cells_at(self, numbers: Any) -> Any:
+        return np.asarray(self._over(numbers)) if isinstance(numbers, np.ndarray) else self._cells[numbers]
 
     def __iter__(self) -> Iterator[Any]:
         return (self[index] for index in range(len(self)))
@@ -77,8 +80,12 @@ class SharedObjectArray(Collection, NDArrayOperatorsMixin):
             raise AttributeError(f"A shared object array has no attribute {name!r}")
         if name in _WRITES:
             return lambda *args, **kwargs: self._refuse(name)
-        if name == "T":
-            return self._over(self._numbers.T)
+        if name in ("shape", "ndim", "size"):
+            return getattr(self._numbers, name)
+        if name in ("T", "flat"):
+            return self._over(self._numbers.T if name == "T" else self._numbers.reshape(-1))
+        if name in ("item", "take"):
+            return lambda *args, **kwargs: self._cells_at(getattr(self._numbers, name)(*args, **kwargs))
         if name in _VIEWS:
             return lambda *args, **kwargs: self._over(getattr(self._numbers, name)(*args, **kwargs))
         return getattr(np.asarray(self), name)

@@ -30,6 +30,7 @@ from onecopy._codec.layout cimport Layout, take_layout
 from onecopy._codec.leaves cimport take_big_int, take_float, take_int, take_other_text, take_short_ascii
 from onecopy._codec.packing cimport packed_width, unpack
 from onecopy._codec.source cimport DEEPEST_READ, Lazy, forget_marks, mark, marked
+from onecopy._codec.stack cimport stack_is_low
 
 import pickle
 from sys import intern
@@ -129,6 +130,8 @@ cdef object take_tagged(Source source, Reading* reading, int tag, int64_t mark_a
             f"This record leads more than {<int>DEEPEST_READ} levels deep, through the objects that it is linked "
             "to. Store links as indices, or keep the collection private with share(..., keep=[name])."
         )
+    if stack_is_low(reading.depth):
+        raise TooDeepError("This record is nested too deep for this thread's stack. Raise threading.stack_size().")
     reading.depth += 1
     if tag == SHAPED_DICT:
         value = take_shaped_dict(source, reading, mark_at)

@@ -11,7 +11,8 @@ from libc.stdint cimport uint64_t
 from onecopy._codec.cpython_extras cimport PyDict_GET_SIZE, item_at, item_count, references
 from onecopy._codec.format cimport MAX_DEPTH, high_product
 from onecopy._codec.identity cimport Entry
-from onecopy._codec.weights cimport FEW, GIANT, LARGE
+from onecopy._codec.stack cimport stack_is_low
+from onecopy._codec.weights cimport FEW, GIANT, LARGE, MANY
 
 from gc import get_referents
 
@@ -28,6 +29,18 @@ cdef enum:
     NEVER = 0x7FFFFFFF
 
 cdef int TRANSPARENT = kinds.TRANSPARENT, NAMED = kinds.NAMED, ADAPTED = kinds.ADAPTED
+
+
+cdef bint is_a_few_long_lists(collection, Py_ssize_t count) except -1:
+    """Then `data[key][i]` is how it is read. In a list, though, a long list of numbers is one record."""
+    cdef bint named = isinstance(collection, dict)
+    if count > (4 * FEW if named else FEW):
+        return False
+    for item in collection.values() if named else collection:
+        if (type(item) is list or type(item) is dict) and len(item) >= MANY:
+            if named or (type(item) is list and type(item[0]) not in (int, float)):
+                return True
+    return False
 
 
 @cython.final
@@ -95,7 +108,7 @@ cdef class Scale:
         cdef PyObject* key
         cdef PyObject* value
         cdef int kind
-        if depth > MAX_DEPTH:
+        if depth > MAX_DEPTH or stack_is_low(depth):
             return 0  # the writer reports it
         if type(obj) is dict:
             arrays = arrays or PyDict_GET_SIZE(obj) > self.arrays_beyond
@@ -140,6 +153,8 @@ cdef class Scale:
         cdef Py_ssize_t wanted
         cdef int64_t total = 0
         cdef PyObject* value = NULL
+        if is_a_few_long_lists(collection, count):
+            return True
         for i in range(samples):
             # One from each stretch, at an irregular place, so that a period in the data cannot hide.
             wanted = i * count // samples

@@ -18,7 +18,7 @@ from onecopy._codec.key_table cimport SLOT, first_slot, insert, may_hold, slots_
 from onecopy._codec.keys cimport NO_HASH, local_hash, stable_hash
 from onecopy._codec.leaves cimport take_int
 from onecopy._codec.reader cimport read
-from onecopy._codec.weights cimport FEW, LARGE
+from onecopy._codec.weights cimport FEW
 from onecopy._codec.source cimport Lazy, Reading, begin
 
 from collections import Counter, OrderedDict
@@ -56,8 +56,7 @@ cdef class SharedDict(Collection):
     cdef inline int start(self, Reading* reading) except -1:
         begin(reading, self.source)
         if self.children is not None:
-            # A few values are named parts, as in `data["x"][i]`: copying one for each read would be slow.
-            reading.children, reading.map_from = <PyObject*>self.children, LARGE
+            reading.children = <PyObject*>self.children
         return 0
 
     cdef bint find(self, key, Reading* reading) except -1:
@@ -162,6 +161,14 @@ cdef class SharedDict(Collection):
     def most_common(self, n=None):
         """As `Counter.most_common`."""
         return Counter.most_common(self, n)
+
+    def total(self):
+        """As `Counter.total`."""
+        return sum(self.values())
+
+    def elements(self):
+        """As `Counter.elements`."""
+        return Counter.elements(self)
 
     def __iter__(self):
         return entries(self, KEYS, False)

@@ -65,7 +65,7 @@ cdef class SharedList(Collection):
         cdef SharedList view = SharedList.__new__(SharedList)
         view.source, view.position, view.lazy = self.source, self.position, self.lazy
         view.parts, view.part_ends, view.children = self.parts, self.part_ends, self.children
-        view.start, view.step, view.size = self.start + self.step * start, self.step * step, size
+        view.start, view.step, view.size = self.start + self.step * start, self.step * step if size > 1 else 1, size
         return view
 
     cdef object plain_type(self):
@@ -161,6 +161,11 @@ cdef class SharedList(Collection):
     def copy(self):
         """An editable list of the same items."""
         return self.plain_type()(self)
+
+    @classmethod
+    def __torch_function__(cls, function, types, args=(), kwargs=None):
+        """Lets `torch.stack(frames[i:j])` work: torch takes nothing but a real list there."""
+        return function(*map(as_plain, args), **{name: as_plain(value) for name, value in (kwargs or {}).items()})
 
     def __repr__(self):
         shown = [brief(item) for item in self[:3]] + ["..."] * (self.size > 3)
@@ -263,19 +268,43 @@ cpdef object open_list(Source source, int64_t position):
     return opened
 
 
+cdef list stored_parts(SharedList items):
+    """The same items as slices of stored lists, so that joining in a loop builds no deep chain."""
+    cdef SharedList part
+    cdef Py_ssize_t done = 0, index, number, count
+    if items.parts is None:
+        return [items] if items.size else []
+    found = []
+    while done < items.size:
+        index = items.start + items.step * done
+        number = bisect_right(items.part_ends, index)
+        part = items.parts[number]
+        index -= <Py_ssize_t>items.part_ends[number] - part.size
+        count = min(items.size - done, (part.size - 1 - index if items.step > 0 else index) // abs(items.step) + 1)
+        found.append(part if count == part.size and items.step == 1 else part.sliced(index, items.step, count))
+        done += count
+    return found
+
+
 cdef SharedList joined(tuple lists):
     cdef SharedList part, whole = SharedList.__new__(SharedList)
     parts = []
     for part in lists:
-        # Flat, so that adding in a loop does not build a deep chain.
-        is_whole_join = part.parts is not None and part.step == 1 and part.size == part.part_ends[-1]
-        parts.extend(part.parts if is_whole_join else [part])
+        parts += stored_parts(part)
+        whole.lazy.flavour = part.lazy.flavour
+    if not parts:
+        return part
     whole.parts, whole.part_ends, whole.step = tuple(parts), [], 1
     for part in whole.parts:
         whole.part_ends.append(<object>whole.size + part.size)
         whole.size = whole.part_ends[-1]
-        whole.lazy.flavour = part.lazy.flavour
     return whole
+
+
+def as_plain(value):
+    if type(value) is list or type(value) is tuple:
+        return type(value)(map(as_plain, value))
+    return as_plain(value.copy()) if type(value) is SharedList else value
 
 
 cdef SharedList checked_slice(SharedList whole, start, step, size):

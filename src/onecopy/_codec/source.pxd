@@ -46,7 +46,7 @@ cdef class Source:
 
 
 cdef enum:
-    MAP_FROM = 4 << 20
+    MAP_FROM = 64 << 10
 
 cdef void forget_marks(Reading* reading) noexcept
 cdef PyObject* marked(Reading* reading, int64_t position) except? NULL

@@ -2,6 +2,7 @@ cimport cython
 from cpython.ref cimport PyObject
 
 from onecopy._codec.format cimport MAX_DEPTH
+from onecopy._codec.stack cimport stack_is_low
 
 cdef enum Move:
     INTO_ITEM = -1
@@ -24,6 +25,7 @@ cdef class Trail:
     cdef str path(self)
     cdef int refuse(self, obj, str reason, cause=*) except -1
     cdef int refuse_depth(self, obj) except -1
+    cdef int refuse_stack(self, obj) except -1
     cdef int refuse_change(self, obj) except -1
 
 
@@ -31,6 +33,8 @@ cdef inline Step* descend(Trail trail, obj) except NULL:
     """Enter a container, and give the step that says which part of it is being written."""
     if trail.depth >= MAX_DEPTH:
         trail.refuse_depth(obj)
+    if stack_is_low(trail.depth):
+        trail.refuse_stack(obj)
     trail.depth += 1
     trail.deepest = max(trail.deepest, trail.depth)
     trail.steps[trail.depth].move = INTO_STATE

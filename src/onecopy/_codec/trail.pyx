@@ -37,6 +37,12 @@ cdef class Trail:
             f"levels deep, which is the limit. Flatten it, {KEEP}. Nothing was changed."
         )
 
+    cdef int refuse_stack(self, obj) except -1:
+        raise TooDeepError(
+            f"Cannot share {self.path()}, of type {type_text(obj)}: it is nested too deep for this thread's "
+            "stack. Raise threading.stack_size(), or flatten it. Nothing was changed."
+        )
+
     cdef int refuse_change(self, obj) except -1:
         self.steps[self.depth].move = INTO_STATE
         return self.refuse(obj, "it changed while it was being read. Stop the thread or hook that edits it")

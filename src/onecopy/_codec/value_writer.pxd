@@ -23,6 +23,7 @@ cdef class ValueWriter:
     cdef ArrayWriter arrays
     cdef Scale scale
     cdef list live
+    cdef bint used_live
     cdef IdentityTable live_numbers
 
     cdef int put_member(self, owner, name, value, bint aliased) except -1

@@ -66,6 +66,7 @@ cdef class ValueWriter:
 
     cdef int64_t live_number(self, obj) except -1:
         cdef Entry* entry = self.live_numbers.find(obj)
+        self.used_live = True
         if entry != NULL:
             return entry.value
         self.live_numbers.set(obj, len(self.live))

@@ -8,7 +8,7 @@ from libc.string cimport memcpy, memset
 from onecopy._codec.aliases cimport note_built
 from onecopy._codec.cpython_extras cimport PyDict_GET_SIZE, references
 from onecopy._codec.format cimport (
-    AGAIN, FILE_CONSTANT_COUNT, FILE_CONSTANTS, FILE_HEADER, FILE_SIZE, FILE_VERSION, LAZY_COUNT, LAZY_DICT,
+    FILE_CONSTANT_COUNT, FILE_CONSTANTS, FILE_HEADER, FILE_SIZE, FILE_VERSION, LAZY_COUNT, LAZY_DICT,
     LAZY_END, LAZY_FLAVOUR, LAZY_HEADER, LAZY_INDEX, LAZY_LIST, LAZY_OBJECTS, LAZY_PACKING, LAZY_SLOTS,
     LAZY_TABLE, MAGIC, OF_DEFAULT_DICT, OF_DICT, OF_LIST, OF_TUPLE, POSITION, TAIL, UNPACKED, VERSION, prefetch,
     store_position,
@@ -25,7 +25,7 @@ from onecopy._codec.value_writer cimport OPEN_COLLECTION, ValueWriter
 
 import numpy as np
 
-from onecopy._codec.kinds import DICT_TYPES
+from onecopy._codec.kinds import DICT_TYPES, Live
 
 cdef enum:
     NOT_A_COLLECTION = -1
@@ -67,12 +67,15 @@ cdef class Writer(ValueWriter):
         self.scale.aside.set(obj, 0)
 
     def add(self, obj, str name not None):
-        """Write a collection or an array, called `name` in errors, and return its position."""
+        """Write a collection or an array, called `name` in errors.
+
+        Returns its position, and whether reading it may need the live objects.
+        """
         cdef int64_t position = tell(self.sink)
-        self.trail.root = name
+        self.trail.root, self.used_live, self.aliases.earliest_link = name, False, position
         self.put_large(obj, True)
         self.aliases.end_record()
-        return position
+        return position, self.used_live or (self.aliases.earliest_link < position and len(self.live) > 0)
 
     def finish(self):
         """Returns the live objects, and the constants that this process need not look up again."""
@@ -116,7 +119,7 @@ cdef class Writer(ValueWriter):
             return self.put(obj, aliased, True)
         cdef Entry* written = self.collections.find(obj) if aliased else NULL
         if written != NULL:
-            return put_link(self.sink, AGAIN, written.value)
+            return self.aliases.put_link(written.value)
         cdef int64_t start = tell(self.sink)
         cdef int deepest = self.trail.deepest
         cdef int64_t built = self.aliases.innermost_built
@@ -215,7 +218,8 @@ cdef class Writer(ValueWriter):
         cdef uint8_t* table = index.data + POSITION * count
         name = "default_factory"
         step.move, step.name = INTO_ATTRIBUTE, <PyObject*>name
-        self.put(original.default_factory if flavour == OF_DEFAULT_DICT else None, True)
+        factory = original.default_factory if flavour == OF_DEFAULT_DICT else None
+        self.put(Live(factory) if "<" in getattr(factory, "__qualname__", "") else factory, True)  # a lambda stays
         cdef int64_t position, first = tell(self.sink)
         cdef PyObject* key_pointer
         cdef PyObject* value_pointer

@@ -7,3 +7,7 @@ cdef class Mapping:
     cdef readonly Py_ssize_t size
     cdef readonly Py_ssize_t offset
     cdef readonly object segment
+    cdef Py_ssize_t* loans
+    cdef int loan_count
+    cdef Py_ssize_t lent
+    cdef object __weakref__

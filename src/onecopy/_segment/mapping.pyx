@@ -5,7 +5,7 @@
 
 cimport cython
 from cpython.buffer cimport PyBuffer_FillInfo
-from cpython.mem cimport PyMem_RawRealloc
+from cpython.mem cimport PyMem_RawFree, PyMem_RawMalloc, PyMem_RawRealloc
 from cpython.ref cimport PyObject
 from libc.errno cimport errno
 from libc.string cimport memmove
@@ -16,6 +16,10 @@ from posix.mman cimport (
 import os
 
 from onecopy._errors import SystemLimitError
+
+cdef enum:
+    MOST_LOANS = 256
+    MOST_LENT = 64 << 20  # written pages stay until the mapping's last array goes
 
 # The live private mappings in address order. Borrowed: each removes itself, under the GIL.
 cdef PyObject** live = NULL
@@ -51,6 +55,7 @@ cdef class Mapping:
 
     def __dealloc__(self):
         global live_count
+        PyMem_RawFree(self.loans)
         if self.data == NULL:
             return
         cdef Py_ssize_t at = count_up_to(<size_t>self.data) - 1
@@ -61,6 +66,25 @@ cdef class Mapping:
 
     def __getbuffer__(self, Py_buffer* view, int flags):
         PyBuffer_FillInfo(view, self, self.data, self.size, self.segment is None, flags)
+
+    @property
+    def is_spent(self):
+        return self.loan_count == MOST_LOANS or self.lent >= MOST_LENT
+
+    def lend(self, Py_ssize_t start, Py_ssize_t end):
+        """Claim these bytes for one array, unless some were lent before. No other thread runs meanwhile."""
+        cdef int i
+        if self.loans == NULL:
+            self.loans = <Py_ssize_t*>PyMem_RawMalloc(2 * MOST_LOANS * sizeof(Py_ssize_t))
+        if self.loans == NULL or self.loan_count == MOST_LOANS:
+            return False
+        for i in range(self.loan_count):
+            if start < self.loans[2 * i + 1] and self.loans[2 * i] < end:
+                return False
+        self.loans[2 * self.loan_count], self.loans[2 * self.loan_count + 1] = start, end
+        self.loan_count += 1
+        self.lent += end - start
+        return True
 
     @property
     def address(self):

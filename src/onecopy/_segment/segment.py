@@ -2,7 +2,7 @@
 
 import os
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from onecopy._segment import linux, pins
@@ -25,12 +25,21 @@ class Segment:
         weakref.finalize(self, self.pin.release).atexit = False
         self.size = os.fstat(fd).st_size
         self.buffer = Mapping(fd, 0, self.size)
+        self._lender: Callable[[], Mapping | None] = lambda: None
         _open[name] = self
 
     def private(self, start: int, end: int) -> Mapping:
         """A fresh writable mapping of the pages around these bytes. Nothing else sees its writes."""
         start, end = whole_pages(start, end, self.size)
         return Mapping(self.fd, start, end - start, self)
+
+    def untouched(self, start: int, end: int) -> Mapping:
+        """A private mapping in which nothing else has these bytes. Different arrays get the same one."""
+        lender = self._lender()
+        if lender is None or lender.is_spent:
+            lender = self.private(0, self.size)
+            self._lender = weakref.ref(lender)
+        return lender if lender.lend(start, end) else self.private(start, end)
 
 
 class Draft:

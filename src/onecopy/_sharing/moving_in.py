@@ -49,15 +49,24 @@ def _store(plan: Survey, root: Any, rules: SharingRules) -> tuple[dict[int, Any]
         holders = plan.links.ancestors(set(arrays), lambda owner: id(owner) not in plan.given).values()
         for obj in (*plan.kept.values(), *plan.datasets, *holders):
             writer.leave(obj)
-        positions = []
+        roots = []
         for route in plan.moves:
             name = route.text("data" if is_data else "dataset")
             dense = arrays[id(route.value)]
             for part in [route.value] if dense is None else [dense.array, *_bulky_state(dense).values()]:
-                positions.append(writer.add(part, name))
+                roots.append(writer.add(part, name))
         live, constants = writer.finish()
         segment = started.seal()
-    opened = iter(Store(segment.buffer, segment, live, constants).roots(positions))
+    # Live objects travel with a store's handle, so what does not need them gets a store without them.
+    sources = {
+        wanted: iter(
+            Store(segment.buffer, segment, live if wanted else [], constants).roots(
+                [position for position, needs_live in roots if needs_live == wanted]
+            )
+        )
+        for wanted in {needs_live for _, needs_live in roots}
+    }
+    opened = (next(sources[needs_live]) for _, needs_live in roots)
     shared = {}
     for key, dense in arrays.items():
         shared[key] = next(opened)

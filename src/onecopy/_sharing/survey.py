@@ -25,6 +25,7 @@ BULKY = 64 << 10
 BULKY_TOGETHER = 1 << 20
 
 _UNSTORABLE = (types.FunctionType, types.MethodType, io.IOBase, _thread.LockType, _thread.RLock)
+_PLAIN = ATOMS | {list, tuple, dict}
 
 
 class Route(NamedTuple):
@@ -56,6 +57,39 @@ def _values(container: Any) -> Iterable[Any]:
     if isinstance(container, np.ndarray):
         return container.flat
     return container.values() if isinstance(container, dict) else container
+
+
+def _is_like_a_dataset(cls: type) -> bool:
+    is_container = issubclass(cls, (list, tuple, dict)) or is_array_type(cls)
+    return not is_container and can_open(cls) and hasattr(cls, "__getitem__") and hasattr(cls, "__len__")
+
+
+def _is_cache(container: Any, kinds: Counter[type]) -> bool:
+    """Mostly None, or nothing but empty lists, dicts and sets: the dataset means to fill it."""
+    count = kinds.total()
+    is_empty = {list, dict, set}.issuperset(kinds) and not any(_values(container))
+    return count > FEW and (2 * kinds[type(None)] > count or is_empty)
+
+
+def _is_deep_in_containers(route: Route) -> bool:
+    """Two levels of small dicts are namespaces. Below that they are data, such as a trie."""
+    parent = route.parent
+    grandparent = parent and parent.parent
+    return all(step is not None and isinstance(step.value, (dict, list)) for step in (parent, grandparent))
+
+
+def _leads_to_unstorable(container: Any) -> bool:
+    """Whether a function, file or lock is near, through small containers only."""
+    pending = deque([container])
+    for _ in range(MANY):
+        if not pending:
+            break
+        value = pending.popleft()
+        if isinstance(value, _UNSTORABLE):
+            return True
+        if type(value) in (list, tuple, dict) and len(value) <= FEW:
+            pending.extend(item for item in _values(value) if type(item) not in ATOMS)
+    return False
 
 
 def _base_bytes(obj: Any) -> int:
@@ -105,9 +139,24 @@ class Survey:
             self._open(route)
         elif is_root or len(value) >= MANY or self._scale.weight(value) >= BULKY:
             self.moves.append(route)
-            if self._keep and isinstance(value, dict):
-                for member, item in members(value):
-                    self._is_kept(Route(item, member, route))
+            self._keep_inside(route)
+
+    def _keep_inside(self, route: Route) -> None:
+        """Find the kept keys and the caches among the named parts of a dict that moves."""
+        pending, seen = [route], set()
+        while pending:
+            route = pending.pop()
+            value = route.value
+            if not isinstance(value, dict) or id(value) in seen or len(value) >= MANY:
+                continue
+            seen.add(id(value))
+            for member, item in members(value):
+                if self._is_kept(inner := Route(item, member, route)) or len(value) > FEW:
+                    continue
+                if type(item) is list and len(item) >= MANY and _is_cache(item, Counter(map(type, item))):
+                    self.kept[id(item)] = item
+                elif len(seen) + len(pending) < FEW:
+                    pending.append(inner)
 
     @staticmethod
     def _lists_datasets(container: Any) -> bool:
@@ -178,23 +227,26 @@ class Survey:
         is_array = isinstance(value, np.ndarray)
         count = value.size if is_array else len(value)
         kinds = Counter(map(type, _values(value)))
-        if 2 * kinds[type(None)] > count > FEW:
+        if _is_cache(value, kinds):
             return
-        if not is_array and self._holds_parts(value, count, kinds):
+        is_nested = _is_deep_in_containers(route)
+        if not is_array and self._holds_parts(value, count, kinds, is_nested):
             self._open(route)
         elif count >= MANY or (weight := self._scale.weight(value)) >= BULKY:
             self.moves.append(route)
-        elif count > FEW:
+            self._keep_inside(route)
+        elif count > FEW or (is_nested and count):
             self._defer(route, weight)
         else:
             self._open(route)
 
-    def _holds_parts(self, container: Any, count: int, kinds: Counter[type]) -> bool:
+    def _holds_parts(self, container: Any, count: int, kinds: Counter[type], is_nested: bool) -> bool:
         """Whether the items are parts of the holder rather than records."""
-        if any(map(_is_dataset, kinds)):
+        if any(map(_is_dataset, kinds)) or (count < MANY and any(map(_is_like_a_dataset, kinds))):
             return True
         if count <= FEW:
-            return isinstance(container, dict) or not ATOMS.union((list, tuple, dict)).issuperset(kinds)
+            is_namespace = isinstance(container, dict) and not is_nested
+            return is_namespace or not _PLAIN.issuperset(kinds) or _leads_to_unstorable(container)
         unstorable = sum(number for cls, number in kinds.items() if issubclass(cls, _UNSTORABLE))
         if unstorable > (0 if count < MANY else count // 2):
             return True
@@ -206,11 +258,12 @@ class Survey:
     def _must_stay_itself(self, item: Any) -> bool:
         # A view of a memmap or of onecopy's memory is only a position, which a collection can hold.
         is_view = isinstance(item, np.ndarray) and self._rules.is_position(item)
-        return not is_view and self._rules.is_shared(item)
+        is_trained = is_tensor_type(type(item)) and item.requires_grad
+        return is_trained or (not is_view and self._rules.is_shared(item))
 
     def _defer(self, route: Route, weight: int) -> None:
         assert route.parent is not None and route.member is not None
-        name = route.member.name if isinstance(route.member.name, str) else None
+        name = route.member.name if route.member.is_attribute else None
         self._light[type(route.parent.value), name].append((route, weight))
 
     def _judge_light_together(self) -> None:

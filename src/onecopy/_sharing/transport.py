@@ -8,7 +8,7 @@ import os
 import sys
 from functools import cached_property
 from multiprocessing.reduction import ForkingPickler
-from types import FrameType
+from types import FrameType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,12 @@ _FEW_MAPPINGS = 64  # a process that holds more gets copies of small arrays
 _SMALL = 4 << 20
 _SMALL_RESULT = 16 << 20
 _POOL_LOOPS = {("multiprocessing.pool", "worker"), ("concurrent.futures.process", "_sendback_result")}
+
+_CHUNK_RUNNERS = {
+    ("multiprocessing.pool", "mapstar"),
+    ("multiprocessing.pool", "starmapstar"),
+    ("concurrent.futures.process", "_process_chunk"),
+}
 
 Patches = list[tuple[int, bytes]]
 
@@ -54,8 +60,7 @@ class Arrival:
                 stored = array_at(
                     buffer.address + self._offset + first, shape, strides, dtype, buffer, writeable
                 )
-                low, _, high, cost = extent(stored)
-                self._copied += min(high - low, cost)
+                self._copied += stored.nbytes
                 if self._copied < _SMALL:
                     return private_copy(stored)
             self._mapping = self._segment.private(self._offset, self._offset + self._size)
@@ -67,14 +72,22 @@ class Arrival:
 class Departure:
     """One private mapping in one message: a handle, plus the pages that the sender has written to."""
 
-    def __init__(self, mapping: Mapping) -> None:
+    def __init__(self, mapping: Mapping, written: WrittenPages | None = None) -> None:
         self._mapping = mapping
-        self._written = WrittenPages(mapping)
+        self._written = written or WrittenPages(mapping)
+        self._claimed = Ranges()
         self._patched = Ranges()
         self._sent_by_value = 0
 
     def __reduce__(self) -> Reduced:
         return or_lost, (Arrival, self._mapping.segment, self._mapping.offset, self._mapping.size)
+
+    def apart_from_others(self, array: np.ndarray) -> "Departure":
+        """This one, or a new one if an earlier view overlaps `array`."""
+        low, _, high, _ = extent(array)
+        departure = Departure(self._mapping, self._written) if self._claimed.present(low, high) else self
+        departure._claimed.add(low, high)
+        return departure
 
     def reduce_view(self, array: np.ndarray) -> Reduced:
         low, first, high = (address - self._mapping.address for address in extent(array)[:3])
@@ -97,6 +110,7 @@ class Message:
         self._departures: dict[Mapping, Departure] = {}
         self._openings: dict[memmaps.File, memmaps.Opening] = {}
         self._segments = 0
+        self.holds_several_tasks = False
         if is_starting_a_process():
             heap.trim_for_workers()
 
@@ -136,7 +150,7 @@ class Message:
         if mapping is None and not memmaps.is_known(address):
             return None
         if mapping is None and type(obj) in (np.ndarray, np.memmap):
-            return memmaps.reduce_view(obj, self._openings)
+            return memmaps.reduce_view(obj, {} if self.holds_several_tasks else self._openings)
         if mapping is None or dense.dress is not None:
             if getattr(obj, "grad_fn", None) is not None:
                 return None  # torch refuses to send part of a graph, and says why
@@ -146,6 +160,8 @@ class Message:
             return _by_value(obj)
         if mapping not in self._departures:
             self._departures[mapping] = Departure(mapping)
+        if self.holds_several_tasks:  # and one task's writes must not reach the next
+            self._departures[mapping] = self._departures[mapping].apart_from_others(obj)
         return self._departures[mapping].reduce_view(obj)
 
 
@@ -178,6 +194,11 @@ def _give_live(store: object, live: list[object]) -> None:
         store.live = live
 
 
+def _message_of(pickler: Any) -> Message:
+    message: Message = vars(pickler).get("_onecopy") or vars(pickler).setdefault("_onecopy", Message())
+    return message
+
+
 def install() -> None:
     earlier = getattr(ForkingPickler, "reducer_override", None)
 
@@ -186,10 +207,11 @@ def install() -> None:
         if issubclass(cls, (Collection, Store, Segment)) or (
             (private_mappings() or memmaps.any_known()) and is_array_type(cls)
         ):
-            message = vars(pickler).get("_onecopy") or vars(pickler).setdefault("_onecopy", Message())
-            reduced = message.reduce(obj)
+            reduced = _message_of(pickler).reduce(obj)
             if reduced is not None:
                 return reduced
+        elif cls is FunctionType and (obj.__module__, obj.__name__) in _CHUNK_RUNNERS:
+            _message_of(pickler).holds_several_tasks = True  # a chunk names its runner before its tasks
         return NotImplemented if earlier is None else earlier(pickler, obj)
 
     ForkingPickler.reducer_override = reducer_override  # type: ignore[method-assign]

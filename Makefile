@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE := $(shell find src -name '*.pyx' -o -name '*.pxd')
 
-.PHONY: build demo test lint bench clean
+.PHONY: build demo test test-vision lint bench clean
 
 build: $(VENV)/.built
 
@@ -13,25 +13,35 @@ demo: build
 test: build
 	$(BIN)/python -m pytest -q
 
+test-vision: .venv-vision/.installed build
+	YOLO_OFFLINE=true YOLO_CONFIG_DIR=$(CURDIR)/.venv-vision .venv-vision/bin/python -m pytest -q tests/vision
+
 lint: build
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
 bench: build
+	$(BIN)/python -m compileall -q src  # as an installed package is
 	$(BIN)/python benchmarks/reading.py
 	$(BIN)/python benchmarks/building.py
 	$(BIN)/python benchmarks/workers.py
 	$(BIN)/python benchmarks/windows.py
+	$(BIN)/python benchmarks/tree.py
 
 clean:
-	rm -rf $(VENV) build src/*.egg-info
+	rm -rf $(VENV) .venv-vision build src/*.egg-info
 	find src -name '*.so' -delete
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 	touch $@ $(VENV)/.built
+
+.venv-vision/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv-vision
+	.venv-vision/bin/python -m pip install --quiet --editable ".[vision]"
+	touch $@
 
 $(VENV)/.built: $(VENV)/.installed setup.py $(NATIVE)
 	@# Installing has just compiled everything; only later edits need another build.

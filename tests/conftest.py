@@ -31,7 +31,7 @@ def nothing_leaks():
     """Fails a test that leaves a descriptor or mapping of shared memory, or a child process, behind."""
     before = held(), _children()
     yield
-    deadline = time.monotonic() + 10
+    deadline = time.monotonic() + 3
     while (leaked := (held() - before[0], _children() - before[1])) != (set(), set()):
         assert time.monotonic() < deadline, f"leaked: {leaked}"
         gc.collect()

@@ -1,6 +1,8 @@
 """Helpers for the tests. Importing this imports neither torch nor onecopy."""
 
 import dataclasses
+import gc
+import multiprocessing
 import os
 import pickle
 import struct
@@ -101,3 +103,57 @@ def _tensor_bytes(tensor):
     flat = torch.empty(tensor.numel(), dtype=tensor.dtype)
     flat.view(tensor.shape).copy_(tensor.detach().as_subclass(torch.Tensor))
     return flat.view(torch.uint8).tolist() if flat.numel() else []
+
+
+def _private_bytes():
+    return int(Path("/proc/self/smaps_rollup").read_text().split("Pss_Anon:")[1].split()[0]) << 10
+
+
+def growth_in_worker(read):
+    """How much private memory a forked worker gains by calling `read`."""
+
+    def work(connection):
+        gc.freeze()  # a collection would copy the test runner's own objects
+        before = _private_bytes()
+        read()
+        connection.send(_private_bytes() - before)
+
+    context = multiprocessing.get_context("fork")
+    receiver, sender = context.Pipe(False)
+    worker = context.Process(target=work, args=(sender,))
+    worker.start()
+    sender.close()
+    try:
+        return receiver.recv()
+    finally:
+        worker.join()
+
+
+def through_workers(dataset, context, **options):
+    """Every sample, as it comes out of a DataLoader's worker. By value, so that none holds a descriptor."""
+    from torch.utils.data import DataLoader
+
+    loader = DataLoader(
+        dataset, 50, num_workers=1, collate_fn=pickle.dumps, multiprocessing_context=context, **options
+    )
+    return [sample for batch in loader for sample in pickle.loads(batch)]
+
+
+def coco_annotations(images):
+    """A file's worth of annotations in COCO's layout, for 32 x 32 images."""
+    return {
+        "images": [{"id": i, "file_name": f"{i % 8}.png", "width": 32, "height": 32} for i in range(images)],
+        "annotations": [
+            {
+                "id": 2**33 + n,
+                "image_id": n // 5,
+                "category_id": n % 3,
+                "iscrowd": 0,
+                "area": n % 90 + 0.5,
+                "bbox": [n % 9 / 4, 2.0, 10.25, 12.5],
+                "segmentation": [[(n * k * 37) % 3100 / 100 for k in range(24)]],
+            }
+            for n in range(5 * images)
+        ],
+        "categories": [{"id": i, "name": name} for i, name in enumerate("abc")],
+    }

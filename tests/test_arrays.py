@@ -42,6 +42,7 @@ def filled(dtype, shape):
     return numbers.astype("S7").view(dtype) if np.dtype(dtype) == "V7" else numbers.astype(dtype)
 
 
+@pytest.mark.filterwarnings("ignore:share")  # about the structured array that holds objects
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 @pytest.mark.parametrize("shape", [(1,), (0,), (3, 0), (2, 3), (300, 300)])
 def test_every_numpy_dtype(dtype, shape):

@@ -88,7 +88,7 @@ def test_data_that_changes_meanwhile(make, as_record):
         share([victim] if as_record else victim)
 
 
-WRAPS = [lambda v: [v], lambda v: (v,), lambda v: {"k": v}, k.Sample, lambda v: k.Point(v, 0)]
+WRAPS = [lambda v: [v], lambda v: (v,), lambda v: {"k": v}, lambda v: k.Point(v, 0)]
 
 
 @pytest.mark.parametrize("wrap", WRAPS)

@@ -210,6 +210,7 @@ class TestKeep:
             share(dataset, keep=[dataset.rows])
 
 
+@pytest.mark.filterwarnings("ignore:share")
 def test_what_is_left_exactly_as_it_is(tmp_path):
     block = SharedMemory(create=True, size=MIB)
     cache = [None] * 5000

@@ -4,9 +4,10 @@ from onecopy._codec.shared_dict import SharedDict
 from onecopy._codec.shared_list import SharedList
 from onecopy._errors import OneCopyError
 from onecopy._sharing import transport as _transport
+from onecopy._sharing.adapters import register
 from onecopy._sharing.api import share, unshare
 
-__all__ = ["OneCopyError", "SharedDict", "SharedList", "share", "unshare"]
+__all__ = ["OneCopyError", "SharedDict", "SharedList", "register", "share", "unshare"]
 __version__ = "0.1.0"
 
 _transport.install()

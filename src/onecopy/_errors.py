@@ -19,6 +19,14 @@ class ReadOnlyError(OneCopyError, TypeError):
     """Something tried to change a shared collection."""
 
 
+class NodeWriteError(ReadOnlyError, AttributeError):
+    """Something tried to change an attribute of a shared node."""
+
+
+class LeftPrivateWarning(UserWarning):
+    """share() could not move some large part of the data."""
+
+
 class NoRoomError(OneCopyError, MemoryError):
     """The data does not fit in the memory that is left."""
 

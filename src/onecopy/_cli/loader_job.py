@@ -6,6 +6,7 @@ It runs as a script and imports onecopy only to share, so that a baseline pays n
 import json
 import pkgutil
 import sys
+import threading
 import time
 import zlib
 from pathlib import Path
@@ -97,13 +98,13 @@ def run(
     """Without a path there are `count` empty records. `store` names a function that converts the list."""
     import torch
 
+    convert = None if store is None else pkgutil.resolve_name(store)  # imported first, as in any script
     dataset = Records(None, count)
     if path is not None:
         dataset.records, keys = records_in(Path(path))
         dataset.count = len(dataset.records)
         report(count=dataset.count, keys=keys)
-    if store is not None:
-        convert = pkgutil.resolve_name(store)
+    if convert is not None:
         started = time.perf_counter()
         dataset.records = convert(dataset.records)
         report(store_seconds=time.perf_counter() - started)
@@ -128,6 +129,9 @@ def run(
                 report(done=done)
     report(done=done, checksum=total, seconds=time.perf_counter() - started)
     sys.stdin.readline()  # the workers stay alive while they are measured
+    del loader
+    for thread in threading.enumerate()[1:]:
+        thread.join(1)  # the queues' threads free semaphores, and complain if they are cut short
 
 
 if __name__ == "__main__":

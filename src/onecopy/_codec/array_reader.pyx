@@ -8,7 +8,6 @@ from onecopy._codec.format cimport ELSEWHERE, GATHERED, INLINE, OVERLAPS
 from onecopy._codec.layout cimport close_gaps
 from onecopy._segment.mapping cimport Mapping
 
-from onecopy._codec.mirror import Mirror
 from onecopy._errors import SystemLimitError
 from onecopy._segment.mapping import private_mappings
 
@@ -42,14 +41,11 @@ cdef object take_array(Source source, Reading* reading, Layout* layout, dtype):
     if layout.flags & INLINE:
         seek(&reading.cursor, layout.position + layout.span)
 
-    if layout.span and reading.mirrors != NULL and layout.flags & OVERLAPS:
-        mirrors = <dict>reading.mirrors
-        if home not in mirrors:
-            mirrors[home] = Mirror(memoryview(home.buffer))
-        return mirrors[home].twin_of(view_on(layout, dtype, lowest, home))
+    if layout.span and reading.session != NULL and layout.flags & OVERLAPS:
+        return (<object>reading.session).twin_of(home, view_on(layout, dtype, lowest, home))
     if layout.span and reading.mapping != NULL and home is source:
         mapping = <Mapping>reading.mapping
-    elif reading.mirrors == NULL and home.segment is not None and is_worth_mapping(reading, layout):
+    elif reading.session == NULL and home.segment is not None and is_worth_mapping(reading, layout):
         mapping = home.segment.untouched(layout.position, layout.position + layout.span)
     else:
         return copy_of(layout, dtype, lowest)

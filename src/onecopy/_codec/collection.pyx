@@ -6,7 +6,7 @@ from onecopy._errors import ReadOnlyError
 
 
 cdef class Collection:
-    """Subclasses give `_plain()`, their contents as private values, and `_handle()`, a reduction that
+    """Subclasses give `_plain(session)`, their contents as private values, and `_handle()`, a reduction that
     refers to their source."""
 
     def __init__(self, *args, **kwargs):
@@ -28,6 +28,15 @@ cdef class Collection:
             'memory. To change it, leave it private with share(dataset, keep=["its_attribute"]), or get an '
             "editable one with onecopy.unshare(it) or it.copy()."
         )
+
+
+class NodeBase:
+    """The first base of every lazy node's type."""
+
+    __slots__ = ()
+
+    def __init_subclass__(cls):
+        """Keeps the user's own hook from running."""
 
 
 def brief(value):

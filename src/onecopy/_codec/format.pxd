@@ -44,6 +44,7 @@ cdef enum Tag:
     LAZY_LIST
     LAZY_DICT
     LAZY_OBJECTS
+    NODE
     SHORT_ASCII = 0x80  # plus the length, up to 127
 
 # The low four bits are the width in bytes.
@@ -92,7 +93,9 @@ cdef enum:
     FILE_SIZE = 12
     FILE_CONSTANTS = 18
     FILE_CONSTANT_COUNT = 24
-    FILE_HEADER = 32
+    FILE_NODES = 30
+    FILE_NODE_COUNT = 36
+    FILE_HEADER = 48
 
 # Offsets in the header of LAZY_LIST and LAZY_DICT, from the tag.
 cdef enum:

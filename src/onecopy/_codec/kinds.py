@@ -10,6 +10,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from onecopy._codec.instances import cached_by_class, slots_of
+
 # How the instances of a class are stored.
 OPAQUE = 0  # through their own reduction, into which nothing lazy may be put
 TRANSPARENT = 1  # the same, but they are no more than their attributes or items
@@ -18,6 +20,12 @@ NAMED = 3
 NUMPY_SCALAR = 4
 NUMPY_DTYPE = 5
 ADAPTED = 6  # as `Rules.adapt` says
+
+# Whether, and how, the instances of a class can be lazy nodes.
+NOT_LINKABLE = 0
+RAW = 1  # they are their attributes
+HOOKED = 2  # they have a __getstate__ or __setstate__
+REDUCING = 3  # they have a __reduce__, which may return a singleton, so they are nodes only if they must be
 
 DICT_TYPES = (dict, OrderedDict, defaultdict, Counter)  # in the order of format.Flavour
 
@@ -29,6 +37,19 @@ _HOOKS = (
     "__getnewargs__",
     "__getnewargs_ex__",
 )
+_GENERATED_HOOKS = ("dataclasses", "attr._make", "pydantic.main")  # which only copy attributes and slots
+_UNLINKED_LIBRARIES = {
+    "onecopy",
+    "numpy",
+    "torch",
+    "pandas",
+    "pyarrow",
+    "scipy",
+    "PIL",
+    "torch_geometric",
+    "networkx",
+}
+_HEAP_TYPE, _CAN_BE_SUBCLASSED = 1 << 9, 1 << 10
 _NUMBERS = {"decimal": "Decimal", "fractions": "Fraction"}
 
 
@@ -54,6 +75,9 @@ class Rules(Protocol):
 
     def adapt(self, obj: Any) -> Live | Elsewhere | tuple[Any, ...] | None:
         """A mark, a reduction in pickle's form, or None for the usual way."""
+
+    def holds_data(self, cls: type) -> bool:
+        """Whether what the instances refer to is their data, although they pickle in a way of their own."""
 
     def array_bytes(self, obj: Any) -> int:
         """The size of an adapted object's data."""
@@ -90,6 +114,57 @@ def kind_of(cls: type, rules: Rules) -> int:
     if cls in (*DICT_TYPES, deque, types.SimpleNamespace) or _is_only_its_attributes(cls):
         return TRANSPARENT
     return OPAQUE
+
+
+def library_of(cls: type) -> str:
+    return str(cls.__module__).partition(".")[0]
+
+
+def is_standard(cls: type) -> bool:
+    """Whether it is the standard library's. Classes made by `make_dataclass` claim `types`, and are not."""
+    if library_of(cls) not in sys.stdlib_module_names:
+        return False
+    return (
+        not cls.__flags__ & _HEAP_TYPE or getattr(sys.modules.get(cls.__module__), cls.__name__, None) is cls
+    )
+
+
+def _base_in_c(cls: type) -> type:
+    syntax_tree = getattr(sys.modules.get("ast"), "AST", object)
+    return syntax_tree if issubclass(cls, syntax_tree) else object
+
+
+def family_of(cls: type) -> type:
+    """A class whose instances in each other's attributes make a linked structure."""
+    return cls if _base_in_c(cls) is object else _base_in_c(cls)
+
+
+def has_plain_layout(cls: type) -> bool:
+    """Whether an instance holds nothing but its dict and its slots."""
+    pointers = len(slots_of(cls)) + (cls.__dictoffset__ > 0) + (cls.__weakrefoffset__ > 0)
+    fits = cls.__basicsize__ <= _base_in_c(cls).__basicsize__ + 8 * pointers
+    return fits and not cls.__itemsize__ and bool(cls.__flags__ & _HEAP_TYPE)
+
+
+@cached_by_class
+def linkage_of(cls: type) -> int:
+    base = _base_in_c(cls)
+    if (
+        not (has_plain_layout(cls) and cls.__flags__ & _CAN_BE_SUBCLASSED)
+        or (base is object and is_standard(cls))
+        or issubclass(cls, enum.Enum)
+        or not _UNLINKED_LIBRARIES.isdisjoint(map(library_of, cls.__mro__))
+    ):
+        return NOT_LINKABLE
+    own = {
+        name
+        for name in _HOOKS
+        if (hook := getattr(cls, name, None)) is not getattr(base, name, None)
+        and getattr(hook, "__module__", None) not in _GENERATED_HOOKS
+    }
+    if cls in copyreg.dispatch_table or own & {"__reduce__", "__reduce_ex__"}:
+        return REDUCING
+    return HOOKED if own else RAW
 
 
 def _is_only_its_fields(cls: Any) -> bool:

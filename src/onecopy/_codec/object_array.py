@@ -50,6 +50,10 @@ class SharedObjectArray(Collection, NDArrayOperatorsMixin):
             return self._over(chosen)
         return self._cells_at(chosen)
 
+    def select(self, key: Any) -> "SharedObjectArray":
+        """As indexing, but lazy whatever the key."""
+        return self._over(self._numbers[key])
+
     def _cells_at(self, numbers: Any) -> Any:
         return np.asarray(self._over(numbers)) if isinstance(numbers, np.ndarray) else self._cells[numbers]
 
@@ -102,6 +106,6 @@ class SharedObjectArray(Collection, NDArrayOperatorsMixin):
     def _handle(self) -> tuple[Any, ...]:
         return SharedObjectArray, (self._cells, self._numbers, self.dtype)
 
-    def _plain(self) -> np.ndarray:
-        cells = self._cells._plain() if isinstance(self._cells, Collection) else self._cells
+    def _plain(self, session: Any) -> np.ndarray:
+        cells = session.plain(self._cells)
         return filled_array(map(cells.__getitem__, self._numbers.flat), self.shape, self.dtype)

@@ -1,4 +1,8 @@
+from libc.stdint cimport int64_t
+
 from onecopy._codec.source cimport Reading, Source
 
 cdef object read(Source source, Reading* reading)
 cdef object read_part(Source source, Reading* reading)
+cdef object constant_at(Source source, int64_t number)
+cdef tuple keys_at(Source source, int64_t number)

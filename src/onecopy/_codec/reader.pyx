@@ -20,7 +20,7 @@ from onecopy._codec.cpython_extras cimport PyDict_Copy, item_at, item_count
 from onecopy._codec.cursor cimport Cursor, damaged, seek, take, take_count, take_length, take_position
 from onecopy._codec.format cimport (
     AGAIN, ARRAY, BIG_INT, BY_NEW, BYTES, CONSTANT, DICT, FALSE, FLOAT, FROZENSET, HAS_ITEMS, HAS_PAIRS, INT8,
-    INT64, LATIN1, LAZY_DICT, LAZY_LIST, LAZY_OBJECTS, LIST, LIVE, MARKED, NAMED_TUPLE, NONE,
+    INT64, LATIN1, LAZY_DICT, LAZY_LIST, LAZY_OBJECTS, LIST, LIVE, MARKED, NAMED_TUPLE, NODE, NONE,
     OF_DICT, OF_DEFAULT_DICT, OF_TUPLE, PACKED_LIST, PICKLED, POSITION, REDUCED, SCALAR, SET, SHAPE, SHAPED_DICT,
     SHORT_ASCII, STATE_FOR_SETSTATE, STATE_FOR_SETTER, STATE_IS_ATTRIBUTES, TRUE, TUPLE, UCS2, UNPACKED, UTF8,
     load_position,
@@ -29,13 +29,12 @@ from onecopy._codec.key_table cimport SLOT
 from onecopy._codec.layout cimport Layout, take_layout
 from onecopy._codec.leaves cimport take_big_int, take_float, take_int, take_other_text, take_short_ascii
 from onecopy._codec.packing cimport packed_width, unpack
-from onecopy._codec.source cimport DEEPEST_READ, Lazy, forget_marks, mark, marked
+from onecopy._codec.source cimport DEEPEST_READ, Lazy, begin, forget_marks, mark, marked
 from onecopy._codec.stack cimport stack_is_low
 
 import pickle
 from sys import intern
 
-from onecopy._codec.collection import Collection
 from onecopy._codec.kinds import DICT_TYPES
 from onecopy._codec.object_array import filled_array
 from onecopy._errors import TooDeepError
@@ -52,7 +51,11 @@ cdef class Shape:
 cdef object read(Source source, Reading* reading):
     """Decode the record at the cursor, and leave the cursor just after it."""
     try:
-        return take_value(source, reading)
+        if not reading.strict or reading.session != NULL:
+            return take_value(source, reading)
+        from onecopy._codec.strict import frozen
+
+        return frozen(take_value(source, reading), source.live)
     finally:
         if reading.mark_count:
             forget_marks(reading)
@@ -61,6 +64,20 @@ cdef object read(Source source, Reading* reading):
 cdef object read_part(Source source, Reading* reading):
     """The same, for several records that belong together. The caller ends with `forget_marks`."""
     return take_value(source, reading)
+
+
+cdef object constant_at(Source source, int64_t number):
+    cdef Reading reading
+    begin(&reading, source)
+    return constant(source, &reading, number)
+
+
+cdef tuple keys_at(Source source, int64_t number):
+    cdef Cursor cursor = source.whole
+    shape = constant_at(source, number)
+    if type(shape) is not Shape:
+        damaged(&cursor, "a node's names are missing")
+    return (<Shape>shape).keys
 
 
 cdef inline object take_value(Source source, Reading* reading):
@@ -117,6 +134,11 @@ cdef object take_tagged(Source source, Reading* reading, int tag, int64_t mark_a
     cdef int64_t size
     if tag == LATIN1 or tag == UCS2 or tag == UTF8:
         return take_other_text(cursor, tag)
+    if tag == NODE:
+        size = take_count(cursor)
+        if reading.session != NULL:
+            return (<object>reading.session).nodes.instance(source, size, take_count(cursor))
+        return source.open_node(size, take_count(cursor))
     if tag == NONE:
         return None
     if tag == TRUE or tag == FALSE:
@@ -183,7 +205,7 @@ cdef object take_rarer(Source source, Reading* reading, int tag, int64_t mark_at
         return take_big_int(cursor)
     if tag == LIVE:
         value = take_live(source, reading)
-        return value._plain() if reading.mirrors != NULL and isinstance(value, Collection) else value
+        return value if reading.session == NULL else (<object>reading.session).plain(value)
     if tag == LAZY_LIST or tag == LAZY_DICT or tag == LAZY_OBJECTS:
         return take_lazy(source, reading, tag)
     if tag == CONSTANT:
@@ -332,7 +354,7 @@ cdef object take_lazy(Source source, Reading* reading, int tag):
         damaged(&reading.cursor, "a collection ends before it starts")
     if known != NULL:
         value = <object>known
-    elif reading.mirrors != NULL:
+    elif reading.session != NULL:
         value = take_whole_collection(source, reading, tag, position)
     elif reading.children == NULL:
         value = source.open_lazy(position)

@@ -6,6 +6,7 @@ for little, and arrays for almost nothing, because laziness cannot read part of 
 
 cimport cython
 from cpython.dict cimport PyDict_Next
+from cpython.type cimport PyType_IsSubtype
 from libc.stdint cimport uint64_t
 
 from onecopy._codec.cpython_extras cimport PyDict_GET_SIZE, item_at, item_count, references
@@ -15,6 +16,7 @@ from onecopy._codec.stack cimport stack_is_low
 from onecopy._codec.weights cimport FEW, GIANT, LARGE, MANY
 
 from gc import get_referents
+from itertools import islice
 
 from numpy import ndarray
 
@@ -27,8 +29,13 @@ cdef enum:
     SAMPLES = 512
     ALWAYS = -1
     NEVER = 0x7FFFFFFF
+    # A class's traits: its kind, a flag, and its linkage from this bit up.
+    KIND = 0xF
+    IS_NODE_CLASS = 0x10
+    LINKAGE = 5
 
 cdef int TRANSPARENT = kinds.TRANSPARENT, NAMED = kinds.NAMED, ADAPTED = kinds.ADAPTED
+cdef int OPAQUE = kinds.OPAQUE, RAW = kinds.RAW, REDUCING = kinds.REDUCING
 
 
 cdef bint is_a_few_long_lists(collection, Py_ssize_t count) except -1:
@@ -47,24 +54,73 @@ cdef bint is_a_few_long_lists(collection, Py_ssize_t count) except -1:
 cdef class Scale:
     def __cinit__(self, rules):
         self.rules = rules
-        self.kinds, self.aside, self.seen, self.heavy = [IdentityTable() for _ in range(4)]
+        self.kinds, self.aside, self.seen, self.heavy, self.nodes = [IdentityTable() for _ in range(5)]
+        self.node_classes, self.family = set(), object
 
     def weight(self, obj):
         """With its arrays counted in full, to judge whether a value is worth moving to shared memory."""
         return self.weigh(obj, ALWAYS)
 
-    cdef int kind_of(self, obj) except -1:
+    def set_aside(self, obj):
+        """`obj` will not be copied, so it weighs nothing and leads nowhere."""
+        self.aside.set(obj, 0)
+
+    def add_node_class(self, cls):
+        self.node_classes.add(cls)
+        self.kinds.remove(cls)
+        self.heavy.clear()
+
+    def is_graph(self, obj, bint at_any_size):
+        """Whether a holder's part is a node. If it is, so are all instances of its class."""
+        if self.linkage_of(obj) and not self.is_node(obj):
+            weight = self.weigh_graph(obj)
+            if self.kin > FEW and (at_any_size or weight > LARGE):
+                self.add_node_class(type(obj))
+        return self.is_node(obj)
+
+    cdef int traits_of(self, obj) except -1:
         cls = type(obj)
         cdef Entry* entry = self.kinds.find(cls)
         if entry != NULL:
             return entry.value
-        cdef int kind = kinds.kind_of(cls, self.rules)
-        self.kinds.set(cls, kind)
-        return kind
+        cdef int traits = kinds.kind_of(cls, self.rules)
+        if traits != ADAPTED:
+            traits |= kinds.linkage_of(cls) << LINKAGE | (IS_NODE_CLASS if cls in self.node_classes else 0)
+        self.kinds.set(cls, traits)
+        return traits
+
+    cdef int kind_of(self, obj) except -1:
+        return self.traits_of(obj) & KIND
+
+    cdef int linkage_of(self, obj) except -1:
+        return self.traits_of(obj) >> LINKAGE
+
+    cdef bint is_node(self, obj) except -1:
+        cdef int traits = self.traits_of(obj)
+        if traits >> LINKAGE == 0:
+            return False
+        if traits & IS_NODE_CLASS or (self.in_node and traits >> LINKAGE != REDUCING):
+            return True
+        return self.nodes.count and self.nodes.find(obj) != NULL
+
+    cdef int64_t weigh_graph(self, obj) except -1:
+        """Weigh an instance in full, so that `kin` and `looped` describe it."""
+        self.heavy.clear()
+        self.kin = self.looped = 0
+        return self.weigh(obj)
+
+    cdef int make_node_if_linked(self, obj) except -1:
+        """For one large instance. The others of its class stay records."""
+        if self.linkage_of(obj) and not self.is_node(obj):
+            weight = self.weigh_graph(obj)
+            if self.kin > FEW or (weight > LARGE and (self.kin or self.looped)):
+                self.nodes.set(obj, <uint64_t>UNNUMBERED)
+                self.heavy.clear()
+        return 0
 
     cdef int64_t weigh(self, obj, Py_ssize_t arrays_beyond=NEVER) except -1:
         """At most just over GIANT. Arrays count inside lists and dicts longer than `arrays_beyond`."""
-        self.total, self.arrays_beyond = 0, arrays_beyond
+        self.total, self.arrays_beyond, self.first = 0, arrays_beyond, NULL
         try:
             if type(obj) is dict or type(obj) is tuple or type(obj) is list:
                 if self.heavy.count == 0 and self.aside.find(obj) == NULL:
@@ -90,6 +146,7 @@ cdef class Scale:
         if not aliased:
             return self.add_parts(obj, depth, arrays)
         if self.aside.find(obj) != NULL or self.seen.find(obj) != NULL:
+            self.looped |= pointer == self.first
             return 0
         # Without this, a large part that every record refers to would be walked once for each.
         cdef Entry* known = self.heavy.find(obj)
@@ -107,7 +164,7 @@ cdef class Scale:
         cdef Py_ssize_t i = 0
         cdef PyObject* key
         cdef PyObject* value
-        cdef int kind
+        cdef int traits
         if depth > MAX_DEPTH or stack_is_low(depth):
             return 0  # the writer reports it
         if type(obj) is dict:
@@ -115,15 +172,16 @@ cdef class Scale:
             while self.total <= GIANT and PyDict_Next(obj, &i, &key, &value):
                 if type(<object>key) is str:
                     self.total += min(len(<str>key), <Py_ssize_t>LONGEST_TEXT)
+                    self.add(value, depth + 1, arrays)
                 else:
-                    self.total += VALUE
-                self.add(value, depth + 1, arrays)
+                    held = <object>value  # weighing the key may run code
+                    self.add(key, depth + 1, arrays)
+                    self.add(<PyObject*>held, depth + 1, arrays)
             return 0
         if type(obj) is list or type(obj) is tuple:
             parts = obj
         elif type(obj) is set or type(obj) is frozenset:
-            self.total += 2 * VALUE * len(obj)
-            return 0
+            parts = tuple(islice(obj, GIANT // VALUE + 1))
         elif type(obj) is ndarray:
             self.total += OBJECT + (obj.nbytes if arrays else 0)
             if obj.dtype.kind not in "OT" or obj.size > GIANT // VALUE:
@@ -131,30 +189,69 @@ cdef class Scale:
                 return 0
             parts = obj.ravel().tolist()
         else:
-            kind = self.kind_of(obj)
-            if kind == NAMED:
+            traits = self.traits_of(obj)
+            if traits >> LINKAGE:
+                return self.add_instance(obj, traits, depth, arrays)
+            if traits == NAMED:
                 parts = obj
-            elif kind == TRANSPARENT:
-                parts = get_referents(obj)  # asking for __dict__ would make one
+            elif traits == TRANSPARENT or (traits == OPAQUE and arrays and self.rules.holds_data(type(obj))):
+                parts = get_referents(obj)
             else:
-                self.total += OBJECT if kind == ADAPTED else VALUE
-                if kind == ADAPTED and arrays:
+                self.total += OBJECT if traits == ADAPTED else VALUE
+                if traits == ADAPTED and arrays:
                     self.total += self.rules.array_bytes(obj)
                 return 0
+        return self.add_each(parts, depth, arrays)
+
+    cdef int add_each(self, parts, int depth, bint arrays) except -1:
+        cdef Py_ssize_t i = 0
         arrays = arrays or item_count(parts) > self.arrays_beyond
         while self.total <= GIANT and i < item_count(parts):
             self.add(item_at(parts, i), depth + 1, arrays)
             i += 1
         return 0
 
+    cdef int add_instance(self, obj, int traits, int depth, bint arrays) except -1:
+        cdef int64_t before = self.total
+        if self.is_node(obj):
+            return 0
+        if self.first != NULL:
+            self.kin += PyType_IsSubtype(type(obj), self.family) or PyType_IsSubtype(self.family, type(obj))
+            if depth > MAX_DEPTH // 2:
+                self.total += GIANT  # too deep to be a record
+            return self.add_each(get_referents(obj), depth, arrays)  # asking for __dict__ would make one
+        if type(obj) is not self.family:
+            self.family = kinds.family_of(type(obj))
+        self.first, self.kin, self.looped = <PyObject*>obj, 0, False
+        self.add_each(get_referents(obj), depth, arrays)
+        self.first = NULL
+        if self.kin or self.looped:
+            if self.entangled is not None and self.total - before > LARGE:
+                self.entangled[type(obj)] = self.entangled.get(type(obj), 0) + self.total - before
+        elif traits >> LINKAGE != RAW and not arrays:
+            self.total = before + VALUE  # its hooks may drop most of what it holds
+        return 0
+
     cdef bint holds_large_items(self, collection, Py_ssize_t count) except -1:
-        """Whether the items average over LARGE, judged from a fixed sample that is spread over them all."""
-        cdef Py_ssize_t i, at = 0, index = 0, samples = min(count, <Py_ssize_t>SAMPLES)
-        cdef Py_ssize_t wanted
-        cdef int64_t total = 0
-        cdef PyObject* value = NULL
+        """Whether the items average over LARGE. Classes whose links make them so become node classes."""
+        cdef Py_ssize_t samples = min(count, <Py_ssize_t>SAMPLES)
+        cdef int64_t total
         if is_a_few_long_lists(collection, count):
             return True
+        while True:
+            self.entangled = entangled = {}
+            total = self.weigh_sample(collection, count, samples)
+            self.entangled = None
+            if total <= samples * LARGE or 4 * sum(entangled.values()) < total:
+                return total > samples * LARGE
+            for cls in entangled:
+                self.add_node_class(cls)
+
+    cdef int64_t weigh_sample(self, collection, Py_ssize_t count, Py_ssize_t samples) except -1:
+        """A fixed sample that is spread over all the items. It stops once they are sure to be large."""
+        cdef Py_ssize_t i, wanted, at = 0, index = 0
+        cdef int64_t total = 0
+        cdef PyObject* value = NULL
         for i in range(samples):
             # One from each stretch, at an irregular place, so that a period in the data cannot hide.
             wanted = i * count // samples
@@ -170,5 +267,5 @@ cdef class Scale:
             else:
                 total += self.weigh(collection[wanted])
             if total > samples * LARGE:
-                return True
-        return False
+                break
+        return total

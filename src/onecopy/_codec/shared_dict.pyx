@@ -228,13 +228,12 @@ cdef class SharedDict(Collection):
     def _handle(self):
         return open_dict, (self.source, self.position)
 
-    def _plain(self):
+    def _plain(self, session):
         cdef Reading reading
         if self.lazy.count == 0:
             return self.copy()
-        mirrors = {}
         begin(&reading, self.source)
-        reading.mirrors = <PyObject*>mirrors
+        reading.session = <PyObject*>session
         seek(&reading.cursor, self.position)
         return read(self.source, &reading)
 

@@ -181,17 +181,16 @@ cdef class SharedList(Collection):
             return reopen_joined, (self.parts, self.start, self.step, self.size)
         return reopen, (self.source, self.position, self.start, self.step, self.size)
 
-    def _plain(self):
+    def _plain(self, session):
         cdef Reading reading
         cdef Py_ssize_t i
         if self.size == 0 or self.lazy.packing != UNPACKED:
             return self.copy()
         if self.parts is not None:
-            items = [item for part in self.parts for item in part._plain()]
+            items = [item for part in self.parts for item in part._plain(session)]
             return self.plain_type()([items[self.start + self.step * i] for i in range(self.size)])
-        mirrors = {}
         begin(&reading, self.source)
-        reading.mirrors = <PyObject*>mirrors
+        reading.session = <PyObject*>session
         if self.size == self.lazy.count and self.step == 1:
             seek(&reading.cursor, self.position)
             return read(self.source, &reading)

@@ -2,6 +2,7 @@ from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t, uint8_t
 
 from onecopy._codec.cursor cimport Cursor
+from onecopy._codec.node_table cimport NodeTable
 
 cdef enum:
     NEAR_MARKS = 6
@@ -14,7 +15,8 @@ cdef struct Reading:
     int64_t map_from  # arrays of this many bytes are mapped rather than copied
     PyObject* children  # borrowed dict: position to lazy collection, where the parent keeps them
     PyObject* mapping  # borrowed: one private mapping of the whole source, for all arrays to lie on
-    PyObject* mirrors  # borrowed dict, when nothing may be lazy or shared: source to Mirror
+    PyObject* session  # borrowed Session, when nothing may be lazy or shared
+    bint strict
     # The marked objects made so far, all owned: the first few here, and the rest in a dict.
     int mark_count
     int64_t mark_positions[NEAR_MARKS]
@@ -37,11 +39,19 @@ cdef class Source:
     cdef const uint8_t* constant_index
     cdef list constants
     cdef dict key_tables
+    cdef const uint8_t* node_index
+    cdef int64_t node_count
+    cdef readonly NodeTable nodes
+    cdef dict node_classes
+    cdef object recent_class
+    cdef int64_t recent_class_number
+    cdef bint strict
     cdef readonly object buffer
     cdef readonly object segment
     cdef public list live
 
     cdef object open_lazy(self, int64_t position)
+    cdef object open_node(self, int64_t class_number, int64_t number)
     cdef int lazy_at(self, int64_t position, int tag, Lazy* lazy) except -1
 
 
@@ -56,5 +66,5 @@ cdef int mark(Reading* reading, int64_t position, obj) except -1
 cdef inline void begin(Reading* reading, Source source) noexcept:
     reading.cursor = source.whole
     reading.depth = reading.mark_count = 0
-    reading.map_from = MAP_FROM
-    reading.children = reading.mapping = reading.mirrors = reading.far_marks = NULL
+    reading.map_from, reading.strict = MAP_FROM, source.strict
+    reading.children = reading.mapping = reading.session = reading.far_marks = NULL

@@ -8,12 +8,14 @@ from libc.string cimport memcmp
 
 from onecopy._codec.cursor cimport damaged, seek, take
 from onecopy._codec.format cimport (
-    FILE_CONSTANT_COUNT, FILE_CONSTANTS, FILE_HEADER, FILE_SIZE, FILE_VERSION, LAZY_COUNT, LAZY_DICT, LAZY_END,
+    FILE_CONSTANT_COUNT, FILE_CONSTANTS, FILE_HEADER, FILE_NODE_COUNT, FILE_NODES, FILE_SIZE, FILE_VERSION, LAZY_COUNT, LAZY_DICT, LAZY_END,
     LAZY_FLAVOUR, LAZY_HEADER, LAZY_INDEX, LAZY_PACKING, LAZY_SLOTS, LAZY_TABLE, MAGIC, OF_COUNTER, OF_DICT,
     POSITION, TAIL, UNPACKED, VERSION, load_position, load_word,
 )
 from onecopy._codec.key_table cimport SLOT
 from onecopy._codec.packing cimport packed_width
+
+import os
 
 from onecopy._errors import DamagedError
 
@@ -41,12 +43,23 @@ cdef class Source:
         seek(&cursor, load_position(data + FILE_CONSTANTS))
         self.constant_index = take(&cursor, POSITION * count)
         self.constants = known_constants if known_constants is not None else [None] * count
+        self.node_count, self.node_classes = load_position(data + FILE_NODE_COUNT), {}
+        seek(&cursor, load_position(data + FILE_NODES))
+        self.node_index = take(&cursor, POSITION * self.node_count)
+        # One table for the segment, so that a node that comes back from another process is the same object.
+        self.nodes = (segment is not None and segment.nodes) or NodeTable()
+        if segment is not None:
+            segment.nodes = self.nodes
+        self.strict = os.environ.get("ONECOPY_STRICT", "0") not in ("", "0")
 
     def __dealloc__(self):
         PyBuffer_Release(&self.view)
 
     cdef object open_lazy(self, int64_t position):
         """Make the lazy collection whose tag is at `position`."""
+        raise NotImplementedError
+
+    cdef object open_node(self, int64_t class_number, int64_t number):
         raise NotImplementedError
 
     cdef int lazy_at(self, int64_t position, int tag, Lazy* lazy) except -1:

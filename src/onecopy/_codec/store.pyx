@@ -5,6 +5,7 @@ from libc.stdint cimport int64_t
 
 from onecopy._codec.cursor cimport seek, take, take_position
 from onecopy._codec.format cimport LAZY_DICT, LAZY_LIST, MAPPABLE
+from onecopy._codec.node cimport open_node
 from onecopy._codec.reader cimport read, read_part
 from onecopy._codec.shared_dict cimport open_dict
 from onecopy._codec.shared_list cimport open_list
@@ -28,6 +29,9 @@ cdef class Store(Source):
         dtype = read(self, &reading)
         numbers = read(self, &reading)
         return SharedObjectArray(open_list(self, reading.cursor.at - reading.cursor.start), numbers, dtype)
+
+    cdef object open_node(self, int64_t class_number, int64_t number):
+        return open_node(self, class_number, number)
 
     def roots(self, positions):
         """Open what `Writer.add` wrote. Its arrays are not copied: they lie on one private mapping."""

@@ -27,6 +27,7 @@ cdef class ValueWriter:
     cdef IdentityTable live_numbers
 
     cdef int put_member(self, owner, name, value, bint aliased) except -1
+    cdef int put_node(self, obj) except -1
     cdef int64_t live_number(self, obj) except -1
     cdef int64_t constant(self, obj) except -1
     cdef int put(self, obj, bint aliased, bint large=*) except -1

@@ -1,4 +1,4 @@
-"""Writes one value whole, as a record's parts are written. `Writer` adds the lazy collections."""
+"""Writes one value whole, as a record's parts are written. Subclasses add nodes and lazy collections."""
 
 from cpython.dict cimport PyDict_Next
 from libc.stdint cimport uint8_t
@@ -63,6 +63,9 @@ cdef class ValueWriter:
     cdef int put_member(self, owner, name, value, bint aliased) except -1:
         """Write a member of a large tuple or instance."""
         return self.put(value, aliased)
+
+    cdef int put_node(self, obj) except -1:
+        raise NotImplementedError
 
     cdef int64_t live_number(self, obj) except -1:
         cdef Entry* entry = self.live_numbers.find(obj)
@@ -134,6 +137,8 @@ cdef class ValueWriter:
                 return self.sink.put(scalar, plain_itemsize(dtype))
             if cls is Live:
                 return put_head(self.sink, LIVE, self.live_number(obj.obj))
+            if self.scale.is_node(obj):
+                return self.put_node(obj)
             aliased = aliased or getweakrefcount(obj)  # a part's state may lead back through a weak reference
         # A cycle through a tuple or a constructor's arguments can only be closed at a marked part inside.
         if not aliased and (leaf or not is_under_construction(self.aliases)):

@@ -8,7 +8,7 @@ from libc.string cimport memcpy, memset
 from onecopy._codec.aliases cimport note_built
 from onecopy._codec.cpython_extras cimport PyDict_GET_SIZE, references
 from onecopy._codec.format cimport (
-    FILE_CONSTANT_COUNT, FILE_CONSTANTS, FILE_HEADER, FILE_SIZE, FILE_VERSION, LAZY_COUNT, LAZY_DICT,
+    FILE_CONSTANT_COUNT, FILE_CONSTANTS, FILE_HEADER, FILE_NODE_COUNT, FILE_NODES, FILE_SIZE, FILE_VERSION, LAZY_COUNT, LAZY_DICT,
     LAZY_END, LAZY_FLAVOUR, LAZY_HEADER, LAZY_INDEX, LAZY_LIST, LAZY_OBJECTS, LAZY_PACKING, LAZY_SLOTS,
     LAZY_TABLE, MAGIC, OF_DEFAULT_DICT, OF_DICT, OF_LIST, OF_TUPLE, POSITION, TAIL, UNPACKED, VERSION, prefetch,
     store_position,
@@ -17,11 +17,14 @@ from onecopy._codec.identity cimport Entry, IdentityTable
 from onecopy._codec.key_table cimport SLOT, first_slot, insert, slots_for
 from onecopy._codec.keys cimport NO_HASH, identity_part, stable_hash
 from onecopy._codec.leaves cimport put_text
+from onecopy._codec.node_writer cimport NodeWriter
 from onecopy._codec.packing cimport packing_for, put_packed
 from onecopy._codec.weights cimport FEW, GIANT, LARGE
 from onecopy._codec.sink cimport Window, claim, put_link, tell
 from onecopy._codec.trail cimport INTO_ATTRIBUTE, INTO_ITEM, INTO_KEY, Step, descend
-from onecopy._codec.value_writer cimport OPEN_COLLECTION, ValueWriter
+from onecopy._codec.value_writer cimport OPEN_COLLECTION
+
+from itertools import islice
 
 import numpy as np
 
@@ -52,7 +55,7 @@ def can_be_lazy(obj):
     return flavour_of(obj) != NOT_A_COLLECTION
 
 
-cdef class Writer(ValueWriter):
+cdef class Writer(NodeWriter):
     """Use `add` for each root, then `finish`. After an error the writer is spent."""
 
     cdef IdentityTable collections  # each one written, with its position
@@ -64,7 +67,10 @@ cdef class Writer(ValueWriter):
 
     def leave(self, obj):
         """Wherever `obj` is met, keep that very object rather than a copy."""
-        self.scale.aside.set(obj, 0)
+        self.scale.set_aside(obj)
+
+    def add_node_class(self, cls):
+        self.scale.add_node_class(cls)
 
     def add(self, obj, str name not None):
         """Write a collection or an array, called `name` in errors.
@@ -75,6 +81,7 @@ cdef class Writer(ValueWriter):
         self.trail.root, self.used_live, self.aliases.earliest_link = name, False, position
         self.put_large(obj, True)
         self.aliases.end_record()
+        self.put_waiting_nodes()
         return position, self.used_live or (self.aliases.earliest_link < position and len(self.live) > 0)
 
     def finish(self):
@@ -83,6 +90,8 @@ cdef class Writer(ValueWriter):
         cdef uint32_t version = VERSION
         memset(header, 0, FILE_HEADER)
         self.arrays.finish()
+        store_position(header + FILE_NODES, self.put_node_index())
+        store_position(header + FILE_NODE_COUNT, len(self.queue))
         store_position(header + FILE_CONSTANTS, self.constants.put_table())
         store_position(header + FILE_CONSTANT_COUNT, len(self.constants.values))
         memset(claim(self.sink, TAIL), 0, TAIL)
@@ -115,6 +124,8 @@ cdef class Writer(ValueWriter):
 
     cdef int put_large(self, obj, bint aliased) except -1:
         cdef int flavour = flavour_of(obj)
+        if flavour == NOT_A_COLLECTION and self.scale.aside.find(obj) == NULL:
+            self.scale.make_node_if_linked(obj)
         if flavour == NOT_A_COLLECTION or (aliased and self.scale.aside.find(obj) != NULL):
             return self.put(obj, aliased, True)
         cdef Entry* written = self.collections.find(obj) if aliased else NULL
@@ -198,9 +209,11 @@ cdef class Writer(ValueWriter):
         step.move = INTO_KEY
         for key in mapping:
             if type(key) is not str and type(key) is not int and stable_hash(key) == NO_HASH:
+                if stable:  # the keys may be nodes
+                    self.scale.holds_large_items(list(islice(mapping, FEW)), min(len(mapping), FEW))
                 stable = False
                 part = identity_part(key)
-                if part is not None and self.scale.aside.find(part) == NULL:
+                if part is not None and self.scale.aside.find(part) == NULL and not self.scale.is_node(part):
                     self.trail.refuse(
                         part, "such a key equals only itself, so no lookup could find its copy. Use a name or a "
                         "number as the key",
@@ -211,8 +224,8 @@ cdef class Writer(ValueWriter):
         cdef Step* step = descend(self.trail, original)
         mapping = in_order(original)
         cdef Py_ssize_t i, at = 0, count = PyDict_GET_SIZE(mapping)
-        cdef int64_t slots = slots_for(count) if self.has_stable_keys(mapping, step) else 0
         cdef bint large = self.scale.holds_large_items(mapping, count)
+        cdef int64_t slots = slots_for(count) if self.has_stable_keys(mapping, step) else 0
         self.put_header(LAZY_DICT, flavour, UNPACKED, count, slots)
         cdef Window index = self.sink.reserve(POSITION * count + SLOT * slots)
         cdef uint8_t* table = index.data + POSITION * count

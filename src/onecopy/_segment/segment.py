@@ -26,6 +26,7 @@ class Segment:
         self.size = os.fstat(fd).st_size
         self.buffer = Mapping(fd, 0, self.size)
         self._lender: Callable[[], Mapping | None] = lambda: None
+        self.nodes: object = None  # the codec's table of this segment's nodes that are in use
         _open[name] = self
 
     def private(self, start: int, end: int) -> Mapping:
@@ -64,6 +65,10 @@ def draft() -> Iterator[Draft]:
     finally:
         if started.fd >= 0:
             os.close(started.fd)
+
+
+def any_open() -> bool:
+    return bool(_open)
 
 
 def already_open(name: str) -> Segment | None:

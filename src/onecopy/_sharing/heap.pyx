@@ -23,6 +23,8 @@ cdef enum:
 cdef int (*malloc_trim)(size_t) noexcept nogil
 malloc_trim = <int (*)(size_t) noexcept nogil>dlsym(RTLD_DEFAULT, "malloc_trim")  # other C libraries have none
 
+other_heaps = []  # functions that do the same for libraries with an allocator of their own
+
 cdef object caller = None
 cdef int caller_instruction, looks_left
 cdef bint armed = False
@@ -32,6 +34,8 @@ cdef void trim() noexcept:
     if malloc_trim != NULL:
         with nogil:
             malloc_trim(0)
+    for release in other_heaps:
+        release()
 
 
 cdef int after_statement(void* unused) noexcept:

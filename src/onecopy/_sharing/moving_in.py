@@ -11,19 +11,31 @@ from onecopy._codec.writer import Writer, can_be_lazy
 from onecopy._segment.room import allow_growth
 from onecopy._segment.segment import draft
 from onecopy._sharing import heap
+from onecopy._sharing.adapters import adapter_for
 from onecopy._sharing.dense import Dense, as_dense, is_array_type
 from onecopy._sharing.keep import Keep
+from onecopy._sharing.leftovers import warn_of_leftovers
 from onecopy._sharing.rules import SharingRules
-from onecopy._sharing.survey import BULKY, Survey, survey
+from onecopy._sharing.signs import BULKY, is_dataset
+from onecopy._sharing.survey import Survey, survey
 
 
 def move_in(obj: Any, keep: str | Iterable[str], caller: FrameType) -> Any:
     rules = SharingRules()
     plan = survey(obj, Keep(keep), rules)
+    is_data = can_be_lazy(obj) or issubclass(type(obj), tuple) or is_array_type(type(obj))
+    name = "data" if is_data else "dataset"
+    # First, so that where warnings are errors nothing has changed.
+    warn_of_leftovers(plan.left, plan.holders, rules, name)
     if not plan.moves:
         return obj
-    shared, size = _store(plan, obj, rules)
-    result = plan.links.replace(obj, shared, lambda owner: id(owner) in plan.given)
+    shared, size = _store(plan, name, rules)
+    result = plan.links.replace(
+        obj, shared | plan.links.twins(set(shared), lambda owner: id(owner) in plan.given)
+    )
+    for holder in plan.links.ancestors(set(shared)).values():
+        if settle := adapter_for(type(holder)).settle:
+            settle(holder)
     if size >= BULKY:
         heap.trim_soon(caller)
     return result
@@ -39,19 +51,25 @@ def _bulky_state(dense: Dense) -> dict[str, np.ndarray]:
     }
 
 
-def _store(plan: Survey, root: Any, rules: SharingRules) -> tuple[dict[int, Any], int]:
+def _store(plan: Survey, root_name: str, rules: SharingRules) -> tuple[dict[int, Any], int]:
     """The shared form of each value that moves, by the original's id, and the segment's size."""
-    is_data = can_be_lazy(root) or isinstance(root, tuple) or is_array_type(type(root))
     arrays = {id(route.value): as_dense(route.value) for route in plan.moves}
     with draft() as started:
         writer = Writer(started.fd, allow_growth, rules)
         # A record that points back at its dataset must find the dataset, and not a copy of it.
         holders = plan.links.ancestors(set(arrays), lambda owner: id(owner) not in plan.given).values()
-        for obj in (*plan.kept.values(), *plan.datasets, *holders):
+        datasets = [route.value for route in plan.holders if is_dataset(type(route.value))]
+        for obj in (
+            *plan.kept.values(),
+            *datasets,
+            *(owner for owner in holders if not plan.links.is_rebuilt(owner)),
+        ):
             writer.leave(obj)
+        for cls in plan.node_classes:
+            writer.add_node_class(cls)
         roots = []
         for route in plan.moves:
-            name = route.text("data" if is_data else "dataset")
+            name = route.text(root_name)
             dense = arrays[id(route.value)]
             for part in [route.value] if dense is None else [dense.array, *_bulky_state(dense).values()]:
                 roots.append(writer.add(part, name))

@@ -6,36 +6,50 @@ from typing import Any
 import numpy as np
 
 from onecopy._codec.arrays import extent, private_copy
-from onecopy._codec.collection import Collection
+from onecopy._codec.collection import Collection, NodeBase
 from onecopy._codec.mirror import Mirror
+from onecopy._codec.session import Session
+from onecopy._errors import LostError
 from onecopy._segment.handles import Lost
 from onecopy._segment.mapping import Mapping, mapping_at
+from onecopy._sharing.adapters import adapter_for
 from onecopy._sharing.dense import Dense, as_dense, is_array_type
-from onecopy._sharing.members import ATOMS, Links, can_open, members
+from onecopy._sharing.links import Links
+from onecopy._sharing.members import ATOMS, can_open
 
 
 def move_out(obj: Any) -> Any:
     links = Links()
-    private: dict[int, Any] = {}
+    lazy: dict[int, Any] = {}
     arrays: dict[int, tuple[Dense, Mapping]] = {}
     pending, seen = [obj], {id(obj)}
     while pending:
         value = pending.pop()
         cls = type(value)
-        if issubclass(cls, (Collection, Lost)):
-            private[id(value)] = value._plain()
-        elif is_array_type(cls):
+        if cls is Lost:
+            raise LostError(value.reason)
+        if issubclass(cls, (Collection, NodeBase)):
+            lazy[id(value)] = value
+        elif not links.take_apart(value) and is_array_type(cls):
             dense = as_dense(value)
             if dense is not None and (mapping := mapping_at(extent(dense.array)[0])) is not None:
                 arrays[id(value)] = dense, mapping
-        elif can_open(cls):
-            for member, part in members(value):
+        elif links.is_rebuilt(value) or can_open(cls):
+            for member, part in links.members(value):
                 if type(part) not in ATOMS:
                     links.add(value, member, part)
                     if id(part) not in seen:
                         seen.add(id(part))
                         pending.append(part)
-    return links.replace(obj, private | _private_arrays(arrays), lambda _: True)
+    twins = links.twins({*lazy, *arrays}, lambda _: True)
+    session = Session(twins)
+    private = {key: session.plain(value) for key, value in lazy.items()}
+    session.finish()
+    result = links.replace(obj, twins | private | _private_arrays(arrays))
+    for twin in twins.values():
+        if unsettle := adapter_for(type(twin)).unsettle:
+            unsettle(twin)
+    return result
 
 
 def _private_arrays(arrays: dict[int, tuple[Dense, Mapping]]) -> dict[int, Any]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from onecopy._codec.arrays import extent
-from onecopy._codec.collection import Collection
+from onecopy._codec.collection import Collection, NodeBase
 from onecopy._codec.kinds import Elsewhere, Live
 from onecopy._codec.store import Store
 from onecopy._segment import linux
@@ -16,6 +16,7 @@ from onecopy._segment.mapping import Mapping, mapping_at
 from onecopy._segment.pages import WrittenPages
 from onecopy._segment.segment import Segment
 from onecopy._sharing import memmaps
+from onecopy._sharing.adapters import adapter_for
 from onecopy._sharing.dense import as_dense, is_array_type, is_tensor_type
 
 
@@ -23,7 +24,7 @@ def is_shared_type(cls: type) -> bool:
     """Whether the instances mean something only as themselves: shared memory, its locks, and sentinels."""
     return (
         cls is object
-        or issubclass(cls, (Collection, Lost, mmap.mmap))
+        or issubclass(cls, (Collection, NodeBase, Lost, mmap.mmap))
         or any(base.__module__.partition(".")[0] == "multiprocessing" for base in cls.__mro__)
     )
 
@@ -40,11 +41,19 @@ class SharingRules:
         self._stores: dict[Segment, Store] = {}
 
     def adapts(self, cls: type) -> bool:
-        return is_array_type(cls) or is_shared_type(cls) or _is_ctypes_type(cls)
+        return (
+            is_array_type(cls) or is_shared_type(cls) or _is_ctypes_type(cls) or bool(adapter_for(cls).size)
+        )
+
+    def holds_data(self, cls: type) -> bool:
+        return adapter_for(cls).holds_data
 
     def array_bytes(self, obj: Any) -> int:
         dense = as_dense(obj)
-        return 0 if dense is None else dense.array.nbytes
+        if dense is not None:
+            return dense.array.nbytes
+        size = adapter_for(type(obj)).size
+        return 0 if size is None else size(obj)
 
     def adapt(self, obj: Any) -> Live | Elsewhere | tuple[Any, ...] | None:
         cls = type(obj)

@@ -1,119 +1,62 @@
 """Walks the holders around the data, and chooses what moves. docs/sharing.md states these rules."""
 
-import _thread
-import io
 import types
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from onecopy._codec.arrays import extent
 from onecopy._codec.scale import Scale
 from onecopy._codec.writer import can_be_lazy
+from onecopy._sharing.adapters import adapter_for
 from onecopy._sharing.dense import as_dense, derives_from, is_array_type, is_tensor_type
 from onecopy._sharing.keep import Keep
-from onecopy._sharing.members import ATOMS, Links, Member, can_open, members
+from onecopy._sharing.leftovers import NOTABLE
+from onecopy._sharing.links import Links
+from onecopy._sharing.members import ATOMS, Member, Route, can_open, members
 from onecopy._sharing.rules import SharingRules, is_shared_type
-from onecopy._text import path_text
+from onecopy._sharing.signs import (
+    BULKY,
+    BULKY_TOGETHER,
+    FEW,
+    MANY,
+    UNSTORABLE,
+    base_bytes,
+    is_cache,
+    is_dataset,
+    is_deep_in_containers,
+    is_like_a_dataset,
+    leads_to_unstorable,
+    values_of,
+)
 
-FEW = 32  # a dict or tuple of no more is a namespace, whose members are judged one by one
-MANY = 1024  # a list or dict of so many is a collection, however light
-BULKY = 64 << 10
-BULKY_TOGETHER = 1 << 20
-
-_UNSTORABLE = (types.FunctionType, types.MethodType, io.IOBase, _thread.LockType, _thread.RLock)
 _PLAIN = ATOMS | {list, tuple, dict}
 
 
-class Route(NamedTuple):
-    """How the walk first came to a value."""
-
-    value: Any
-    member: Member | None = None
-    parent: "Route | None" = None
-
-    def members(self) -> list[Member]:
-        found, route = [], self
-        while route.parent is not None and route.member is not None:
-            found.append(route.member)
-            route = route.parent
-        return found[::-1]
-
-    def names(self) -> list[str]:
-        return [member.name for member in self.members() if isinstance(member.name, str)]
-
-    def text(self, root: str) -> str:
-        return root + path_text([member.step() for member in self.members()])
-
-
-def _is_dataset(cls: type) -> bool:
-    return derives_from(cls, "torch.utils.data", "Dataset")
-
-
-def _values(container: Any) -> Iterable[Any]:
-    if isinstance(container, np.ndarray):
-        return container.flat
-    return container.values() if isinstance(container, dict) else container
-
-
-def _is_like_a_dataset(cls: type) -> bool:
-    is_container = issubclass(cls, (list, tuple, dict)) or is_array_type(cls)
-    return not is_container and can_open(cls) and hasattr(cls, "__getitem__") and hasattr(cls, "__len__")
-
-
-def _is_cache(container: Any, kinds: Counter[type]) -> bool:
-    """Mostly None, or nothing but empty lists, dicts and sets: the dataset means to fill it."""
-    count = kinds.total()
-    is_empty = {list, dict, set}.issuperset(kinds) and not any(_values(container))
-    return count > FEW and (2 * kinds[type(None)] > count or is_empty)
-
-
-def _is_deep_in_containers(route: Route) -> bool:
-    """Two levels of small dicts are namespaces. Below that they are data, such as a trie."""
-    parent = route.parent
-    grandparent = parent and parent.parent
-    return all(step is not None and isinstance(step.value, (dict, list)) for step in (parent, grandparent))
-
-
-def _leads_to_unstorable(container: Any) -> bool:
-    """Whether a function, file or lock is near, through small containers only."""
-    pending = deque([container])
-    for _ in range(MANY):
-        if not pending:
-            break
-        value = pending.popleft()
-        if isinstance(value, _UNSTORABLE):
-            return True
-        if type(value) in (list, tuple, dict) and len(value) <= FEW:
-            pending.extend(item for item in _values(value) if type(item) not in ATOMS)
-    return False
-
-
-def _base_bytes(obj: Any) -> int:
-    """The size of the memory that an array keeps alive."""
-    largest = 0
-    while obj is not None:
-        if is_tensor_type(type(obj)):
-            return max(largest, int(obj.untyped_storage().nbytes()))
-        if isinstance(obj, (np.ndarray, bytes, bytearray)):
-            largest = max(largest, obj.nbytes if isinstance(obj, np.ndarray) else len(obj))
-        obj = getattr(obj, "base", None)
-    return largest
+def _is_long(atom: object) -> bool:
+    return isinstance(atom, (str, bytes)) and len(atom) >= NOTABLE
 
 
 class Survey:
-    def __init__(self, root: Any, keep: Keep, rules: SharingRules, kept: dict[int, Any]) -> None:
+    def __init__(
+        self, root: Any, keep: Keep, rules: SharingRules, kept: dict[int, Any], node_classes: set[type]
+    ) -> None:
         self.moves: list[Route] = []
         self.links = Links()
         self.kept = dict(kept)
         self.given: set[int] = set()  # containers passed to share() itself, which are copied and not edited
-        self.datasets: list[Any] = []
+        self.nodes: list[Route] = []
+        self.holders: list[Route] = []
+        self.left: list[Route] = []  # what cannot move, whatever its size
+        self._hold_data: set[int] = set()  # owners whose containers are never caches or namespaces
         self._keep = keep
         self._rules = rules
         self._scale = Scale(rules)
+        for cls in node_classes:
+            self._scale.add_node_class(cls)
+        self.node_classes = self._scale.node_classes
         self._seen = {id(root)}
         self._pending: deque[Route] = deque()
         self._light: defaultdict[tuple[type, Any], list[tuple[Route, int]]] = defaultdict(list)
@@ -123,6 +66,8 @@ class Survey:
                 self._judge(self._pending.popleft())
             self._judge_light_together()
         self._spare_views_of_kept()
+        # Nodes go first, so that a list of some of them finds them to be nodes.
+        self.moves = self.nodes + self.moves
 
     def _enter(self, route: Route) -> None:
         """Judge what was passed to share(), or is inside a tuple that was."""
@@ -130,12 +75,13 @@ class Survey:
         if is_array_type(type(value)) and not can_be_lazy(value):
             if not is_root:
                 self._judge_array(route)
-            elif as_dense(value) is not None and not self._rules.is_shared(value):
-                self.moves.append(route)
+            elif not self._rules.is_shared(value):
+                (self.left if as_dense(value) is None else self.moves).append(route)
         elif not can_be_lazy(value) and not isinstance(value, tuple):
             self._judge(route)
         elif not can_be_lazy(value) or self._lists_datasets(value):
             self.given.add(id(value))
+            self._hold_data.add(id(value))
             self._open(route)
         elif is_root or len(value) >= MANY or self._scale.weight(value) >= BULKY:
             self.moves.append(route)
@@ -153,18 +99,22 @@ class Survey:
             for member, item in members(value):
                 if self._is_kept(inner := Route(item, member, route)) or len(value) > FEW:
                     continue
-                if type(item) is list and len(item) >= MANY and _is_cache(item, Counter(map(type, item))):
+                if type(item) is list and len(item) >= MANY and is_cache(item, Counter(map(type, item))):
                     self.kept[id(item)] = item
                 elif len(seen) + len(pending) < FEW:
                     pending.append(inner)
 
     @staticmethod
     def _lists_datasets(container: Any) -> bool:
-        return any(map(_is_dataset, set(map(type, islice(_values(container), MANY)))))
+        return any(map(is_dataset, set(map(type, islice(values_of(container), MANY)))))
 
     def _is_kept(self, route: Route) -> bool:
         is_named = self._keep and route.member is not None and isinstance(route.member.name, str)
-        if is_named and self._keep.matches(route.names()) and type(route.value) not in ATOMS:
+        if (
+            is_named
+            and self._keep.matches(route.names())
+            and (type(route.value) not in ATOMS or _is_long(route.value))
+        ):
             self.kept[id(route.value)] = route.value
         return id(route.value) in self.kept
 
@@ -172,36 +122,50 @@ class Survey:
         owner = route.value
         if self._keep:
             self._keep.note_class(type(owner))
-        for member, value in members(owner):
-            if type(value) in ATOMS and not self._keep:
+        written = adapter_for(type(owner)).written
+        own = () if written is None else written(owner)
+        for member, value in self.links.members(owner):
+            is_small_atom = type(value) in ATOMS and not _is_long(value)
+            if is_small_atom and not self._keep:
                 continue
             inner = Route(value, member, route)
-            if self._is_kept(inner) or type(value) in ATOMS:
-                continue
-            self.links.add(owner, member, value)
-            if id(value) not in self._seen:
-                self._seen.add(id(value))
-                self._pending.append(inner)
+            if member.is_attribute and member.name in own:
+                self.kept[id(value)] = value
+            if not self._is_kept(inner) and not is_small_atom:
+                self.links.add(owner, member, value)
+                self._visit(inner)
+
+    def _visit(self, route: Route) -> None:
+        if id(route.value) not in self._seen and id(route.value) not in self.kept:
+            self._seen.add(id(route.value))
+            self._pending.append(route)
 
     def _judge(self, route: Route) -> None:
         value, cls = route.value, type(route.value)
-        if (
-            route.parent is not None
-            and id(route.parent.value) in self.given
-            and (can_be_lazy(value) or isinstance(value, tuple))
-        ):
+        is_data = route.parent is not None and id(route.parent.value) in self._hold_data
+        if is_data and (can_be_lazy(value) or issubclass(cls, tuple)):
             self._enter(route)
         elif can_be_lazy(value):
             self._judge_container(route)
+        elif self.links.take_apart(value):
+            self._hold_data.add(id(value))
+            self._open(route)
         elif is_array_type(cls):
             self._judge_array(route)
         elif cls is types.MethodType:
-            if id(value.__self__) not in self._seen and id(value.__self__) not in self.kept:
-                self._seen.add(id(value.__self__))
-                self._pending.append(Route(value.__self__, Member("__self__", True), route))
-        elif can_open(cls) and not is_shared_type(cls) and not self._is_closed(route):
-            if _is_dataset(cls):
-                self.datasets.append(value)
+            self._visit(Route(value.__self__, Member("__self__", True), route))
+        elif is_shared_type(cls):
+            pass
+        elif not can_open(cls) or self._is_closed(route) or adapter_for(cls).size:
+            self.left.append(route)
+        elif self._scale.is_graph(value, route.parent is None):
+            self.nodes.append(route)
+        else:
+            if not issubclass(cls, (list, tuple, dict)):
+                self.holders.append(route)
+                self._scale.set_aside(value)
+            if adapter_for(cls).has_no_caches:
+                self._hold_data.add(id(value))
             self._open(route)
 
     @staticmethod
@@ -210,14 +174,16 @@ class Survey:
         cls = type(route.value)
         if issubclass(cls, (list, tuple, dict)):
             return len(route.value) >= MANY
-        return route.parent is not None and derives_from(cls, "torch.nn", "Module") and not _is_dataset(cls)
+        return route.parent is not None and derives_from(cls, "torch.nn", "Module") and not is_dataset(cls)
 
     def _judge_array(self, route: Route) -> None:
         value = route.value
-        dense = None if self._rules.is_shared(value) else as_dense(value)
-        if dense is None or (is_tensor_type(type(value)) and value.requires_grad):
+        if self._rules.is_shared(value):
             return
-        if max(dense.array.nbytes, _base_bytes(value)) >= BULKY:
+        dense = as_dense(value)
+        if dense is None or (is_tensor_type(type(value)) and value.requires_grad):
+            self.left.append(route)
+        elif max(dense.array.nbytes, base_bytes(value)) >= BULKY:
             self.moves.append(route)
         elif dense.array.size > FEW:
             self._defer(route, dense.array.nbytes)
@@ -226,10 +192,10 @@ class Survey:
         value = route.value
         is_array = isinstance(value, np.ndarray)
         count = value.size if is_array else len(value)
-        kinds = Counter(map(type, _values(value)))
-        if _is_cache(value, kinds):
+        kinds = Counter(map(type, values_of(value)))
+        if is_cache(value, kinds):
             return
-        is_nested = _is_deep_in_containers(route)
+        is_nested = is_deep_in_containers(route)
         if not is_array and self._holds_parts(value, count, kinds, is_nested):
             self._open(route)
         elif count >= MANY or (weight := self._scale.weight(value)) >= BULKY:
@@ -242,17 +208,18 @@ class Survey:
 
     def _holds_parts(self, container: Any, count: int, kinds: Counter[type], is_nested: bool) -> bool:
         """Whether the items are parts of the holder rather than records."""
-        if any(map(_is_dataset, kinds)) or (count < MANY and any(map(_is_like_a_dataset, kinds))):
+        if any(map(is_dataset, kinds)) or (count < MANY and any(map(is_like_a_dataset, kinds))):
             return True
         if count <= FEW:
             is_namespace = isinstance(container, dict) and not is_nested
-            return is_namespace or not _PLAIN.issuperset(kinds) or _leads_to_unstorable(container)
-        unstorable = sum(number for cls, number in kinds.items() if issubclass(cls, _UNSTORABLE))
+            has_helpers = any(cls not in _PLAIN and not adapter_for(cls).size for cls in kinds)
+            return is_namespace or has_helpers or leads_to_unstorable(container)
+        unstorable = sum(number for cls, number in kinds.items() if issubclass(cls, UNSTORABLE))
         if unstorable > (0 if count < MANY else count // 2):
             return True
         if not any(map(self._rules.adapts, kinds)):
             return False
-        sample = list(islice(_values(container), 0, None, count // 64 | 1))
+        sample = list(islice(values_of(container), 0, None, count // 64 | 1))
         return 2 * sum(map(self._must_stay_itself, sample)) > len(sample)
 
     def _must_stay_itself(self, item: Any) -> bool:
@@ -292,7 +259,9 @@ class Survey:
 
 
 def survey(root: Any, keep: Keep, rules: SharingRules) -> Survey:
-    found = Survey(root, keep, rules, {})
+    found = Survey(root, keep, rules, {}, set())
     keep.check_all_matched()
-    # The walk may have entered a kept object by another name before it met the kept one.
-    return Survey(root, keep, rules, found.kept) if found.kept else found
+    # The walk may have entered a kept object by another name, or a small node before it met a large one.
+    if found.kept or (found.node_classes and len(found.holders) > 1):
+        return Survey(root, keep, rules, found.kept, found.node_classes)
+    return found

@@ -14,13 +14,15 @@ from typing import Any
 import numpy as np
 
 from onecopy._codec.arrays import array_at, extent, private_copy
-from onecopy._codec.collection import Collection
+from onecopy._codec.collection import Collection, NodeBase
+from onecopy._codec.node import place_of, reopen_node
 from onecopy._codec.store import Store
 from onecopy._segment.handles import Reduced, is_starting_a_process, or_lost, reduce_segment
 from onecopy._segment.mapping import Mapping, mapping_at, private_mappings
 from onecopy._segment.pages import Ranges, WrittenPages
-from onecopy._segment.segment import Segment
+from onecopy._segment.segment import Segment, any_open
 from onecopy._sharing import heap, memmaps
+from onecopy._sharing.adapters import take_apart
 from onecopy._sharing.dense import as_dense, is_array_type
 
 _FEW_MAPPINGS = 64  # a process that holds more gets copies of small arrays
@@ -139,6 +141,8 @@ class Message:
         if issubclass(cls, Collection):
             reopen, arguments = obj._handle()
             return or_lost, (reopen, *arguments)
+        if issubclass(cls, NodeBase):
+            return or_lost, (reopen_node, *place_of(obj))
         return self._reduce_array(obj)
 
     def _reduce_array(self, obj: Any) -> Reduced | None:
@@ -194,6 +198,16 @@ def _give_live(store: object, live: list[object]) -> None:
         store.live = live
 
 
+def _is_shared(part: Any) -> bool:
+    """Whether an adapted object's part is, or holds, something that travels as a handle."""
+    if issubclass(type(part), (Collection, NodeBase)):
+        return True
+    if (dense := as_dense(part)) is not None:
+        return mapping_at(extent(dense.array)[0]) is not None
+    taken = take_apart(part)
+    return any(map(_is_shared, part if type(part) is tuple else taken[1] if taken else ()))
+
+
 def _message_of(pickler: Any) -> Message:
     message: Message = vars(pickler).get("_onecopy") or vars(pickler).setdefault("_onecopy", Message())
     return message
@@ -204,7 +218,7 @@ def install() -> None:
 
     def reducer_override(pickler: Any, obj: Any) -> Any:
         cls = type(obj)
-        if issubclass(cls, (Collection, Store, Segment)) or (
+        if issubclass(cls, (Collection, NodeBase, Store, Segment)) or (
             (private_mappings() or memmaps.any_known()) and is_array_type(cls)
         ):
             reduced = _message_of(pickler).reduce(obj)
@@ -212,6 +226,8 @@ def install() -> None:
                 return reduced
         elif cls is FunctionType and (obj.__module__, obj.__name__) in _CHUNK_RUNNERS:
             _message_of(pickler).holds_several_tasks = True  # a chunk names its runner before its tasks
+        if any_open() and (taken := take_apart(obj)) and any(map(_is_shared, taken[1])):
+            return or_lost, (taken[0], *taken[1])
         return NotImplemented if earlier is None else earlier(pickler, obj)
 
     ForkingPickler.reducer_override = reducer_override  # type: ignore[method-assign]

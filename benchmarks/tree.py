@@ -1,0 +1,131 @@
+"""A tree of 2 million nodes with parent pointers: its memory with 4 workers, a step, and share()'s time.
+
+Memory is measured from outside fresh processes, above the same job with no tree. Each worker walks from
+the root to random leaves and back, and is measured after 20,000 walks and after 200,000.
+"""
+
+import gc
+import multiprocessing
+import pickle
+import random
+import statistics
+import subprocess
+import sys
+import time
+
+NODES, MIB = 2_000_000, 1 << 20
+WALKS = (20_000, 180_000)
+
+
+class Node:
+    def __init__(self, number, parent):
+        self.name, self.value, self.parent, self.children = f"node {number}", number, parent, []
+
+
+def build(count, branches):
+    nodes = [Node(0, None)]
+    for number in range(1, count):
+        nodes.append(Node(number, nodes[(number - 1) // branches]))
+        nodes[-1].parent.children.append(nodes[-1])
+    return nodes[0]
+
+
+def work(root, seed, connection):
+    rng = random.Random(seed)
+    for walks in WALKS:
+        for _ in range(walks):
+            node = root
+            while children := node.children:
+                node = rng.choice(children)
+            while node.parent is not None:
+                assert node.name == f"node {node.value}"
+                node = node.parent
+        connection.send(None)
+        connection.recv()
+
+
+def job(kind, workers, method):
+    if kind == "shared":
+        import onecopy
+    root = build(1 if kind == "empty" else NODES, 4)
+    if kind == "shared":
+        root = onecopy.share(root)
+        gc.collect()  # the original is a cycle
+    context = multiprocessing.get_context(method)
+    pipes = [context.Pipe() for _ in range(int(workers))]
+    for seed, (_, theirs) in enumerate(pipes):
+        context.Process(target=work, args=(root, seed, theirs)).start()
+    for _ in WALKS:
+        for mine, _ in pipes:
+            mine.recv()
+        print("ready", flush=True)
+        sys.stdin.readline()
+        for mine, _ in pipes:
+            mine.send(None)
+
+
+def memory(kind, workers, method):
+    from onecopy._memory.job import job_memory
+
+    def run(kind):
+        command, readings = [sys.executable, __file__, kind, str(workers), method], []
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as child:
+            while child.stdout.readline() == b"ready\n":
+                readings.append(job_memory(child.pid) / MIB)
+                child.stdin.write(b"\n")
+        assert child.returncode == 0
+        return readings
+
+    return [full - empty for full, empty in zip(run(kind), run("empty"), strict=True)]
+
+
+def step_nanoseconds(root, choices):
+    started, steps = time.perf_counter(), 0
+    for path in choices:
+        node = root
+        for choice in path:
+            children = node.children
+            if choice >= len(children):
+                break
+            node = children[choice]
+            steps += 1
+    return (time.perf_counter() - started) / steps * 1e9
+
+
+def speed(branches):
+    import onecopy
+
+    rng, rounds = random.Random(0), []
+    plain = build(NODES, branches)
+    gc.collect()
+    gc.freeze()
+    for _ in range(3):
+        started = time.perf_counter()
+        pickle.dumps(plain)
+        middle = time.perf_counter()
+        shared = onecopy.share(plain)
+        rounds.append((time.perf_counter() - middle) / (middle - started))
+    steps = []
+    for _ in range(9):
+        choices = [rng.choices(range(branches), k=24) for _ in range(20_000)]
+        steps.append([step_nanoseconds(root, choices) for root in (plain, shared)])
+    building = statistics.median(rounds)
+    theirs, ours = map(statistics.median, zip(*steps, strict=True))
+    print(f"| {branches} | {theirs:.0f} | {ours:.0f} ({ours / theirs:.1f}x) | {building:.2f}x |")
+    gc.unfreeze()
+
+
+if __name__ == "__main__" and len(sys.argv) > 1:
+    job(*sys.argv[1:])
+elif __name__ == "__main__":
+    alone = memory("plain", 0, "fork")[-1]
+    print(f"The plain tree in one process: {alone:.0f} MiB\n")
+    print("| MiB, 4 workers | after 20,000 walks | after 200,000 | of the plain tree | each added worker |")
+    print("|---|---|---|---|---|")
+    for start_method in ("fork", "spawn"):
+        (early, late), one = memory("shared", 4, start_method), memory("shared", 1, start_method)[-1]
+        print(f"| {start_method} | {early:.0f} | {late:.0f} | {late / alone:.0%} | {(late - one) / 3:.1f} |")
+    print("\n| children per node | plain step, ns | shared step, ns | share() against pickle.dumps |")
+    print("|---|---|---|---|")
+    for count in (2, 4, 10):
+        speed(count)

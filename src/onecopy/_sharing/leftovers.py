@@ -1,0 +1,127 @@
+"""The warning about large parts that share() had to leave private."""
+
+import gc
+import sys
+import types
+import warnings
+from collections import deque
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from onecopy._errors import LeftPrivateWarning
+from onecopy._sharing.adapters import adapter_for
+from onecopy._sharing.dense import derives_from, is_array_type, is_tensor_type
+from onecopy._sharing.members import Member, Route
+from onecopy._sharing.rules import SharingRules
+from onecopy._text import size_text, type_text
+
+NOTABLE = 1 << 20
+_SAMPLED = 64
+_MOST_VISITS = 20_000
+_MOST_LINES = 10
+_NOT_DATA = (type, types.ModuleType, types.FrameType, types.CodeType)
+
+
+def _parts(obj: Any) -> list[Any]:
+    if type(obj) is types.FunctionType:  # not its globals
+        return [*(obj.__closure__ or ()), obj.__defaults__]
+    if issubclass(type(obj), np.ndarray) and obj.dtype.hasobject:
+        return list(obj.flat[:: obj.size // _SAMPLED + 1].tolist())
+    return gc.get_referents(obj)
+
+
+def _own_bytes(obj: Any, rules: SharingRules) -> int:
+    if not is_array_type(type(obj)):
+        return sys.getsizeof(obj, 0) + rules.array_bytes(obj)
+    if rules.is_shared(obj):
+        return 0
+    if is_tensor_type(type(obj)) and not str(obj.layout).endswith("strided"):
+        return 0 if obj.is_meta else 2 * int(obj.detach().to_sparse().coalesce().values().nbytes)
+    return int(obj.nbytes)
+
+
+def _estimate(root: Any, seen: set[int], rules: SharingRules) -> int:
+    """The memory that `root` keeps alive, from a sample of each large container."""
+    total, pending = 0.0, deque([(root, 1.0)])
+    visited: list[object] = []
+    while pending and len(visited) < _MOST_VISITS:
+        obj, share = pending.popleft()
+        if id(obj) in seen or issubclass(type(obj), _NOT_DATA):
+            continue
+        seen.add(id(obj))
+        visited.append(obj)  # so that no id is used twice
+        total += share * _own_bytes(obj, rules)
+        parts = _parts(obj)
+        sample = parts[:: len(parts) // _SAMPLED | 1]
+        count = obj.size if issubclass(type(obj), np.ndarray) else len(parts)
+        pending.extend((part, share * count / len(sample)) for part in sample)
+    return int(total)
+
+
+def _reason(route: Route) -> str:
+    value, cls = route.value, type(route.value)
+    if route.member is not None and route.member.is_part:
+        return "it is the part of that object that is Python objects, such as an index of strings"
+    if cls in (str, bytes, bytearray):
+        return "a single string cannot be read in part; hold it as a NumPy array of bytes, or split it"
+    if issubclass(cls, (set, frozenset, deque)):
+        return f"there is no shared {type_text(value)}; use a list, or a dict with these keys"
+    if issubclass(cls, (list, tuple, dict)):
+        return f"{type_text(value)} may have methods of its own; convert it to a plain list or dict"
+    if callable(value) and cls.__module__ in ("builtins", "functools"):
+        return "a function holds it; make it an attribute, and read it from there"
+    if is_tensor_type(cls):
+        return "only dense tensors that need no gradients can move"
+    if issubclass(cls, np.ndarray):
+        return "its elements or its class hold more than bytes; keep each field in a plain array"
+    if derives_from(cls, "torch.nn", "Module"):
+        return "a module's tensors must stay the ones that its optimizer has"
+    if adapter_for(cls).size:
+        return f"a {type_text(value)} moves only as an item of a list or dict"
+    return f"onecopy cannot take a {type_text(value)} apart; onecopy.register can teach it"
+
+
+def _candidates(left: list[Route], holders: list[Route]) -> Iterator[tuple[Route, str | None]]:
+    yield from ((route, None) for route in left)
+    classes: set[type] = set()
+    for route in holders:
+        for cls in set(type(route.value).__mro__) - classes:
+            classes.add(cls)
+            for name, value in vars(cls).items():
+                if type(value) in (list, dict, tuple, set, np.ndarray) and not name.startswith("__"):
+                    yield (
+                        Route(value, Member(name, True), route),
+                        "it belongs to the class; set it on the instance",
+                    )
+
+
+def warn_of_leftovers(left: list[Route], holders: list[Route], rules: SharingRules, root: str) -> None:
+    seen = {id(route.value) for route in holders}
+    found = [
+        (_estimate(route.value, seen, rules), route, reason) for route, reason in _candidates(left, holders)
+    ]
+    found += [
+        (sys.getsizeof(route.value, 0), route, None) for route in holders if _holds_memory_in_c(route.value)
+    ]
+    found.sort(key=lambda entry: -entry[0])
+    # Many small parts, one in each of a thousand datasets, are as bad as one large one.
+    notable = [entry for entry in found if entry[0] >= NOTABLE // 64]
+    if sum(size for size, _, _ in notable) < NOTABLE:
+        return
+    lines = [
+        f"  {route.text(root)} (about {size_text(size)}): {reason or _reason(route)}."
+        for size, route, reason in notable[:_MOST_LINES]
+    ]
+    if rest := notable[_MOST_LINES:]:
+        lines.append(f"  {len(rest):,} more parts (about {size_text(sum(size for size, _, _ in rest))}).")
+    heading = "share() left these parts private, so each worker may copy them:"
+    ending = "Name an attribute in keep= to leave it without this warning."
+    warnings.warn("\n".join([heading, *lines, ending]), LeftPrivateWarning, stacklevel=4)
+
+
+def _holds_memory_in_c(holder: Any) -> bool:
+    """A class that says its own size may hold more than its attributes."""
+    cls: Any = type(holder)
+    return cls.__sizeof__ is not object.__sizeof__

@@ -1,0 +1,75 @@
+"""The signs by which the survey tells data from a dataset's machinery."""
+
+import _thread
+import io
+import types
+from collections import Counter, deque
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from onecopy._sharing.dense import derives_from, is_array_type, is_tensor_type
+from onecopy._sharing.members import ATOMS, Route, can_open
+
+FEW = 32  # a dict or tuple of no more is a namespace, whose members are judged one by one
+MANY = 1024  # a list or dict of so many is a collection, however light
+BULKY = 64 << 10
+BULKY_TOGETHER = 1 << 20
+
+UNSTORABLE = (types.FunctionType, types.MethodType, io.IOBase, _thread.LockType, _thread.RLock)
+
+
+def is_dataset(cls: type) -> bool:
+    return derives_from(cls, "torch.utils.data", "Dataset")
+
+
+def values_of(container: Any) -> Iterable[Any]:
+    if isinstance(container, np.ndarray):
+        return container.flat
+    return container.values() if isinstance(container, dict) else container
+
+
+def is_like_a_dataset(cls: type) -> bool:
+    is_container = issubclass(cls, (list, tuple, dict)) or is_array_type(cls)
+    return not is_container and can_open(cls) and hasattr(cls, "__getitem__") and hasattr(cls, "__len__")
+
+
+def is_cache(container: Any, kinds: Counter[type]) -> bool:
+    """Mostly None, or nothing but empty lists, dicts and sets: the dataset means to fill it."""
+    count = kinds.total()
+    is_empty = {list, dict, set}.issuperset(kinds) and not any(values_of(container))
+    return count > FEW and (2 * kinds[type(None)] > count or is_empty)
+
+
+def is_deep_in_containers(route: Route) -> bool:
+    """Two levels of small dicts are namespaces. Below that they are data, such as a trie."""
+    parent = route.parent
+    grandparent = parent and parent.parent
+    return all(step is not None and isinstance(step.value, (dict, list)) for step in (parent, grandparent))
+
+
+def leads_to_unstorable(container: Any) -> bool:
+    """Whether a function, file or lock is near, through small containers only."""
+    pending = deque([container])
+    for _ in range(MANY):
+        if not pending:
+            break
+        value = pending.popleft()
+        if isinstance(value, UNSTORABLE):
+            return True
+        if type(value) in (list, tuple, dict) and len(value) <= FEW:
+            pending.extend(item for item in values_of(value) if type(item) not in ATOMS)
+    return False
+
+
+def base_bytes(obj: Any) -> int:
+    """The size of the memory that an array keeps alive."""
+    largest = 0
+    while obj is not None:
+        if is_tensor_type(type(obj)):
+            return max(largest, int(obj.untyped_storage().nbytes()))
+        if isinstance(obj, (np.ndarray, bytes, bytearray)):
+            largest = max(largest, obj.nbytes if isinstance(obj, np.ndarray) else len(obj))
+        obj = getattr(obj, "base", None)
+    return largest

@@ -18,7 +18,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from kinds_of_record import Holder, Sample
 from support import MIB, growth_in_worker, held, sent, stored_bytes
-from torch.utils.data import DataLoader
 
 from onecopy import OneCopyError, SharedList, share, unshare
 
@@ -259,6 +258,8 @@ def test_nodes_go_to_a_pool_and_come_back(context):
 
 
 def test_a_worker_returns_nodes(context):
+    from torch.utils.data import DataLoader
+
     nodes = share(list(walk(n.tree(n.Plain, 6))))
     loader = DataLoader(nodes[:300], batch_size=None, num_workers=1, multiprocessing_context=context)
     assert all(got is expected for got, expected in zip(loader, nodes[:300], strict=True))

@@ -2,6 +2,7 @@
 
 import abc
 import threading
+import weakref
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -97,6 +98,21 @@ class Stateful(Plain):
             child.parent = self
 
 
+class WeakParent(Stateful):
+    def __setstate__(self, state):
+        Plain.__init__(self, *state)
+        for child in self.children:
+            child.parent = weakref.ref(self)
+
+
+class ByType(Plain):
+    def __eq__(self, other):
+        return type(other) is ByType and self.value == other.value
+
+    def __hash__(self):
+        return hash((type(self), self.value))
+
+
 class Reducing(Plain):
     def __init__(self, value, children=(), restored=False):
         super().__init__(value, children)
@@ -123,6 +139,9 @@ class Forwarding(Plain):
 class Link:
     def __init__(self, value, following=None):
         self.value, self.next = value, following
+
+
+NIL = Link(None)
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ import copy
 import pickle
 import warnings
 from collections import OrderedDict, defaultdict, deque
+from types import SimpleNamespace
 
 import kinds_of_node as n
 import numpy as np
@@ -78,6 +79,14 @@ def test_one_warning_names_all_that_is_left():
     assert sorted(lines) == [f"dataset.{name}" for name in names] and warning.filename == __file__
     assert "5.0 MiB" in lines["dataset.helper.corpus"] and "no shared set" in lines["dataset.words"]
     assert 6 < float(lines["dataset.words"].split()[2]) < 12 and type(holder.rows) is SharedList
+
+
+def test_many_small_objects_that_cannot_be_nodes_are_reported():
+    def grow(depth):
+        return SimpleNamespace(children=[grow(depth - 1) for _ in range(4 * bool(depth))])
+
+    with pytest.warns(UserWarning, match=r"dataset\.tree .*many small objects"):
+        share(Holder(tree=grow(7)))
 
 
 def test_no_warning_for_what_is_meant_to_stay():

@@ -47,7 +47,7 @@ def check_coco(path, context):
         assert_same(query(shared.coco), query(plain.coco))
     again = unshare(shared).coco
     first = again.dataset["annotations"][0]
-    assert first == plain.coco.dataset["annotations"][0] == again.anns[first["id"]]
+    assert first == plain.coco.dataset["annotations"][0] and first is again.anns[first["id"]]
 
 
 def test_real_coco(real_file, context):
@@ -119,10 +119,18 @@ def test_one_large_graph():
             assert got.stores[-1]._parent() is got
 
 
+def test_a_graphs_list_of_names_still_follows_its_nodes():
+    names = [str(i) for i in range(5000)]
+    shared = share(Data(torch.ones(5000, 8), torch.zeros(2, 9).long(), name=names))
+    assert shared.subgraph(torch.arange(3)).name == ["0", "1", "2"] and sent(shared.x)[0] < 1024
+
+
 def test_in_memory_dataset_stops_caching(context):
     plain, shared = Graphs(5000), Graphs(5000)
     shared[0]
     share(shared)
+    with pytest.warns(UserWarning, match="not recommended"):
+        assert len(shared.data.y) == 5000
     got = through_workers(shared[:200], context)
     assert_same([each.to_dict() for each in got], [plain[i].to_dict() for i in range(200)])
     if context.get_start_method() == "fork":
@@ -153,6 +161,11 @@ def test_networkx(cls, context):
     for editable in (unshare(graph), graph.copy()):
         editable.add_edge(0, "new")
         assert "new" in editable[0] and "new" not in graph
+
+
+def test_both_ends_of_an_unshared_edge_have_one_dict():
+    graph = unshare(share(nx.path_graph(5000, nx.DiGraph)))
+    assert graph[0][1] is graph.pred[1][0]
 
 
 def test_walking_a_networkx_graph_does_not_grow_a_worker():

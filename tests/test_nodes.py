@@ -8,6 +8,7 @@ import pickle
 import random
 import sysconfig
 import warnings
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -132,6 +133,40 @@ def test_a_classs_own_hooks_run(cls):
         assert all(node.restored and not node.lock.locked() for node in walk(each))
 
 
+@pytest.mark.parametrize("cls", [n.Stateful, n.Reducing])
+def test_a_link_that_hooks_drop_is_there_by_any_route(cls):
+    root = n.tree(cls)
+    holder = share(Holder(root=root, leaf=root.children[1].children[2]))
+    assert holder.leaf.parent.parent is holder.root
+    assert unshare(holder.leaf).parent.value == 5
+
+
+def test_weak_parents():
+    plain = n.tree(n.WeakParent)
+    for node in walk(plain):
+        node.parent = node.parent and weakref.ref(node.parent)
+    root = share(plain)
+    for each in (root, unshare(root)):
+        assert each.children[0].children[1].parent().parent() is each
+
+
+def test_equality_that_asks_for_the_exact_type():
+    plain = n.tree(n.ByType, 3)
+    root = share(plain)
+    assert root == plain and plain == root and root != root.children[0] and hash(root) == hash(plain)
+
+
+def test_a_named_sentinel_stays_itself():
+    node = plain = n.chain(100)
+    while node.next:
+        node = node.next
+    node.next = n.NIL
+    node = share(plain)
+    while node is not n.NIL:
+        assert is_lazy(node)
+        node = node.next
+
+
 def test_forwarded_attributes_and_class_defaults():
     plain = n.tree(n.Forwarding, 3)
     plain.children[1].unit = "km"
@@ -200,6 +235,15 @@ class TestInsideOtherData:
             for _ in range(6):
                 leaf = leaf.parent
             assert leaf is each.root
+
+    def test_small_dicts_and_sets_of_nodes_and_a_helper_follow(self):
+        root, config = n.tree(n.Plain, 6), Holder(scale=1)
+        root.config = config
+        labels = {child: child.value for child in root.children}
+        holder = share(Holder(labels=labels, chosen={root.children[0]}, config=config, root=root))
+        assert holder.root.config is config
+        for each in (holder, unshare(holder)):
+            assert each.labels[each.root.children[1]] == 5 and each.root.children[0] in each.chosen
 
     def test_records_that_point_into_a_tree_stay_records(self):
         rows = [{"node": node, "label": node.value} for node in walk(n.tree(n.Plain, 6))]

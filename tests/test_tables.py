@@ -10,7 +10,9 @@ from kinds_of_record import Holder
 from scipy import sparse
 from support import MIB, assert_same, growth_in_worker, sent, stored_bytes, through_workers
 
-from onecopy import OneCopyError, share, unshare
+from onecopy import share, unshare
+
+pytestmark = pytest.mark.filterwarnings("error:share")
 
 
 def frame(rows=20_000):
@@ -80,13 +82,21 @@ def test_a_frame_keeps_its_cells_and_dtypes():
         lambda t: t["text"].value_counts().to_frame(),
         lambda t: pd.DataFrame(t.head(9).to_numpy()),
         lambda t: t["text"].isin(["caption 1"]).to_frame(),
+        lambda t: t.explode("vector"),
+        lambda t: t[t["word"] != "w1"],
+        lambda t: pd.get_dummies(t[["text", "n"]].head(40)),
+        lambda t: t.select_dtypes("object")[["text", "vector"]],
+        lambda t: t.assign(a=t["text"].ffill(), b=t["text"].shift(2), c=t["text"].bfill()),
+        lambda t: t.assign(a=t["text"].fillna("-"), b=t["text"].where(t.n > 4, "-")),
+        lambda t: t[["text"]].replace("caption 1", "-"),
+        lambda t: pa.Table.from_pandas(t[["text"]]).to_pandas(ignore_metadata=True),
     ],
 )
 def test_everyday_operations_give_the_same_cells(operation):
-    plain = frame(3000)[["text", "n", "kind", "vector"]]
+    plain = frame(3000)[["text", "n", "kind", "vector", "word"]]
     got, expected = operation(share(plain)), operation(plain)
     assert_same(list(got.index), list(expected.index))
-    assert_same([list(got[name]) for name in got], [list(expected[name]) for name in expected])
+    assert_same({name: cells(got[name]) for name in got}, {name: cells(expected[name]) for name in expected})
 
 
 def test_a_series_and_writes():
@@ -98,8 +108,9 @@ def test_a_series_and_writes():
     shared = share(plain)
     shared.iloc[0, 0] = -1
     assert shared.iloc[0, 0] == sent(shared)[1].iloc[0, 0] == -1 and plain.iloc[0, 0] == 0
-    with pytest.raises(OneCopyError, match="keep="):
-        shared["text"].array[0] = "x"
+    edited = shared.copy()
+    edited.loc[5, "text"] = "x"
+    assert edited.loc[5, "text"] == "x" and shared.loc[5, "text"] == plain.loc[5, "text"]
     assert "caption 1" in repr(shared[["x", "text"]])
 
 

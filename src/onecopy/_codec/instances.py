@@ -2,6 +2,7 @@
 
 import copyreg
 import types
+import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
@@ -66,9 +67,18 @@ def reduction_of(obj: Any) -> tuple[Any, ...]:
     return make, arguments, state, items and list(items), pairs and list(pairs), setter
 
 
-def restore(blank: Any, reduction: tuple[Any, ...]) -> None:
-    """Give an empty instance the state that unpickling `reduction` would."""
-    make, arguments, state, items, pairs, setter = reduction
+def restore(blank: Any, stored: tuple[Any, ...], weaken: Callable[[Any], Any] = weakref.ref) -> None:
+    """Give an empty instance the state that unpickling would, and then its links to other nodes.
+
+    Hooks often drop a link to the parent and leave it to the parent's hook, which may never run here.
+    """
+    reduction, links = stored
+    _replay(blank, *reduction)
+    for name, node, is_weak in links:
+        set_attribute(blank, name, weaken(node) if is_weak else node)
+
+
+def _replay(blank: Any, make: Any, arguments: Any, state: Any, items: Any, pairs: Any, setter: Any) -> None:
     if make is type(blank):
         make.__init__(blank, *arguments)
     elif make is not None:

@@ -8,6 +8,7 @@ import abc
 import copy
 import sys
 import threading
+import weakref
 from collections import deque
 from collections.abc import Iterable
 from functools import partial
@@ -45,6 +46,16 @@ def _is_property(cls: type, name: str) -> bool:
     return name not in slots_of(cls) and hasattr(type(_class_attribute(cls, name)), "__set__")
 
 
+class _Link:
+    """Stands in for a weak reference to a node, which nothing else may be keeping alive."""
+
+    def __init__(self, node: Any) -> None:
+        self._node = node
+
+    def __call__(self) -> Any:
+        return self._node
+
+
 def _restored_attributes(node: Any) -> dict[str, Any]:
     attributes = native.restored_of(node)
     if attributes is not None:
@@ -52,7 +63,7 @@ def _restored_attributes(node: Any) -> dict[str, Any]:
     scratch = native.blank(node.__class__)
     outer, _restoring.pair = getattr(_restoring, "pair", None), (scratch, node)
     try:
-        restore(scratch, native.stored_fields(node)["reduction"])
+        restore(scratch, native.stored_fields(node)["reduction"], _Link)
     finally:
         _restoring.pair = outer
     attributes = attributes_of(scratch)
@@ -104,7 +115,10 @@ class _Behaviour:
         if pair is None:
             _refuse(self, f"assign to {name!r}")
         # A neighbour's __setstate__ is putting back a link, as in `child.parent = self`.
-        native.overlay_of(self)[name] = pair[1] if value is pair[0] else value
+        scratch, node = pair
+        if type(value) is weakref.ref and value() is scratch:
+            value = _Link(node)
+        native.overlay_of(self)[name] = node if value is scratch else value
         add_fields(type(self), self.__class__, [name])
 
     def __delattr__(self, name: str) -> None:
@@ -153,6 +167,16 @@ def _stateful_getattribute(node: Any, name: str) -> Any:
     return cls.__getattribute__(node, name)
 
 
+def _on_twins(method: Any) -> Any:
+    """For a comparison that asks `type(self) is type(other)`, which a subclass would fail."""
+
+    def call(*operands: Any) -> Any:
+        twins = {id(each): _twin(each) for each in operands if issubclass(type(each), NodeBase)}
+        return method(*(twins.get(id(each), each) for each in operands))
+
+    return call
+
+
 def make_lazy_type(cls: Any, stateful: bool) -> type:
     """The subclass adds one slot, which only node.pyx can reach."""
     namespace = {name: value for name, value in vars(_Behaviour).items() if callable(value)}
@@ -167,6 +191,11 @@ def make_lazy_type(cls: Any, stateful: bool) -> type:
         namespace["__dict__"] = property(_dict_view)
     if cls.__hash__ is object.__hash__:
         namespace["__hash__"] = lambda node: native.node_hash(node)
+    for name in ("__eq__", "__ne__", "__hash__"):
+        method = getattr(cls, name)
+        if "type" in getattr(getattr(method, "__code__", None), "co_names", ()):
+            namespace[name] = _on_twins(method)
+            namespace.setdefault("__hash__", cls.__hash__)
     if stateful:
         namespace["__getattribute__"] = _stateful_getattribute
     # Past the metaclass and, through NodeBase, past __init_subclass__: no registry should hear of this.

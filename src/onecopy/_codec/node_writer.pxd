@@ -13,6 +13,7 @@ cdef class NodeWriter(ValueWriter):
     cdef object plan_for(self, obj)
     cdef int put_waiting_nodes(self) except -1
     cdef int put_body(self, node) except -1
+    cdef list links_of(self, node)
     cdef int put_body_header(self, int64_t shape, const int64_t* starts, Py_ssize_t count) except -1
     cdef int64_t shape_for(self, plan_object, node, fields) except -1
     cdef int64_t put_node_index(self) except -1

@@ -14,6 +14,7 @@ from onecopy._codec.trail cimport INTO_ATTRIBUTE, INTO_STATE, Step, descend
 from onecopy._codec.weights cimport LARGE
 
 import pickle
+from weakref import ref
 
 from onecopy._codec import kinds
 from onecopy._codec.instances import attributes_of, reduction_of, slots_of
@@ -78,7 +79,7 @@ cdef class NodeWriter(ValueWriter):
         cdef Step* step = descend(self.trail, node)
         if plan.stateful:
             try:
-                fields = {"reduction": reduction_of(node)}
+                fields = {"reduction": (reduction_of(node), self.links_of(node))}
             except Exception as error:
                 self.refuse_unpicklable(node, error)
         else:
@@ -108,6 +109,15 @@ cdef class NodeWriter(ValueWriter):
         self.aliases.end_record()
         self.trail.depth -= 1
         return self.put_body_header(shape, start, count)
+
+    cdef list links_of(self, node):
+        """The attributes that are nodes, or weak references to them."""
+        links = []
+        for name, value in attributes_of(node).items():
+            target = value() if type(value) is ref else value
+            if type(target) in self.scale.node_classes or self.scale.nodes.find(target) != NULL:
+                links.append((name, target, target is not value))
+        return links
 
     cdef int put_body_header(self, int64_t shape, const int64_t* starts, Py_ssize_t count) except -1:
         cdef int64_t distance, header = tell(self.sink)

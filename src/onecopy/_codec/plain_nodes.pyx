@@ -1,13 +1,12 @@
 """Turns lazy nodes back into ordinary instances, without recursion, so that depth is no limit."""
 
-from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t
 
 from onecopy._codec.cursor cimport seek
 from onecopy._codec.format cimport CONSTANT, SHORT_ASCII
 from onecopy._codec.node cimport Body, NodeClass, class_at, field_position, find_body
 from onecopy._codec.reader cimport read
-from onecopy._codec.source cimport Reading, Source, begin
+from onecopy._codec.source cimport Reading, Source, begin, join
 
 from onecopy._codec.instances import restore, set_attribute
 from onecopy._codec.node import blank
@@ -56,11 +55,12 @@ cdef class PlainNodes:
         cdef tuple names = find_body(source, number, &body)
         for i in range(len(names)):
             begin(&reading, source)
-            reading.session = <PyObject*>self.session
             seek(&reading.cursor, field_position(&body, i))
             if leaves_only and CONSTANT < reading.cursor.at[0] < SHORT_ASCII:
                 set_attribute(obj, names[i], None)  # keeps the attributes' order
-            elif stateful:
+                continue
+            join(&reading, source, self.session)
+            if stateful:
                 self.reductions.append((obj, read(source, &reading)))
             else:
                 set_attribute(obj, names[i], read(source, &reading))

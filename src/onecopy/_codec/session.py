@@ -15,6 +15,7 @@ class Session:
         """`twins` has the copies of holders, by the id of each original."""
         self._made = dict(twins)
         self._mirrors: dict[Any, Mirror] = {}
+        self._marks: dict[object, dict[int, Any]] = {}
         self.nodes = PlainNodes(self)
 
     def plain(self, obj: Any) -> Any:
@@ -24,6 +25,9 @@ class Session:
         if id(obj) not in self._made and issubclass(type(obj), Collection):
             self._made[id(obj)] = obj._plain(self)
         return self._made.get(id(obj), obj)
+
+    def marks_of(self, segment_key: object) -> dict[int, Any]:
+        return self._marks.setdefault(segment_key, {})
 
     def twin_of(self, source: Any, view: np.ndarray) -> np.ndarray:
         if source not in self._mirrors:

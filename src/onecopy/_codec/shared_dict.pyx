@@ -19,7 +19,7 @@ from onecopy._codec.keys cimport NO_HASH, local_hash, stable_hash
 from onecopy._codec.leaves cimport take_int
 from onecopy._codec.reader cimport read
 from onecopy._codec.weights cimport FEW
-from onecopy._codec.source cimport Lazy, Reading, begin
+from onecopy._codec.source cimport Lazy, Reading, begin, join
 
 from collections import Counter, OrderedDict
 from collections.abc import ItemsView, KeysView, Mapping, ValuesView
@@ -233,7 +233,7 @@ cdef class SharedDict(Collection):
         if self.lazy.count == 0:
             return self.copy()
         begin(&reading, self.source)
-        reading.session = <PyObject*>session
+        join(&reading, self.source, session)
         seek(&reading.cursor, self.position)
         return read(self.source, &reading)
 

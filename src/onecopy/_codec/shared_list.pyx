@@ -11,7 +11,7 @@ from onecopy._codec.format cimport LAZY_LIST, OF_TUPLE, POSITION, UNPACKED, load
 from onecopy._codec.packing cimport unpack
 from onecopy._codec.reader cimport read, read_part
 from onecopy._codec.weights cimport FEW
-from onecopy._codec.source cimport Lazy, Reading, begin, forget_marks
+from onecopy._codec.source cimport Lazy, Reading, begin, forget_marks, join
 
 import sys
 from bisect import bisect_right
@@ -190,7 +190,7 @@ cdef class SharedList(Collection):
             items = [item for part in self.parts for item in part._plain(session)]
             return self.plain_type()([items[self.start + self.step * i] for i in range(self.size)])
         begin(&reading, self.source)
-        reading.session = <PyObject*>session
+        join(&reading, self.source, session)
         if self.size == self.lazy.count and self.step == 1:
             seek(&reading.cursor, self.position)
             return read(self.source, &reading)

@@ -58,6 +58,7 @@ cdef class Source:
 cdef enum:
     MAP_FROM = 64 << 10
 
+cdef int join(Reading* reading, Source source, session) except -1
 cdef void forget_marks(Reading* reading) noexcept
 cdef PyObject* marked(Reading* reading, int64_t position) except? NULL
 cdef int mark(Reading* reading, int64_t position, obj) except -1

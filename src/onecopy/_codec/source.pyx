@@ -109,6 +109,17 @@ cdef int mark(Reading* reading, int64_t position, obj) except -1:
     return 0
 
 
+cdef int join(Reading* reading, Source source, session) except -1:
+    """Read plainly, with the marks of the session's other reads. End with `forget_marks`."""
+    cdef int i
+    cdef dict marks = session.marks_of(source.nodes)
+    for i in range(NEAR_MARKS):
+        reading.mark_positions[i], reading.mark_objects[i] = -1, NULL
+    reading.session, reading.mark_count, reading.far_marks = <PyObject*>session, NEAR_MARKS, <PyObject*>marks
+    Py_XINCREF(reading.far_marks)
+    return 0
+
+
 cdef void forget_marks(Reading* reading) noexcept:
     cdef int i
     for i in range(reading.mark_count):

@@ -7,7 +7,7 @@ import numpy as np
 
 from onecopy._codec.collection import NodeBase
 from onecopy._codec.instances import attributes_of, cached_by_class, set_attribute
-from onecopy._codec.kinds import RAW, linkage_of
+from onecopy._codec.kinds import HOOKED, RAW, linkage_of
 from onecopy._codec.node import blank
 from onecopy._errors import ReadOnlyError
 
@@ -22,7 +22,7 @@ def _refuse(self: object, *args: object, **kwargs: object) -> NoReturn:
     raise ReadOnlyError(
         f"This {type(self).__name__} is part of a shared record, so the edit would not stick "
         "(ONECOPY_STRICT is set). If it need not stick, edit a copy.deepcopy of the record. If it must, "
-        'leave the collection private with share(dataset, keep=["its_attribute"]), or use onecopy.unshare.'
+        'leave the collection private with share(dataset, keep=["its_attribute"]), or unshare the collection.'
     )
 
 
@@ -107,7 +107,7 @@ def frozen(record: Any, live: list[Any]) -> Any:
             return tuple.__new__(cls, map(visit, value))
         if cls is np.ndarray:
             value.flags.writeable = False
-        elif not issubclass(cls, NodeBase) and linkage_of(cls) == RAW:
+        elif not issubclass(cls, NodeBase) and linkage_of(cls) in (RAW, HOOKED):
             result = blank(_frozen_type(cls))
             done[id(value)] = value, result
             for name, item in attributes_of(value).items():

@@ -18,6 +18,7 @@ from onecopy._sharing.rules import SharingRules
 from onecopy._text import size_text, type_text
 
 NOTABLE = 1 << 20
+_SCATTERED = "it is many small objects that cannot be nodes; use plain classes, or hold them in one list"
 _SAMPLED = 64
 _MOST_VISITS = 20_000
 _MOST_LINES = 10
@@ -68,6 +69,8 @@ def _reason(route: Route) -> str:
         return "a single string cannot be read in part; hold it as a NumPy array of bytes, or split it"
     if issubclass(cls, (set, frozenset, deque)):
         return f"there is no shared {type_text(value)}; use a list, or a dict with these keys"
+    if cls is list:
+        return "its holder's library needs a real list; hold it as an array or a tensor"
     if issubclass(cls, (list, tuple, dict)):
         return f"{type_text(value)} may have methods of its own; convert it to a plain list or dict"
     if callable(value) and cls.__module__ in ("builtins", "functools"):
@@ -97,7 +100,13 @@ def _candidates(left: list[Route], holders: list[Route]) -> Iterator[tuple[Route
                     )
 
 
-def warn_of_leftovers(left: list[Route], holders: list[Route], rules: SharingRules, root: str) -> None:
+def warn_of_leftovers(
+    left: list[Route],
+    holders: list[Route],
+    scattered: list[tuple[int, Route]],
+    rules: SharingRules,
+    root: str,
+) -> None:
     seen = {id(route.value) for route in holders}
     found = [
         (_estimate(route.value, seen, rules), route, reason) for route, reason in _candidates(left, holders)
@@ -105,6 +114,7 @@ def warn_of_leftovers(left: list[Route], holders: list[Route], rules: SharingRul
     found += [
         (sys.getsizeof(route.value, 0), route, None) for route in holders if _holds_memory_in_c(route.value)
     ]
+    found += [(size, route, _SCATTERED) for size, route in scattered]
     found.sort(key=lambda entry: -entry[0])
     # Many small parts, one in each of a thousand datasets, are as bad as one large one.
     notable = [entry for entry in found if entry[0] >= NOTABLE // 64]

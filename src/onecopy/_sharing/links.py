@@ -1,5 +1,6 @@
 """Who refers to whom among the objects that a walk has met, and how to swap some of them."""
 
+import copy
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
@@ -23,6 +24,21 @@ class Links:
         if taken is not None:
             self._taken_apart[id(obj)] = taken
         return taken is not None
+
+    def take_apart_keys(self, container: Any) -> None:
+        """Treat a dict's keys or a set's items as members, so that they can be replaced too."""
+        if isinstance(container, (set, frozenset)):
+            self._taken_apart[id(container)] = (lambda *items: type(container)(items)), tuple(container)
+            return
+
+        def rebuild(*flat: Any) -> Any:
+            rebuilt = copy.copy(container)
+            rebuilt.clear()
+            for key, value in zip(flat[::2], flat[1::2], strict=True):
+                rebuilt[key] = value
+            return rebuilt
+
+        self._taken_apart[id(container)] = rebuild, tuple(part for item in container.items() for part in item)
 
     def members(self, obj: Any) -> Iterator[tuple[Member, Any]]:
         if id(obj) not in self._taken_apart:

@@ -34,6 +34,7 @@ class Route(NamedTuple):
     value: Any
     member: Member | None = None
     parent: "Route | None" = None
+    top: "Route | None" = None  # the member of the root that it lies under
 
     def members(self) -> list[Member]:
         found, route = [], self

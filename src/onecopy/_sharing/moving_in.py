@@ -1,11 +1,13 @@
 """share(): survey the object, write what moves into one segment, and swap it in."""
 
+import sys
 from collections.abc import Iterable
 from types import FrameType
 from typing import Any
 
 import numpy as np
 
+from onecopy._codec.instances import attributes_of
 from onecopy._codec.store import Store
 from onecopy._codec.writer import Writer, can_be_lazy
 from onecopy._segment.room import allow_growth
@@ -15,6 +17,7 @@ from onecopy._sharing.adapters import adapter_for
 from onecopy._sharing.dense import Dense, as_dense, is_array_type
 from onecopy._sharing.keep import Keep
 from onecopy._sharing.leftovers import warn_of_leftovers
+from onecopy._sharing.members import ATOMS
 from onecopy._sharing.rules import SharingRules
 from onecopy._sharing.signs import BULKY, is_dataset
 from onecopy._sharing.survey import Survey, survey
@@ -26,7 +29,7 @@ def move_in(obj: Any, keep: str | Iterable[str], caller: FrameType) -> Any:
     is_data = can_be_lazy(obj) or issubclass(type(obj), tuple) or is_array_type(type(obj))
     name = "data" if is_data else "dataset"
     # First, so that where warnings are errors nothing has changed.
-    warn_of_leftovers(plan.left, plan.holders, rules, name)
+    warn_of_leftovers(plan.left, plan.holders, plan.scattered(), rules, name)
     if not plan.moves:
         return obj
     shared, size = _store(plan, name, rules)
@@ -51,6 +54,21 @@ def _bulky_state(dense: Dense) -> dict[str, np.ndarray]:
     }
 
 
+def _sentinels(cls: type) -> list[object]:
+    """Named constants such as NIL, which code compares by identity. They lead to no other node."""
+    named = {**vars(sys.modules[cls.__module__]), **vars(cls)} if cls.__module__ in sys.modules else vars(cls)
+    return [
+        value
+        for name, value in named.items()
+        if name.isupper()
+        and type(value) is cls
+        and all(
+            part is value or type(part) in ATOMS or (type(part) in (list, tuple, dict, set) and not part)
+            for part in attributes_of(value).values()
+        )
+    ]
+
+
 def _store(plan: Survey, root_name: str, rules: SharingRules) -> tuple[dict[int, Any], int]:
     """The shared form of each value that moves, by the original's id, and the segment's size."""
     arrays = {id(route.value): as_dense(route.value) for route in plan.moves}
@@ -58,7 +76,10 @@ def _store(plan: Survey, root_name: str, rules: SharingRules) -> tuple[dict[int,
         writer = Writer(started.fd, allow_growth, rules)
         # A record that points back at its dataset must find the dataset, and not a copy of it.
         holders = plan.links.ancestors(set(arrays), lambda owner: id(owner) not in plan.given).values()
-        datasets = [route.value for route in plan.holders if is_dataset(type(route.value))]
+        # So must a node that points at any helper, or it would get a node in the helper's place.
+        datasets = [
+            route.value for route in plan.holders if plan.node_classes or is_dataset(type(route.value))
+        ]
         for obj in (
             *plan.kept.values(),
             *datasets,
@@ -67,6 +88,8 @@ def _store(plan: Survey, root_name: str, rules: SharingRules) -> tuple[dict[int,
             writer.leave(obj)
         for cls in plan.node_classes:
             writer.add_node_class(cls)
+            for sentinel in _sentinels(cls):
+                writer.leave(sentinel)
         roots = []
         for route in plan.moves:
             name = route.text(root_name)

@@ -16,6 +16,7 @@ from onecopy._sharing.adapters import adapter_for
 from onecopy._sharing.dense import Dense, as_dense, is_array_type
 from onecopy._sharing.links import Links
 from onecopy._sharing.members import ATOMS, can_open
+from onecopy._sharing.signs import is_keyed_by
 
 
 def move_out(obj: Any) -> Any:
@@ -30,7 +31,10 @@ def move_out(obj: Any) -> Any:
             raise LostError(value.reason)
         if issubclass(cls, (Collection, NodeBase)):
             lazy[id(value)] = value
-        elif not links.take_apart(value) and is_array_type(cls):
+            continue
+        if is_keyed_by(value, lambda key_type: issubclass(key_type, NodeBase)):
+            links.take_apart_keys(value)
+        if not links.take_apart(value) and is_array_type(cls):
             dense = as_dense(value)
             if dense is not None and (mapping := mapping_at(extent(dense.array)[0])) is not None:
                 arrays[id(value)] = dense, mapping

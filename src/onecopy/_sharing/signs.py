@@ -4,11 +4,13 @@ import _thread
 import io
 import types
 from collections import Counter, deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
+from onecopy._codec.kinds import DICT_TYPES
 from onecopy._sharing.dense import derives_from, is_array_type, is_tensor_type
 from onecopy._sharing.members import ATOMS, Route, can_open
 
@@ -61,6 +63,15 @@ def leads_to_unstorable(container: Any) -> bool:
         if type(value) in (list, tuple, dict) and len(value) <= FEW:
             pending.extend(item for item in values_of(value) if type(item) not in ATOMS)
     return False
+
+
+def is_keyed_by(container: Any, is_wanted: Callable[[type], bool]) -> bool:
+    """Whether it is a set, or a dict too small to be a collection, with such objects among its keys."""
+    cls = type(container)
+    if cls not in (set, frozenset) and (cls not in DICT_TYPES or len(container) >= MANY):
+        return False
+    keys = (part for key in islice(container, MANY) for part in (key if type(key) is tuple else (key,)))
+    return any(map(is_wanted, set(map(type, keys))))
 
 
 def base_bytes(obj: Any) -> int:

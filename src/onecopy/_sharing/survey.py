@@ -27,11 +27,13 @@ from onecopy._sharing.signs import (
     is_cache,
     is_dataset,
     is_deep_in_containers,
+    is_keyed_by,
     is_like_a_dataset,
     leads_to_unstorable,
     values_of,
 )
 
+_BYTES_PER_OBJECT = 200  # roughly, with its table of members and its small values
 _PLAIN = ATOMS | {list, tuple, dict}
 
 
@@ -51,6 +53,9 @@ class Survey:
         self.holders: list[Route] = []
         self.left: list[Route] = []  # what cannot move, whatever its size
         self._hold_data: set[int] = set()  # owners whose containers are never caches or namespaces
+        self._spread: dict[
+            int, list[Any]
+        ] = {}  # for each of the root's members, the bytes of all that is opened
         self._keep = keep
         self._rules = rules
         self._scale = Scale(rules)
@@ -68,6 +73,10 @@ class Survey:
         self._spare_views_of_kept()
         # Nodes go first, so that a list of some of them finds them to be nodes.
         self.moves = self.nodes + self.moves
+
+    def scattered(self) -> list[tuple[int, Route]]:
+        """Members that are bulk as a whole, although none of their many parts is."""
+        return [(size, top) for top, size in self._spread.values() if size >= 2 * NOTABLE]
 
     def _enter(self, route: Route) -> None:
         """Judge what was passed to share(), or is inside a tuple that was."""
@@ -120,6 +129,9 @@ class Survey:
 
     def _open(self, route: Route) -> None:
         owner = route.value
+        if route.parent is not None:
+            top = route.top or route
+            self._spread.setdefault(id(top), [top, 0])[1] += _BYTES_PER_OBJECT
         if self._keep:
             self._keep.note_class(type(owner))
         written = adapter_for(type(owner)).written
@@ -128,7 +140,7 @@ class Survey:
             is_small_atom = type(value) in ATOMS and not _is_long(value)
             if is_small_atom and not self._keep:
                 continue
-            inner = Route(value, member, route)
+            inner = Route(value, member, route, route.top or (route if route.parent else None))
             if member.is_attribute and member.name in own:
                 self.kept[id(value)] = value
             if not self._is_kept(inner) and not is_small_atom:
@@ -143,7 +155,12 @@ class Survey:
     def _judge(self, route: Route) -> None:
         value, cls = route.value, type(route.value)
         is_data = route.parent is not None and id(route.parent.value) in self._hold_data
-        if is_data and (can_be_lazy(value) or issubclass(cls, tuple)):
+        if self.node_classes and is_keyed_by(value, self.node_classes.__contains__):
+            self.links.take_apart_keys(value)
+            self._open(route)
+        elif cls is list and self._must_be_a_real_list(route):
+            self.left.append(route)
+        elif is_data and (can_be_lazy(value) or issubclass(cls, tuple)):
             self._enter(route)
         elif can_be_lazy(value):
             self._judge_container(route)
@@ -167,6 +184,15 @@ class Survey:
             if adapter_for(cls).has_no_caches:
                 self._hold_data.add(id(value))
             self._open(route)
+
+    @staticmethod
+    def _must_be_a_real_list(route: Route) -> bool:
+        """The outermost holder with an opinion decides."""
+        needed, step = False, route.parent if len(route.value) > FEW else None
+        while step is not None:
+            opinion = adapter_for(type(step.value)).needs_real_lists
+            needed, step = needed if opinion is None else opinion, step.parent
+        return needed
 
     @staticmethod
     def _is_closed(route: Route) -> bool:
@@ -262,6 +288,6 @@ def survey(root: Any, keep: Keep, rules: SharingRules) -> Survey:
     found = Survey(root, keep, rules, {}, set())
     keep.check_all_matched()
     # The walk may have entered a kept object by another name, or a small node before it met a large one.
-    if found.kept or (found.node_classes and len(found.holders) > 1):
+    if found.kept or found.node_classes:
         return Survey(root, keep, rules, found.kept, found.node_classes)
     return found

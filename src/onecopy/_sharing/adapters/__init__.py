@@ -27,6 +27,7 @@ class Adapter(NamedTuple):
     size: Callable[[Any], int] | None = None  # of a record whose data is out of sight, in C
     holds_data: bool = False  # its attributes are what it pickles, although it has hooks
     has_no_caches: bool = False  # its lists and dicts are data, even if they look like caches
+    needs_real_lists: bool | None = None  # whether its methods test for `list`, so that none may move
     written: Callable[[Any], Collection[str]] | None = None  # attributes that it writes while it is read
     settle: Callable[[Any], None] | None = None  # called on a holder after some of it has moved
     unsettle: Callable[[Any], None] | None = None  # called on the copy that unshare() makes

@@ -15,7 +15,7 @@ _OBJECT = np.dtype(object)
 
 class SharedObjectDtype(ExtensionDtype):  # type: ignore[misc]
     name = "shared[object]"
-    type = object
+    type = np.object_  # so that select_dtypes and get_dummies count it among the object columns
     kind = "O"
     na_value = np.nan
 
@@ -72,13 +72,15 @@ class SharedColumn(ExtensionArray):  # type: ignore[misc]
         return SharedColumn(self.cells.select(key) if self.is_lazy else self.cells[key], self.was)
 
     def __setitem__(self, key: Any, value: object) -> None:
+        if self.is_lazy:  # as with any other column, a write makes it this process's own
+            self.cells = np.asarray(self.cells)
         self.cells[check_array_indexer(self, key)] = value
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.cells, dtype) if copy else np.asarray(self.cells, dtype)
 
     def _as_series(self) -> pd.Series:
-        return pd.Series(np.asarray(self), dtype=object, copy=False)
+        return pd.Series(np.asarray(self), dtype=self.was, copy=False)
 
     @property
     def nbytes(self) -> int:
@@ -92,6 +94,8 @@ class SharedColumn(ExtensionArray):  # type: ignore[misc]
         indices = np.asarray(indices, np.intp)
         if not allow_fill or (indices >= 0).all():
             return self[indices]  # type: ignore[no-any-return]
+        if pd.isna(fill_value) is True:
+            fill_value = getattr(self.was, "na_value", fill_value)
         return SharedColumn(take(np.asarray(self), indices, allow_fill=True, fill_value=fill_value), self.was)
 
     def copy(self) -> "SharedColumn":
@@ -103,11 +107,40 @@ class SharedColumn(ExtensionArray):  # type: ignore[misc]
         return filled_array([result], (1,), _OBJECT) if keepdims else result
 
     def map(self, mapper: Any, na_action: Any = None) -> Any:
-        mapped = self._as_series().map(mapper, na_action)
-        return mapped.to_numpy(copy=True) if isinstance(mapped.dtype, np.dtype) else mapped.array
+        return _values(self._as_series().map(mapper, na_action))
+
+    def _like(self, series: pd.Series) -> "SharedColumn":
+        return SharedColumn(series.to_numpy(object, copy=True), self.was)
+
+    def shift(self, periods: int = 1, fill_value: object = None) -> "SharedColumn":
+        options = {} if pd.isna(fill_value) is True else {"fill_value": fill_value}
+        return self._like(self._as_series().shift(periods, **options))
+
+    def _pad_or_backfill(self, *, method: str, copy: bool = True, **options: Any) -> "SharedColumn":
+        series = self._as_series()
+        filled = self._like((series.ffill if method in ("pad", "ffill") else series.bfill)(**options))
+        if not copy:
+            self.cells = filled.cells
+        return filled
+
+    def _accumulate(self, name: str, *, skipna: bool = True, **options: Any) -> "SharedColumn":
+        return self._like(getattr(self._as_series(), name)(skipna=skipna))
+
+    def _explode(self) -> tuple[Any, np.ndarray]:
+        exploded = self._as_series().explode()
+        return self._like(exploded), np.bincount(exploded.index, minlength=len(self))
+
+    def __arrow_array__(self, type: Any = None) -> Any:
+        import pyarrow
+
+        return pyarrow.array(self._as_series(), type)
 
     def value_counts(self, dropna: bool = True) -> pd.Series:
         return self._as_series().value_counts(sort=False, dropna=dropna)
+
+
+def _values(series: pd.Series) -> Any:
+    return series.to_numpy(copy=True) if isinstance(series.dtype, np.dtype) else series.array
 
 
 def _as_for_objects(name: str) -> Any:
@@ -115,7 +148,7 @@ def _as_for_objects(name: str) -> Any:
         if isinstance(other, (pd.Series, pd.Index, pd.DataFrame)):
             return NotImplemented
         other = np.asarray(other) if isinstance(other, SharedColumn) else other
-        return getattr(column._as_series(), name)(other).to_numpy(copy=True)
+        return _values(getattr(column._as_series(), name)(other))
 
     return operate
 

@@ -1,4 +1,4 @@
-"""PyTorch Geometric. Its graphs need no help, but InMemoryDataset keeps a copy of each one that is read."""
+"""PyTorch Geometric. Its graphs tell per-node lists by their type, and InMemoryDataset caches each graph."""
 
 import weakref
 from typing import Any
@@ -37,6 +37,22 @@ def _stop_caching(dataset: InMemoryDataset) -> None:
     vars(dataset)["_data_list"] = NoCache()
 
 
+def _keep_cache_off(data: property) -> property:
+    """Reading `dataset.data` resets the cache to None, which would turn it on again."""
+
+    def get(dataset: InMemoryDataset) -> Any:
+        was_off = type(vars(dataset).get("_data_list")) is NoCache
+        value = data.__get__(dataset)
+        if was_off:
+            _stop_caching(dataset)
+        return value
+
+    return data.getter(get)
+
+
+InMemoryDataset.data = _keep_cache_off(InMemoryDataset.data)
+
+
 def _adopt_stores(graph: BaseData) -> None:
     """A storage points back weakly, and a copy of it still points at the shared graph."""
     for store in graph.stores:
@@ -46,7 +62,7 @@ def _adopt_stores(graph: BaseData) -> None:
 
 def adapter_for(cls: type) -> Adapter | None:
     if issubclass(cls, InMemoryDataset):
-        return Adapter(written=lambda _: ["_data_list"], settle=_stop_caching)
+        return Adapter(written=lambda _: ["_data_list"], settle=_stop_caching, needs_real_lists=False)
     if issubclass(cls, BaseData):
-        return Adapter(holds_data=True, unsettle=_adopt_stores)
+        return Adapter(holds_data=True, unsettle=_adopt_stores, needs_real_lists=True)
     return Adapter(holds_data=True) if issubclass(cls, BaseStorage) else None

@@ -6,12 +6,16 @@ the root to random leaves and back, and is measured after 20,000 walks and after
 
 import gc
 import multiprocessing
+import os
 import pickle
 import random
 import statistics
 import subprocess
 import sys
 import time
+
+if os.environ.get("WITH_NUMPY"):  # as in any torch job. Otherwise importing it counts against onecopy.
+    import numpy  # noqa: F401
 
 NODES, MIB = 2_000_000, 1 << 20
 WALKS = (20_000, 180_000)
@@ -79,6 +83,14 @@ def memory(kind, workers, method):
     return [full - empty for full, empty in zip(run(kind), run("empty"), strict=True)]
 
 
+def memory_row(method, with_numpy, alone):
+    os.environ["WITH_NUMPY"] = with_numpy
+    (early, late), one = memory("shared", 4, method), memory("shared", 1, method)[-1]
+    print(
+        f"| {method}{with_numpy} | {early:.0f} | {late:.0f} | {late / alone:.0%} | {(late - one) / 3:.1f} |"
+    )
+
+
 def step_nanoseconds(root, choices):
     started, steps = time.perf_counter(), 0
     for path in choices:
@@ -122,9 +134,8 @@ elif __name__ == "__main__":
     print(f"The plain tree in one process: {alone:.0f} MiB\n")
     print("| MiB, 4 workers | after 20,000 walks | after 200,000 | of the plain tree | each added worker |")
     print("|---|---|---|---|---|")
-    for start_method in ("fork", "spawn"):
-        (early, late), one = memory("shared", 4, start_method), memory("shared", 1, start_method)[-1]
-        print(f"| {start_method} | {early:.0f} | {late:.0f} | {late / alone:.0%} | {(late - one) / 3:.1f} |")
+    for start_method, with_numpy in (("fork", ""), ("spawn", ""), ("spawn", ", in a job that has NumPy")):
+        memory_row(start_method, with_numpy, alone)
     print("\n| children per node | plain step, ns | shared step, ns | share() against pickle.dumps |")
     print("|---|---|---|---|")
     for count in (2, 4, 10):

@@ -54,7 +54,6 @@ def job(kind, workers, method):
     root = build(1 if kind == "empty" else NODES, 4)
     if kind == "shared":
         root = onecopy.share(root)
-        gc.collect()  # the original is a cycle
     context = multiprocessing.get_context(method)
     pipes = [context.Pipe() for _ in range(int(workers))]
     for seed, (_, theirs) in enumerate(pipes):

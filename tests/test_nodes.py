@@ -18,7 +18,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from kinds_of_record import Holder, Sample
-from support import MIB, growth_in_worker, held, sent, stored_bytes
+from support import MIB, growth_in_worker, held, run_script, sent, stored_bytes
 
 from onecopy import OneCopyError, SharedList, share, unshare
 
@@ -281,6 +281,22 @@ class TestInsideOtherData:
         with pytest.raises(OneCopyError, match=r"reached from dataset\.root: node\.hook"):
             share(Holder(root=root))
         assert held() == set()
+
+
+def test_the_original_is_freed_although_it_is_a_cycle(tmp_path):
+    script = """
+        import gc, weakref
+        import kinds_of_node as n
+        from onecopy import share
+
+        root = n.tree(n.Plain, 7)
+        original = weakref.ref(root)
+        gc.disable()
+        root = share(root)
+        root.total()
+        print(original())
+    """
+    assert run_script(tmp_path, script) == "None\n"
 
 
 def test_threads_agree_on_identity():

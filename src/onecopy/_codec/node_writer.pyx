@@ -38,6 +38,9 @@ cdef class NodeWriter(ValueWriter):
     def __cinit__(self, *args):
         self.queue, self.plans, self.shapes, self.headers = [], {}, {}, bytearray()
 
+    def has_nodes(self):
+        return len(self.queue) > 0
+
     cdef int put_large(self, obj, bint aliased) except -1:
         raise NotImplementedError
 

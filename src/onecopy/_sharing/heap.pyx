@@ -28,6 +28,7 @@ other_heaps = []  # functions that do the same for libraries with an allocator o
 cdef object caller = None
 cdef int caller_instruction, looks_left
 cdef bint armed = False
+cdef bint has_cycles = False
 
 
 cdef void trim() noexcept:
@@ -38,13 +39,19 @@ cdef void trim() noexcept:
         release()
 
 
+cdef void collect_and_trim() noexcept:
+    if has_cycles:
+        gc.collect()
+    trim()
+
+
 cdef int after_statement(void* unused) noexcept:
     global caller, looks_left
     looks_left -= 1
     if looks_left > 0 and caller.f_lasti == caller_instruction and Py_AddPendingCall(after_statement, NULL) == 0:
         return 0
     caller = None
-    trim()
+    collect_and_trim()
     return 0
 
 
@@ -53,9 +60,10 @@ def _after_collection(phase, info):
         trim()
 
 
-def trim_soon(frame):
-    """`frame` is the one that called share()."""
-    global armed, caller, caller_instruction, looks_left
+def trim_soon(frame, bint cyclic):
+    """`frame` is the one that called share(). An original that is `cyclic` goes only with a collection."""
+    global armed, caller, caller_instruction, has_cycles, looks_left
+    has_cycles = cyclic or (armed and has_cycles)
     armed = True
     if _after_collection not in gc.callbacks:
         gc.callbacks.append(_after_collection)
@@ -69,7 +77,7 @@ def trim_for_workers():
     if armed:
         armed = False
         gc.callbacks[:] = [callback for callback in gc.callbacks if callback is not _after_collection]
-        trim()
+        collect_and_trim()
 
 
 os.register_at_fork(before=trim_for_workers)

@@ -32,7 +32,7 @@ def move_in(obj: Any, keep: str | Iterable[str], caller: FrameType) -> Any:
     warn_of_leftovers(plan.left, plan.holders, plan.scattered(), rules, name)
     if not plan.moves:
         return obj
-    shared, size = _store(plan, name, rules)
+    shared, size, has_nodes = _store(plan, name, rules)
     result = plan.links.replace(
         obj, shared | plan.links.twins(set(shared), lambda owner: id(owner) in plan.given)
     )
@@ -40,7 +40,7 @@ def move_in(obj: Any, keep: str | Iterable[str], caller: FrameType) -> Any:
         if settle := adapter_for(type(holder)).settle:
             settle(holder)
     if size >= BULKY:
-        heap.trim_soon(caller)
+        heap.trim_soon(caller, has_nodes)
     return result
 
 
@@ -69,8 +69,8 @@ def _sentinels(cls: type) -> list[object]:
     ]
 
 
-def _store(plan: Survey, root_name: str, rules: SharingRules) -> tuple[dict[int, Any], int]:
-    """The shared form of each value that moves, by the original's id, and the segment's size."""
+def _store(plan: Survey, root_name: str, rules: SharingRules) -> tuple[dict[int, Any], int, bool]:
+    """The shared form of each value that moves, by the original's id, the segment's size, and if it has nodes."""
     arrays = {id(route.value): as_dense(route.value) for route in plan.moves}
     with draft() as started:
         writer = Writer(started.fd, allow_growth, rules)
@@ -115,4 +115,4 @@ def _store(plan: Survey, root_name: str, rules: SharingRules) -> tuple[dict[int,
             if moved := {name: next(opened) for name in _bulky_state(dense)}:
                 dense = dense._replace(state={**(dense.state or {}), **moved})
             shared[key] = dense.over(shared[key])
-    return shared, segment.size
+    return shared, segment.size, writer.has_nodes()

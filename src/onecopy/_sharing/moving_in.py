@@ -70,7 +70,7 @@ def _sentinels(cls: type) -> list[object]:
 
 
 def _store(plan: Survey, root_name: str, rules: SharingRules) -> tuple[dict[int, Any], int, bool]:
-    """The shared form of each value that moves, by the original's id, the segment's size, and if it has nodes."""
+    """Each shared value by the id of its original, the size of the segment, and whether it has nodes."""
     arrays = {id(route.value): as_dense(route.value) for route in plan.moves}
     with draft() as started:
         writer = Writer(started.fd, allow_growth, rules)

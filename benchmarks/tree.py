@@ -137,5 +137,5 @@ elif __name__ == "__main__":
         memory_row(start_method, with_numpy, alone)
     print("\n| children per node | plain step, ns | shared step, ns | share() against pickle.dumps |")
     print("|---|---|---|---|")
-    for count in (2, 4, 10):
+    for count in (2, 4, 10, 32, 100):
         speed(count)

@@ -5,6 +5,7 @@ import gc
 import multiprocessing
 import os
 import pickle
+import re
 import struct
 import subprocess
 import sys
@@ -17,21 +18,22 @@ from pathlib import Path
 import numpy as np
 
 MIB = 1 << 20
+_SEGMENT = re.compile(r"[/:]onecopy-[\w-]*[0-9a-f]{32}")
 
 
 def held():
     """This process's descriptors and mappings of onecopy's memory."""
-    found = {line for line in Path("/proc/self/maps").read_text().splitlines() if "memfd:onecopy" in line}
+    found = {line for line in Path("/proc/self/maps").read_text().splitlines() if _SEGMENT.search(line)}
     for fd in os.listdir("/proc/self/fd"):
         with suppress(OSError):
-            if "memfd:" in (target := os.readlink(f"/proc/self/fd/{fd}")):
+            if _SEGMENT.search(target := os.readlink(f"/proc/self/fd/{fd}")):
                 found.add(f"fd {fd} {target}")
     return found
 
 
 def stored_bytes():
-    fds = [entry.split()[1] for entry in held() if entry.startswith("fd ") and "memfd:onecopy" in entry]
-    return sum(os.fstat(int(fd)).st_size for fd in fds)
+    fds = [entry.split()[1] for entry in held() if entry.startswith("fd ") and "receipts" not in entry]
+    return sum({status.st_ino: status.st_size for status in map(os.fstat, map(int, fds))}.values())
 
 
 def sent(obj):

@@ -43,5 +43,17 @@ class DamagedError(OneCopyError, ValueError):
     """Bytes that should be in onecopy's format are not."""
 
 
+class BadFileError(OneCopyError, ValueError):
+    """A file is broken, or can be read in more than one way."""
+
+
+class UntrustedError(OneCopyError, ValueError):
+    """Loading a file would run code that it names."""
+
+
+class DuplicateWarning(UserWarning):
+    """Processes that could hold one copy are about to hold one each."""
+
+
 class ArgumentError(OneCopyError, ValueError):
     """An argument makes no sense for this call."""

@@ -39,12 +39,16 @@ cdef object take_array(Source source, Reading* reading, Layout* layout, dtype):
     seek(&data, layout.position)
     cdef const uint8_t* lowest = take(&data, layout.span)
     if layout.flags & INLINE:
+        if layout.position < reading.cursor.at - reading.cursor.start:
+            damaged(&reading.cursor, "an array's data lies before it")
         seek(&reading.cursor, layout.position + layout.span)
 
     if layout.span and reading.session != NULL and layout.flags & OVERLAPS:
         return (<object>reading.session).twin_of(home, view_on(layout, dtype, lowest, home))
     if layout.span and reading.mapping != NULL and home is source:
         mapping = <Mapping>reading.mapping
+    elif layout.span and home.in_place is not None:
+        mapping = <Mapping>home.in_place
     elif reading.session == NULL and home.segment is not None and is_worth_mapping(reading, layout):
         mapping = home.segment.untouched(layout.position, layout.position + layout.span)
     else:

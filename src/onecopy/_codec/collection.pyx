@@ -4,6 +4,14 @@ from types import GenericAlias
 
 from onecopy._errors import ReadOnlyError
 
+other_picklers = []  # functions that give a reduction if they know the pickler that is calling, and else None
+
+
+def for_other_picklers(obj, protocol):
+    for reduce in other_picklers:
+        if (reduction := reduce(obj, protocol)) is not None:
+            return reduction
+
 
 cdef class Collection:
     """Subclasses give `_plain(session)`, their contents as private values, and `_handle()`, a reduction that
@@ -15,6 +23,9 @@ cdef class Collection:
     @classmethod
     def __class_getitem__(cls, item):
         return GenericAlias(cls, item)
+
+    def __reduce_ex__(self, protocol):
+        return for_other_picklers(self, protocol) or self.__reduce__()
 
     def __copy__(self):
         return self

@@ -11,13 +11,15 @@ from cpython.ref cimport Py_XDECREF, Py_XINCREF
 from libc.stdint cimport uint8_t
 
 from onecopy._codec.cpython_extras cimport PyDict_GET_SIZE, PyUnicode_GET_LENGTH, item_at
-from onecopy._codec.format cimport AGAIN, CONSTANT, PICKLED, POSITION, SHAPE, store_position
+from onecopy._codec.format cimport AGAIN, CONSTANT, KNOWN, PICKLED, POSITION, SHAPE, store_position
 from onecopy._codec.identity cimport Entry
 from onecopy._codec.keys cimport text_hash
 from onecopy._codec.leaves cimport put_text
-from onecopy._codec.sink cimport claim, put_head, put_link, tell
+from onecopy._codec.sink cimport claim, put_byte, put_head, put_link, tell
 
 import pickle
+
+from onecopy._codec.known import Name, name_of, name_of_dtype
 
 cdef enum:
     MOST_TEXTS = 2048
@@ -60,7 +62,7 @@ cdef class Constants:
         cdef Entry* entry = self.by_identity.find(obj)
         if entry != NULL:
             return entry.value
-        cdef int64_t number = self.add(pickle.dumps(obj, 4), obj)
+        cdef int64_t number = self.add(name_of(obj) or pickle.dumps(obj, 4), obj)
         self.by_identity.set(obj, number)
         return number
 
@@ -73,8 +75,7 @@ cdef class Constants:
         key = (dtype.str, dtype.char) if simple else pickle.dumps(dtype, 4)
         number = self.by_pickle.get(key)
         if number is None:
-            value = pickle.dumps(DtypeByName(dtype) if simple else dtype, 4)
-            number = self.by_pickle[key] = self.add(value, None)
+            number = self.by_pickle[key] = self.add(name_of_dtype(dtype) or pickle.dumps(dtype, 4), None)
             self.by_identity.set(dtype, number)
         return number
 
@@ -143,6 +144,9 @@ cdef class Constants:
             positions.append(tell(self.sink))
             if type(value) is str:
                 put_text(self.sink, value)
+            elif type(value) is Name:
+                put_byte(self.sink, KNOWN)
+                put_text(self.sink, str(value))
             elif type(value) is tuple:
                 put_head(self.sink, SHAPE, len(value))
                 for key in value:
@@ -154,14 +158,3 @@ cdef class Constants:
         for position in positions:
             store_position(claim(self.sink, POSITION), position)
         return index
-
-
-class DtypeByName:
-    """Unpickles as NumPy's own instance of a simple dtype, where a pickled dtype gives a copy."""
-
-    def __init__(self, dtype):
-        self.dtype = dtype
-
-    def __reduce__(self):
-        from numpy import dtype
-        return dtype, (self.dtype.char if self.dtype.isbuiltin == 1 else self.dtype.str,)

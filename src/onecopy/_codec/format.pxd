@@ -45,6 +45,7 @@ cdef enum Tag:
     LAZY_DICT
     LAZY_OBJECTS
     NODE
+    KNOWN
     SHORT_ASCII = 0x80  # plus the length, up to 127
 
 # The low four bits are the width in bytes.
@@ -95,7 +96,8 @@ cdef enum:
     FILE_CONSTANT_COUNT = 24
     FILE_NODES = 30
     FILE_NODE_COUNT = 36
-    FILE_HEADER = 48
+    FILE_ROOT_COUNT = 42
+    FILE_HEADER = 64  # from 48, the checksums that a saved file has
 
 # Offsets in the header of LAZY_LIST and LAZY_DICT, from the tag.
 cdef enum:

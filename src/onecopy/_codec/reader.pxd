@@ -6,3 +6,4 @@ cdef object read(Source source, Reading* reading)
 cdef object read_part(Source source, Reading* reading)
 cdef object constant_at(Source source, int64_t number)
 cdef tuple keys_at(Source source, int64_t number)
+cdef int explain(Source source, error) except -1

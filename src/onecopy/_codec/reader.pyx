@@ -20,7 +20,7 @@ from onecopy._codec.cpython_extras cimport PyDict_Copy, item_at, item_count
 from onecopy._codec.cursor cimport Cursor, damaged, seek, take, take_count, take_length, take_position
 from onecopy._codec.format cimport (
     AGAIN, ARRAY, BIG_INT, BY_NEW, BYTES, CONSTANT, DICT, FALSE, FLOAT, FROZENSET, HAS_ITEMS, HAS_PAIRS, INT8,
-    INT64, LATIN1, LAZY_DICT, LAZY_LIST, LAZY_OBJECTS, LIST, LIVE, MARKED, NAMED_TUPLE, NODE, NONE,
+    INT64, KNOWN, LATIN1, LAZY_DICT, LAZY_LIST, LAZY_OBJECTS, LIST, LIVE, MARKED, NAMED_TUPLE, NODE, NONE,
     OF_DICT, OF_DEFAULT_DICT, OF_TUPLE, PACKED_LIST, PICKLED, POSITION, REDUCED, SCALAR, SET, SHAPE, SHAPED_DICT,
     SHORT_ASCII, STATE_FOR_SETSTATE, STATE_FOR_SETTER, STATE_IS_ATTRIBUTES, TRUE, TUPLE, UCS2, UNPACKED, UTF8,
     load_position,
@@ -36,8 +36,9 @@ import pickle
 from sys import intern
 
 from onecopy._codec.kinds import DICT_TYPES
+from onecopy._codec.known import check_call, named
 from onecopy._codec.object_array import filled_array
-from onecopy._errors import TooDeepError
+from onecopy._errors import DamagedError, TooDeepError
 
 
 @cython.final
@@ -56,9 +57,21 @@ cdef object read(Source source, Reading* reading):
         from onecopy._codec.strict import frozen
 
         return frozen(take_value(source, reading), source.live)
+    except Exception as error:
+        explain(source, error)
+        raise
     finally:
         if reading.mark_count:
             forget_marks(reading)
+
+
+cdef int explain(Source source, error) except -1:
+    """Raise an error that names the file, if `error` came from reading a damaged one."""
+    if source.segment is not None and (source.guarded or isinstance(error, DamagedError)):
+        from onecopy._codec.saved import blame_file
+
+        blame_file(source.segment.name, error)
+    return 0
 
 
 cdef object read_part(Source source, Reading* reading):
@@ -107,7 +120,11 @@ cdef object load_constant(Source source, Reading* outer, int64_t number):
     seek(&cursor, load_position(source.constant_index + POSITION * number))
     cdef int tag = take(&cursor, 1)[0]
     cdef int64_t size
-    if tag == PICKLED:
+    if tag == KNOWN:
+        value = named(take_text(&cursor, take(&cursor, 1)[0]))
+    elif tag == PICKLED:
+        if source.guarded:
+            damaged(&cursor, "it holds a pickle")
         size = take_count(&cursor)
         value = pickle.loads(PyBytes_FromStringAndSize(<const char*>take(&cursor, size), size))
     elif tag == SHAPE:
@@ -135,6 +152,8 @@ cdef object take_tagged(Source source, Reading* reading, int tag, int64_t mark_a
     if tag == LATIN1 or tag == UCS2 or tag == UTF8:
         return take_other_text(cursor, tag)
     if tag == NODE:
+        if source.guarded:
+            damaged(cursor, "it holds a node without a class")
         size = take_count(cursor)
         if reading.session != NULL:
             return (<object>reading.session).nodes.instance(source, size, take_count(cursor))
@@ -241,7 +260,7 @@ cdef object take_marked(Source source, Reading* reading):
         if known == NULL:
             mark(reading, position, value)
             return value
-    if end <= position:
+    if end < position + 1 + POSITION:
         damaged(&reading.cursor, "a value ends before it starts")
     seek(&reading.cursor, end)
     return <object>known
@@ -251,7 +270,11 @@ cdef object take_again(Source source, Reading* reading):
     cdef int64_t position = take_position(&reading.cursor)
     cdef const uint8_t* resume = reading.cursor.at
     seek(&reading.cursor, position)
-    value = take_tagged(source, reading, take(&reading.cursor, 1)[0], 0)
+    cdef int tag = take(&reading.cursor, 1)[0]
+    # Any other value would be made anew for each link, and links to links could multiply without end.
+    if tag < SHORT_ASCII and tag not in (LATIN1, UCS2, UTF8, MARKED, LAZY_LIST, LAZY_DICT, LAZY_OBJECTS):
+        damaged(&reading.cursor, "a link leads to a value that is not marked")
+    value = take_tagged(source, reading, tag, 0)
     reading.cursor.at = resume
     return value
 
@@ -318,6 +341,8 @@ cdef object take_reduced(Source source, Reading* reading, int64_t mark_at):
     arguments = take_tuple(source, reading)
     if mark_at and marked(reading, mark_at) != NULL:
         return None  # a cycle through the arguments has made it, and take_marked finds it
+    if source.guarded:
+        check_call(make, arguments, flags)
     obj = make.__new__(make, *arguments) if flags & BY_NEW else make(*arguments)
     noted(reading, mark_at, obj)
     if flags & HAS_ITEMS:
@@ -350,7 +375,7 @@ cdef object take_lazy(Source source, Reading* reading, int tag):
     cdef int64_t position = reading.cursor.at - reading.cursor.start - 1
     cdef int64_t end = take_position(&reading.cursor)
     cdef PyObject* known = marked(reading, position)
-    if end <= position:
+    if end < position + 1 + POSITION:
         damaged(&reading.cursor, "a collection ends before it starts")
     if known != NULL:
         value = <object>known

@@ -225,6 +225,9 @@ cdef class SharedDict(Collection):
     def __reduce__(self):
         return (*self.maker(), None, None, iter(self.items()))
 
+    def _type(self):
+        return DICT_TYPES[self.lazy.flavour - OF_DICT]
+
     def _handle(self):
         return open_dict, (self.source, self.position)
 

@@ -176,6 +176,9 @@ cdef class SharedList(Collection):
             return tuple, (list(self),)
         return list, (), None, iter(self)
 
+    def _type(self):
+        return self.plain_type()
+
     def _handle(self):
         if self.parts is not None:
             return reopen_joined, (self.parts, self.start, self.step, self.size)

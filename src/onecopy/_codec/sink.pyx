@@ -19,6 +19,11 @@ from onecopy._errors import NoRoomError
 from onecopy._text import size_text
 
 cdef extern from "<sys/mman.h>":
+    """
+    #ifndef MADV_DONTFORK
+    #define MADV_DONTFORK MADV_NORMAL
+    #endif
+    """
     int MADV_DONTFORK
 
 cdef enum:
@@ -28,9 +33,9 @@ cdef enum:
 
 cdef int refused(int code, int64_t size) except -1:
     raise NoRoomError(
-        f"The system refused to let shared memory grow to {size_text(size)}: {os.strerror(code)}. "
-        "Nothing was changed. Free some memory, and check `ulimit -f` and `ulimit -v`."
-    )
+        f"The system refused to let shared memory grow to {size_text(size)}: {os.strerror(code)}. Nothing was "
+        "changed. Free some memory (or disk, with ONECOPY_DIR), and check `ulimit -f` and `ulimit -v`."
+    ) from OSError(code, os.strerror(code))
 
 
 @cython.final
@@ -105,7 +110,10 @@ cdef class Sink:
             self.flush()
             self.will_reach(position + size)
             try:
-                os.posix_fallocate(self.fd, position, size)
+                if hasattr(os, "posix_fallocate"):
+                    os.posix_fallocate(self.fd, position, size)
+                else:
+                    os.ftruncate(self.fd, position + size)
             except OSError as error:
                 refused(error.errno, position + size)
             self.flushed += size

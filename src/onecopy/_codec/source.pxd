@@ -40,16 +40,19 @@ cdef class Source:
     cdef list constants
     cdef dict key_tables
     cdef const uint8_t* node_index
-    cdef int64_t node_count
+    cdef readonly int64_t node_count
     cdef readonly NodeTable nodes
     cdef dict node_classes
     cdef object recent_class
     cdef int64_t recent_class_number
     cdef bint strict
+    cdef readonly bint guarded  # its bytes may come from anyone, so they may call nothing but known.py's makers
+    cdef object in_place  # a private mapping of it all, if every array is to be a view of that
     cdef readonly object buffer
     cdef readonly object segment
     cdef public list live
 
+    cdef int open_header(self, list known_constants) except -1
     cdef object open_lazy(self, int64_t position)
     cdef object open_node(self, int64_t class_number, int64_t number)
     cdef int lazy_at(self, int64_t position, int tag, Lazy* lazy) except -1

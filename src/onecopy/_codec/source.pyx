@@ -17,16 +17,25 @@ from onecopy._codec.packing cimport packed_width
 
 import os
 
+from onecopy._codec.collection import for_other_picklers
 from onecopy._errors import DamagedError
 
 
 cdef class Source:
-    """`segment`, if the buffer is one's, lets large arrays be mapped. `live` holds what was not copied."""
+    """`segment`, if the buffer is one's, lets large arrays be mapped. `live` holds what was not copied.
 
-    def __cinit__(self, buffer, segment=None, list live=None, list known_constants=None):
+    On its own it is bytes of any format, in which another source's arrays lie.
+    """
+
+    def __cinit__(self, buffer, segment=None, list live=None, list known_constants=None, bint guarded=False):
         PyObject_GetBuffer(buffer, &self.view, PyBUF_SIMPLE)
         self.buffer, self.segment, self.live, self.key_tables = buffer, segment, live or [], {}
         cdef const uint8_t* data = <const uint8_t*>self.view.buf
+        self.whole, self.guarded = Cursor(data, data, data + self.view.len), guarded
+
+    cdef int open_header(self, list known_constants) except -1:
+        cdef const uint8_t* data = self.whole.start
+        segment = self.segment
         if self.view.len < FILE_HEADER + TAIL or memcmp(data, MAGIC, FILE_VERSION):
             raise DamagedError("These bytes are not in onecopy's format.")
         cdef uint32_t version = <uint32_t>load_word(data + FILE_VERSION)
@@ -51,6 +60,10 @@ cdef class Source:
         if segment is not None:
             segment.nodes = self.nodes
         self.strict = os.environ.get("ONECOPY_STRICT", "0") not in ("", "0")
+        return 0
+
+    def __reduce_ex__(self, protocol):
+        return for_other_picklers(self, protocol) or object.__reduce_ex__(self, 0)
 
     def __dealloc__(self):
         PyBuffer_Release(&self.view)

@@ -7,14 +7,18 @@ cdef extern from *:
     #define ONECOPY_STACK_RESERVE (64 * 1024)
     static __thread char* onecopy_stack_floor;
     static __attribute__((noinline, unused)) int onecopy_stack_is_nearly_full(void) {
-        pthread_attr_t attributes;
         size_t size;
         void* lowest = NULL;
         if (onecopy_stack_floor == NULL) {
+    #ifdef __APPLE__
+            lowest = (char*)pthread_get_stackaddr_np(pthread_self()) - pthread_get_stacksize_np(pthread_self());
+    #else
+            pthread_attr_t attributes;
             if (pthread_getattr_np(pthread_self(), &attributes) == 0) {
                 pthread_attr_getstack(&attributes, &lowest, &size);
                 pthread_attr_destroy(&attributes);
             }
+    #endif
             onecopy_stack_floor = (char*)lowest + 1;
         }
         return (size_t)((char*)&size - onecopy_stack_floor) < ONECOPY_STACK_RESERVE;

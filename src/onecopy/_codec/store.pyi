@@ -1,17 +1,15 @@
 from collections.abc import Iterable
 from typing import Any
 
-from onecopy._segment.segment import Segment
+from onecopy._codec.source import Source
 
-class Store:
-    buffer: Any
-    segment: Segment | None
-    live: list[object]
-    def __init__(
-        self,
-        buffer: object,
-        segment: Segment | None = None,
-        live: list[object] | None = None,
-        known_constants: list[object] | None = None,
-    ) -> None: ...
+class Store(Source):
+    node_count: int
     def roots(self, positions: Iterable[int]) -> list[Any]: ...
+    def root(self) -> Any: ...
+    def is_only(self, position: int) -> bool: ...
+    def pickles(self) -> dict[int, bytes]: ...
+    def constant(self, number: int) -> object: ...
+    def know(self, constants: dict[int, object]) -> None: ...
+
+def reading_in_place(source: Source) -> Source: ...

@@ -3,10 +3,12 @@
 from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t
 
-from onecopy._codec.cursor cimport seek, take, take_position
-from onecopy._codec.format cimport LAZY_DICT, LAZY_LIST, MAPPABLE
+from onecopy._codec.cursor cimport Cursor, seek, take, take_count, take_position
+from onecopy._codec.format cimport (
+    FILE_HEADER, FILE_ROOT_COUNT, LAZY_DICT, LAZY_LIST, MAPPABLE, PICKLED, POSITION, load_position,
+)
 from onecopy._codec.node cimport open_node
-from onecopy._codec.reader cimport read, read_part
+from onecopy._codec.reader cimport constant_at, explain, read, read_part
 from onecopy._codec.shared_dict cimport open_dict
 from onecopy._codec.shared_list cimport open_list
 from onecopy._codec.source cimport Reading, Source, begin, forget_marks
@@ -15,6 +17,9 @@ from onecopy._codec.object_array import SharedObjectArray
 
 
 cdef class Store(Source):
+    def __cinit__(self, buffer, segment=None, list live=None, list known_constants=None, bint guarded=False):
+        self.open_header(known_constants)
+
     cdef object open_lazy(self, int64_t position):
         cdef Reading reading
         begin(&reading, self)
@@ -46,6 +51,46 @@ cdef class Store(Source):
             for position in positions:
                 seek(&reading.cursor, position)
                 opened.append(read_part(self, &reading))
+        except Exception as error:
+            explain(self, error)
+            raise
         finally:
             forget_marks(&reading)
         return opened
+
+    def root(self):
+        return self.roots([<int>FILE_HEADER])[0]
+
+    def is_only(self, int64_t position):
+        """Whether the store is nothing but the value at `position`, and needs nothing beside its bytes."""
+        return position == FILE_HEADER and load_position(self.whole.start + FILE_ROOT_COUNT) == 1 and not self.live
+
+    def pickles(self):
+        """The constants that only unpickling can give, by their numbers."""
+        cdef Cursor cursor = self.whole
+        cdef int64_t number, size
+        found = {}
+        for number in range(len(self.constants)):
+            seek(&cursor, load_position(self.constant_index + POSITION * number))
+            if take(&cursor, 1)[0] == PICKLED:
+                size = take_count(&cursor)
+                found[number] = (<const char*>take(&cursor, size))[:size]
+        return found
+
+    def constant(self, Py_ssize_t number):
+        return constant_at(self, range(len(self.constants))[number])
+
+    def know(self, dict constants not None):
+        """Use these objects, where this process could not find them by their names."""
+        for number, value in constants.items():
+            self.constants[number] = value
+
+
+def reading_in_place(Source source not None):
+    """A twin whose arrays are all views of one mapping, so that a writer sees which of them overlap."""
+    live = [reading_in_place(obj) if isinstance(obj, Source) else obj for obj in source.live]
+    cdef Source twin = type(source)(source.buffer, source.segment, live, source.constants, source.guarded)
+    twin.strict = False
+    if source.segment is not None:
+        twin.in_place = source.segment.private(0, source.view.len)
+    return twin

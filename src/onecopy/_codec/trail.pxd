@@ -18,6 +18,7 @@ cdef struct Step:
 @cython.final
 cdef class Trail:
     cdef str root
+    cdef str verb, way_out  # for errors: what was being done, and a remedy that always works
     cdef int depth
     cdef int deepest
     cdef Step steps[MAX_DEPTH + 2]

@@ -5,11 +5,13 @@ cimport cython
 from onecopy._errors import TooDeepError, UnstorableError
 from onecopy._text import attribute_step, item_step, path_text, type_text
 
-KEEP = "or leave the attribute that holds it private with share(..., keep=[name])"
-
 
 @cython.final
 cdef class Trail:
+    def __cinit__(self):
+        self.verb = "share"
+        self.way_out = "or leave the attribute that holds it private with share(..., keep=[name])"
+
     cdef str path(self):
         cdef Step step
         cdef int level
@@ -28,18 +30,18 @@ cdef class Trail:
 
     cdef int refuse(self, obj, str reason, cause=None) except -1:
         raise UnstorableError(
-            f"Cannot share {self.path()}, of type {type_text(obj)}: {reason}, {KEEP}. Nothing was changed."
+            f"Cannot {self.verb} {self.path()}, of type {type_text(obj)}: {reason}, {self.way_out}. Nothing was changed."
         ) from cause
 
     cdef int refuse_depth(self, obj) except -1:
         raise TooDeepError(
-            f"Cannot share {self.path()}, of type {type_text(obj)}: it is nested more than {<int>MAX_DEPTH} "
-            f"levels deep, which is the limit. Flatten it, {KEEP}. Nothing was changed."
+            f"Cannot {self.verb} {self.path()}, of type {type_text(obj)}: it is nested more than {<int>MAX_DEPTH} "
+            f"levels deep, which is the limit. Flatten it, {self.way_out}. Nothing was changed."
         )
 
     cdef int refuse_stack(self, obj) except -1:
         raise TooDeepError(
-            f"Cannot share {self.path()}, of type {type_text(obj)}: it is nested too deep for this thread's "
+            f"Cannot {self.verb} {self.path()}, of type {type_text(obj)}: it is nested too deep for this thread's "
             "stack. Raise threading.stack_size(), or flatten it. Nothing was changed."
         )
 

@@ -8,7 +8,8 @@ from libc.string cimport memcpy, memset
 from onecopy._codec.aliases cimport note_built
 from onecopy._codec.cpython_extras cimport PyDict_GET_SIZE, references
 from onecopy._codec.format cimport (
-    FILE_CONSTANT_COUNT, FILE_CONSTANTS, FILE_HEADER, FILE_NODE_COUNT, FILE_NODES, FILE_SIZE, FILE_VERSION, LAZY_COUNT, LAZY_DICT,
+    FILE_CONSTANT_COUNT, FILE_CONSTANTS, FILE_HEADER, FILE_NODE_COUNT, FILE_NODES, FILE_ROOT_COUNT, FILE_SIZE,
+    FILE_VERSION, LAZY_COUNT, LAZY_DICT,
     LAZY_END, LAZY_FLAVOUR, LAZY_HEADER, LAZY_INDEX, LAZY_LIST, LAZY_OBJECTS, LAZY_PACKING, LAZY_SLOTS,
     LAZY_TABLE, MAGIC, OF_DEFAULT_DICT, OF_DICT, OF_LIST, OF_TUPLE, POSITION, TAIL, UNPACKED, VERSION, prefetch,
     store_position,
@@ -58,9 +59,6 @@ def can_be_lazy(obj):
 cdef class Writer(NodeWriter):
     """Use `add` for each root, then `finish`. After an error the writer is spent."""
 
-    cdef IdentityTable collections  # each one written, with its position
-    cdef dict lazy_members  # for the collection being written: (class, member) to whether it is lazy
-
     def __cinit__(self, int fd, allow_growth, rules):
         self.collections = IdentityTable()
         memset(claim(self.sink, FILE_HEADER), 0, FILE_HEADER)
@@ -79,6 +77,7 @@ cdef class Writer(NodeWriter):
         """
         cdef int64_t position = tell(self.sink)
         self.trail.root, self.used_live, self.aliases.earliest_link = name, False, position
+        self.root_count += 1
         self.put_large(obj, True)
         self.aliases.end_record()
         self.put_waiting_nodes()
@@ -95,6 +94,7 @@ cdef class Writer(NodeWriter):
         store_position(header + FILE_CONSTANTS, self.constants.put_table())
         store_position(header + FILE_CONSTANT_COUNT, len(self.constants.values))
         memset(claim(self.sink, TAIL), 0, TAIL)
+        store_position(header + FILE_ROOT_COUNT, self.root_count)
         memcpy(header, MAGIC, FILE_VERSION)
         memcpy(header + FILE_VERSION, &version, sizeof(version))
         store_position(header + FILE_SIZE, tell(self.sink))
@@ -112,7 +112,7 @@ cdef class Writer(NodeWriter):
             lazy = weight > (LARGE if lazy is None else GIANT)
         return self.put_large(value, aliased) if lazy else self.put(value, aliased)
 
-    cdef inline int put_item(self, item, bint aliased, bint large) except -1:
+    cdef int put_item(self, item, bint aliased, bint large) except -1:
         cls = type(item)
         if cls is str or cls is int or cls is float:
             self.put(item, aliased)
@@ -162,7 +162,7 @@ cdef class Writer(NodeWriter):
         self.lazy_members = {} if count > FEW else None
         return 0
 
-    cdef inline void estimate(self, int64_t first, Py_ssize_t done, Py_ssize_t count) noexcept:
+    cdef void estimate(self, int64_t first, Py_ssize_t done, Py_ssize_t count) noexcept:
         if done and done % ESTIMATE_EVERY == 0 or done == 8:
             self.sink.expected = first + <int64_t>((tell(self.sink) - first) * (<double>count / done))
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import psutil
 
-from onecopy._segment.segment import NAME_PREFIX
+from onecopy._segment.hold import NAME_PREFIX
 
 _SEGMENT = f"/memfd:{NAME_PREFIX}"
 

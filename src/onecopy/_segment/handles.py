@@ -10,8 +10,8 @@ from multiprocessing import context, reduction
 from typing import Any, NoReturn
 
 from onecopy._errors import LostError
-from onecopy._segment import linux, pins
-from onecopy._segment.segment import Segment, already_open
+from onecopy._segment import backends, pins
+from onecopy._segment.segment import Segment, already_open, segment_of
 
 Reduced = tuple[Any, ...]
 
@@ -59,9 +59,10 @@ def is_starting_a_process() -> bool:
 
 def reduce_segment(segment: Segment, earlier: int) -> Reduced:
     """The handle for `segment`, in a message that holds `earlier` segments already."""
+    companions = segment.companions if is_starting_a_process() else []
     if is_starting_a_process() and earlier < _MOST_CARRIED:
-        return adopt, (segment.name, reduction.DupFd(segment.fd))
-    return attach, (segment.name, *segment.pin.issue())
+        return adopt, (segment.name, reduction.DupFd(segment.pin.hold.carried()), *companions)
+    return attach, (segment.name, tuple(segment.pin.issue()), *companions)
 
 
 def or_lost(receive: Callable[..., Any], *args: object) -> Any:
@@ -75,34 +76,41 @@ def or_lost(receive: Callable[..., Any], *args: object) -> Any:
         return Lost(str(error) or "There was no memory left to receive this shared data.")
 
 
-def adopt(name: str, carried: Any) -> Segment | Lost:
+def adopt(name: str, carried: Any, *companions: object) -> Segment | Lost:
     """Receive a descriptor that came with a new process's arguments."""
     fd = carried.detach()
-    if segment := already_open(name):
-        os.close(fd)
-        return segment
     os.set_inheritable(fd, False)
-    result: Segment | Lost = or_lost(Segment, fd, name)
-    return result
+    return _joined(or_lost(lambda: segment_of(backends.for_name(name).adopt(name, fd))), companions)
 
 
-def attach(name: str, *ticket: int) -> Segment | Lost:
-    result: Segment | Lost = or_lost(_attach, name, pins.Ticket(*ticket))
-    return result
+def attach(name: str, ticket: tuple[Any, ...], *companions: object) -> Segment | Lost:
+    return _joined(or_lost(_attach, name, pins.Ticket(*ticket)), companions)
+
+
+def _joined(segment: Segment | Lost, companions: tuple[object, ...]) -> Segment | Lost:
+    if type(segment) is Segment:
+        segment.companions += [
+            other for other in companions if type(other) is Segment and other not in segment.companions
+        ]
+    return segment
+
+
+def reach(name: str, pid: int, fd: int) -> Segment | None:
+    """The segment that process `pid` had as descriptor `fd`, through it or any other holder."""
+    if segment := already_open(name):
+        return segment
+    backend = backends.for_name(name)
+    hold = backend.open(name, pid, fd) or backend.search(name)
+    return None if hold is None else segment_of(hold)
 
 
 def _attach(name: str, ticket: pins.Ticket) -> Segment:
-    segment = already_open(name)
+    segment = reach(name, ticket.pid, ticket.fd)
     if segment is None:
-        fd = linux.open_from(ticket.pid, ticket.fd, name)
-        if fd is None:
-            fd = linux.open_from_anyone(name)
-        if fd is None:
-            raise LostError(
-                f"This shared data is gone: process {ticket.pid}, which sent it, and all its other holders "
-                "have exited (or belong to another user, container or machine). Keep the sender alive "
-                "until the data is received, or send onecopy.unshare(data)."
-            )
-        segment = Segment(fd, name)
-    pins.sign(ticket, name)
+        raise LostError(
+            f"This shared data is gone: process {ticket.pid}, which sent it, and all its other holders "
+            "have exited (or belong to another user, container or machine). Keep the sender alive "
+            "until the data is received, or send onecopy.unshare(data)."
+        )
+    pins.sign(ticket)
     return segment

@@ -1,25 +1,17 @@
-"""The Linux back end: anonymous files from `memfd_create`, found again through /proc.
+"""What /proc says about processes, descriptors and mappings. Each function copes with its absence."""
 
-Such a file has no name on any disk or in /dev/shm. The kernel frees it with its last descriptor or
-mapping, however its users end.
-"""
-
-import errno
-import fcntl
 import mmap
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
-from onecopy._errors import SystemLimitError
+from onecopy._segment.hold import check_descriptors
 
-_PAGEMAP_PRESENT, _PAGEMAP_SWAPPED = (
-    4,
-    2,
-)  # bits 63 and 62 of an entry, with bit 61 (a page of the file) clear
+# Bits 63 and 62 of an entry, with bit 61 (a page of the file) clear.
+_PAGEMAP_PRESENT, _PAGEMAP_SWAPPED = 4, 2
 _PAGES_PER_READ = 1 << 16
 
 
@@ -29,69 +21,50 @@ class Region(NamedTuple):
     path: str
 
 
-def _refusal(error: OSError) -> SystemLimitError:
-    remedy = "onecopy needs Linux with memfd_create and /proc."
-    if error.errno in (errno.EMFILE, errno.ENFILE):
-        remedy = "Each share() call holds a descriptor: share one list of the parts, or raise `ulimit -n`."
-    return SystemLimitError(f"onecopy cannot open shared memory: {error.strerror}. {remedy}")
-
-
-def create(name: str) -> int:
-    try:
-        return os.memfd_create(name, os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
-    except OSError as error:
-        raise _refusal(error) from None
-
-
-def seal(fd: int) -> None:
-    """Make the contents final, for every process."""
-    fcntl.fcntl(fd, fcntl.F_ADD_SEALS, fcntl.F_SEAL_WRITE | fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW)
-
-
-def _leads_to(link: str, name: str) -> bool:
-    try:
-        return os.readlink(link) == f"/memfd:{name} (deleted)"
-    except OSError:
-        return False
-
-
-def open_from(pid: int, fd: int, name: str, flags: int = os.O_RDONLY) -> int | None:
-    """Open descriptor `fd` of process `pid`, if it is still the file called `name`."""
+def reopen(pid: int, fd: int, is_it: Callable[[int], bool], writable: bool = False) -> int | None:
+    """Open descriptor `fd` of process `pid`, if `is_it` accepts a descriptor that only names its file."""
     try:
         # The number may have been reused for a user's file or a pipe, so look before opening.
-        anchor = os.open(f"/proc/{pid}/fd/{fd}", os.O_PATH)
+        anchor = os.open(f"/proc/{pid}/fd/{fd}", getattr(os, "O_PATH", 0))
         try:
-            link = f"/proc/self/fd/{anchor}"
-            return os.open(link, flags) if _leads_to(link, name) else None
+            flags = os.O_RDWR if writable else os.O_RDONLY
+            return os.open(f"/proc/self/fd/{anchor}", flags) if is_it(anchor) else None
         finally:
             os.close(anchor)
     except OSError as error:
-        if error.errno in (errno.EMFILE, errno.ENFILE):
-            raise _refusal(error) from None
+        check_descriptors(error)
         return None
 
 
-def descriptors_of(pid: int, name: str) -> Iterator[int]:
-    with suppress(OSError):
-        for fd in os.listdir(f"/proc/{pid}/fd"):
-            if _leads_to(f"/proc/{pid}/fd/{fd}", name):
-                yield int(fd)
+def descriptors_of(pid: int) -> Iterator[tuple[int, str]]:
+    """Each with the name of its file."""
+    try:
+        entries = os.listdir(f"/proc/{pid}/fd")
+    except OSError as error:
+        check_descriptors(error)
+        return
+    for entry in entries:
+        try:
+            link = os.readlink(f"/proc/{pid}/fd/{entry}")
+        except OSError:
+            continue
+        yield int(entry), link
 
 
-def open_from_anyone(name: str) -> int | None:
-    """Open the file called `name` through any process of this user that holds it."""
-    for pid in (int(entry) for entry in os.listdir("/proc") if entry.isdigit()):
-        with suppress(FileNotFoundError, ProcessLookupError):
-            if os.stat(f"/proc/{pid}").st_uid != os.geteuid():
+def own_processes() -> Iterator[int]:
+    """This user's, the nearest in number first: the ranks of one job start together."""
+    own, user = os.getpid(), os.geteuid()
+    for pid in sorted(map(int, filter(str.isdigit, os.listdir("/proc"))), key=lambda pid: abs(pid - own)):
+        with suppress(OSError):
+            if os.stat(f"/proc/{pid}").st_uid != user and pid != own:
                 continue
-            for fd in descriptors_of(pid, name):
-                if (opened := open_from(pid, fd, name)) is not None:
-                    return opened
-    return None
+        yield pid
 
 
-def file_regions() -> list[Region]:
+def file_regions() -> list[Region] | None:
     """This process's address ranges that lie on a file or on shared memory, in order."""
+    if not os.path.exists("/proc/self/maps"):
+        return None
     regions = []
     with open("/proc/self/maps", "rb") as maps:
         for line in maps:

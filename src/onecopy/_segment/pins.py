@@ -12,7 +12,8 @@ import os
 import time
 from typing import NamedTuple
 
-from onecopy._segment import linux
+from onecopy._segment import backends, linux
+from onecopy._segment.hold import Hold, new_label
 
 _EXIT_PATIENCE = 5.0
 _TIDY_EVERY = 4096
@@ -21,41 +22,41 @@ _TIDY_EVERY = 4096
 class Ticket(NamedTuple):
     pid: int
     fd: int
+    receipts_name: str
     receipts_fd: int
     number: int
 
 
 class Pin:
-    """Owns a segment's descriptor."""
+    """Owns a segment's hold."""
 
-    def __init__(self, fd: int, name: str) -> None:
-        self.fd = fd
-        self.name = name
+    def __init__(self, hold: Hold) -> None:
+        self.hold = hold
         self.released = False
-        self._receipts = -1
+        self._receipts: Hold | None = None
         self._forget_tickets()
         _pins.add(self)
 
     def _forget_tickets(self) -> None:
-        receipts, self._receipts = self._receipts, -1
-        if receipts >= 0:
-            os.close(receipts)
+        receipts, self._receipts = self._receipts, None
+        if receipts is not None:
+            receipts.close()
         self._issued = self._settled = 0
         self._lock = _thread.allocate_lock()
 
     def issue(self) -> Ticket:
         with self._lock:
-            if self._receipts < 0:
-                self._receipts = linux.create(_receipts_name(self.name))
+            if self._receipts is None:
+                self._receipts = backends.for_new_files().create(new_label("receipts-"))
             elif self._issued % _TIDY_EVERY == 0 and not self._count_receipts():
-                os.ftruncate(self._receipts, 0)
+                os.ftruncate(self._receipts.fd, 0)
             self._issued += 1
-            return Ticket(os.getpid(), self.fd, self._receipts, self._issued - 1)
+            return Ticket(os.getpid(), self.hold.fd, self._receipts.name, self._receipts.fd, self._issued - 1)
 
     def _count_receipts(self) -> bool:
         """Move past the tickets that were marked, and say whether any is still out."""
-        if self._settled < self._issued:
-            marks = os.pread(self._receipts, self._issued - self._settled, self._settled)
+        if self._receipts is not None and self._settled < self._issued:
+            marks = os.pread(self._receipts.fd, self._issued - self._settled, self._settled)
             self._settled += len(marks) - len(marks.lstrip(b"\1"))
         return self._settled < self._issued
 
@@ -82,24 +83,21 @@ class Pin:
                 return False
             _pins.discard(self)
             self._forget_tickets()
-            os.close(self.fd)
+            self.hold.close()
             return True
         finally:
             lock.release()
 
 
-def _receipts_name(name: str) -> str:
-    return f"receipts-{name}"
-
-
-def sign(ticket: Ticket, name: str) -> None:
+def sign(ticket: Ticket) -> None:
     """Tell the sender, if it still lives, that it need not keep the segment for this ticket."""
-    fd = linux.open_from(ticket.pid, ticket.receipts_fd, _receipts_name(name), os.O_WRONLY)
-    if fd is not None:
+    name = ticket.receipts_name
+    receipts = backends.for_name(name).open(name, ticket.pid, ticket.receipts_fd, writable=True)
+    if receipts is not None:
         try:
-            os.pwrite(fd, b"\1", ticket.number)
+            os.pwrite(receipts.fd, b"\1", ticket.number)
         finally:
-            os.close(fd)
+            receipts.close()
 
 
 def _released() -> list[Pin]:
@@ -126,14 +124,22 @@ def _wait_for_receivers() -> None:
     deadline = time.monotonic() + _EXIT_PATIENCE
     for pin in _pins.copy():
         while pin.is_awaited() and time.monotonic() < deadline and parent.is_alive():
-            if next(linux.descriptors_of(parent.pid, pin.name), None) is not None:
+            if any(pin.hold.name in link for _, link in linux.descriptors_of(parent.pid)):
                 break
             time.sleep(0.005)
 
 
+def _end() -> None:
+    _wait_for_receivers()
+    for pin in _pins.copy():
+        pin.hold.let_go()
+        if pin._receipts is not None:
+            pin._receipts.let_go()
+
+
 def _wait_at_exit(_: object = None) -> None:
     # Queues pickle and flush at priority -5, so this comes after their last handle is issued.
-    multiprocessing.util.Finalize(None, _wait_for_receivers, exitpriority=-10)
+    multiprocessing.util.Finalize(None, _end, exitpriority=-10)
 
 
 def _after_fork() -> None:

@@ -57,6 +57,11 @@ def rooms(proc: Path = Path("/proc")) -> Iterator[Room]:
                 yield Room(max(limit - used, 0), f"under the cgroup's limit of {size_text(limit)}")
 
 
+def allow_any_growth(size: int, needed: int, expected: int) -> int:
+    """For a file on a disk, which refuses a write itself when it is full."""
+    return 1 << 62
+
+
 def allow_growth(size: int, needed: int, expected: int) -> int:
     """Let a segment grow from `size` to `needed` bytes, and return the size at which to ask again.
 
@@ -68,8 +73,9 @@ def allow_growth(size: int, needed: int, expected: int) -> int:
     ceiling = size + max(room.free - _MARGIN, 0)
     if needed > ceiling:
         raise NoRoomError(
-            f"share() needs about {size_text(max(needed, expected))} of shared memory beside the original, "
+            f"The data needs about {size_text(max(needed, expected))} of shared memory beside any original, "
             f"and only {size_text(ceiling)} is free {room.where}. Nothing was changed. "
-            "Free some memory, raise the limit, or share one part at a time and drop its original."
+            "Free some memory, raise the limit, share one part at a time and drop its original, "
+            "or set ONECOPY_DIR to keep shared data on a disk."
         )
     return min(needed + _STEP, ceiling)

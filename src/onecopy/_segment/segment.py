@@ -5,29 +5,29 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from onecopy._segment import linux, pins
+from onecopy._segment import backends, pins
+from onecopy._segment.hold import Hold, new_label
 from onecopy._segment.mapping import Mapping
 from onecopy._segment.pages import whole_pages
-
-NAME_PREFIX = "onecopy-"
 
 _open: "weakref.WeakValueDictionary[str, Segment]" = weakref.WeakValueDictionary()
 
 
 class Segment:
-    """Owns a descriptor and a read-only mapping. `name` is random, and the same in every process."""
+    """Owns a hold on a file, and a read-only mapping of it."""
 
-    def __init__(self, fd: int, name: str, maker: int | None = None) -> None:
-        self.fd = fd
-        self.name = name
+    def __init__(self, hold: Hold, maker: int | None = None) -> None:
+        self.fd = hold.fd
+        self.name = hold.name
         self.maker = maker  # the process that built it, if that is this one or its parent by fork
-        self.pin = pins.Pin(fd, name)
+        self.pin = pins.Pin(hold)
         weakref.finalize(self, self.pin.release).atexit = False
-        self.size = os.fstat(fd).st_size
-        self.buffer = Mapping(fd, 0, self.size)
+        self.size = os.fstat(self.fd).st_size
+        self.buffer = Mapping(self.fd, 0, self.size)
         self._lender: Callable[[], Mapping | None] = lambda: None
         self.nodes: object = None  # the codec's table of this segment's nodes that are in use
-        _open[name] = self
+        self.companions: list[Segment] = []  # kept for as long as this one is, and by new children too
+        _open[self.name] = self
 
     def private(self, start: int, end: int) -> Mapping:
         """A fresh writable mapping of the pages around these bytes. Nothing else sees its writes."""
@@ -46,25 +46,44 @@ class Segment:
 class Draft:
     """A segment that is still being written, through `fd`."""
 
-    def __init__(self) -> None:
-        self.name = NAME_PREFIX + os.urandom(16).hex()
-        self.fd = linux.create(self.name)
+    def __init__(self, topic: str) -> None:
+        self.hold = backends.for_new_files().create(new_label(topic))
+        self.fd = self.hold.fd
+        self.is_sealed = False
+
+    def allow_growth(self, size: int, needed: int, expected: int) -> int:
+        from onecopy._segment import room
+
+        return (room.allow_growth if self.hold.takes_ram else room.allow_any_growth)(size, needed, expected)
 
     def seal(self) -> Segment:
-        linux.seal(self.fd)
-        fd, self.fd = self.fd, -1
-        return Segment(fd, self.name, os.getpid())
+        self.hold.seal()
+        self.is_sealed = True
+        return Segment(self.hold, os.getpid())
 
 
 @contextmanager
-def draft() -> Iterator[Draft]:
+def draft(topic: str = "") -> Iterator[Draft]:
     """Give a draft, and free it unless it was sealed, even if a traceback still refers to it."""
-    started = Draft()
+    started = Draft(topic)
     try:
         yield started
     finally:
-        if started.fd >= 0:
-            os.close(started.fd)
+        if not started.is_sealed:
+            started.hold.close()
+
+
+def segment_of(hold: Hold) -> Segment:
+    """A process has one Segment for each file."""
+    if segment := _open.get(hold.name):
+        hold.close()
+        return segment
+    return Segment(hold)
+
+
+def find(topic: str) -> Iterator[Segment]:
+    """The segments that were drafted with this topic, and that some process of this user still holds."""
+    return map(segment_of, backends.for_new_files().find(topic))
 
 
 def any_open() -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 
 from onecopy._codec.arrays import is_plain
 from onecopy._codec.kinds import keeps_hooks_of
+from onecopy._codec.makers import dress_subclass
 
 
 class Dense(NamedTuple):
@@ -58,10 +59,3 @@ def as_dense(obj: Any) -> Dense | None:
 
 def has_slots(cls: type) -> bool:
     return any(vars(base).get("__slots__") for base in cls.__mro__)
-
-
-def dress_subclass(array: np.ndarray, state: dict[str, Any], cls: type[np.ndarray]) -> np.ndarray:
-    dressed = array.view(cls)
-    if state:
-        vars(dressed).update(state)
-    return dressed

@@ -10,7 +10,7 @@ import numpy as np
 from onecopy._codec.instances import attributes_of
 from onecopy._codec.store import Store
 from onecopy._codec.writer import Writer, can_be_lazy
-from onecopy._segment.room import allow_growth
+from onecopy._segment import room  # noqa: F401  (now, and not amid the data: see api.py)
 from onecopy._segment.segment import draft
 from onecopy._sharing import heap
 from onecopy._sharing.adapters import adapter_for
@@ -73,7 +73,7 @@ def _store(plan: Survey, root_name: str, rules: SharingRules) -> tuple[dict[int,
     """Each shared value by the id of its original, the size of the segment, and whether it has nodes."""
     arrays = {id(route.value): as_dense(route.value) for route in plan.moves}
     with draft() as started:
-        writer = Writer(started.fd, allow_growth, rules)
+        writer = Writer(started.fd, started.allow_growth, rules)
         # A record that points back at its dataset must find the dataset, and not a copy of it.
         holders = plan.links.ancestors(set(arrays), lambda owner: id(owner) not in plan.given).values()
         # So must a node that points at any helper, or it would get a node in the helper's place.

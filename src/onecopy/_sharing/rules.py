@@ -1,7 +1,6 @@
 """What one call of share() must not copy, and how it stores other libraries' arrays."""
 
 import mmap
-from bisect import bisect_right
 from typing import Any
 
 import numpy as np
@@ -9,8 +8,7 @@ import numpy as np
 from onecopy._codec.arrays import extent
 from onecopy._codec.collection import Collection, NodeBase
 from onecopy._codec.kinds import Elsewhere, Live
-from onecopy._codec.store import Store
-from onecopy._segment import linux
+from onecopy._codec.source import Source
 from onecopy._segment.handles import Lost
 from onecopy._segment.mapping import Mapping, mapping_at
 from onecopy._segment.pages import WrittenPages
@@ -18,6 +16,7 @@ from onecopy._segment.segment import Segment
 from onecopy._sharing import memmaps
 from onecopy._sharing.adapters import adapter_for
 from onecopy._sharing.dense import as_dense, is_array_type, is_tensor_type
+from onecopy._sharing.regions import Regions
 
 
 def is_shared_type(cls: type) -> bool:
@@ -35,10 +34,9 @@ def _is_ctypes_type(cls: type) -> bool:
 
 class SharingRules:
     def __init__(self) -> None:
-        self._regions: list[linux.Region] | None = None
-        self._region_starts: list[int] = []
+        self._regions = Regions()
         self._written: dict[Mapping, WrittenPages] = {}
-        self._stores: dict[Segment, Store] = {}
+        self._homes: dict[Segment, Source] = {}
 
     def adapts(self, cls: type) -> bool:
         return (
@@ -62,8 +60,7 @@ class SharingRules:
         dense = as_dense(obj)
         if dense is None:
             return Live(obj) if self.is_shared(obj) else None
-        address = extent(dense.array)[0]
-        if mapping_at(address) is None and self._region_at(address) is not None:
+        if mapping_at(extent(dense.array)[0]) is None and self._is_on_a_file(dense.array):
             return self._adapt_view(obj, dense.array)
         return dense.reduction()
 
@@ -76,9 +73,9 @@ class SharingRules:
                 self._written[mapping] = WrittenPages(mapping)
             if self._written[mapping].within(low - mapping.address, high - mapping.address):
                 return None
-            if mapping.segment not in self._stores:
-                self._stores[mapping.segment] = Store(mapping.segment.buffer, mapping.segment)
-            return Elsewhere(self._stores[mapping.segment], first - mapping.address + mapping.offset)
+            if mapping.segment not in self._homes:
+                self._homes[mapping.segment] = Source(mapping.segment.buffer, mapping.segment)
+            return Elsewhere(self._homes[mapping.segment], first - mapping.address + mapping.offset)
         if not self._is_on_a_file(array):
             return None
         root = memmaps.root_of(array)
@@ -108,14 +105,7 @@ class SharingRules:
     def _is_on_a_file(self, array: np.ndarray) -> bool:
         """Shared memory of every kind is a file to the kernel. A memmap is noted, so that it can travel."""
         low, _, high, _ = extent(array)
-        region = self._region_at(low) if low < high and not array.flags.owndata else None
-        if region is not None and (root := memmaps.root_of(array)) is not None:
-            memmaps.remember(root, region.path)
-        return region is not None
-
-    def _region_at(self, address: int) -> linux.Region | None:
-        if self._regions is None:
-            self._regions = linux.file_regions()
-            self._region_starts = [region.start for region in self._regions]
-        at = bisect_right(self._region_starts, address) - 1
-        return self._regions[at] if at >= 0 and address < self._regions[at].end else None
+        path = self._regions.file_of(array) if low < high and not array.flags.owndata else None
+        if path is not None and (root := memmaps.root_of(array)) is not None:
+            memmaps.remember(root, path)
+        return path is not None

@@ -1,12 +1,11 @@
 """The adapter for torch. It is imported only once a tensor has been met, and uses public names only."""
 
-from typing import Any
-
 import numpy as np
 import torch
 
 from onecopy._codec.arrays import array_at
 from onecopy._codec.kinds import keeps_hooks_of
+from onecopy._codec.makers import dress_tensor
 from onecopy._sharing.dense import Dense, has_slots
 
 _IN_NUMPY = {
@@ -50,28 +49,7 @@ def as_dense(tensor: torch.Tensor) -> Dense | None:
     if cls is torch.Tensor and not tensor.requires_grad:
         details = () if dtype else (plain.dtype,)
     state = tensor.__getstate__() if hasattr(cls, "__getstate__") else vars(tensor)
-    return Dense(array, dress, dict(state) if state else None, details)  # type: ignore[call-overload]
-
-
-def dress(
-    array: np.ndarray,
-    state: dict[str, Any] | None,
-    dtype: torch.dtype | None = None,
-    cls: type[torch.Tensor] | None = None,
-    requires_grad: bool = False,
-) -> torch.Tensor:
-    tensor = torch.from_numpy(array)
-    if dtype is not None:
-        tensor = tensor.view(dtype)
-    if cls is torch.nn.Parameter:
-        tensor = torch.nn.Parameter(tensor, requires_grad)
-    elif cls is not None:
-        tensor = tensor.as_subclass(cls)
-        if requires_grad:
-            tensor.requires_grad = True
-    if state:
-        vars(tensor).update(state)
-    return tensor
+    return Dense(array, dress_tensor, dict(state) if state else None, details)  # type: ignore[call-overload]
 
 
 def is_elsewhere(tensor: torch.Tensor) -> bool:

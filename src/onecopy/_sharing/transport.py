@@ -16,7 +16,7 @@ import numpy as np
 from onecopy._codec.arrays import array_at, extent, private_copy
 from onecopy._codec.collection import Collection, NodeBase
 from onecopy._codec.node import place_of, reopen_node
-from onecopy._codec.store import Store
+from onecopy._codec.source import Source
 from onecopy._segment.handles import Reduced, is_starting_a_process, or_lost, reduce_segment
 from onecopy._segment.mapping import Mapping, mapping_at, private_mappings
 from onecopy._segment.pages import Ranges, WrittenPages
@@ -133,11 +133,11 @@ class Message:
         if cls is Segment:
             self._segments += 1
             return reduce_segment(obj, self._segments - 1)
-        if cls is Store:
+        if issubclass(cls, Source):
             by_value = obj.segment is None or self._goes_by_value(obj.segment, obj.segment.size)
-            made = (Store, bytes(obj.buffer)) if by_value else (_open_store, obj.segment)
+            made = open_source, cls, bytes(obj.buffer) if by_value else obj.segment, obj.guarded
             # As state, because a live object may be the dataset that holds this very collection.
-            return or_lost, made, obj.live or None, None, None, _give_live
+            return or_lost, made, obj.live or None, None, None, give_live
         if issubclass(cls, Collection):
             reopen, arguments = obj._handle()
             return or_lost, (reopen, *arguments)
@@ -189,13 +189,15 @@ def _from_bytes(
     return array_at(extent(memory)[0] + first, shape, strides, dtype, memory, writeable)
 
 
-def _open_store(segment: Segment) -> Store:
-    return Store(segment.buffer, segment)
+def open_source(cls: type[Source], data: Any, guarded: bool) -> Source:
+    if type(data) is Segment:
+        return cls(data.buffer, data, guarded=guarded)
+    return cls(data, guarded=guarded)
 
 
-def _give_live(store: object, live: list[object]) -> None:
-    if type(store) is Store:
-        store.live = live
+def give_live(source: object, live: list[object]) -> None:
+    if isinstance(source, Source):
+        source.live = live
 
 
 def _is_shared(part: Any) -> bool:
@@ -218,7 +220,7 @@ def install() -> None:
 
     def reducer_override(pickler: Any, obj: Any) -> Any:
         cls = type(obj)
-        if issubclass(cls, (Collection, NodeBase, Store, Segment)) or (
+        if issubclass(cls, (Collection, NodeBase, Source, Segment)) or (
             (private_mappings() or memmaps.any_known()) and is_array_type(cls)
         ):
             reduced = _message_of(pickler).reduce(obj)

@@ -1,0 +1,36 @@
+"""The functions of onecopy that stored values call. Saved files depend on their arguments."""
+
+from typing import Any
+
+import numpy as np
+
+
+def dress_tensor(
+    array: np.ndarray,
+    state: dict[str, Any] | None,
+    dtype: Any = None,
+    cls: Any = None,
+    requires_grad: bool = False,
+) -> Any:
+    """`dtype` is given for what NumPy lacks, such as bfloat16. Then `array` holds integers of that size."""
+    import torch
+
+    tensor = torch.from_numpy(array)
+    if dtype is not None:
+        tensor = tensor.view(dtype)
+    if cls is torch.nn.Parameter:
+        tensor = torch.nn.Parameter(tensor, requires_grad)
+    elif cls is not None:
+        tensor = tensor.as_subclass(cls)
+        if requires_grad:
+            tensor.requires_grad = True
+    if state:
+        vars(tensor).update(state)
+    return tensor
+
+
+def dress_subclass(array: np.ndarray, state: dict[str, Any], cls: type[np.ndarray]) -> np.ndarray:
+    dressed = array.view(cls)
+    if state:
+        vars(dressed).update(state)
+    return dressed

@@ -1,0 +1,176 @@
+"""The portable back end: files in a private folder. It needs neither memfd nor /proc.
+
+Every holder has a shared `flock` on the file. Whoever can lock it exclusively knows that no holder is left,
+and removes it: the last one to leave, or after a kill the next run.
+"""
+
+import fcntl
+import os
+import stat
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+
+from onecopy._errors import SystemLimitError
+from onecopy._segment.hold import NAME_PREFIX, Hold, Turn, check_descriptors
+from onecopy._text import printable
+
+_UNSEALED = ".part"
+_swept: set[str] = set()
+
+
+def _refusal(error: OSError) -> SystemLimitError:
+    check_descriptors(error)
+    return SystemLimitError(
+        f"onecopy cannot keep its files in {printable(str(error.filename))}: {error.strerror}. "
+        "Set ONECOPY_DIR to a folder that you can write to, on a disk that supports flock."
+    )
+
+
+def own_folder() -> str:
+    """Named after the host too, because a cluster's nodes may share ONECOPY_DIR but not their locks."""
+    import tempfile
+
+    try:
+        base = os.path.abspath(os.path.expanduser(os.environ.get("ONECOPY_DIR") or tempfile.gettempdir()))
+        folder = os.path.join(base, f"{NAME_PREFIX}{os.geteuid()}-{os.uname().nodename}")
+        os.makedirs(folder, 0o700, exist_ok=True)
+        status = os.lstat(folder)
+    except OSError as error:
+        raise _refusal(error) from None
+    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.geteuid() or status.st_mode & 0o077:
+        raise SystemLimitError(
+            f"{printable(folder)} is not a folder that you alone can use, so others could read or replace "
+            "your data. Remove it, or set ONECOPY_DIR to another place."
+        )
+    if folder not in _swept:
+        _swept.add(folder)
+        for entry in os.listdir(folder):
+            if entry.startswith(NAME_PREFIX):
+                _remove_if_unheld(os.path.join(folder, entry))
+    return folder
+
+
+def _is_at(path: str, fd: int) -> bool:
+    try:
+        return os.path.samestat(os.stat(path), os.fstat(fd))
+    except OSError:
+        return False
+
+
+def _remove_if_unheld(path: str) -> None:
+    with suppress(OSError):
+        fd = os.open(path, os.O_RDWR)
+        try:
+            fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if _is_at(path, fd):
+                os.unlink(path)
+        finally:
+            os.close(fd)
+
+
+class FolderFile(Hold):
+    """The lock has a descriptor of its own, because a mapping would keep it past `close`."""
+
+    def __init__(self, path: str, lock: int, writable: bool) -> None:
+        try:
+            super().__init__(os.open(path, os.O_RDWR if writable else os.O_RDONLY), path)
+        except OSError:
+            os.close(lock)
+            raise
+        self._lock = lock
+
+    @classmethod
+    def _locked(cls, path: str, flags: int, writable: bool) -> Hold | None:
+        lock = os.open(path, flags, 0o600)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_SH)
+        except BaseException:
+            os.close(lock)
+            raise
+        if _is_at(path, lock):
+            return cls(path, lock, writable)
+        os.close(lock)  # swept between the two calls
+        return None
+
+    @classmethod
+    def create(cls, label: str) -> Hold:
+        path = os.path.join(own_folder(), label + _UNSEALED)
+        try:
+            while (hold := cls._locked(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, True)) is None:
+                pass
+        except OSError as error:
+            error.filename = os.path.dirname(path)
+            raise _refusal(error) from None
+        return hold
+
+    @classmethod
+    def open(cls, name: str, pid: int, fd: int, writable: bool = False) -> Hold | None:
+        try:
+            return cls._locked(name, os.O_RDONLY, writable)
+        except OSError as error:
+            check_descriptors(error)
+            return None
+
+    @classmethod
+    def find(cls, topic: str) -> Iterator[Hold]:
+        folder = own_folder()
+        for entry in os.listdir(folder):
+            if entry.startswith(NAME_PREFIX + topic) and not entry.endswith(_UNSEALED):
+                path = os.path.join(folder, entry)
+                _remove_if_unheld(path)  # what a killed job left may be out of date
+                if (hold := cls.open(path, 0, 0)) is not None:
+                    yield hold
+
+    @classmethod
+    def adopt(cls, name: str, carried: int, writable: bool = False) -> Hold:
+        return cls(name, carried, writable)
+
+    def carried(self) -> int:
+        return self._lock
+
+    def seal(self) -> None:
+        sealed = self.name.removesuffix(_UNSEALED)
+        os.rename(self.name, sealed)
+        self.name = sealed
+
+    def let_go(self) -> None:
+        lock, self._lock = self._lock, -1
+        if lock >= 0:
+            os.close(lock)
+            _remove_if_unheld(self.name)
+
+    def close(self) -> None:
+        super().close()
+        self.let_go()
+
+
+class FileTurn(Turn):
+    """An exclusive `flock` on a file that holds its owner's process id."""
+
+    def __init__(self, topic: str) -> None:
+        super().__init__(topic)
+        self._path = os.path.join(own_folder(), f"{NAME_PREFIX}turn-{topic}")
+
+    def take(self, patience: float) -> bool:
+        try:
+            fd = self._own(os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600))
+            with suppress(BlockingIOError):
+                fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                if _is_at(self._path, fd):
+                    with suppress(OSError):  # on a full disk, waiters only lack the number
+                        os.pwrite(fd, b"%12d" % os.getpid(), 0)
+                    return True
+            self.holder = int(os.pread(fd, 12, 0) or 0) or None
+        except OSError as error:
+            self._close_all()
+            error.filename = os.path.dirname(self._path)
+            raise _refusal(error) from None
+        self._close_all()
+        time.sleep(min(patience, 0.01))
+        return False
+
+    def release(self) -> None:
+        if self._fds:
+            self._close_all()
+            _remove_if_unheld(self._path)

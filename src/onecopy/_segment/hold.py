@@ -1,0 +1,109 @@
+"""What every back end provides: one process's hold on a file that others can open by its name."""
+
+import errno
+import os
+from collections.abc import Iterator
+from typing import ClassVar
+
+from onecopy._errors import SystemLimitError
+
+NAME_PREFIX = "onecopy-"
+
+
+def new_label(topic: str) -> str:
+    """A name that no other file has. Files of one `topic` can be found without knowing the rest."""
+    return f"{NAME_PREFIX}{topic}{os.urandom(16).hex()}"
+
+
+def check_descriptors(error: OSError) -> None:
+    """Running out of descriptors must not pass for a file that is gone."""
+    if error.errno in (errno.EMFILE, errno.ENFILE):
+        raise SystemLimitError(
+            f"onecopy cannot open shared memory: {error.strerror}. Each result of share() or load() holds a "
+            "descriptor: share one list of the parts, or raise `ulimit -n`."
+        ) from None
+
+
+class Hold:
+    """Keeps the file in existence until `close`. `name` is the same in every process."""
+
+    takes_ram: ClassVar[bool] = False
+
+    def __init__(self, fd: int, name: str) -> None:
+        self.fd = fd
+        self.name = name
+
+    @classmethod
+    def create(cls, label: str) -> "Hold":
+        raise NotImplementedError
+
+    @classmethod
+    def open(cls, name: str, pid: int, fd: int, writable: bool = False) -> "Hold | None":
+        """Process `pid` had it as descriptor `fd`."""
+        raise NotImplementedError
+
+    @classmethod
+    def search(cls, name: str, writable: bool = False) -> "Hold | None":
+        """Look further, after `open` has failed."""
+        return None
+
+    @classmethod
+    def find(cls, topic: str) -> Iterator["Hold"]:
+        """This user's sealed files of a topic."""
+        raise NotImplementedError
+
+    @classmethod
+    def adopt(cls, name: str, carried: int, writable: bool = False) -> "Hold":
+        """From the descriptor that `carried` gave in the parent."""
+        return cls(carried, name)
+
+    def carried(self) -> int:
+        return self.fd
+
+    def seal(self) -> None:
+        """Make the contents final, and let `find` see them."""
+        raise NotImplementedError
+
+    def let_go(self) -> None:
+        """The process is ending, although its other threads may still read."""
+
+    def close(self) -> None:
+        fd, self.fd = self.fd, -1
+        if fd >= 0:
+            os.close(fd)
+
+
+class Turn:
+    """The right to work on a topic, which one thread on the machine has. It ends with its process."""
+
+    def __init__(self, topic: str) -> None:
+        self.topic = topic
+        self.holder: int | None = None  # the process that had it when `take` last failed, if known
+        self._fds: list[int] = []
+
+    def take(self, patience: float) -> bool:
+        """False if it is another's. Then this has waited until it was released, or for `patience` at most."""
+        raise NotImplementedError
+
+    def release(self) -> None:
+        self._close_all()
+
+    def _own(self, fd: int) -> int:
+        self._fds.append(fd)
+        _turns.add(self)
+        return fd
+
+    def _close_all(self) -> None:
+        while self._fds:
+            os.close(self._fds.pop())
+        _turns.discard(self)
+
+
+def _after_fork() -> None:
+    """A builder's own workers must not keep its turn, or nobody could take over from it."""
+    for turn in _turns.copy():
+        turn._close_all()
+
+
+_turns: set[Turn] = set()
+os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,150 @@
+"""The Linux back end: anonymous files from `memfd_create`, found again through /proc.
+
+Such a file has no name on any disk or in /dev/shm. The kernel frees it with its last descriptor or
+mapping, however its users end.
+"""
+
+import errno
+import fcntl
+import os
+import select
+import socket
+import struct
+import time
+from collections.abc import Iterator
+
+from onecopy._errors import SystemLimitError
+from onecopy._segment import linux
+from onecopy._segment.hold import NAME_PREFIX, Hold, Turn, check_descriptors
+
+_LINK_START, _LINK_END = "/memfd:", " (deleted)"
+_MOST_REFUSALS = 200
+
+
+def is_available() -> bool:
+    try:
+        fd = os.memfd_create("probe")
+    except (AttributeError, OSError) as error:
+        return getattr(error, "errno", None) in (errno.EMFILE, errno.ENFILE)
+    try:
+        # Under another PID namespace's /proc, our own number would lead to a stranger.
+        reopened = linux.reopen(os.getpid(), fd, lambda anchor: os.path.sameopenfile(anchor, fd))
+        if reopened is not None:
+            os.close(reopened)
+        return reopened is not None
+    except SystemLimitError:
+        return True
+    finally:
+        os.close(fd)
+
+
+class Memfd(Hold):
+    takes_ram = True
+
+    @classmethod
+    def create(cls, label: str) -> Hold:
+        try:
+            fd = os.memfd_create(label, os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+        except OSError as error:
+            check_descriptors(error)
+            raise SystemLimitError(
+                f"onecopy cannot open shared memory: {error.strerror}. Set ONECOPY_DIR to use files instead."
+            ) from None
+        return cls(fd, label)
+
+    @classmethod
+    def open(cls, name: str, pid: int, fd: int, writable: bool = False) -> Hold | None:
+        def is_it(anchor: int) -> bool:
+            return os.readlink(f"/proc/self/fd/{anchor}") == _LINK_START + name + _LINK_END
+
+        opened = linux.reopen(pid, fd, is_it, writable)
+        return None if opened is None else cls(opened, name)
+
+    @classmethod
+    def _open_each(cls, start: str, writable: bool) -> Iterator[Hold]:
+        seen = set()
+        for pid in linux.own_processes():
+            for fd, link in linux.descriptors_of(pid):
+                if link.startswith(_LINK_START + start) and link not in seen:
+                    hold = cls.open(link[len(_LINK_START) : -len(_LINK_END)], pid, fd, writable)
+                    if hold is not None:
+                        seen.add(link)
+                        yield hold
+
+    @classmethod
+    def search(cls, name: str, writable: bool = False) -> Hold | None:
+        return next(cls._open_each(name, writable), None)
+
+    @classmethod
+    def find(cls, topic: str) -> Iterator[Hold]:
+        for hold in cls._open_each(NAME_PREFIX + topic, False):
+            # Root may have been handed another user's file, which anyone can give any name.
+            is_own = os.fstat(hold.fd).st_uid == os.geteuid()
+            if is_own and fcntl.fcntl(hold.fd, fcntl.F_GET_SEALS) & fcntl.F_SEAL_GROW:
+                yield hold
+            else:
+                hold.close()
+
+    def seal(self) -> None:
+        fcntl.fcntl(self.fd, fcntl.F_ADD_SEALS, fcntl.F_SEAL_WRITE | fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW)
+
+
+class SocketTurn(Turn):
+    """The holder listens on a name in the abstract socket namespace, which is on no disk.
+
+    It never accepts. A waiter's connection is reset when the holder closes, which wakes the waiter.
+    """
+
+    def __init__(self, topic: str) -> None:
+        super().__init__(topic)
+        self._place = 0  # any user can bind any name, so names that a stranger has are passed over
+        self._refusals = 0
+
+    def _address(self) -> str:
+        # Containers may share a network and not see each other's processes. They must not wait in vain.
+        processes = os.stat("/proc/self/ns/pid").st_ino if os.path.exists("/proc/self/ns/pid") else 0
+        return f"\0{NAME_PREFIX}{os.geteuid()}-{processes}-{self.topic}{self._place}"
+
+    def take(self, patience: float) -> bool:
+        if not self._fds:
+            try:
+                if self._listen_or_connect():
+                    return True
+            except OSError as error:
+                check_descriptors(error)
+                raise
+        if self._fds:
+            watch = select.poll()
+            watch.register(self._fds[0], select.POLLIN)
+            if watch.poll(1000 * patience):
+                self._close_all()
+        return False
+
+    def _listen_or_connect(self) -> bool:
+        with socket.socket(socket.AF_UNIX) as endpoint:
+            endpoint.setblocking(False)
+            try:
+                endpoint.bind(self._address())
+            except OSError as error:
+                if error.errno != errno.EADDRINUSE:
+                    raise
+                self._connect(endpoint)
+                return False
+            endpoint.listen(socket.SOMAXCONN)
+            self._own(endpoint.detach())
+            return True
+
+    def _connect(self, endpoint: socket.socket) -> None:
+        if endpoint.connect_ex(self._address()):  # it has just closed, or does not listen yet
+            self._refusals += 1
+            time.sleep(0.005)
+            if self._refusals == _MOST_REFUSALS:
+                self._place, self._refusals = self._place + 1, 0
+            return
+        self._refusals = 0
+        pid, user, _ = struct.unpack("iII", endpoint.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+        if user == os.geteuid():
+            self.holder = pid
+            self._own(endpoint.detach())
+        else:
+            self._place += 1

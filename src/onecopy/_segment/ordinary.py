@@ -1,0 +1,42 @@
+"""A user's own file as a segment. The page cache is its one copy, and onecopy never changes or removes it."""
+
+import os
+
+from onecopy._segment import linux
+from onecopy._segment.hold import Hold, check_descriptors
+
+MARK = "file:"
+
+
+def _identity(status: os.stat_result) -> str:
+    return f"{MARK}{status.st_dev}.{status.st_ino}.{status.st_size}."
+
+
+def path_of(name: str) -> str | None:
+    return name.split(":", 2)[2] if name.startswith(MARK) else None
+
+
+class OrdinaryFile(Hold):
+    @classmethod
+    def of(cls, fd: int, path: str) -> Hold:
+        status = os.fstat(fd)
+        return cls(fd, f"{_identity(status)}{status.st_mtime_ns}:{os.path.realpath(path)}")
+
+    @classmethod
+    def open(cls, name: str, pid: int, fd: int, writable: bool = False) -> Hold | None:
+        # The sender's descriptor comes first: a later save() may have put another file at the path.
+        opened = linux.reopen(pid, fd, lambda anchor: name.startswith(_identity(os.fstat(anchor))))
+        return None if opened is None else cls(opened, name)
+
+    @classmethod
+    def search(cls, name: str, writable: bool = False) -> Hold | None:
+        try:
+            fd = os.open(str(path_of(name)), os.O_RDONLY | os.O_NONBLOCK)
+        except OSError as error:
+            check_descriptors(error)
+            return None
+        status = os.fstat(fd)
+        if name.startswith(f"{_identity(status)}{status.st_mtime_ns}:"):
+            return cls(fd, name)
+        os.close(fd)
+        return None

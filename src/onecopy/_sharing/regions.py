@@ -1,0 +1,47 @@
+"""Tells whether an array lies on a file, which to the kernel is also every kind of shared memory."""
+
+import mmap
+import os
+from bisect import bisect_right
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from onecopy._codec.arrays import extent
+from onecopy._segment import linux
+from onecopy._segment.mapping import mapping_at
+from onecopy._sharing import memmaps
+from onecopy._sharing.dense import is_tensor_type
+
+
+class Regions:
+    """Answers for one moment: the process's mappings are read at the first question."""
+
+    @cached_property
+    def _regions(self) -> list[linux.Region] | None:
+        return linux.file_regions()
+
+    def file_of(self, array: np.ndarray) -> str | None:
+        """The file's path, which may be empty, or None for private memory."""
+        if self._regions is None:
+            return _file_by_owner(array)
+        address = extent(array)[0]
+        at = bisect_right(self._regions, address, key=lambda region: region.start) - 1
+        return self._regions[at].path if at >= 0 and address < self._regions[at].end else None
+
+
+def _file_by_owner(array: np.ndarray) -> str | None:
+    """Without /proc, only the objects that own the memory can tell."""
+    if (root := memmaps.root_of(array)) is not None:
+        return os.fspath(root.filename or "")
+    if mapping_at(extent(array)[0]) is not None:
+        return ""
+    owner: Any = array
+    while owner is not None:
+        if isinstance(owner, mmap.mmap) or hasattr(owner, "_wrapper"):  # the latter is an mp.Array's
+            return ""
+        if is_tensor_type(type(owner)):
+            return "" if owner.is_shared() else None
+        owner = owner.obj if isinstance(owner, memoryview) else getattr(owner, "base", None)
+    return None

@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE := $(shell find src -name '*.pyx' -o -name '*.pxd')
 
-.PHONY: build demo test test-vision lint bench clean
+.PHONY: build demo test test-files test-large test-vision lint bench clean
 
 build: $(VENV)/.built
 
@@ -12,6 +12,12 @@ demo: build
 
 test: build
 	$(BIN)/python -m pytest -q
+
+test-files: build
+	ONECOPY_DIR=$$(mktemp -d) && export ONECOPY_DIR && trap 'rm -rf "$$ONECOPY_DIR"' EXIT && $(BIN)/python -m pytest -q
+
+test-large: build
+	$(BIN)/python -m pytest -q -m large
 
 test-vision: .venv-vision/.installed build
 	YOLO_OFFLINE=true YOLO_CONFIG_DIR=$(CURDIR)/.venv-vision .venv-vision/bin/python -m pytest -q tests/vision
@@ -28,6 +34,8 @@ bench: build
 	$(BIN)/python benchmarks/workers.py
 	$(BIN)/python benchmarks/windows.py
 	$(BIN)/python benchmarks/tree.py
+	$(BIN)/python benchmarks/ranks.py
+	$(BIN)/python benchmarks/loading.py
 
 clean:
 	rm -rf $(VENV) .venv-vision build src/*.egg-info

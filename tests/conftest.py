@@ -1,5 +1,8 @@
 import gc
 import multiprocessing
+import os
+import subprocess
+import sys
 import time
 from multiprocessing import forkserver, resource_tracker
 from pathlib import Path
@@ -18,6 +21,11 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("memfd") and os.environ.get("ONECOPY_DIR"):
+        pytest.skip("it is about memory, and the data is on a disk")
 
 
 def _children():
@@ -43,6 +51,19 @@ def context(request):
     # The server imports torch once, and not onecopy, which each child must bring up for itself.
     multiprocessing.set_forkserver_preload(["torch", "pytest"])
     return multiprocessing.get_context(request.param)
+
+
+@pytest.fixture
+def in_namespace():
+    """Gives the start of a command line that runs Python with mounts of its own."""
+
+    def launcher(setup, *options):
+        start = ["unshare", "--map-root-user", "--mount", *options, "sh", "-c", f'{setup} && exec "$@"', "sh"]
+        if subprocess.run([*start, "true"], capture_output=True).returncode:
+            pytest.skip("this system allows no private mount namespace")
+        return [*start, sys.executable]
+
+    return launcher
 
 
 @pytest.fixture

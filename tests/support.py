@@ -42,12 +42,12 @@ def sent(obj):
     return len(message), pickle.loads(message)
 
 
-def run_script(folder, source, *args):
+def run_script(folder, source, *args, launcher=(sys.executable,)):
     script = folder / "script.py"
     script.write_text(textwrap.dedent(source))
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
     done = subprocess.run(
-        [sys.executable, script, *map(str, args)],
+        [*launcher, script, *map(str, args)],
         capture_output=True,
         text=True,
         timeout=170,

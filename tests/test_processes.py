@@ -258,6 +258,7 @@ def test_thousands_of_handles_are_all_accounted_for():
     assert pickle.loads(late) == records(3)
 
 
+@pytest.mark.memfd
 def test_a_killed_job_leaves_nothing(context, tmp_path):
     script = """
         import multiprocessing, os, signal, subprocess, sys, time

@@ -47,8 +47,24 @@ class BadFileError(OneCopyError, ValueError):
     """A file is broken, or can be read in more than one way."""
 
 
+class MissingFileError(OneCopyError, FileNotFoundError):
+    """A path names no file."""
+
+
+class MissingLibraryError(OneCopyError, ImportError):
+    """An optional dependency is needed."""
+
+
 class UntrustedError(OneCopyError, ValueError):
     """Loading a file would run code that it names."""
+
+
+class RankError(OneCopyError, RuntimeError):
+    """A build for all ranks depends on the rank that runs it."""
+
+
+class BlankLinesWarning(UserWarning):
+    """load() left out blank lines, so that later lines have other numbers."""
 
 
 class DuplicateWarning(UserWarning):

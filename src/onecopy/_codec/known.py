@@ -127,7 +127,7 @@ def _describe(dtype: np.dtype) -> Any:
     return {"fields": fields, "size": dtype.itemsize, "aligned": dtype.isalignedstruct}
 
 
-def _dtype_from(described: Any) -> np.dtype:
+def _dtype_from(described: Any) -> Any:
     if isinstance(described, list):
         return np.dtype((_dtype_from(described[0]), tuple(described[1])))
     if isinstance(described, dict):

@@ -17,7 +17,7 @@ from onecopy._codec.format cimport (
 from onecopy._codec.key_table cimport SLOT, first_slot, insert, may_hold, slots_for
 from onecopy._codec.keys cimport NO_HASH, local_hash, stable_hash
 from onecopy._codec.leaves cimport take_int
-from onecopy._codec.reader cimport read
+from onecopy._codec.reader cimport explain, read
 from onecopy._codec.weights cimport FEW
 from onecopy._codec.source cimport Lazy, Reading, begin, join
 
@@ -27,6 +27,7 @@ from itertools import islice
 
 from onecopy._codec.collection import brief
 from onecopy._codec.kinds import DICT_TYPES
+from onecopy._errors import DamagedError
 
 cdef enum Part:
     KEYS = 1
@@ -61,6 +62,13 @@ cdef class SharedDict(Collection):
 
     cdef bint find(self, key, Reading* reading) except -1:
         """Leave the cursor at the key's value, if it has one."""
+        try:
+            return self.probe(key, reading)
+        except DamagedError as error:
+            explain(self.source, error)
+            raise
+
+    cdef inline bint probe(self, key, Reading* reading) except -1:
         if self.lazy.count == 0:
             hash(key)
             return False

@@ -15,6 +15,16 @@ def whole_pages(start: int, end: int, limit: int) -> Range:
     return start - start % mmap.PAGESIZE, min(end + -end % mmap.PAGESIZE, limit)
 
 
+def drop_unwritten(start: int, end: int) -> None:
+    """Unmap the pages between two addresses, if all are clean pages of a file. They come back on use."""
+    import ctypes
+
+    start, end = start + -start % mmap.PAGESIZE, end - end % mmap.PAGESIZE
+    copied = linux.copied_pages(start, (end - start) // mmap.PAGESIZE) if start < end else None
+    if copied is not None and not copied.any():
+        ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), mmap.MADV_DONTNEED)
+
+
 class Ranges:
     """A set of integers, held as sorted half-open ranges."""
 

@@ -90,5 +90,9 @@ def any_open() -> bool:
     return bool(_open)
 
 
+def open_names() -> set[str]:
+    return set(_open)
+
+
 def already_open(name: str) -> Segment | None:
     return _open.get(name)

@@ -7,9 +7,11 @@ from typing import Any, TypeVar, overload
 from onecopy._codec.shared_dict import SharedDict
 from onecopy._codec.shared_list import SharedList
 
+IS_SPAWNED = any(argument.startswith("from multiprocessing.") for argument in sys.orig_argv)
+
 # Except in a spawned child, they are imported now. Objects made once the data is loaded fill gaps in
 # its memory, and each keeps a block of that memory from going back to the system.
-if not any(argument.startswith("from multiprocessing.") for argument in sys.orig_argv):
+if not IS_SPAWNED:
     import onecopy._sharing.moving_in  # noqa: F401
 
 _T = TypeVar("_T")

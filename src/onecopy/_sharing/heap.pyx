@@ -60,6 +60,10 @@ def _after_collection(phase, info):
         trim()
 
 
+def trim_now():
+    trim()
+
+
 def trim_soon(frame, bint cyclic):
     """`frame` is the one that called share(). An original that is `cyclic` goes only with a collection."""
     global armed, caller, caller_instruction, has_cycles, looks_left

@@ -14,6 +14,7 @@ from onecopy._errors import LostError
 from onecopy._segment import linux
 from onecopy._segment.handles import Reduced, is_starting_a_process, or_lost
 from onecopy._segment.pages import whole_pages
+from onecopy._sharing.ranks import in_loader_worker
 from onecopy._text import printable
 
 
@@ -122,11 +123,7 @@ def reduce_view(array: np.ndarray, openings: dict[File, "Opening"]) -> Reduced |
 
 def _is_batch() -> bool:
     """A batch is its receiver's to edit, and those edits must not reach the file."""
-    if "torch.utils.data" not in sys.modules or is_starting_a_process():
-        return False
-    from onecopy._sharing.tensors import in_loader_worker
-
-    return in_loader_worker()
+    return in_loader_worker() and not is_starting_a_process()
 
 
 def _is_still_there(file: File) -> bool:

@@ -12,7 +12,7 @@ from onecopy._codec.store import Store
 from onecopy._codec.writer import Writer, can_be_lazy
 from onecopy._segment import room  # noqa: F401  (now, and not amid the data: see api.py)
 from onecopy._segment.segment import draft
-from onecopy._sharing import heap
+from onecopy._sharing import heap, ranks
 from onecopy._sharing.adapters import adapter_for
 from onecopy._sharing.dense import Dense, as_dense, is_array_type
 from onecopy._sharing.keep import Keep
@@ -31,8 +31,10 @@ def move_in(obj: Any, keep: str | Iterable[str], caller: FrameType) -> Any:
     # First, so that where warnings are errors nothing has changed.
     warn_of_leftovers(plan.left, plan.holders, plan.scattered(), rules, name)
     if not plan.moves:
+        ranks.note_shared(obj)
         return obj
     shared, size, has_nodes = _store(plan, name, rules)
+    ranks.warn_if_shared_by_each_rank(size)
     result = plan.links.replace(
         obj, shared | plan.links.twins(set(shared), lambda owner: id(owner) in plan.given)
     )
@@ -41,6 +43,7 @@ def move_in(obj: Any, keep: str | Iterable[str], caller: FrameType) -> Any:
             settle(holder)
     if size >= BULKY:
         heap.trim_soon(caller, has_nodes)
+    ranks.note_shared(result)
     return result
 
 

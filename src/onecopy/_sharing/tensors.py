@@ -55,7 +55,3 @@ def as_dense(tensor: torch.Tensor) -> Dense | None:
 def is_elsewhere(tensor: torch.Tensor) -> bool:
     """Whether its data is on another device."""
     return not tensor.is_cpu and not tensor.is_meta
-
-
-def in_loader_worker() -> bool:
-    return torch.utils.data.get_worker_info() is not None

@@ -27,7 +27,7 @@ from onecopy._sharing.dense import as_dense, is_array_type
 
 _FEW_MAPPINGS = 64  # a process that holds more gets copies of small arrays
 _SMALL = 4 << 20
-_SMALL_RESULT = 16 << 20
+SMALL_RESULT = 16 << 20
 _POOL_LOOPS = {("multiprocessing.pool", "worker"), ("concurrent.futures.process", "_sendback_result")}
 
 _CHUNK_RUNNERS = {
@@ -126,7 +126,7 @@ class Message:
 
     def _goes_by_value(self, segment: Segment, size: int) -> bool:
         """Tasks may each share their small result, and a descriptor for every one would be too many."""
-        return size <= _SMALL_RESULT and segment.maker == os.getpid() and self._is_pool_result
+        return size <= SMALL_RESULT and segment.maker == os.getpid() and self._is_pool_result
 
     def reduce(self, obj: Any) -> Reduced | None:
         cls = type(obj)
@@ -210,6 +210,13 @@ def _is_shared(part: Any) -> bool:
     return any(map(_is_shared, part if type(part) is tuple else taken[1] if taken else ()))
 
 
+def reduce_parts(obj: Any) -> Reduced | None:
+    """For another library's object, such as a frame, whose parts are shared."""
+    if any_open() and (taken := take_apart(obj)) and any(map(_is_shared, taken[1])):
+        return or_lost, (taken[0], *taken[1])
+    return None
+
+
 def _message_of(pickler: Any) -> Message:
     message: Message = vars(pickler).get("_onecopy") or vars(pickler).setdefault("_onecopy", Message())
     return message
@@ -228,8 +235,6 @@ def install() -> None:
                 return reduced
         elif cls is FunctionType and (obj.__module__, obj.__name__) in _CHUNK_RUNNERS:
             _message_of(pickler).holds_several_tasks = True  # a chunk names its runner before its tasks
-        if any_open() and (taken := take_apart(obj)) and any(map(_is_shared, taken[1])):
-            return or_lost, (taken[0], *taken[1])
-        return NotImplemented if earlier is None else earlier(pickler, obj)
+        return reduce_parts(obj) or (NotImplemented if earlier is None else earlier(pickler, obj))
 
     ForkingPickler.reducer_override = reducer_override  # type: ignore[method-assign]

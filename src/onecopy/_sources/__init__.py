@@ -1,0 +1,1 @@
+"""Data that is made once per machine: once(), load() and save()."""

@@ -1,0 +1,64 @@
+"""Writes a store that refers to nothing outside itself."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from onecopy._codec.collection import Collection, NodeBase
+from onecopy._codec.object_array import SharedObjectArray
+from onecopy._codec.source import Source
+from onecopy._codec.store import Store, reading_in_place
+from onecopy._codec.stream_writer import StreamWriter
+from onecopy._errors import LostError
+from onecopy._segment.handles import Lost
+from onecopy._sharing.dense import as_dense
+from onecopy._sharing.rules import SharingRules
+
+
+class NeedsUnsharing(BaseException):
+    """Some shared data cannot be copied a record at a time. No handler for users' errors may catch this."""
+
+
+class _Rules(SharingRules):
+    def __init__(self) -> None:
+        super().__init__()
+        self._twins: dict[Source, Source] = {}
+
+    def adapt(self, obj: Any) -> Any:
+        cls = type(obj)
+        if cls is Lost:
+            raise LostError(obj.reason)
+        if issubclass(cls, NodeBase):
+            raise NeedsUnsharing
+        if cls is np.ndarray or cls is object:
+            return None
+        if cls is np.memmap:
+            return np.asarray, (np.asarray(obj),)
+        dense = as_dense(obj)
+        return None if dense is None else dense.reduction()
+
+    def reopened(self, collection: Collection) -> tuple[object, Collection]:
+        if type(collection) is SharedObjectArray:
+            raise NeedsUnsharing
+        reopen, (origin, *place) = collection._handle()
+        if isinstance(origin, tuple):
+            keys, parts = zip(*map(self.reopened, origin), strict=True)
+            return (keys, *place), reopen(parts, *place)
+        if origin not in self._twins:
+            if origin.node_count or not all(type(obj) in (Source, Store) for obj in origin.live):
+                raise NeedsUnsharing
+            twin = self._twins[origin] = reading_in_place(origin)
+            self._twins[twin] = twin
+        twin = self._twins[origin]
+        return (twin, *place), reopen(twin, *place)
+
+
+def write(
+    value: object, fd: int, allow_growth: Callable[[int, int, int], int], verb: str, name: str
+) -> list[object]:
+    """Returns the store's constants. `verb` and `name` are for errors."""
+    writer = StreamWriter(fd, allow_growth, _Rules())
+    writer.describe_work(verb, "or leave it out")
+    writer.add(value, name)
+    return writer.finish()[1]

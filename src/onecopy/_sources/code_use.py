@@ -1,0 +1,66 @@
+"""What a function's code is, and which values from outside it reads."""
+
+import dis
+import os
+import sys
+from collections.abc import Iterator
+from functools import cache, lru_cache
+from types import CodeType
+from typing import NamedTuple
+
+_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
+_GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
+
+
+class Use(NamedTuple):
+    """`cfg.data.root` is the name "cfg" with the attributes ("data", "root")."""
+
+    is_global: bool
+    name: str
+    attributes: tuple[str, ...]
+
+
+def body_of(code: CodeType) -> tuple[object, ...]:
+    """All that decides what it does. Where it stands in its file does not."""
+    signature = code.co_argcount, code.co_kwonlyargcount, code.co_varnames, code.co_freevars
+    return code.co_code, getattr(code, "co_exceptiontable", b""), code.co_names, *signature
+
+
+@lru_cache(maxsize=1024)
+def uses_in(code: CodeType) -> tuple[Use, ...]:
+    return tuple(dict.fromkeys(_uses_in(code)))
+
+
+def _uses_in(code: CodeType) -> Iterator[Use]:
+    current = None
+    for step in dis.get_instructions(code):
+        if step.opname == "EXTENDED_ARG":
+            continue
+        if current is not None and step.opname in _ATTRIBUTE_LOADS:
+            current = current._replace(attributes=(*current.attributes, step.argval))
+            continue
+        if current is not None and step.opname != "STORE_ATTR":
+            yield current
+        current = None
+        if step.opname in _GLOBAL_LOADS:
+            current = Use(True, step.argval, ())
+        elif "LOAD_FAST" in step.opname or (step.opname.startswith("LOAD") and "DEREF" in step.opname):
+            *earlier, last = step.argval if isinstance(step.argval, tuple) else [step.argval]
+            yield from (Use(False, name, ()) for name in earlier)
+            current = Use(False, last, ())
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from (use for use in uses_in(constant) if use.is_global or use.name in constant.co_freevars)
+
+
+@cache
+def is_users(module_name: str | None) -> bool:
+    """Whether a module is code that the user may be editing, and not an installed library."""
+    library = str(module_name).partition(".")[0]
+    if library in ("__main__", "__mp_main__"):
+        return True
+    path = str(getattr(sys.modules.get(str(module_name)), "__file__", ""))
+    if library == "onecopy" or "-packages" + os.sep in path:
+        return False
+    is_standard = not path or path.startswith(os.path.dirname(os.__file__) + os.sep)
+    return not (library in sys.stdlib_module_names and is_standard)

@@ -1,0 +1,34 @@
+"""Text, as a list of its lines."""
+
+import warnings
+from collections.abc import Iterator
+from itertools import chain
+
+from onecopy._codec.streams import Rows
+from onecopy._errors import BlankLinesWarning
+from onecopy._sharing.ranks import stack_level
+from onecopy._sources.files import InputFile
+from onecopy._sources.formats.decoding import line_batches
+
+
+def read(file: InputFile) -> Rows:
+    lines = chain.from_iterable(line_batches(file))
+    return Rows(lines if file.options.blank_lines else _without_blanks(lines, file))
+
+
+def _without_blanks(lines: Iterator[str], file: InputFile) -> Iterator[str]:
+    must_warn, first_blank = file.options.blank_lines is None, 0
+    for number, line in enumerate(lines, 1):
+        if not line or line.isspace():
+            first_blank = first_blank or number
+            continue
+        if first_blank and must_warn:
+            must_warn = False
+            warnings.warn(
+                f"{file.name}, line {first_blank} is blank and was left out, so later lines move up. "
+                "If they must "
+                "line up with another file's, pass blank_lines=True. Otherwise pass blank_lines=False.",
+                BlankLinesWarning,
+                stack_level(),
+            )
+        yield line

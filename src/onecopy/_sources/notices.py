@@ -1,0 +1,37 @@
+"""Short messages that any process of this user can find by their topic, for as long as their writer lives."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from onecopy._segment import backends
+from onecopy._segment.hold import new_label
+from onecopy._segment.segment import Segment, draft
+
+
+def _write(fd: int, text: bytes) -> None:
+    with open(fd, "wb", closefd=False) as file:
+        file.write(text)
+
+
+@contextmanager
+def posted(topic: str, text: bytes = b"") -> Iterator[None]:
+    with closing(backends.for_new_files().create(new_label(topic))) as hold:
+        _write(hold.fd, text)
+        hold.seal()
+        yield
+
+
+def post(topic: str, text: bytes) -> Segment:
+    """A notice that lasts as long as the result does."""
+    with draft(topic) as started:
+        _write(started.fd, text)
+        return started.seal()
+
+
+def read(topic: str) -> dict[str, bytes]:
+    """Each notice by its name."""
+    found = {}
+    for hold in backends.for_new_files().find(topic):
+        with closing(hold), open(hold.fd, "rb", closefd=False) as file:
+            found[hold.name] = file.read()
+    return found

@@ -1,0 +1,100 @@
+"""Pickles a shared result for processes that do not exist yet: segments go by name, and nothing is pinned."""
+
+import io
+import pickle
+from collections.abc import Container
+from typing import Any
+
+from onecopy._codec.collection import Collection, NodeBase
+from onecopy._codec.node import place_of
+from onecopy._codec.source import Source
+from onecopy._errors import UnstorableError
+from onecopy._segment.segment import Segment
+from onecopy._sharing.dense import is_tensor_type
+from onecopy._sharing.members import ATOMS, Member, Route, can_open, members
+from onecopy._sharing.transport import Message, reduce_parts
+from onecopy._text import printable, type_text
+
+
+class _Pickler(pickle.Pickler):
+    def __init__(self, file: io.BytesIO, unnamed: list[object], skipped: Container[int] = ()) -> None:
+        super().__init__(file, pickle.HIGHEST_PROTOCOL)
+        self.segments: dict[str, Segment] = {}
+        self._unnamed = {id(obj): number for number, obj in enumerate(unnamed)}
+        self._skipped = skipped
+        self._message = Message()
+
+    def persistent_id(self, obj: Any) -> str | int | None:
+        if type(obj) is Segment:
+            self.segments[obj.name] = obj
+            return obj.name
+        return -1 if id(obj) in self._skipped else self._unnamed.get(id(obj))
+
+    def reducer_override(self, obj: Any) -> Any:
+        cls = type(obj)
+        if reduced := self._message.reduce(obj) or reduce_parts(obj):
+            return reduced
+        if is_tensor_type(cls) and not obj.is_cpu and not obj.is_meta:
+            raise TypeError(f"it is on {obj.device}, and each rank has a device of its own")
+        if (is_tensor_type(cls) and str(obj.layout) == "torch.strided" and obj.is_shared()) or any(
+            base.__module__.partition(".")[0] == "multiprocessing" for base in cls.__mro__
+        ):
+            raise TypeError("only this process's children can share it")
+        return NotImplemented
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, data: bytes, unnamed: list[object], segments: dict[str, Segment]) -> None:
+        super().__init__(io.BytesIO(data))
+        self._unnamed, self._segments = unnamed, segments
+
+    def persistent_load(self, name: str | int) -> object:
+        return self._segments[name] if isinstance(name, str) else self._unnamed[name]
+
+
+def dumps(result: object, unnamed: list[object]) -> tuple[bytes, list[Segment]]:
+    """`unnamed` are functions and classes that pickle cannot name. Each process has its own twins."""
+    file = io.BytesIO()
+    pickler = _Pickler(file, unnamed)
+    try:
+        pickler.dump(result)
+    except Exception as error:
+        route = _culprit(result, unnamed, str(error))
+        raise UnstorableError(
+            f"{route.text('result')} is a {type_text(route.value)} that cannot reach another process "
+            f"({printable(str(error))}). Set it after once() returns, or make it on first use. A function "
+            "can be defined at the top of a module, or be an argument of once()."
+        ) from None
+    return file.getvalue(), list(pickler.segments.values())
+
+
+def loads(data: bytes, unnamed: list[object], segments: list[Segment]) -> Any:
+    return _Unpickler(data, unnamed, {segment.name: segment for segment in segments}).load()
+
+
+def _culprit(result: object, unnamed: list[object], complaint: str) -> Route:
+    """The innermost part that fails in the same way."""
+    route, ancestors = Route(result), {id(result)}
+
+    def fails(value: object) -> bool:
+        try:
+            _Pickler(io.BytesIO(), unnamed, ancestors).dump(value)
+        except Exception as error:
+            return str(error) == complaint
+        return False
+
+    while inner := next((part for part in _parts(route.value) if fails(part[1])), None):
+        route = Route(inner[1], inner[0], route)
+        ancestors.add(id(route.value))
+    return route
+
+
+def _parts(value: Any) -> list[tuple[Member, object]]:
+    cls = type(value)
+    if issubclass(cls, (Collection, NodeBase, Source)):
+        if issubclass(cls, Source):
+            inner = value.live
+        else:
+            inner = value._handle()[1] if issubclass(cls, Collection) else place_of(value)
+        return [(Member(None, False, is_part=True), part) for part in inner]
+    return [part for part in members(value) if type(part[1]) not in ATOMS] if can_open(cls) else []

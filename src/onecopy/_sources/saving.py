@@ -1,0 +1,110 @@
+"""save(): write a store to a new file, and put it in the old one's place in one step."""
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from onecopy._codec.saved import add_checksums, check_body
+from onecopy._codec.shared_dict import SharedDict
+from onecopy._codec.shared_list import SharedList
+from onecopy._codec.store import Store
+from onecopy._errors import ArgumentError, NoRoomError, SystemLimitError
+from onecopy._segment.mapping import Mapping
+from onecopy._segment.ordinary import path_of
+from onecopy._segment.room import allow_any_growth
+from onecopy._sharing.moving_out import move_out
+from onecopy._sources import by_value
+from onecopy._text import printable
+
+_BLOCK = 1 << 20
+
+
+def save_file(obj: Any, path: str) -> None:
+    try:
+        with _replacing(path) as fd:
+            if not _write_shared(obj, fd):
+                os.ftruncate(fd, 0)
+                by_value.write(move_out(obj), fd, allow_any_growth, "save", "data")
+            add_checksums(fd)
+    except (OSError, NoRoomError) as error:
+        cause = error.__cause__ if isinstance(error, NoRoomError) else error
+        if not isinstance(cause, OSError) or cause.errno is None:
+            raise
+        message = f"{cause.strerror}. Nothing was saved, and any earlier file is unchanged"
+        cls = type(cause) if type(cause) is not OSError else SystemLimitError
+        raise cls(cause.errno, message, path) from None
+
+
+def _write_shared(obj: Any, fd: int) -> bool:
+    """False if `obj` must be unshared first."""
+    try:
+        if (store := _whole_store(obj)) is not None and store.segment is not None:
+            for at in range(0, store.segment.size, _BLOCK):
+                _write_all(fd, os.pread(store.segment.fd, _BLOCK, at), at)
+        else:
+            by_value.write(obj, fd, allow_any_growth, "save", "data")
+    except by_value.NeedsUnsharing:
+        return False
+    # A file must outlast this release's private names.
+    written = Store(Mapping(fd, 0, os.fstat(fd).st_size))
+    return not any(b"onecopy._" in pickled for pickled in written.pickles().values())
+
+
+def _write_all(fd: int, block: bytes, at: int) -> None:
+    while block:
+        done = os.pwrite(fd, block, at)
+        block, at = block[done:], at + done
+
+
+def _whole_store(obj: Any) -> Store | None:
+    """The store whose bytes are `obj` and nothing else."""
+    if type(obj) not in (SharedList, SharedDict):
+        return None
+    store, position, *part = obj._handle()[1]
+    if type(store) is not Store or store.segment is None or not store.is_only(position):
+        return None
+    if path_of(store.segment.name) is not None:  # new checksums would hide any damage that it has
+        check_body(store.segment.fd, str(path_of(store.segment.name)))
+    return store if part in ([], [0, 1, len(store.root())]) else None
+
+
+@contextmanager
+def _replacing(path: str) -> Iterator[int]:
+    if "\0" in path:
+        raise ArgumentError(f"{printable(path)} is not a path.")
+    path = os.path.realpath(path)
+    earlier = os.stat(path) if os.path.exists(path) else None
+    if earlier is not None and not stat.S_ISREG(earlier.st_mode):
+        raise ArgumentError(f"{printable(path)} is a folder, a pipe or a device. Give save() a file's name.")
+    folder = os.open(os.path.dirname(path), os.O_RDONLY | os.O_DIRECTORY)
+    temporary, fd = f".onecopy-{os.urandom(8).hex()}.part", None
+    try:
+        fd = unnamed = _unnamed_file(folder)
+        if fd is None:
+            fd = os.open(temporary, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder)
+        if earlier is not None:
+            with suppress(OSError):
+                os.fchmod(fd, stat.S_IMODE(earlier.st_mode))
+        yield fd
+        os.fsync(fd)
+        if unnamed is not None:
+            os.link(f"/proc/self/fd/{fd}", temporary, dst_dir_fd=folder, follow_symlinks=True)
+        os.replace(temporary, path, src_dir_fd=folder)
+        with suppress(OSError):  # some file systems cannot sync a folder
+            os.fsync(folder)
+    finally:
+        with suppress(OSError):
+            os.unlink(temporary, dir_fd=folder)
+        for descriptor in (fd, folder):
+            if descriptor is not None:
+                os.close(descriptor)
+
+
+def _unnamed_file(folder: int) -> int | None:
+    """A kill leaves nothing of it behind. None where the system has no such files."""
+    if hasattr(os, "O_TMPFILE") and os.path.exists("/proc/self/fd"):
+        with suppress(OSError):
+            return os.open(".", os.O_TMPFILE | os.O_RDWR, 0o666, dir_fd=folder)
+    return None

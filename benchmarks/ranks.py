@@ -1,8 +1,8 @@
 """What do 4 DDP ranks with 2 workers each need for 200,000 x 5,200 float16, loaded as float32?
 
 The usual script holds the array in every rank, and converts beside the original. It is measured on a quarter
-of the rows, where it fits in memory. Epochs are timed in one job, in turn on the shared tensor and on a private
-copy, which only 2 ranks can afford.
+of the rows, where it fits in memory. Epochs are timed in one job, in turn on the shared tensor and on a
+private copy, which only 2 ranks can afford.
 """
 
 import json

@@ -133,7 +133,9 @@ def test_lightning(tmp_path, monkeypatch):
             def configure_optimizers(self):
                 return torch.optim.SGD(self.parameters(), 0.1)
 
-        trainer = lightning.Trainer(accelerator="cpu", devices=2, strategy="ddp", max_epochs=1, barebones=True)
+        trainer = lightning.Trainer(
+            accelerator="cpu", devices=2, max_epochs=1, barebones=True, strategy="ddp"
+        )
         trainer.fit(Model(), Data())
         assert trainer.global_step == 4
     """

@@ -20,6 +20,9 @@ class Use(NamedTuple):
     attributes: tuple[str, ...]
 
 
+_BY_NAME = (Use(True, "getattr", ()), Use(True, "hasattr", ()))
+
+
 def body_of(code: CodeType) -> tuple[object, ...]:
     """All that decides what it does. Where it stands in its file does not."""
     signature = code.co_argcount, code.co_kwonlyargcount, code.co_varnames, code.co_freevars
@@ -32,16 +35,18 @@ def uses_in(code: CodeType) -> tuple[Use, ...]:
 
 
 def _uses_in(code: CodeType) -> Iterator[Use]:
-    current = None
+    current = previous = None
     for step in dis.get_instructions(code):
-        if step.opname == "EXTENDED_ARG":
+        if step.opname in ("EXTENDED_ARG", "PUSH_NULL"):
             continue
-        if current is not None and step.opname in _ATTRIBUTE_LOADS:
+        is_named = step.opname == "LOAD_CONST" and type(step.argval) is str and previous in _BY_NAME
+        if current is not None and (step.opname in _ATTRIBUTE_LOADS or is_named):
+            previous = None if is_named else previous
             current = current._replace(attributes=(*current.attributes, step.argval))
             continue
         if current is not None and step.opname != "STORE_ATTR":
             yield current
-        current = None
+        current, previous = None, current
         if step.opname in _GLOBAL_LOADS:
             current = Use(True, step.argval, ())
         elif "LOAD_FAST" in step.opname or (step.opname.startswith("LOAD") and "DEREF" in step.opname):

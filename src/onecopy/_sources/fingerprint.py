@@ -235,6 +235,8 @@ def _reached(value: object, attributes: tuple[str, ...]) -> object:
             value = own[name]
         elif type(function) is FunctionType and (function is not inherited or is_users(function.__module__)):
             return Bound(function, value)
+        elif inherited is _MISSING and not hasattr(type(value), "__getattr__") and attributes_of(value):
+            return None  # it has no such attribute yet
         else:
             break
     return value

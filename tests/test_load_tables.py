@@ -38,6 +38,8 @@ FORMS = {
     "blank.csv": "\n" + CLEAN.replace("\n", "\n\n") + ",,,\n",
     "tabs.tsv": CLEAN.replace(",", "\t"),
     "tabs.csv": CLEAN.replace(",", "\t"),
+    "spaced.csv": CLEAN.replace(",", ", "),
+    "excel.tsv": GERMAN.replace(";", "\t").encode("utf-16"),
     "german.csv": GERMAN,
     "thousands.csv": GERMAN.replace("1000", "1.000"),
     "hint.csv": "sep=;\n" + GERMAN,
@@ -72,6 +74,11 @@ def test_files_as_people_save_them(read, name):
 def test_a_column_has_one_type_that_loses_nothing(read, cells, expected):
     rows = read("k,v\n" + "".join(f"r,{cell}\n" for cell in cells), header=1)
     assert_same([row["v"] for row in rows], expected)
+
+
+def test_a_stray_word_among_numbers_warns(read):
+    with pytest.warns(UserWarning, match="line 4: '#DIV/0!' is no number"):
+        assert read("k,v\na,1\nb,2\nc,#DIV/0!\n")[0]["v"] == "1"
 
 
 def test_the_last_row_has_a_say_in_the_type(read):

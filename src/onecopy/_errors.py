@@ -63,8 +63,8 @@ class RankError(OneCopyError, RuntimeError):
     """A build for all ranks depends on the rank that runs it."""
 
 
-class BlankLinesWarning(UserWarning):
-    """load() left out blank lines, so that later lines have other numbers."""
+class ReadingWarning(UserWarning):
+    """load() read a file in a way that its user may not expect."""
 
 
 class DuplicateWarning(UserWarning):

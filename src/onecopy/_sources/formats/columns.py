@@ -4,11 +4,14 @@ A column is numeric only if nothing is lost by that: `007` and `+4930123` stay t
 """
 
 import re
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import filterfalse
 from typing import Any
 
+from onecopy._errors import ReadingWarning
+from onecopy._sharing.ranks import stack_level
 from onecopy._sources.files import InputFile
 
 _MISSING = frozenset({"", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None"})
@@ -17,6 +20,8 @@ _BOOLS = {
 }
 _SPACES = "\u00a0\u202f'\u2019"  # that group thousands
 _WHOLE = re.compile(r"[-\u2212]?(?:0|[1-9][0-9]{0,4000})")
+_CODE = re.compile(r"\+?[0-9][0-9,.]*")  # such as 007, or a list of labels
+_SURE_COMMA = re.compile(r"-[0-9]+,[0-9]{1,2}$|[0-9]+,0[0-9]$|[0-9.]+\.[0-9]{3},")
 _TOO_LONG_FOR_FLOAT = re.compile(r"-?[0-9]{16,}")
 
 
@@ -52,6 +57,8 @@ class Column:
         self.name = name
         self.is_empty = True
         self.mark = "."
+        self.shows_decimal_comma = False
+        self._stray: tuple[str, int] | None = None  # a cell that makes text of a column of numbers
         self._has_values = self._is_text = self._has_long_whole = False
         self._is_bool = True
         self._fits = {".": True, ",": True}  # whether every cell is a number with this decimal mark
@@ -76,8 +83,14 @@ class Column:
         first, second = (".", ",") if self._fits["."] else (",", ".")
         misfits = {first: _misfits(others, first)}
         misfits[second] = _misfits(others if self._fits[second] else misfits[first], second)
-        self._is_text = bool(misfits["."] & misfits[","])
-        for mark in _NUMBER if others and not self._is_text else ():
+        if words := misfits["."] & misfits[","]:
+            self._is_text = True
+            strays = [found for found in zip(stripped, lines, strict=True) if found[0] in words]
+            if 3 * len(strays) <= len(cells) and not any(_CODE.fullmatch(cell) for cell, _ in strays):
+                self._stray = strays[0]
+            return
+        self.shows_decimal_comma = self.shows_decimal_comma or any(map(_SURE_COMMA.match, others))
+        for mark in _NUMBER if others else ():
             self._fits[mark] &= not misfits[mark]
             self._has_fraction[mark] = self._has_fraction[mark] or not all(
                 _WHOLE.fullmatch(value.translate(_AS_PYTHON[mark])) for value in others
@@ -91,27 +104,35 @@ class Column:
         marks = [mark for mark, fits in self._fits.items() if fits and not self._is_text]
         return marks[0] if len(marks) == 1 and marks[0] in self._examples else None
 
-    def settle(self, proven: set[str], sep: str, file: InputFile) -> type | None:
+    def settle(self, proven: set[str], likes_commas: bool, file: InputFile) -> type | None:
         """Its type, or None if it has no values. `proven` has the marks that the file's columns show."""
         if not self._has_values:
             return None
+        if self._stray is not None:
+            cell, line = self._stray
+            warnings.warn(
+                f"{file.name}, line {line}: {cell[:60]!r} is no number, so all of the column {self.name!r} "
+                f"is text. Repair the cell, or pass dtype={{{self.name!r}: str}} if that is right.",
+                ReadingWarning,
+                stack_level(),
+            )
         if self._is_bool or self._is_text:
             return bool if self._is_bool else str
-        mark = file.options.decimal or self._guess_mark(proven, sep, file)
+        mark = file.options.decimal or self._guess_mark(proven, likes_commas, file)
         if not self._fits[mark]:
             return str
         self.mark = mark
         return int if not self._has_fraction[mark] else str if self._has_long_whole else float
 
-    def _guess_mark(self, proven: set[str], sep: str, file: InputFile) -> str:
+    def _guess_mark(self, proven: set[str], likes_commas: bool, file: InputFile) -> str:
         has_only_points = "," not in self._examples
-        if has_only_points and (not self._examples or (sep != ";" and proven != {","})):
+        if has_only_points and (not self._examples or (not likes_commas and proven != {","})):
             return "."
         marks = {mark for mark, fits in self._fits.items() if fits}
         if len(marks) == 2 and len(proven) == 1:
             marks = proven
-        # Outside a file with semicolons, "1,5" is as likely to be two labels.
-        is_certain = marks == {"."} or (marks == {","} and (sep == ";" or "." in self._examples))
+        # Without semicolons or other signs, "1,5" is as likely to be two labels.
+        is_certain = marks == {"."} or (marks == {","} and likes_commas)
         if is_certain or not self._examples:
             return next(iter(marks), ".")
         cell, line = self._examples.get(",") or self._examples["."]
@@ -157,10 +178,15 @@ def types_in(
     proven = {
         mark for column in columns if asked.get(column.name) is not str and (mark := column.proven_mark())
     }
+    likes_commas = sep == ";" or any(
+        column.shows_decimal_comma and column.proven_mark() for column in columns
+    )
     types = {}
     for column in columns:
-        column.mark = file.options.decimal or ("," if proven == {","} and sep == ";" else ".")
-        types[column.name] = str if asked.get(column.name) is str else column.settle(proven, sep, file)
+        column.mark = file.options.decimal or ("," if proven == {","} and likes_commas else ".")
+        types[column.name] = (
+            str if asked.get(column.name) is str else column.settle(proven, likes_commas, file)
+        )
     return types
 
 

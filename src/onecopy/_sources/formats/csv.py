@@ -56,7 +56,11 @@ class _Table:
     def _batches(self) -> Iterator[tuple[list[int], list[tuple[str, ...]]]]:
         """Line numbers, and the cells of those rows by column."""
         layout, width = self._layout, len(self._layout.names)
-        found = (row for row in records(self.file, layout.sep, layout.quoting) if row[0] > layout.header_line)
+        found = (
+            row
+            for row in records(self.file, layout.sep, layout.quoting, layout.is_spaced)
+            if row[0] > layout.header_line
+        )
         while batch := list(islice(found, max(_BATCH_CELLS // width, 16))):
             if batch := [row for row in batch if not is_blank(row[1])]:
                 rows = [cells if len(cells) == width else self._fitted(cells, line) for line, cells in batch]

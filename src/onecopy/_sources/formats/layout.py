@@ -23,15 +23,16 @@ class Layout(NamedTuple):
     header_line: int  # 0 if there is none
     header: list[str]
     names: list[str]
+    is_spaced: bool = False  # a space follows each delimiter, as in `a, b, c`
 
 
 def is_blank(cells: list[str]) -> bool:
     return not (cells and cells[0].strip()) and not "".join(cells).strip()
 
 
-def records(file: InputFile, sep: str, quoting: Any) -> Iterator[_Row]:
+def records(file: InputFile, sep: str, quoting: Any, is_spaced: bool = False) -> Iterator[_Row]:
     lines = chain.from_iterable(line_batches(file, keep_ends=True))
-    reader = csv.reader(lines, delimiter=sep, quoting=quoting, strict=True)
+    reader = csv.reader(lines, delimiter=sep, quoting=quoting, skipinitialspace=is_spaced, strict=True)
     line = 1
     try:
         for cells in reader:
@@ -45,11 +46,11 @@ def records(file: InputFile, sep: str, quoting: Any) -> Iterator[_Row]:
         ) from None
 
 
-def _sample(file: InputFile, sep: str, quoting: int) -> list[_Row]:
+def _sample(file: InputFile, sep: str, quoting: int, is_spaced: bool = True) -> list[_Row]:
     """The first rows that are not blank, as far as this delimiter can read them."""
     rows = (
         row
-        for row in records(file, sep, quoting)
+        for row in records(file, sep, quoting, is_spaced and sep != " ")
         if row[0] >= (file.options.header or 0) and not is_blank(row[1])
     )
     found: list[_Row] = []
@@ -108,7 +109,10 @@ def find_layout(file: InputFile, quoting: int) -> Layout | None:
     line, header = rows[0] if options.header else _header_row(rows, file)
     if options.names and len(options.names) != len(header):
         raise file.error(f"it has {len(header)} columns, and names= has {len(options.names)}.", line)
-    return Layout(sep, quoting, line, header, list(options.names or (name.strip() for name in header)))
+    as_written = next((cells for at, cells in _sample(file, sep, quoting, False) if at == line), [])
+    is_spaced = len(as_written) > 1 and all(name.startswith(" ") for name in as_written[1:])
+    names = list(options.names or (name.strip() for name in header))
+    return Layout(sep, quoting, line, header, names, is_spaced)
 
 
 def _header_row(rows: list[_Row], file: InputFile) -> _Row:

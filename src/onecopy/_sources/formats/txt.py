@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import chain
 
 from onecopy._codec.streams import Rows
-from onecopy._errors import BlankLinesWarning
+from onecopy._errors import ReadingWarning
 from onecopy._sharing.ranks import stack_level
 from onecopy._sources.files import InputFile
 from onecopy._sources.formats.decoding import line_batches
@@ -28,7 +28,7 @@ def _without_blanks(lines: Iterator[str], file: InputFile) -> Iterator[str]:
                 f"{file.name}, line {first_blank} is blank and was left out, so later lines move up. "
                 "If they must "
                 "line up with another file's, pass blank_lines=True. Otherwise pass blank_lines=False.",
-                BlankLinesWarning,
+                ReadingWarning,
                 stack_level(),
             )
         yield line

@@ -134,6 +134,7 @@ def test_depth_that_builds_up_across_records_is_refused_at_once():
         share(chain)
 
 
+@pytest.mark.memfd
 def test_more_than_free_memory_is_refused_with_both_numbers():
     count = min(rooms()).free // 2**30 + 2
     untouched = k.Holder(**{f"part{i}": np.empty(2**30, np.uint8) for i in range(count)})
@@ -162,6 +163,7 @@ def small_cgroup():
 
 
 @pytest.mark.parametrize("make", ["np.ones(250 << 20, 'u1')", "[os.urandom(5000) for _ in range(50_000)]"])
+@pytest.mark.memfd
 def test_more_than_the_cgroup_allows_is_refused_and_not_killed(tmp_path, small_cgroup, make):
     script = f"""
         import os, sys

@@ -84,6 +84,7 @@ def test_bad_files(tmp_path, content, expected):
         records_in(tmp_path / "a")
 
 
+@pytest.mark.memfd
 def test_shared_memory_is_counted_once_whether_touched_or_not():
     before = job_memory(os.getpid())
     array = share(np.ones(200 * MIB, np.uint8))

@@ -76,7 +76,15 @@ def test_dtype_converts(tmp_path, dtype):
 
 @pytest.mark.parametrize(
     ("values", "dtype"),
-    [([1e6], "f2"), ([np.nan], "i4"), ([256], "u1"), ([-1], "u8"), ([1e300], torch.bfloat16), ([1j], "f4")],
+    [
+        ([1e6], "f2"),
+        ([np.nan], "i4"),
+        ([256], "u1"),
+        ([-1], "u8"),
+        ([1e300], torch.bfloat16),
+        ([1j], "f4"),
+        ([1e3], torch.float8_e4m3fn),
+    ],
 )
 def test_a_value_that_does_not_fit_is_an_error(tmp_path, values, dtype):
     with pytest.raises(ValueError, match=r"a\.npy: it holds .*(cannot hold|cannot be converted)"):

@@ -65,7 +65,8 @@ def test_files_as_people_save_them(read, name):
         (["12345678901234567890", "0.5"], ["12345678901234567890", "0.5"]),
         (["1e-3", " 2 ", "inf", "NA"], [0.001, 2.0, float("inf"), None]),
         (["TRUE", "false", ""], [True, False, None]),
-        (["NA", "DE", ""], ["NA", "DE", ""]),
+        (["NA", "DE", "FR", ""], ["NA", "DE", "FR", ""]),
+        (["1e5", "12E345"], ["1e5", "12E345"]),
         (["1_000", "٣"], ["1_000", "٣"]),
         (['"1,234.5"', "2"], [1234.5, 2.0]),
         (['"1,5"', '"1,5,7"'], ["1,5", "1,5,7"]),
@@ -74,6 +75,29 @@ def test_files_as_people_save_them(read, name):
 def test_a_column_has_one_type_that_loses_nothing(read, cells, expected):
     rows = read("k,v\n" + "".join(f"r,{cell}\n" for cell in cells), header=1)
     assert_same([row["v"] for row in rows], expected)
+
+
+@pytest.mark.parametrize(
+    ("content", "first"),
+    [
+        ("id,name,n\n\n007,Bond,1\n12,A,2\n13,B,3\n", {"id": "007", "name": "Bond", "n": 1}),
+        ("id,n\r\r\nA,?\r\r\nB,2\r\r\nC,3", {"id": "A", "n": None}),
+        ("file,label,\na,cat,blurry\nb,dog,\n", {"file": "a", "label": "cat", "": "blurry"}),
+        ("By Ann, Monday\n\nname,city\nBo,Rome\n", {"name": "Bo", "city": "Rome"}),
+        ("zip,city\n02134,Boston\n10001,NYC\n94103,SF\n", {"zip": "02134", "city": "Boston"}),
+        ("genres\nWar|Crime\nDrama\nA|B|C\nA|B\n", {"genres": "War|Crime"}),
+        (",0,1\n0,5,6\n", {"": 0, "0": 5, "1": 6}),
+    ],
+)
+def test_the_header_is_found(read, content, first):
+    assert read(content)[0] == first
+
+
+def test_rows_of_missing_values_do_not_vanish_silently(read):
+    assert read('y\n1\n""\n3\n') == [{"y": 1}, {"y": None}, {"y": 3}]
+    with pytest.warns(UserWarning, match="line 3 is blank"):
+        assert len(read("a,b\n1,2\n,\n3,4\n")) == 2
+    assert read("a,b\n1,2\n,\n\n3,4\n", blank_lines=True)[1:] == [{"a": None, "b": None}, {"a": 3, "b": 4}]
 
 
 def test_a_stray_word_among_numbers_warns(read):
@@ -122,7 +146,11 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(read, content, messa
         ("a,b\n1,x\n", {"dtype": int}, "line 2: 'x' in the column 'b'"),
         ("a,b\n1,2\n", {"dtype": {"c": str}}, "names 'c'"),
         ("a,b\n1,2\n", {"sep": "ab"}, "one character"),
-        ("a,b\n1,2\n", {"blank_lines": True}, "has no meaning"),
+        ("a,b\n1,2\n", {"format": "json", "sep": ","}, "has no meaning"),
+        ("genres\nAction|Comedy\nDrama|Crime\n", {}, "line 1: .*sep="),
+        ("a.jpg,0,1\nb.jpg,4,5\n", {}, "line 1: .*names="),
+        ("a,3,NA\nb,1,2\nc,2,5\n", {}, "line 1: .*names="),
+        ("Report,,\n,,\nname,2023,2025\nA,1,2\n", {}, "line 3: .*header=3"),
         ("a,b\n1,\x1b[2J\n", {"dtype": int}, r"\\x1b"),
     ],
 )
@@ -134,6 +162,7 @@ def test_a_broken_table_names_the_place(read, content, options, message):
 def test_quotation_marks_in_an_unquoted_tsv_are_text(read):
     rows = read('text\tlabel\n"Go" she said\t1\n"open\t0\n', "reviews.tsv")
     assert rows == [{"text": '"Go" she said', "label": 1}, {"text": '"open', "label": 0}]
+    assert len(read('id\ttext\n1\t"Well\n2\tfine\n3\tsize 5"\n', "a.tsv")) == 3
 
 
 def test_tables_with_no_rows(read):

@@ -18,10 +18,12 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import support
 import torch
 from support import records, run_script, stored_bytes
 
 from onecopy import OneCopyError, SharedList, once, share
+from onecopy._sources import building
 
 SCALE = 2
 FORK = multiprocessing.get_context("fork")
@@ -86,10 +88,15 @@ def holders(number, work, context=FORK):
             process.join()
 
 
-def await_waiters(capfd, number):
-    said = []
-    wait_for(lambda: said.append(capfd.readouterr().err) or "".join(said).count("is waiting") >= number)
-    return "".join(said)
+def once_gated(folder, **options):
+    sys.stderr = (folder / "log").open("a")
+    return once(gated, folder, **options)
+
+
+def await_waiters(folder, number):
+    log = folder / "log"
+    wait_for(lambda: log.exists() and log.read_text().count("is waiting") >= number)
+    return log.read_text()
 
 
 def test_one_process_builds_and_a_late_one_attaches_through_any_holder(tmp_path, context):
@@ -107,9 +114,9 @@ def test_one_process_builds_and_a_late_one_attaches_through_any_holder(tmp_path,
     assert stored_bytes() == 0 and once(Dataset, tmp_path).rows and builds(tmp_path) == 2
 
 
-def test_waiters_say_what_they_wait_for_and_take_over_from_a_killed_builder(tmp_path, capfd):
-    with holders(3, lambda: once(gated, tmp_path)) as processes:
-        said = await_waiters(capfd, 2)
+def test_waiters_say_what_they_wait_for_and_take_over_from_a_killed_builder(tmp_path):
+    with holders(3, lambda: once_gated(tmp_path)) as processes:
+        said = await_waiters(tmp_path, 2)
         (builder,) = (int(path.name.split("-")[1]) for path in tmp_path.glob("builder-*"))
         assert f"waiting for process {builder} to build gated" in said
         os.kill(builder, signal.SIGKILL)
@@ -120,9 +127,9 @@ def test_waiters_say_what_they_wait_for_and_take_over_from_a_killed_builder(tmp_
     assert first == second and first[0] in processes and builds(tmp_path) == 2
 
 
-def test_waiters_raise_the_builders_error(tmp_path, capfd):
-    with holders(3, lambda: once(gated, tmp_path, fails=True)) as processes:
-        await_waiters(capfd, 2)
+def test_waiters_raise_the_builders_error(tmp_path):
+    with holders(3, lambda: once_gated(tmp_path, fails=True)) as processes:
+        await_waiters(tmp_path, 2)
         (tmp_path / "go").touch()
         reports = [receiver.recv() for receiver in processes.values()]
     assert all(is_key_error and "no such split" in message for is_key_error, message, _ in reports)
@@ -294,14 +301,82 @@ def test_random_states_are_as_if_each_process_had_built(own_seed):
             seed_all(own_seed)
         return draws() * 50
 
-    kept, later = [], []
-    for seed in 0, 0, 1:
+    def call(seed):
         seed_all(seed)
-        kept.append(once(build))
-        later.append(draws())
-    assert kept[0] == kept[1] == kept[2] and later[0] == later[1] != kept[0][:3]
-    seed_all(1)
-    assert later[2] == (later[0] if own_seed else draws())
+        return [*once(build)[:3], *draws()]
+
+    seed_all(0)
+    kept, later = once(build), draws()
+    for seed in 0, 1:
+        with holders(1, partial(call, seed)) as waiters:
+            got = next(iter(waiters.values())).recv()
+        seed_all(seed)
+        assert got == [*kept[:3], *(later if own_seed or seed == 0 else draws())]
+
+
+def test_two_calls_that_draw_give_two_results_and_the_same_two_everywhere():
+    def both():
+        return [once(np.random.rand, 10**5), once(np.random.rand, 10**5)]
+
+    train, val = both()
+    with holders(1, lambda: (np.random.seed(), [array[0] for array in both()])[1]) as waiters:
+        assert next(iter(waiters.values())).recv() == [train[0], val[0]] != [val[0], train[0]]
+
+
+@pytest.mark.parametrize(
+    "make", [np.random.default_rng, random.Random, lambda seed: torch.Generator().manual_seed(seed)]
+)
+def test_a_generator_that_the_build_uses_advances_in_waiters_too(tmp_path, make):
+    def draw(rng):
+        count(tmp_path)
+        return [
+            torch.rand(1, generator=rng).item() if isinstance(rng, torch.Generator) else rng.random()
+        ] * 50
+
+    builder, waiter = ([once(draw, rng), once(draw, rng)] for rng in (make(0), make(0)))
+    assert builder == waiter and builder[0] != builder[1] and builds(tmp_path) == 2
+
+
+def test_a_build_that_reads_what_cannot_be_compared_never_gets_other_data():
+    def rest_of(items):
+        with pytest.warns(UserWarning, match="reads a generator"):
+            return once(lambda: list(items))
+
+    assert [rest_of(letter for letter in word) for word in ("ab", "cd")] == [["a", "b"], ["c", "d"]]
+
+
+def test_settings_that_are_reached_indirectly_count(tmp_path, monkeypatch):
+    settings, split = SimpleNamespace(n_train=40), "train"
+    monkeypatch.setenv("HOME", str(tmp_path))
+
+    def results():
+        return [
+            once(lambda: [getattr(settings, f"n_{split}")] * 50),
+            once(lambda module: [module.MIB] * 50, support),
+            once(lambda name: [int(os.environ[name])] * 50, "COUNT"),
+            once(lambda path: [int(Path(path).expanduser().read_text())] * 50, "~/count"),
+        ]
+
+    kept = []
+    for number in 1, 2:
+        settings.n_train = number
+        monkeypatch.setattr(support, "MIB", number)
+        monkeypatch.setenv("COUNT", str(number))
+        (tmp_path / "count").write_text(str(number))
+        kept.append(results())
+        assert [rows[0] for rows in kept[-1]] == [number] * 4
+
+
+def test_a_result_that_nobody_can_be_seen_to_hold_is_not_kept(tmp_path):
+    for number in range(3):
+        assert once(builds, tmp_path) == number
+        count(tmp_path)
+    building._recent.clear()
+
+
+def test_a_build_that_changes_its_argument_warns():
+    with pytest.warns(UserWarning, match="changed its argument 1"):
+        once(lambda vocabulary: [vocabulary.setdefault("a", 0)] * 50, {})
 
 
 class BuildsLate(torch.utils.data.Dataset):

@@ -188,6 +188,7 @@ def test_a_child_may_send_and_exit(context):
     process.join()
 
 
+@pytest.mark.memfd
 def test_a_dead_handle_raises_and_hangs_no_pool(context):
     receiver, sender = context.Pipe(False)
     process = context.Process(target=make_and_send, args=(sender,))

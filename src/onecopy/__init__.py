@@ -1,5 +1,7 @@
 """One copy of a dataset per machine, however many processes read it."""
 
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
 from onecopy._codec.shared_dict import SharedDict
 from onecopy._codec.shared_list import SharedList
 from onecopy._errors import OneCopyError
@@ -9,8 +11,29 @@ from onecopy._sharing.api import share, unshare
 from onecopy._sources import engines as _engines
 from onecopy._sources.api import load, once, save
 
+if _TYPE_CHECKING:
+    from onecopy._loader.api import DataLoader as DataLoader
+    from onecopy._loader.api import context as context
+    from onecopy._loader.api import upgrade as upgrade
+
+# Imported on first use, and left out of __all__, because they need torch.
+_ON_DEMAND = dict.fromkeys(("DataLoader", "context", "upgrade"), "onecopy._loader.api")
+
 __all__ = ["OneCopyError", "SharedDict", "SharedList", "load", "once", "register", "save", "share", "unshare"]
 __version__ = "0.1.0"
+
+
+def __getattr__(name: str) -> object:
+    if name not in _ON_DEMAND:
+        raise AttributeError(f"module 'onecopy' has no attribute {name!r}")
+    from onecopy._optional import require
+
+    return getattr(require(_ON_DEMAND[name], f"onecopy.{name}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted([*globals(), *_ON_DEMAND])
+
 
 _transport.install()
 _engines.install()

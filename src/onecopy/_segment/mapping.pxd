@@ -10,4 +10,5 @@ cdef class Mapping:
     cdef Py_ssize_t* loans
     cdef int loan_count
     cdef Py_ssize_t lent
+    cdef readonly bint shared
     cdef object __weakref__

@@ -5,9 +5,18 @@ class Mapping:
     offset: int
     size: int
     segment: Segment
+    shared: bool
     is_spent: bool
     def lend(self, start: int, end: int) -> bool: ...
-    def __init__(self, fd: int, offset: int, size: int, segment: Segment | None = None) -> None: ...
+    def __init__(
+        self,
+        fd: int,
+        offset: int,
+        size: int,
+        segment: Segment | None = None,
+        shared: bool = False,
+        populate: bool = False,
+    ) -> None: ...
     def __buffer__(self, flags: int, /) -> memoryview: ...
 
 def mapping_at(address: int) -> Mapping | None: ...

@@ -17,6 +17,15 @@ import os
 
 from onecopy._errors import SystemLimitError
 
+cdef extern from *:
+    """
+    #ifndef MAP_POPULATE
+    #define MAP_POPULATE 0
+    #endif
+    """
+    enum:
+        POPULATE "MAP_POPULATE"
+
 cdef enum:
     MOST_LOANS = 256
     MOST_LENT = 64 << 20  # written pages stay until the mapping's last array goes
@@ -33,12 +42,15 @@ cdef class Mapping:
     """Part of a file in memory.
 
     With a `segment`, it is writable, its writes are private, and it keeps that segment alive.
-    Without one it is read-only.
+    Without one it is read-only. Either way, a `shared` one writes to the file.
     """
 
-    def __cinit__(self, int fd, Py_ssize_t offset, Py_ssize_t size, segment=None):
+    def __cinit__(self, int fd, Py_ssize_t offset, Py_ssize_t size, segment=None, bint shared=False, bint populate=False):
         cdef void* address
-        if segment is None:
+        self.shared = shared
+        if shared:
+            address = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | (POPULATE if populate else 0), fd, offset)
+        elif segment is None:
             address = mmap(NULL, size, PROT_READ, MAP_SHARED, fd, offset)
         else:
             address = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, fd, offset)
@@ -65,7 +77,7 @@ cdef class Mapping:
         munmap(self.data, self.size)
 
     def __getbuffer__(self, Py_buffer* view, int flags):
-        PyBuffer_FillInfo(view, self, self.data, self.size, self.segment is None, flags)
+        PyBuffer_FillInfo(view, self, self.data, self.size, self.segment is None and not self.shared, flags)
 
     @property
     def is_spent(self):

@@ -7,15 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onecopy._codec.arrays import extent
+from onecopy._codec.instances import attributes_of
 from onecopy._codec.shared_dict import SharedDict
 from onecopy._codec.shared_list import SharedList
 from onecopy._codec.streams import Chunks, Rows, TensorOf
 from onecopy._errors import ArgumentError
 from onecopy._segment.pages import drop_unwritten
-from onecopy._sharing.dense import as_dense
+from onecopy._sharing.dense import as_dense, is_array_type
 from onecopy._sources.conversion import Kind, convert, kind_for
 from onecopy._sources.files import InputFile
-from onecopy._text import item_step, printable
+from onecopy._text import item_step, printable, type_text
 
 CHUNK_ITEMS = 1 << 18
 _WORTH_STREAMING = 1 << 20
@@ -94,6 +95,17 @@ def _streamed(value: Any, dtype: Any, file: InputFile, place: str, done: dict[in
             twin[key] = _streamed(value[key], own, file, place + item_step(key), done)
         return twin
     array = as_file_array(value, file)
+    if (
+        array is None
+        and dtype is not None
+        and (
+            is_array_type(cls)
+            or any(is_array_type(type(part)) or type(part) is tuple for part in attributes_of(value).values())
+        )
+    ):
+        raise file.error(
+            f"{place or 'it'} is a {type_text(value)} that dtype= cannot convert. Leave dtype= out."
+        )
     if array is None or (dtype is None and array is not value and not _is_plain_bulk(value)):
         return value
     return _stream(array, dtype, place)

@@ -4,7 +4,7 @@ import os
 import pickle
 import warnings
 import weakref
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from functools import partial
 from types import FrameType
@@ -25,6 +25,9 @@ from onecopy._text import type_text
 _recent: deque[Segment] = deque(maxlen=16)  # manifests of results with no lifetime to follow, such as numbers
 
 
+_repeats: Counter[tuple[int, str]] = Counter()  # by process and key
+
+
 class Manifest(NamedTuple):
     result: bytes
     places: list[tuple[str, int, int]]  # of its segments: the name, and the builder's process and descriptor
@@ -32,6 +35,9 @@ class Manifest(NamedTuple):
     stamps: dict[str, Stamp]
     ignored_files: set[str]
     random_changes: dict[str, randomness.Change]
+    generator_states: list[object]
+    repeat: int  # how often its builder had had a result for this request
+    is_fleeting: bool  # nothing shows when its last holder drops it
 
 
 def build_once(
@@ -48,39 +54,63 @@ def build_once(
 
 
 def _build(request: Request, call: int, build: Callable[[], Any], caller: FrameType, topic: str) -> Any:
-    if ranks.in_loader_worker():
-        warnings.warn(
-            f"onecopy.once() is building {request.name} inside a DataLoader worker, so the data goes with "
-            "the workers, and is built again in each epoch. "
-            "Call it in the main process, in the dataset's __init__.",
-            DuplicateWarning,
-            ranks.stack_level(),
-        )
+    _warn_of_copies(request)
     stamps = request.stamps()
     announcements = [] if ranks.in_loader_worker() else misses.announce_build(request, call, stamps)
     let_settle(stamps.values())
-    earlier = open_names()
+    earlier, arguments = open_names(), request.argument_digests()
     with ranks.building_for_all() as shared_by_build:
-        with randomness.recording() as random_changes, no_ranks(request.name):
+        with randomness.recording(request.prints.mentions) as random_changes, no_ranks(request.name):
             result = build()
         if not shared_by_build or result is not shared_by_build[0]:  # perhaps with keep=, which must hold
             result = move_in(result, (), caller)
-    data, segments = portable.dumps(result, request.unnamed)
+    if changed := [name for name, digest in request.argument_digests().items() if digest != arguments[name]]:
+        warnings.warn(
+            f"{request.name} changed its {changed[0]}. "
+            "Other processes do not run it, so theirs stays as it was. "
+            "Return what it changes as part of the result.",
+            stacklevel=ranks.stack_level(),
+        )
+    data, segments = portable.dumps(result, request.prints.unnamed)
     manifest = Manifest(
         data,
         [(segment.name, os.getpid(), segment.fd) for segment in segments],
         [segment.name for segment in segments if segment.name not in earlier],
         *request.inputs(stamps),
         random_changes,
+        list(map(randomness.state_of, request.prints.generators)),
+        _repeats[os.getpid(), request.key],
+        not type(result).__weakrefoffset__ and not segments,
     )
     published = notices.post(topic, pickle.dumps(manifest))
     published.companions += announcements
-    _keep(published, manifest, result, segments)
+    _keep(request, published, manifest, result, segments)
     return result
+
+
+def _warn_of_copies(request: Request) -> None:
+    if ranks.in_loader_worker():
+        message = (
+            f"onecopy.once() is building {request.name} inside a DataLoader worker, so the data goes with "
+            "the workers, and is built again in each epoch. Call it in the main process, in the dataset's "
+            "__init__."
+        )
+    elif request.prints.incomparable:
+        message = (
+            f"Each process builds its own {request.name}, because that reads a {request.prints.incomparable} "
+            "from outside, which onecopy.once() cannot compare. Make it inside the function, from a path."
+        )
+    else:
+        return
+    warnings.warn(message, DuplicateWarning, ranks.stack_level())
 
 
 def _attach(request: Request, published: Segment) -> Any:
     manifest: Manifest = pickle.loads(published.buffer)
+    # `train, val = once(draw), once(draw)` must give two results, and the same two in every rank.
+    is_new_call = manifest.repeat != _repeats[os.getpid(), request.key]
+    if is_new_call and (manifest.is_fleeting or randomness.depends_on_other_states(manifest.random_changes)):
+        raise Outdated
     stamps = request.stamps()
     files = (stamps.keys() | manifest.stamps.keys()) - manifest.ignored_files
     if any(stamps.get(path) != manifest.stamps.get(path) for path in files):
@@ -90,14 +120,20 @@ def _attach(request: Request, published: Segment) -> Any:
         if (segment := reach(*place)) is None:
             raise Outdated
         segments.append(segment)
-    result = portable.loads(manifest.result, request.unnamed, segments)
+    result = portable.loads(manifest.result, request.prints.unnamed, segments)
     randomness.replay(manifest.random_changes)
-    _keep(published, manifest, result, segments)
+    for generator, state in zip(request.prints.generators, manifest.generator_states, strict=True):
+        randomness.restore(generator, state)
+    _keep(request, published, manifest, result, segments)
     return result
 
 
-def _keep(published: Segment, manifest: Manifest, result: object, segments: list[Segment]) -> None:
+def _keep(
+    request: Request, published: Segment, manifest: Manifest, result: object, segments: list[Segment]
+) -> None:
     """Let later processes find the result here too, for as long as this one has it."""
+    if manifest.is_fleeting or manifest.random_changes:
+        _repeats[os.getpid(), request.key] += 1
     own = [segment for segment in segments if segment.name in manifest.made]
     for segment in own:
         if published not in segment.companions:

@@ -36,10 +36,12 @@ def uses_in(code: CodeType) -> tuple[Use, ...]:
 
 def _uses_in(code: CodeType) -> Iterator[Use]:
     current = previous = None
-    for step in dis.get_instructions(code):
-        if step.opname in ("EXTENDED_ARG", "PUSH_NULL"):
-            continue
+    steps = [step for step in dis.get_instructions(code) if step.opname not in ("EXTENDED_ARG", "PUSH_NULL")]
+    for at, step in enumerate(steps):
         is_named = step.opname == "LOAD_CONST" and type(step.argval) is str and previous in _BY_NAME
+        if is_named:  # and the constant is the whole name, and not the start of an f-string
+            later = next(other for other in steps[at:] if other.opname != "LOAD_CONST")
+            is_named = later.opname.startswith(("CALL", "PRECALL"))
         if current is not None and (step.opname in _ATTRIBUTE_LOADS or is_named):
             previous = None if is_named else previous
             current = current._replace(attributes=(*current.attributes, step.argval))

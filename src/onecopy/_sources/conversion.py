@@ -1,5 +1,6 @@
 """Converts elements between dtypes of NumPy and torch, and refuses values that the new one cannot hold."""
 
+import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -68,6 +69,11 @@ def convert(part: np.ndarray, source: Kind, target: Kind, error: Callable[[str],
         if target.is_carried:
             converted = _through_torch(values, target)
             wrong = _misfits(values, _widened(converted, target))
+            if target.torch_dtype.is_floating_point and wrong is None:  # some 8-bit floats saturate
+                limits = sys.modules["torch"].finfo(target.torch_dtype)
+                wrong = np.isfinite(values) & (
+                    np.abs(values.astype(float)) > limits.max * (1 + limits.eps / 2)
+                )
         else:
             converted = values.astype(target.stored)
             wrong = None if np.can_cast(values.dtype, target.stored) else _misfits(values, converted)

@@ -11,8 +11,10 @@ import io
 import os
 import random
 import sys
+import weakref
 from collections.abc import Iterable
-from types import CodeType, FunctionType, MethodType, ModuleType
+from contextlib import suppress
+from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -28,16 +30,18 @@ from onecopy._segment.pages import WrittenPages
 from onecopy._sharing import memmaps
 from onecopy._sharing.dense import as_dense, is_tensor_type
 from onecopy._sources.code_use import body_of, is_users, uses_in
+from onecopy._sources.randomness import is_generator
 from onecopy._text import type_text
 
 _PLAIN = frozenset({str, bytes, float, bool, complex, type(None)})
 _ONLY_WRITE = frozenset({"append", "add", "extend"})  # as in `calls.append(1)`
 _MEANS_OF_CONTROL = ("_thread", "threading", "queue", "multiprocessing", "logging")
+_DICT_VIEWS: tuple[type, ...] = type({}.keys()), type({}.values()), type({}.items())
 _LONGEST_PATH = 4096
 _MISSING = object()
 # They differ between ranks, and the request covers them in its own way.
 _GLOBAL_GENERATORS = [getattr(method, "__self__", os.environ) for method in (random.seed, np.random.rand)]
-_SURROUNDINGS = set(map(id, (os.environ, sys.modules, sys.argv, *_GLOBAL_GENERATORS)))
+_SURROUNDINGS = set(map(id, (os.environ, sys.modules, sys.argv, sys.stdout, sys.stderr, *_GLOBAL_GENERATORS)))
 
 
 class Bound:
@@ -55,10 +59,14 @@ def name_of(obj: Any) -> str:
 class Fingerprint:
     """Digests the parts of one request, and notes what they mention."""
 
-    def __init__(self, build: object) -> None:
+    def __init__(self, build: object, skips_generators: bool = False) -> None:
+        self.skips_generators = skips_generators
         self.given_paths: set[str] = set()  # strings that may name files
         self.other_paths: set[str] = set()
         self.unnamed: list[object] = []  # lambdas, local functions and local classes, in a fixed order
+        self.generators: list[Any] = []  # random ones, in a fixed order
+        self.named_values: dict[str, str] = {}  # simple ones that the code reads, for messages
+        self.incomparable: str | None = None  # the type of one such value that the code reads
         self._build = build
         self._seen: dict[object, tuple[int, object]] = {}
         self._argument: str | None = None
@@ -79,9 +87,9 @@ class Fingerprint:
     def _open(self, value: Any) -> tuple[str, Iterable[object]]:
         cls = type(value)
         if cls is str and len(value) < _LONGEST_PATH:
-            (self.given_paths if self._argument else self.other_paths).add(value)
-            if not self._argument and value.isascii() and value.isidentifier():  # perhaps for os.getenv
-                return repr((value, os.environ.get(value))), ()
+            return self._open_text(value), ()
+        if cls is bytes and len(value) < _LONGEST_PATH:
+            self._open_text(os.fsdecode(value))
         if cls in _PLAIN or cls is int:
             return hex(value) if cls is int else repr(value), ()
         if cls is tuple:
@@ -102,6 +110,19 @@ class Fingerprint:
             return "dict", value.items()
         return self._open_code(value) or self._open_data(value) or self._open_instance(value)
 
+    def mentions(self, obj: object) -> bool:
+        return id(obj) in self._seen
+
+    def _open_text(self, text: str) -> str:
+        """It may name a file or an environment variable."""
+        meaning = os.environ.get(text) if text.isascii() and text.isidentifier() else None
+        if text.startswith("~") or "$" in text:
+            with suppress(ValueError):
+                meaning = os.path.expanduser(os.path.expandvars(text))
+        paths = self.given_paths if self._argument else self.other_paths
+        paths.update([text, meaning] if meaning else [text])
+        return repr(text if meaning is None else [text, meaning])
+
     def _unordered(self, items: Iterable[object]) -> list[bytes]:
         argument, seen, unnamed = self._argument, self._seen, self.unnamed
         digests = []
@@ -115,7 +136,11 @@ class Fingerprint:
     def _open_code(self, value: Any) -> tuple[str, Iterable[object]] | None:
         cls = type(value)
         if issubclass(cls, ModuleType):
-            return value.__name__.replace("__mp_main__", "__main__"), ()
+            members = vars(value).items() if is_users(value.__name__) else ()
+            settings = [
+                pair for pair in members if pair[0][:1] != "_" and not isinstance(pair[1], ModuleType)
+            ]
+            return value.__name__.replace("__mp_main__", "__main__"), settings
         if cls is MethodType:
             is_followed = type(value.__func__) is FunctionType and is_users(value.__func__.__module__)
             parts = (
@@ -154,7 +179,11 @@ class Fingerprint:
         for use in uses_in(code):
             scope = known if not use.is_global else function.__globals__ if reads_globals else {}
             if use.name in scope and use.name not in ("__name__", "__class__"):
-                parts.append(_reached(scope[use.name], use.attributes))
+                parts.append(value := _reached(scope[use.name], use.attributes))
+                if type(value) in (str, int, float, bool):
+                    self.named_values[".".join((use.name, *use.attributes))] = (
+                        f"{value:x}" if type(value) is int else repr(value)[:200]
+                    )
         return parts
 
     def _open_data(self, value: Any) -> tuple[str, Iterable[object]] | None:
@@ -193,13 +222,23 @@ class Fingerprint:
         cls = type(value)
         if issubclass(cls, os.PathLike) and cls.__module__.startswith("pathlib"):
             return "path", [os.fspath(value)]
+        if issubclass(cls, io.IOBase) and (value.closed or not value.readable()):
+            return "output", ()
         if issubclass(cls, io.IOBase) and isinstance(getattr(value, "name", None), str):
-            is_input = not value.closed and value.readable() and value.seekable()
-            return "file", (value.name, value.tell()) if is_input else ()
+            with suppress(OSError):  # a pipe, or a file that is being iterated
+                return "file", (value.name, value.tell())
         if cls.__module__ == "multiprocessing.sharedctypes" or hasattr(cls, "_b_base_"):
             return "ctypes", [bytes(value.get_obj() if hasattr(cls, "get_obj") else value)]
         if cls.__module__.partition(".")[0] in _MEANS_OF_CONTROL and "Proxy" not in cls.__name__:
             return name_of(cls), ()
+        if cls in (weakref.ref, MappingProxyType, *_DICT_VIEWS):
+            return cls.__name__, [
+                value()
+            ] if cls is weakref.ref else value.items() if cls is MappingProxyType else value
+        if is_generator(value):
+            self.generators.append(value)
+            if self.skips_generators:
+                return "generator", ()
         try:
             reduce = copyreg.dispatch_table.get(cls)
             reduced = reduce(value) if reduce else value.__reduce_ex__(4)
@@ -208,7 +247,12 @@ class Fingerprint:
             return "instance", [*reduced[:3], *(list(items or ()) for items in reduced[3:5])]
         except Exception as error:
             if self._argument is None:
-                return name_of(cls), [attributes_of(value)]
+                if not any("__new__" in vars(base) for base in cls.__mro__[:-1]) and (
+                    attributes := attributes_of(value)
+                ):
+                    return name_of(cls), [attributes]
+                self.incomparable = type_text(value)
+                return os.urandom(16).hex(), ()
             raise UnstorableError(
                 "once() cannot tell whether two processes ask for the same data: "
                 f"{self._argument} is or holds a {type_text(value)}, which cannot be compared ({error}). "
@@ -222,7 +266,7 @@ def _reached(value: object, attributes: tuple[str, ...]) -> object:
         if isinstance(value, ModuleType):
             # A library's attributes may appear on first use, and so differ between processes.
             if not is_users(value.__name__) or name not in vars(value):
-                return value, attributes
+                return value.__name__, attributes
             value = vars(value)[name]
             continue
         if isinstance(value, type):
@@ -253,5 +297,8 @@ def _class_parts(cls: type) -> list[object]:
         if type(member) is FunctionType:
             parts += [name, member if is_own else member.__code__]
         elif not (name.startswith("_") and name.endswith("_")) and name != "_abc_impl":
-            parts += [name, None if hasattr(type(member), "__get__") else member]
+            parts += [
+                name,
+                getattr(member, "__wrapped__", None) if hasattr(type(member), "__get__") else member,
+            ]
     return parts

@@ -10,6 +10,7 @@ from typing import Any
 
 from onecopy._codec.store import Store
 from onecopy._errors import ArgumentError
+from onecopy._segment.hold import check_descriptors
 from onecopy._segment.segment import Segment, draft
 from onecopy._sharing import heap
 from onecopy._sources import by_value
@@ -27,6 +28,14 @@ _MODULES = {"npz": "npy", "onecopy": "saved", "tsv": "csv", "jsonl": "json", "sa
 
 
 def load_files(path_or_paths: Any, options: Options) -> Any:
+    try:
+        return _load(path_or_paths, options)
+    except OSError as error:
+        check_descriptors(error)
+        raise
+
+
+def _load(path_or_paths: Any, options: Options) -> Any:
     options.check()
     request = options.identity()
     files = [InputFile(path, options) for path in _paths(path_or_paths)]

@@ -15,6 +15,7 @@ from onecopy._sharing.ranks import stack_level
 from onecopy._sources import notices
 from onecopy._sources.request import Request, key_of
 from onecopy._sources.stamps import Stamp
+from onecopy._text import printable
 
 _calls: Counter[str] = Counter()
 _warned: set[str] = set()
@@ -49,7 +50,8 @@ def announce_build(request: Request, call: int, stamps: dict[str, Stamp]) -> lis
     if (job := _job()) is None:
         return []
     topic = f"builds-{key_of(job, request.full_name, call)}-"
-    parts = request.parts | {"a file that it names": key_of(sorted(stamps.items()))}
+    named = {printable(name): value for name, value in request.prints.named_values.items()}
+    parts = named | request.parts | {"a file that it names": key_of(sorted(stamps.items()))}
     turn = backends.turn_for(topic)
     try:
         while not turn.take(0.1):
@@ -64,8 +66,8 @@ def announce_build(request: Request, call: int, stamps: dict[str, Stamp]) -> lis
         warnings.warn(
             f"The ranks of this job each build and hold their own {request.name}, because they differ in "
             f"{differing}. Make it the same on every rank: "
-            "leave the rank, the device and per-rank seeds out of "
-            "onecopy.once(), and split the data with DistributedSampler.",
+            "leave the rank, the device and per-rank seeds out of onecopy.once() and of the functions that "
+            "the build calls, and split the data with DistributedSampler.",
             DuplicateWarning,
             stack_level(),
         )

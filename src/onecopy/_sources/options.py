@@ -15,7 +15,7 @@ FORMATS = (*TEXT_FORMATS, "parquet", *ARRAY_FORMATS)
 _FORMATS_OF_OPTION = {
     "dtype": (*ARRAY_FORMATS, *TABLE_FORMATS),
     "encoding": TEXT_FORMATS,
-    "blank_lines": ("txt",),
+    "blank_lines": ("txt", *TABLE_FORMATS),
     **dict.fromkeys(("sep", "decimal", "header", "names"), TABLE_FORMATS),
 }
 

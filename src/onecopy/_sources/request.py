@@ -48,21 +48,29 @@ class Request:
             build, args, kwargs = build.func, build.args + args, build.keywords | kwargs
         self.name = printable(name_of(build).partition(".")[2].rpartition(".")[2])
         self.full_name = name_of(build)
-        self._prints = prints = Fingerprint(build)
+        self.prints = prints = Fingerprint(build)
         arguments = {f"argument {number}": value for number, value in enumerate(args, 1)}
         arguments |= {f"argument {printable(name)}=": kwargs[name] for name in sorted(kwargs)}
+        self._arguments = arguments
         self.parts = {
             **{name: prints.of(value, name) for name, value in arguments.items()},
+            "the order of the keywords": ascii(list(kwargs)),
             "its code, or a value that it reads from outside": prints.of(build),
             "the working directory": _working_directory(),
             "the command line": ascii(list(_command_line())),
         }
         self.key = key_of(self.parts)
-        self.unnamed = prints.unnamed
+
+    def argument_digests(self) -> dict[str, str]:
+        """To see whether the build changes an argument. Random generators may advance."""
+        return {
+            name: Fingerprint(None, skips_generators=True).of(value)
+            for name, value in self._arguments.items()
+        }
 
     def stamps(self) -> dict[str, Stamp]:
         """Of the files that the request names, as they are now."""
-        return stamps_of(self._prints.given_paths | self._prints.other_paths)
+        return stamps_of(self.prints.given_paths | self.prints.other_paths)
 
     def inputs(self, before: dict[str, Stamp]) -> tuple[dict[str, Stamp], set[str]]:
         """After a build: the stamps that a later caller must find, and the files that do not count.
@@ -72,7 +80,7 @@ class Request:
         """
         after = self.stamps()
         changed = {path for path in before.keys() | after.keys() if before.get(path) != after.get(path)}
-        given = changed & self._prints.given_paths
+        given = changed & self.prints.given_paths
         return after | {
             path: before[path] for path in given if path in before and before[path].size
         }, changed - given

@@ -11,13 +11,13 @@ from typing import Any
 class _Spy:
     def __init__(self, owner: Any, name: str) -> None:
         self.original = vars(owner)[name]
-        self.listeners: list[tuple[int, Callable[[], None]]] = []
+        self.listeners: list[tuple[set[threading.Thread], Callable[[], None]]] = []
         function = getattr(owner, name)
 
         @functools.wraps(function)
         def spy(*args: Any, **kwargs: Any) -> Any:
-            for thread, listener in self.listeners.copy():
-                if thread == threading.get_ident():
+            for bystanders, listener in self.listeners.copy():
+                if threading.current_thread() not in bystanders:
                     listener()
             return function(*args, **kwargs)
 
@@ -26,11 +26,11 @@ class _Spy:
 
 @contextmanager
 def spying(owner: Any, name: str, listener: Callable[[], None]) -> Iterator[None]:
-    """Call `listener` before each call of `owner.name` in this thread. The original is put back later."""
+    """Call `listener` before each call of `owner.name` in this thread, or in one started meanwhile."""
     if owner is None or name not in vars(owner):
         yield
         return
-    entry = threading.get_ident(), listener
+    entry = set(threading.enumerate()) - {threading.current_thread()}, listener
     with _lock:
         spy = _spies.get((owner, name)) or _spies.setdefault((owner, name), _Spy(owner, name))
         spy.listeners.append(entry)

@@ -14,7 +14,7 @@ from onecopy._errors import ReadingWarning
 from onecopy._sharing.ranks import stack_level
 from onecopy._sources.files import InputFile
 
-_MISSING = frozenset({"", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None"})
+_MISSING = frozenset({"", "?", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None"})
 _BOOLS = {
     spell(word): word == "true" for word in ("true", "false") for spell in (str.lower, str.upper, str.title)
 }
@@ -22,15 +22,14 @@ _SPACES = "\u00a0\u202f'\u2019"  # that group thousands
 _WHOLE = re.compile(r"[-\u2212]?(?:0|[1-9][0-9]{0,4000})")
 _CODE = re.compile(r"\+?[0-9][0-9,.]*")  # such as 007, or a list of labels
 _SURE_COMMA = re.compile(r"-[0-9]+,[0-9]{1,2}$|[0-9]+,0[0-9]$|[0-9.]+\.[0-9]{3},")
+_EXPONENT = r"(?:[eE](?:-[0-9]{1,3}|\+?(?:[012]?[0-9]{1,2}|30[0-8])))"  # 12E345 is an identifier
 _TOO_LONG_FOR_FLOAT = re.compile(r"-?[0-9]{16,}")
 
 
 def _number_pattern(mark: str, group: str) -> re.Pattern[str]:
     whole = rf"(?:0|[1-9][0-9]{{0,4000}}|[1-9][0-9]{{0,2}}(?:[{group}{_SPACES}][0-9]{{3}})+)"
     fraction = rf"(?:{whole}[{mark}][0-9]*|[{mark}][0-9]+)" if mark == "." else rf"{whole},[0-9]+"
-    return re.compile(
-        rf"(?:[-+\u2212]?{fraction}|[-\u2212]?{whole})(?:[eE][-+]?[0-9]{{1,3}})?|[-+]?(?i:nan|inf|infinity)"
-    )
+    return re.compile(rf"(?:[-+\u2212]?{fraction}|[-\u2212]?{whole}){_EXPONENT}?|[-+]?(?i:nan|inf|infinity)")
 
 
 _NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
@@ -46,6 +45,11 @@ def is_missing(cell: str) -> bool:
 
 def is_number(cell: str) -> bool:
     return any(pattern.fullmatch(cell.strip()) for pattern in _NUMBER.values())
+
+
+def is_digits(cell: str) -> bool:
+    """A number, or a code that looks like one."""
+    return is_number(cell) or bool(_CODE.fullmatch(cell.strip()))
 
 
 def _misfits(values: Iterable[str], mark: str) -> set[str]:
@@ -173,13 +177,15 @@ class Column:
 
 
 def types_in(
-    columns: list[Column], sep: str, asked: Mapping[str, type], file: InputFile
+    columns: list[Column], neighbours: list[Column], sep: str, asked: Mapping[str, type], file: InputFile
 ) -> dict[str, type | None]:
+    """`neighbours` are the columns of all the joined files. They decide where this file's own do not."""
+    witnesses = columns if any(column.proven_mark() for column in columns) else neighbours
     proven = {
-        mark for column in columns if asked.get(column.name) is not str and (mark := column.proven_mark())
+        mark for column in witnesses if asked.get(column.name) is not str and (mark := column.proven_mark())
     }
     likes_commas = sep == ";" or any(
-        column.shows_decimal_comma and column.proven_mark() for column in columns
+        column.shows_decimal_comma and column.proven_mark() for column in witnesses
     )
     types = {}
     for column in columns:

@@ -2,6 +2,7 @@
 
 import csv
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from itertools import chain, islice
 from typing import Any
 
@@ -11,6 +12,7 @@ from onecopy._sources.files import InputFile
 from onecopy._sources.formats import columns
 from onecopy._sources.formats.columns import Column
 from onecopy._sources.formats.layout import Layout, find_layout, is_blank, records
+from onecopy._sources.formats.txt import warn_of_blank_line
 
 _BATCH_CELLS = 1 << 14
 
@@ -38,10 +40,14 @@ def _converted(files: list[InputFile]) -> Iterator[list[dict[str, Any]]]:
 class _Table:
     def __init__(self, file: InputFile, layout: Layout) -> None:
         self.file, self._layout, self.sep = file, layout, layout.sep
+        self._first_dropped = self._last_line = 0
+        self.has_swallowed_rows = False  # a quoted cell that may be several rows with a stray mark in two
         found = [Column(name) for name in layout.names]
         for lines, cells in self._batches():
             for column, values in zip(found, cells, strict=True):
                 column.survey(values, lines)
+                if layout.sep == "\t" and "\n" in "".join(values):
+                    self.has_swallowed_rows |= any("\n" in cell and "\t" in cell for cell in values)
         # A delimiter at the end of each line makes a column with no name and no values.
         self._kept = [number for number, column in enumerate(found) if column.name or not column.is_empty]
         self.columns = {found[number].name: found[number] for number in self._kept}
@@ -62,7 +68,8 @@ class _Table:
             if row[0] > layout.header_line
         )
         while batch := list(islice(found, max(_BATCH_CELLS // width, 16))):
-            if batch := [row for row in batch if not is_blank(row[1])]:
+            if batch := [row for row in batch if not is_blank(row[1]) or self._keeps_blank(*row)]:
+                self._last_line = batch[-1][0]
                 rows = [cells if len(cells) == width else self._fitted(cells, line) for line, cells in batch]
                 if width > 1 and layout.header in rows:
                     raise self.file.error(
@@ -71,6 +78,15 @@ class _Table:
                         batch[rows.index(layout.header)][0],
                     )
                 yield [line for line, _ in batch], list(zip(*rows, strict=True))
+
+    def _keeps_blank(self, line: int, cells: list[str]) -> bool:
+        """`,,` is a spreadsheet's blank line, or a row of missing values. `""` can only be the latter."""
+        if len(cells) != len(self._layout.names) or (len(cells) == 1 and cells != [""]):
+            return False
+        if self.file.options.blank_lines or len(cells) == 1:
+            return True
+        self._first_dropped = self._first_dropped or line
+        return False
 
     def _fitted(self, cells: list[str], line: int) -> list[str]:
         names = self._layout.names
@@ -83,6 +99,8 @@ class _Table:
         return (cells + [""] * len(names))[: len(names)]
 
     def rows(self, types: dict[str, type]) -> Iterator[list[dict[str, Any]]]:
+        if 0 < self._first_dropped < self._last_line and self.file.options.blank_lines is None:
+            warn_of_blank_line(self.file, self._first_dropped)
         order = [self._kept[list(self.columns).index(name)] for name in types]
         for lines, cells in self._batches():
             values = [
@@ -98,7 +116,7 @@ def _surveyed(file: InputFile) -> _Table | None:
         return None if layout is None else _Table(file, layout)
 
     try:
-        return attempt(csv.QUOTE_MINIMAL)
+        table = attempt(csv.QUOTE_MINIMAL)
     except BadFileError as error:
         # Most programs that write tabs do not quote, so a quotation mark there is only text.
         if (file.options.sep or ("\t" if file.format == "tsv" else "")) != "\t":
@@ -107,6 +125,10 @@ def _surveyed(file: InputFile) -> _Table | None:
             return attempt(csv.QUOTE_NONE)
         except BadFileError:
             raise error from None
+    if table is not None and table.has_swallowed_rows:
+        with suppress(BadFileError):
+            return attempt(csv.QUOTE_NONE)
+    return table
 
 
 def _types(tables: list[_Table]) -> dict[str, type]:
@@ -132,7 +154,13 @@ def _types(tables: list[_Table]) -> dict[str, type]:
                 f"{first.file.name} is read as a list of dicts, so dtype= must be str, int, float or bool, "
                 f"or a dict of columns to those, and not {cls!r}."
             )
-    found = [columns.types_in(list(table.columns.values()), table.sep, asked, table.file) for table in tables]
+    by_sep: dict[str, list[Column]] = {}
+    for table in tables:
+        by_sep.setdefault(table.sep, []).extend(table.columns.values())
+    found = [
+        columns.types_in(list(table.columns.values()), by_sep[table.sep], table.sep, asked, table.file)
+        for table in tables
+    ]
     return {
         name: asked.get(name) or columns.common_type({types[name] for types in found})
         for name in first.columns

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from onecopy._codec.streams import Rows
+from onecopy._optional import require
 from onecopy._sources.files import InputFile
-from onecopy._sources.formats.libraries import require
 
 _BATCH_BYTES = 2 << 20
 _MOST_ROWS = 8192
@@ -16,7 +16,7 @@ def read(file: InputFile) -> Rows:
 
 
 def _rows(file: InputFile) -> Iterator[dict[str, Any]]:
-    arrow, parquet = require("pyarrow", file), require("pyarrow.parquet", file)
+    arrow, parquet = require("pyarrow", file.name), require("pyarrow.parquet", file.name)
     try:
         with parquet.ParquetFile(file.path, buffer_size=_BATCH_BYTES, pre_buffer=False) as table:
             names, about = table.schema_arrow.names, table.metadata

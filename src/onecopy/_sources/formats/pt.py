@@ -6,8 +6,8 @@ from importlib.util import find_spec
 from typing import Any
 
 from onecopy._errors import UntrustedError
+from onecopy._optional import require
 from onecopy._sources.files import InputFile
-from onecopy._sources.formats.libraries import require
 
 
 def read(file: InputFile) -> Any:
@@ -15,7 +15,7 @@ def read(file: InputFile) -> Any:
 
 
 def _torch_file(file: InputFile) -> Any:
-    torch = require("torch", file)
+    torch = require("torch", file.name)
     try:
         can_map = zipfile.is_zipfile(file.path)  # torch's older format is read whole
         return torch.load(file.path, "cpu", weights_only=not file.options.trust, mmap=can_map)
@@ -36,7 +36,7 @@ def _torch_file(file: InputFile) -> Any:
 
 
 def _safetensors_file(file: InputFile) -> dict[str, Any]:
-    safetensors = require("safetensors", file)
+    safetensors = require("safetensors", file.name)
     try:
         with safetensors.safe_open(file.path, "pt" if find_spec("torch") else "np") as opened:
             return {name: opened.get_tensor(name) for name in opened.keys()}  # noqa: SIM118

@@ -24,11 +24,14 @@ def _without_blanks(lines: Iterator[str], file: InputFile) -> Iterator[str]:
             continue
         if first_blank and must_warn:
             must_warn = False
-            warnings.warn(
-                f"{file.name}, line {first_blank} is blank and was left out, so later lines move up. "
-                "If they must "
-                "line up with another file's, pass blank_lines=True. Otherwise pass blank_lines=False.",
-                ReadingWarning,
-                stack_level(),
-            )
+            warn_of_blank_line(file, first_blank)
         yield line
+
+
+def warn_of_blank_line(file: InputFile, line: int) -> None:
+    warnings.warn(
+        f"{file.name}, line {line} is blank and was left out, so later ones move up. If they must line up "
+        "with another file's, pass blank_lines=True. Otherwise pass blank_lines=False.",
+        ReadingWarning,
+        stack_level(),
+    )

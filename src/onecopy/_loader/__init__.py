@@ -1,0 +1,1 @@
+"""Carries batches from DataLoader workers in one piece."""

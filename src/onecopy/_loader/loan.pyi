@@ -1,0 +1,9 @@
+from onecopy._segment.mapping import Mapping
+
+class Loan:
+    mapping: Mapping
+    size: int
+    def __init__(self, mapping: Mapping, size: int) -> None: ...
+    def __buffer__(self, flags: int, /) -> memoryview: ...
+
+def free_pages(mapping: Mapping) -> None: ...

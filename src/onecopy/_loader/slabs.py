@@ -1,0 +1,98 @@
+"""Slabs: anonymous files that carry batches, and go back to the senders as spares.
+
+A slab has one owner at a time, because it travels as a descriptor. So no process has to be told that a slab
+is free, or to clean up after another.
+"""
+
+import os
+import struct
+from collections import OrderedDict
+from contextlib import closing, suppress
+
+from onecopy._errors import SystemLimitError
+from onecopy._loader.channel import Channel, File
+from onecopy._loader.loan import Loan
+from onecopy._segment import backends, memfd
+from onecopy._segment.hold import new_label
+from onecopy._segment.mapping import Mapping
+
+LARGE = 2 << 20  # from this size an array has a slab to itself, and is mapped and not copied out
+MOST_LARGE = 8  # in one batch
+
+_SPARE = struct.Struct("qq")  # its size, and how often it has been passed over
+_MOST_TRIES = 12
+_MOST_PASSES = 48
+_MOST_MAPPED = 128
+
+_mappings: OrderedDict[int, Mapping] = OrderedDict()  # by inode, the latest last
+
+
+def _new_file() -> File:
+    label = new_label("batch-")
+    try:
+        hold = memfd.Memfd.create(label)
+    except (AttributeError, SystemLimitError):
+        hold = backends.for_new_files().create(label)
+    with closing(hold):
+        return File(os.dup(hold.fd))
+
+
+def mapped(slab: File, size: int) -> Loan:
+    """Mapping a slab costs several times more than filling it, so recent mappings are kept."""
+    inode = os.fstat(slab.fd).st_ino
+    mapping = _mappings.pop(inode, None)
+    if mapping is None or mapping.size < size:
+        mapping = Mapping(slab.fd, 0, size + size // 2, shared=True, populate=True)  # with room to grow
+    _mappings[inode] = mapping
+    if len(_mappings) > _MOST_MAPPED:
+        _mappings.popitem(last=False)
+    return Loan(mapping, size)
+
+
+def _empty(slab: File) -> None:
+    """Closing it would not do, because other processes may still have it mapped."""
+    with suppress(OSError):
+        os.ftruncate(slab.fd, 0)
+
+
+class Spares:
+    """They wait in a socket pair, so whichever sender needs one next gets it."""
+
+    def __init__(self, inlet: Channel, outlet: Channel) -> None:
+        self._inlet, self._outlet = inlet, outlet
+        self._is_closed = False
+
+    def take(self, size: int) -> File:
+        """A slab of about `size` bytes. Touching fresh memory costs several times more than a copy."""
+        for _ in range(_MOST_TRIES):
+            if (received := self._outlet.try_receive()) is None:
+                break
+            (had, passes), (slab,) = _SPARE.unpack(received[0]), received[1]
+            if had <= 3 * size and size <= 3 * had:
+                if not size <= had <= size + size // 8:
+                    os.ftruncate(slab.fd, size)
+                return slab
+            self.give_back(slab, passes + 1)
+        slab = _new_file()
+        os.ftruncate(slab.fd, size)
+        return slab
+
+    def give_back(self, slab: File, passes: int = 0) -> None:
+        with suppress(OSError):
+            is_wanted = not self._is_closed and passes < _MOST_PASSES
+            if is_wanted and self._inlet.try_send(_SPARE.pack(os.fstat(slab.fd).st_size, passes), [slab]):
+                return
+        _empty(slab)
+
+    def free(self) -> None:
+        _mappings.clear()
+        with suppress(OSError):
+            while (received := self._outlet.try_receive()) is not None:
+                _empty(*received[1])
+
+    def close(self) -> None:
+        self._is_closed = True
+        self.free()
+
+
+os.register_at_fork(before=_mappings.clear)

@@ -1,0 +1,27 @@
+"""Imports what needs an optional dependency, and names the extra that installs it."""
+
+from importlib import import_module
+from typing import Any
+
+from onecopy._errors import MissingLibraryError
+
+_EXTRAS = {
+    "torch": "torch",
+    "torch_geometric": "pyg",
+    "pyarrow": "formats",
+    "safetensors": "formats",
+    "psutil": "doctor",
+    "rich": "doctor",
+}
+
+
+def require(module: str, purpose: str) -> Any:
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        library = str(error.name).partition(".")[0]
+        if library not in _EXTRAS:
+            raise
+        raise MissingLibraryError(
+            f'{purpose} needs {library}. Install it, or the extra: pip install "onecopy[{_EXTRAS[library]}]"'
+        ) from None

@@ -1,0 +1,348 @@
+import inspect
+import multiprocessing
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from functools import partial
+
+import kinds_of_batch as kinds
+import numpy as np
+import psutil
+import pytest
+import torch
+from kinds_of_batch import Made, Stream
+from support import MIB, assert_same, records, run_script
+from torch.utils.data import BatchSampler, RandomSampler, Subset, TensorDataset, WeightedRandomSampler
+from torch.utils.data import DataLoader as StockLoader
+
+import onecopy
+from onecopy import DataLoader
+
+pytestmark = pytest.mark.filterwarnings("ignore:Sparse", "ignore:'pin_memory' argument")
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    """torch's thread pool does not survive a fork, which other tests rely on."""
+    count = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(count)
+
+
+def comparable(value):
+    if isinstance(value, torch.Tensor):
+        plain = (
+            value.detach().as_subclass(torch.Tensor) if value.layout is torch.strided else value.to_dense()
+        )
+        data = plain.resolve_conj().to(torch.complex128).numpy()
+        return type(value), value.layout, value.dtype, value.requires_grad, data, comparable(vars(value))
+    if isinstance(value, kinds.Sample):
+        return type(value), comparable(vars(value))
+    if isinstance(value, (dict, list, tuple)):
+        return type(value), [
+            comparable(part) for part in (value.items() if isinstance(value, dict) else value)
+        ]
+    return value
+
+
+def epochs(cls, dataset, seed, count=2, **options):
+    torch.manual_seed(seed), np.random.seed(seed), random.seed(seed)
+    loader = cls(dataset, **options)
+    return [comparable(list(loader)) for _ in range(count)], torch.rand(1).item()
+
+
+def some_options(seed):
+    chance = random.Random(seed)
+    options = {"num_workers": chance.choice([0, 1, 2, 3]), "pin_memory": chance.random() < 0.2}
+    if options["num_workers"]:
+        options |= {"persistent_workers": chance.random() < 0.5, "prefetch_factor": chance.choice([1, 2, 5])}
+        options |= {
+            "timeout": chance.choice([0, 60]),
+            "worker_init_fn": chance.choice([None, kinds.mark_worker]),
+        }
+    size = chance.choice([None, 1, 4])
+    options |= {"batch_size": size, "drop_last": bool(size) and chance.random() < 0.5}
+    options["collate_fn"] = chance.choice([None, None, tuple])
+    if chance.random() < 0.3:
+        return Stream(kinds.drawn, 9), options
+    order = chance.choice([{}, {"shuffle": True}, {"sampler": WeightedRandomSampler(range(1, 15), 11)}, None])
+    if order is None:
+        order = {
+            "batch_sampler": BatchSampler(RandomSampler(range(14)), 3, False),
+            "batch_size": 1,
+            "drop_last": False,
+        }
+    return Made(kinds.drawn, 14), options | order
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_same_seed_gives_the_stock_loaders_batches(seed):
+    dataset, options = some_options(seed)
+    assert_same(epochs(DataLoader, dataset, seed, **options), epochs(StockLoader, dataset, seed, **options))
+
+
+def test_batches_of_any_structure_and_size_keep_their_types():
+    options = {"batch_size": 1, "collate_fn": tuple, "num_workers": 2}
+    dataset = Made(kinds.anything, 120)
+    for ours, stock in zip(DataLoader(dataset, **options), StockLoader(dataset, **options), strict=True):
+        assert_same(comparable(ours), comparable(stock))
+
+
+def test_each_start_method(context):
+    method = context.get_start_method()
+    loader = DataLoader(Made(kinds.mixed, 8), 2, num_workers=1, multiprocessing_context=method)
+    assert loader.multiprocessing_context.get_start_method() == method
+    batches = list(loader)
+    assert_same(comparable(batches), comparable(list(StockLoader(loader.dataset, 2))))
+    assert not any(tensor.is_shared() for tensor in batches[0].values())  # as they are through /dev/shm
+
+
+def test_arguments_and_the_three_ways_in():
+    assert inspect.signature(DataLoader.__init__) == inspect.signature(StockLoader.__init__)
+    dataset = Made(kinds.on_fast_path, 1)
+    stock = StockLoader(dataset, None, num_workers=1)
+    assert (
+        list(stock) == [False] and onecopy.upgrade(stock) is stock and list(onecopy.upgrade(stock)) == [True]
+    )
+    assert list(StockLoader(dataset, None, num_workers=1, multiprocessing_context=onecopy.context())) == [
+        True
+    ]
+    late = DataLoader(dataset, None, multiprocessing_context=onecopy.context())
+    assert list(late) == list(onecopy.upgrade(StockLoader(dataset, None))) == [False]
+    with pytest.raises(ValueError, match="upgrade each"):
+        onecopy.upgrade([stock])
+    with pytest.raises(ValueError, match="fork, spawn"):
+        onecopy.context("thread")
+    with onecopy.context().Pool(1) as pool:
+        assert pool.map(abs, [-1]) == [1] and onecopy.context().Queue().qsize() == 0
+
+
+def test_out_of_order():
+    loader = DataLoader(Made(partial(kinds.troubled, "stalls"), 40), None, num_workers=2, in_order=False)
+    got = list(loader)
+    assert sorted(got) == list(range(40)) and got.index(3) > 10
+
+
+def test_more_in_flight_than_a_socket_holds():
+    loader = DataLoader(
+        Made(lambda i: kinds.filled(i, 5000), 3000), None, num_workers=1, prefetch_factor=2500
+    )
+    batches = iter(loader)
+    time.sleep(0.5)
+    assert [batch[-1].item() for batch in batches] == list(range(3000))
+
+
+def test_aliases_strides_and_shared_data():
+    rows, volume = onecopy.share(records(100)), onecopy.share(torch.arange(2e6))
+    image = torch.rand(4, 3, 300, 300).contiguous(memory_format=torch.channels_last)
+    dataset = Made(
+        lambda i: [(image, image, rows[i:], volume[:9], volume, [kinds.filled(n) for n in range(12)])], 2
+    )
+    for index, [(first, second, part, small, large, many)] in enumerate(
+        DataLoader(dataset, None, num_workers=1, collate_fn=list)
+    ):
+        assert first is second and first.stride() == image.stride() and torch.equal(first, image)
+        assert part == rows[index:] and [tensor[-1] for tensor in many] == list(range(12))
+        assert small.add_(1)[0] == large.add_(1)[0] == 1 and volume[0] == 0
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda data: data, lambda data: Subset(Subset(data, range(50, 0, -1)), [3, 1, 4] * 9)]
+)
+def test_a_tensor_dataset_is_gathered_in_one_step(wrap, monkeypatch):
+    tensors = (
+        torch.rand(60, 70_000),
+        torch.arange(60),
+        torch.rand(3, 60).T.bfloat16(),
+        torch.rand(60, 2) > 0.5,
+    )
+    dataset, options = (
+        wrap(TensorDataset(*onecopy.share(tensors))),
+        {"batch_size": 8, "shuffle": True, "num_workers": 1},
+    )
+    expected = epochs(StockLoader, dataset, 0, 1, **options)
+    with pytest.raises(IndexError, match="out of"):
+        list(DataLoader(dataset, 2, sampler=[0, 60], num_workers=1))
+    assert next(iter(DataLoader(dataset, 1, sampler=[-1], num_workers=1)))[1] == dataset[-1][1]
+    monkeypatch.setattr(torch, "stack", None)
+    assert_same(epochs(DataLoader, dataset, 0, 1, **options), expected)
+
+
+def values_of(batches):
+    for batch in batches:
+        assert all(
+            torch.equal(batch[name], batch["id"].expand_as(batch[name]).float())
+            for name in ("image", "small")
+        )
+    return [index for batch in batches for index in batch["id"].flatten().tolist()]
+
+
+@pytest.mark.parametrize("collate", [None, kinds.ReusesItsOutput(), kinds.SpoilsItsLastOutput()], ids=type)
+def test_nothing_overwrites_a_batch(collate):
+    loader = DataLoader(Made(kinds.mixed, 24), 2, num_workers=2, collate_fn=collate, persistent_workers=True)
+    kept = [batch for number, batch in enumerate(loader) if number % 3 == 0]
+    for batch in loader:
+        for tensor in batch.values():
+            tensor.zero_()
+        if len(kept) == 4:
+            kept.append(kept[0])
+    next(iter(loader))
+    assert values_of(list(loader)) == list(range(24))
+    assert values_of(kept) == [0, 1, 6, 7, 12, 13, 18, 19, 0, 1]
+
+
+def test_two_live_iterators_and_an_early_break():
+    loader = DataLoader(Made(kinds.mixed, 12), 1, num_workers=1)
+    for outer, (first, second) in enumerate(zip(loader, loader, strict=True)):
+        inner = next(iter(loader))
+        assert values_of([first, second, inner]) == [outer, outer, 0]
+        if outer == 4:
+            break
+
+
+def test_a_forked_child_keeps_the_batch_that_it_inherited():
+    batches = iter(DataLoader(Made(kinds.filled, 30), 1, num_workers=1))
+    held, go = [next(batches), next(batches)], multiprocessing.Event()
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: go.wait() and sys.exit(int(held[1].max()) + 6)
+    )
+    child.start()
+    held.clear()
+    assert sum(1 for _ in batches) == 28
+    go.set()
+    child.join()
+    assert child.exitcode == 7
+
+
+def test_one_small_field_from_each_of_50_000_batches(tmp_path):
+    script = """
+        import resource, torch, onecopy
+        from kinds_of_batch import Made, filled
+
+        def memory():
+            own = int(open("/proc/self/smaps_rollup").read().split("Pss_Anon:")[1].split()[0])
+            return own + int(open("/proc/meminfo").read().split("Shmem:")[1].split()[0]) << 10
+
+        resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+        before = memory()
+        dataset = Made(lambda i: (filled(i, 600_000 if i % 500 == 0 else 10_000), torch.tensor([i])), 50_000)
+        kept = [label for _, label in onecopy.DataLoader(dataset, None, num_workers=2)]
+        print(memory() - before)
+        assert torch.cat(kept).tolist() == list(range(50_000))
+        large = list(onecopy.DataLoader(Made(filled, 300), None, num_workers=2))
+        assert [batch[-1] for batch in large] == list(range(300))
+    """
+    assert (
+        int(run_script(tmp_path, script)) < 60 * MIB
+    )  # the batches were 2 GB, and a tensor object is 0.6 KB
+
+
+def shared_memory():
+    with open("/proc/meminfo") as file:
+        return int(file.read().split("Shmem:")[1].split()[0]) << 10
+
+
+@pytest.mark.parametrize(("workers", "persistent"), [(2, False), (6, True)])
+def test_memory_in_flight_is_bounded_and_released(workers, persistent):
+    before, size, peak = shared_memory(), 8 * 4 * kinds.LARGE, 0
+    batches = iter(
+        DataLoader(Made(kinds.filled, 8 * 50), 8, num_workers=workers, persistent_workers=persistent)
+    )
+    for number, batch in enumerate(batches):
+        time.sleep(0.1 * (number % 20 == 0))
+        peak = max(peak, shared_memory() - before)
+    del batch
+    assert 2 * workers * size < peak < 1.25 * (2 * workers + 2) * size
+    deadline = time.monotonic() + 5 * persistent
+    while shared_memory() > before + size / 2:
+        assert time.monotonic() < deadline
+
+
+def troubled(trouble, **options):
+    return iter(DataLoader(Made(partial(kinds.troubled, trouble), 6), None, num_workers=1, **options))
+
+
+@pytest.mark.parametrize(
+    ("trouble", "error", "message"),
+    [
+        ("raises", KeyError, "(?s)worker process 0.*no such sample"),
+        ("unpicklable", TypeError, "cannot pickle"),
+    ],
+)
+def test_an_error_arrives_in_its_batchs_place(trouble, error, message):
+    batches = troubled(trouble)
+    assert [next(batches) for _ in range(3)] == [0, 1, 2]
+    with pytest.raises(error, match=message):
+        next(batches)
+    assert list(batches) == [4, 5]
+
+
+def test_timeout():
+    with pytest.raises(RuntimeError, match="timed out after 0.7"):
+        list(troubled("stalls", timeout=0.7))
+
+
+def test_a_killed_worker_raises(context):
+    with pytest.raises(RuntimeError, match="exited unexpectedly|is killed"):
+        list(troubled("dies", multiprocessing_context=context))
+
+
+def test_a_killed_parent_leaves_no_workers(tmp_path):
+    (tmp_path / "job.py").write_text(
+        "import os, time, onecopy, kinds_of_batch\n"
+        "def busy(index):\n"
+        "    os.write(1, b'%d\\n' % os.getpid())\n"
+        "    time.sleep(100)\n"
+        "if __name__ == '__main__':\n"
+        "    data = kinds_of_batch.Made(busy, 9)\n"
+        "    methods = 'forkserver', 'spawn', 'fork'\n"
+        "    kept = [iter(onecopy.DataLoader(data, num_workers=1, multiprocessing_context=m)) for m in "
+        "methods]\n    time.sleep(100)\n"
+    )
+    environment = os.environ | {"PYTHONPATH": os.path.dirname(__file__)}
+    with subprocess.Popen(
+        [sys.executable, tmp_path / "job.py"], stdout=-1, stderr=-3, env=environment
+    ) as job:
+        workers = [psutil.Process(int(job.stdout.readline())) for _ in range(3)]
+        job.send_signal(signal.SIGKILL)
+    deadline = time.monotonic() + 30
+    for worker in workers:
+        with suppress(psutil.NoSuchProcess):
+            while worker.status() != psutil.STATUS_ZOMBIE:
+                assert time.monotonic() < deadline
+                time.sleep(0.01)
+
+
+def test_200_loaders_leak_nothing(tmp_path):
+    script = """
+        import gc, os, threading, psutil, onecopy
+        from kinds_of_batch import Made, mixed
+        from support import held
+
+        def state():
+            return len(os.listdir("/proc/self/fd")), threading.active_count(), held(), psutil.Process().children()
+
+        gc.disable()
+        for number in range(200):
+            loader = onecopy.DataLoader(Made(mixed, 3), num_workers=1, persistent_workers=number % 3 == 0)
+            assert list(loader) if number % 2 else next(iter(loader))
+            del loader
+            first = state() if number == 0 else first
+        assert state() == first and not held(), (state(), first)
+    """
+    run_script(tmp_path, script)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="it needs a GPU")
+def test_pinned_batches_copy_without_blocking():
+    loader = DataLoader(Made(kinds.mixed, 64), 2, num_workers=2, pin_memory=True)
+    copies = []
+    for batch in loader:
+        assert all(tensor.is_pinned() for tensor in batch.values())
+        copies.append({name: tensor.cuda(non_blocking=True) for name, tensor in batch.items()})
+    assert values_of(copies) == list(range(64))

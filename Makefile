@@ -36,6 +36,8 @@ bench: build
 	$(BIN)/python benchmarks/tree.py
 	$(BIN)/python benchmarks/ranks.py
 	$(BIN)/python benchmarks/loading.py
+	$(BIN)/python benchmarks/batches.py
+	$(BIN)/python benchmarks/idle_workers.py
 
 clean:
 	rm -rf $(VENV) .venv-vision build src/*.egg-info

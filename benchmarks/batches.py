@@ -10,6 +10,9 @@ import statistics
 import sys
 import time
 import warnings
+from functools import partial
+from importlib.util import find_spec
+from operator import itemgetter
 
 import torch
 from torch.utils.data import DataLoader, TensorDataset
@@ -31,8 +34,12 @@ class Made(torch.utils.data.Dataset):
         return self.make(index)
 
 
-def tensors(count, shape):
-    return lambda index: [torch.full(shape, float(index)) for _ in range(count)]
+def tensors(count, shape, index):
+    return [torch.full(shape, float(index)) for _ in range(count)]
+
+
+def image(images, index):
+    return images[index % len(images)]
 
 
 def compute():
@@ -43,19 +50,19 @@ def compute():
 
 def computed(index):
     compute()
-    return tensors(21, (512, 16))(index)
+    return tensors(21, (512, 16), index)
 
 
 def cases():
     images = torch.rand(16, 3, 224, 224)
     table = TensorDataset(*onecopy.share((torch.rand(1_000_000, 64), torch.arange(1_000_000))))
     return {
-        "21 tensors of (512, 16)": (Made(tensors(21, (512, 16))), None),
-        "200 tensors of (64, 4)": (Made(tensors(200, (64, 4))), None),
-        "64 images of (3, 224, 224)": (Made(lambda index: images[index % 16]), 64),
+        "21 tensors of (512, 16)": (Made(partial(tensors, 21, (512, 16))), None),
+        "200 tensors of (64, 4)": (Made(partial(tensors, 200, (64, 4))), None),
+        "64 images of (3, 224, 224)": (Made(partial(image, images)), 64),
         "TensorDataset, batches of 256": (table, 256),
-        "one tiny tensor": (Made(lambda index: torch.tensor([index])), None),
-        "64 strings": (Made(lambda index: f"sample number {index}"), 64),
+        "one tiny tensor": (Made(torch.tensor), None),
+        "64 strings": (Made("sample number {}".format), 64),
     }
 
 
@@ -92,7 +99,10 @@ def spdl(dataset, batch_size):
     from spdl.dataloader import get_pytorch_dataloader
 
     shuffle = isinstance(dataset, TensorDataset)
-    return get_pytorch_dataloader(dataset, batch_size, shuffle, num_workers=2, multiprocessing_context="fork")
+    collate = None if batch_size else itemgetter(0)
+    return get_pytorch_dataloader(
+        dataset, batch_size or 1, shuffle, num_workers=2, collate_fn=collate, multiprocessing_context="fork"
+    )
 
 
 def computing_alone(pool, workers):
@@ -118,7 +128,7 @@ def main():
         if wanted in name:
             shuffle = isinstance(dataset, TensorDataset)
             loaders = [cls(dataset, size, shuffle, num_workers=2, persistent_workers=True) for cls in CLASSES]
-            stock, *others = compare(loaders + [spdl(dataset, size) for _ in peers if size])
+            stock, *others = compare(loaders + [spdl(dataset, size) for _ in peers])
             del loaders
             figures = " | ".join(f"{time:.3f} ({stock / time:.1f}x)" for time in others)
             print(f"| {name} | {stock:.3f} | {figures} |", flush=True)

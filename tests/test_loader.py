@@ -87,10 +87,11 @@ def test_the_same_seed_gives_the_stock_loaders_batches(seed):
 
 
 def test_batches_of_any_structure_and_size_keep_their_types():
-    options = {"batch_size": 1, "collate_fn": tuple, "num_workers": 2}
-    dataset = Made(kinds.anything, 120)
-    for ours, stock in zip(DataLoader(dataset, **options), StockLoader(dataset, **options), strict=True):
-        assert_same(comparable(ours), comparable(stock))
+    """Against the samples themselves: the stock loader drops a tensor's conjugate bit."""
+    loader = DataLoader(Made(kinds.anything, 120), collate_fn=tuple, num_workers=2)
+    for index, (batch,) in enumerate(loader):
+        assert_same(comparable(batch), comparable(kinds.anything(index)))
+    assert index == 119
 
 
 def test_each_start_method(context):
@@ -253,10 +254,10 @@ def test_memory_in_flight_is_bounded_and_released(workers, persistent):
     batches = iter(
         DataLoader(Made(kinds.filled, 8 * 50), 8, num_workers=workers, persistent_workers=persistent)
     )
-    for number, batch in enumerate(batches):
+    for number, _batch in enumerate(batches):
         time.sleep(0.1 * (number % 20 == 0))
         peak = max(peak, shared_memory() - before)
-    del batch
+    del _batch
     assert 2 * workers * size < peak < 1.25 * (2 * workers + 2) * size
     deadline = time.monotonic() + 5 * persistent
     while shared_memory() > before + size / 2:
@@ -283,12 +284,12 @@ def test_an_error_arrives_in_its_batchs_place(trouble, error, message):
 
 
 def test_timeout():
-    with pytest.raises(RuntimeError, match="timed out after 0.7"):
+    with pytest.raises(RuntimeError, match=r"timed out after 0\.7"):
         list(troubled("stalls", timeout=0.7))
 
 
 def test_a_killed_worker_raises(context):
-    with pytest.raises(RuntimeError, match="exited unexpectedly|is killed"):
+    with pytest.raises(RuntimeError, match=r"exited unexpectedly|is killed"):
         list(troubled("dies", multiprocessing_context=context))
 
 
@@ -320,12 +321,13 @@ def test_a_killed_parent_leaves_no_workers(tmp_path):
 
 def test_200_loaders_leak_nothing(tmp_path):
     script = """
-        import gc, os, threading, psutil, onecopy
+        import gc, threading, psutil, onecopy
         from kinds_of_batch import Made, mixed
         from support import held
 
         def state():
-            return len(os.listdir("/proc/self/fd")), threading.active_count(), held(), psutil.Process().children()
+            own = psutil.Process()
+            return own.num_fds(), threading.active_count(), held(), own.children()
 
         gc.disable()
         for number in range(200):

@@ -16,6 +16,7 @@ import torch
 
 from onecopy._codec.arrays import array_at, extent, is_plain
 from onecopy._loader import spans
+from onecopy._loader.block import Block
 from onecopy._loader.channel import LARGEST_DATAGRAM, File
 from onecopy._loader.collation import Direct, direct_at
 from onecopy._loader.leases import lease
@@ -26,6 +27,7 @@ from onecopy._sharing.dense import as_dense
 _HEADER = struct.Struct(
     "qq?"
 )  # the sizes of the table and the pickle, and whether they are in the first slab
+_TINY = 256
 _Tensor, _STRIDED, _CPU = torch.Tensor, torch.strided, torch.device("cpu")
 _DTYPES = sorted(
     {
@@ -191,19 +193,15 @@ def _allocate(
             parts.append(_over(loan, dtype, shape, strides))
             continue
         part: Any
-        if type(dtype) is not int:
-            part = (
-                np.empty(shape, dtype)
-                if strides is None
-                else _over(np.empty(size, np.uint8), dtype, shape, strides)
-            )
-            address = extent(part)[0]
-        else:
-            if strides is None:
-                part = torch.empty(shape, dtype=_DTYPES[dtype], device=_CPU)
-            else:
-                part = torch.empty_strided(shape, strides, dtype=_DTYPES[dtype], device=_CPU)
+        if size > _TINY or strides is not None:
+            block = Block(size)
+            part, address = _over(block, dtype, shape, strides), block.address
+        elif type(dtype) is int:
+            part = torch.empty(shape, dtype=_DTYPES[dtype], device=_CPU)
             address = part.data_ptr()
+        else:
+            part = np.empty(shape, dtype)
+            address = extent(part)[0]
         parts.append(part)
         if slab is not None:
             spans.read(slab.fd, 0, [address, size])
@@ -220,5 +218,7 @@ def _over(memory: Any, dtype: Any, shape: tuple[int, ...], strides: tuple[int, .
             flat.reshape(shape) if strides is None else array_at(extent(flat)[0], shape, strides, dtype, flat)
         )
     flat_tensor = torch.frombuffer(memory, dtype=_DTYPES[dtype])
-    # Not a view, so that autograd treats it as any other batch.
-    return flat_tensor.set_(flat_tensor.untyped_storage(), 0, shape, *([strides] if strides else []))
+    # Neither is a view, so autograd treats it as any other batch.
+    if strides is None:
+        return flat_tensor.resize_(shape)
+    return flat_tensor.as_strided_(shape, strides)

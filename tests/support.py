@@ -31,9 +31,17 @@ def held():
     return found
 
 
-def stored_bytes():
+def _files():
     fds = [entry.split()[1] for entry in held() if entry.startswith("fd ") and "receipts" not in entry]
-    return sum({status.st_ino: status.st_size for status in map(os.fstat, map(int, fds))}.values())
+    return {status.st_ino: status for status in map(os.fstat, map(int, fds))}.values()
+
+
+def stored_bytes():
+    return sum(status.st_size for status in _files())
+
+
+def allocated_bytes():
+    return sum(512 * status.st_blocks for status in _files())
 
 
 def sent(obj):

@@ -12,14 +12,41 @@ from onecopy._sources import engines as _engines
 from onecopy._sources.api import load, once, save
 
 if _TYPE_CHECKING:
+    from onecopy import pyg as pyg
+    from onecopy._changing.cache import Cache, cached
+    from onecopy._changing.ring import Ring
+    from onecopy._changing.writable import Locks, full, zeros
     from onecopy._loader.api import DataLoader as DataLoader
     from onecopy._loader.api import context as context
     from onecopy._loader.api import upgrade as upgrade
 
-# Imported on first use, and left out of __all__, because they need torch.
-_ON_DEMAND = dict.fromkeys(("DataLoader", "context", "upgrade"), "onecopy._loader.api")
+# Imported on first use, because every spawned worker pays for each import.
+_ON_DEMAND = {
+    **dict.fromkeys(("DataLoader", "context", "upgrade"), "onecopy._loader.api"),
+    **dict.fromkeys(("Cache", "cached"), "onecopy._changing.cache"),
+    **dict.fromkeys(("Locks", "full", "zeros"), "onecopy._changing.writable"),
+    "Ring": "onecopy._changing.ring",
+    "pyg": "onecopy.pyg",
+}
 
-__all__ = ["OneCopyError", "SharedDict", "SharedList", "load", "once", "register", "save", "share", "unshare"]
+# Without those that need an optional dependency.
+__all__ = [
+    "Cache",
+    "Locks",
+    "OneCopyError",
+    "Ring",
+    "SharedDict",
+    "SharedList",
+    "cached",
+    "full",
+    "load",
+    "once",
+    "register",
+    "save",
+    "share",
+    "unshare",
+    "zeros",
+]
 __version__ = "0.1.0"
 
 
@@ -28,7 +55,8 @@ def __getattr__(name: str) -> object:
         raise AttributeError(f"module 'onecopy' has no attribute {name!r}")
     from onecopy._optional import require
 
-    return getattr(require(_ON_DEMAND[name], f"onecopy.{name}"), name)
+    module = require(_ON_DEMAND[name], f"onecopy.{name}")
+    return module if name == "pyg" else getattr(module, name)
 
 
 def __dir__() -> list[str]:

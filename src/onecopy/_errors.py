@@ -59,6 +59,10 @@ class UntrustedError(OneCopyError, ValueError):
     """Loading a file would run code that it names."""
 
 
+class WorkerError(OneCopyError, RuntimeError):
+    """A worker process died."""
+
+
 class RankError(OneCopyError, RuntimeError):
     """A build for all ranks depends on the rank that runs it."""
 

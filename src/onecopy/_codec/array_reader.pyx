@@ -35,7 +35,7 @@ cdef object take_array(Source source, Reading* reading, Layout* layout, dtype):
         home = <Source?>other
     if layout.flags & GATHERED:
         close_gaps(layout)
-    cdef Cursor data = home.whole
+    cdef Cursor data = reading.cursor if home is source else home.whole
     seek(&data, layout.position)
     cdef const uint8_t* lowest = take(&data, layout.span)
     if layout.flags & INLINE:

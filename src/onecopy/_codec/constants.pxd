@@ -24,6 +24,7 @@ cdef struct KnownShape:
 @cython.final
 cdef class Constants:
     cdef Sink sink
+    cdef object shared_table  # gives the numbers, where records stand alone
     cdef list values
     cdef list originals
     cdef IdentityTable by_identity
@@ -33,7 +34,7 @@ cdef class Constants:
     cdef Py_ssize_t text_count
     cdef Py_ssize_t shape_keys
 
-    cdef int64_t add(self, value, original) except -1
+    cdef int64_t add(self, value, original) except -2
     cdef int64_t number_of(self, obj) except -1
     cdef int64_t number_of_dtype(self, dtype) except -1
     cdef int put_text(self, text) except -1

@@ -33,6 +33,22 @@ cdef enum:
     SEEN_ONCE = -1
 
 
+cdef int put_constant(Sink sink, value) except -1:
+    if type(value) is str:
+        put_text(sink, value)
+    elif type(value) is Name:
+        put_byte(sink, KNOWN)
+        put_text(sink, str(value))
+    elif type(value) is tuple:
+        put_head(sink, SHAPE, len(value))
+        for key in value:
+            put_text(sink, key)
+    else:
+        put_head(sink, PICKLED, len(value))
+        sink.put(<char*>value, len(value))
+    return 0
+
+
 @cython.final
 cdef class Constants:
     def __cinit__(self, Sink sink not None):
@@ -52,7 +68,15 @@ cdef class Constants:
         PyMem_RawFree(self.recent)
         PyMem_RawFree(self.shapes)
 
-    cdef int64_t add(self, value, original) except -1:
+    cdef int64_t add(self, value, original) except -2:
+        """Only a shape can be refused, with -1."""
+        cdef Sink alone
+        if self.shared_table is not None:
+            put_constant(alone := Sink(-1, None), value)
+            if (number := self.shared_table(alone.take_all(), type(value) is tuple)) >= 0:
+                self.values += [None] * (number + 1 - len(self.values))
+                self.values[number] = value
+            return number
         self.values.append(value)
         self.originals.append(original)
         return len(self.values) - 1
@@ -81,6 +105,8 @@ cdef class Constants:
 
     cdef int put_text(self, text) except -1:
         """Write a string, or a reference to its recent twin. A full table would double the time."""
+        if self.shared_table is not None:
+            return put_text(self.sink, text)
         cdef uint64_t digest = text_hash(text)
         cdef Py_ssize_t length = PyUnicode_GET_LENGTH(text)
         cdef Recent* recent = self.recent + (digest & (RECENT - 1))
@@ -121,12 +147,15 @@ cdef class Constants:
             return -1
         if slot.hash != digest:
             slot[0] = KnownShape(digest, SEEN_ONCE)
-            return -1
+            if self.shared_table is None:  # or a record's size would depend on who writes it
+                return -1
         if slot.constant == SEEN_ONCE:
             if self.shape_keys + count > MOST_SHAPE_KEYS:
                 return -1
             self.shape_keys += count
             slot.constant = self.add(tuple(mapping), None)
+            if slot.constant < 0:
+                return -1
         cdef tuple keys = <tuple>self.values[slot.constant]
         if len(keys) != count or PyDict_GET_SIZE(mapping) != count:
             return -1
@@ -142,18 +171,7 @@ cdef class Constants:
         cdef list positions = []
         for value in self.values:
             positions.append(tell(self.sink))
-            if type(value) is str:
-                put_text(self.sink, value)
-            elif type(value) is Name:
-                put_byte(self.sink, KNOWN)
-                put_text(self.sink, str(value))
-            elif type(value) is tuple:
-                put_head(self.sink, SHAPE, len(value))
-                for key in value:
-                    put_text(self.sink, key)
-            else:
-                put_head(self.sink, PICKLED, len(value))
-                self.sink.put(<char*>value, len(value))
+            put_constant(self.sink, value)
         cdef int64_t index = tell(self.sink)
         for position in positions:
             store_position(claim(self.sink, POSITION), position)

@@ -176,6 +176,17 @@ cdef class SharedList(Collection):
             return tuple, (list(self),)
         return list, (), None, iter(self)
 
+    def _places(self, indices):
+        """The source and position of each of these items, or None if they have none."""
+        cdef Py_ssize_t index
+        if self.parts is not None or self.lazy.packing != UNPACKED:
+            return None
+        places, valid = [], range(self.size)
+        for given in indices:
+            index = self.start + self.step * <Py_ssize_t>valid[given]
+            places.append((self.source, load_position(self.lazy.index + POSITION * index)))
+        return places
+
     def _type(self):
         return self.plain_type()
 

@@ -9,7 +9,8 @@ cdef enum:
 
 @cython.final
 cdef class Sink:
-    cdef int fd
+    cdef int fd  # or -1, to write to `spilled`
+    cdef bytearray spilled
     cdef object allow_growth
     cdef int64_t allowed
     cdef int64_t expected
@@ -19,6 +20,7 @@ cdef class Sink:
 
     cdef int will_reach(self, int64_t size) except -1
     cdef int write_at(self, int64_t position, const uint8_t* data, int64_t size) except -1
+    cdef bytes take_all(self)
     cdef int flush(self) except -1
     cdef int put(self, const void* data, int64_t size) except -1
     cdef int pad(self, int64_t alignment, uint64_t remainder) except -1

@@ -5,6 +5,8 @@ error rather than a signal.
 """
 
 cimport cython
+from cpython.buffer cimport PyBUF_READ
+from cpython.memoryview cimport PyMemoryView_FromMemory
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_RawCalloc, PyMem_RawFree, PyMem_RawMalloc
 from libc.errno cimport EINTR, errno
@@ -57,6 +59,11 @@ cdef class Sink:
     cdef int write_at(self, int64_t position, const uint8_t* data, int64_t size) except -1:
         cdef Py_ssize_t written
         cdef int code
+        if self.fd < 0:
+            if self.spilled is None:
+                self.spilled = bytearray()
+            self.spilled[position : position + size] = PyMemoryView_FromMemory(<char*>data, size, PyBUF_READ)
+            return 0
         while size > 0:
             with nogil:
                 written = pwrite(self.fd, data, min(size, <int64_t>LONGEST_WRITE), position)
@@ -67,6 +74,14 @@ cdef class Sink:
                 data, position, size = data + written, position + written, size - written
             PyErr_CheckSignals()
         return 0
+
+    cdef bytes take_all(self):
+        """For a sink with no file, which then starts afresh."""
+        if self.flushed:
+            self.flush()
+        written = bytes(self.spilled) if self.flushed else self.buffer[: self.used]
+        self.spilled, self.flushed, self.used = None, 0, 0
+        return written
 
     cdef int flush(self) except -1:
         self.will_reach(tell(self))

@@ -9,7 +9,8 @@ import torch.utils.data
 
 from onecopy._errors import ArgumentError
 from onecopy._loader import private, worker
-from onecopy._loader.loader_context import LoaderContext, preload
+from onecopy._loader.loader_context import LoaderContext
+from onecopy._segment.parent import preload
 from onecopy._text import printable, type_text
 
 _T = TypeVar("_T", covariant=True)

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from multiprocessing.process import BaseProcess
 from typing import Any
 
-from onecopy._loader.channel import Channel, File, pair
 from onecopy._loader.collation import Direct
 from onecopy._loader.packing import filled, pack, unpack
 from onecopy._loader.slabs import Spares
+from onecopy._segment.channel import Channel, File, pair
 
 _IDLE = 0.5  # seconds without a message, after which a worker frees spares and a loader looks for the dead
 

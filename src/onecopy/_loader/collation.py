@@ -10,9 +10,9 @@ from contextlib import suppress
 
 import torch
 
-from onecopy._loader.channel import File
 from onecopy._loader.loan import Loan
 from onecopy._loader.slabs import LARGE, MOST_LARGE, Spares, mapped
+from onecopy._segment.channel import File
 
 _directs: dict[int, "Direct"] = {}  # by address
 

@@ -5,8 +5,8 @@ import weakref
 from collections import OrderedDict
 
 from onecopy._loader import slabs
-from onecopy._loader.channel import File
 from onecopy._loader.loan import Loan, free_pages
+from onecopy._segment.channel import File
 from onecopy._segment.mapping import Mapping
 
 _MOST_RETURNABLE = 4 * slabs.MOST_LARGE  # each costs a descriptor

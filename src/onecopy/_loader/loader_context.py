@@ -5,18 +5,12 @@ It lives here, and not in a DataLoader subclass, because Accelerate replaces a l
 
 import multiprocessing
 from functools import partial
-from multiprocessing import forkserver
 from multiprocessing.context import BaseContext
 from typing import Any
 
 from onecopy._loader import private, worker
 from onecopy._loader.batch_queue import BatchQueue
-
-
-def preload(*modules: str) -> None:
-    """Have the fork server import these, so that its children share their pages."""
-    listed = getattr(getattr(forkserver, "_forkserver", None), "_preload_modules", ["__main__"])
-    multiprocessing.set_forkserver_preload([*listed, *(name for name in modules if name not in listed)])
+from onecopy._segment.parent import preload
 
 
 class LoaderContext(BaseContext):

@@ -15,12 +15,12 @@ import numpy as np
 import torch
 
 from onecopy._codec.arrays import array_at, extent, is_plain
-from onecopy._loader import spans
 from onecopy._loader.block import Block
-from onecopy._loader.channel import LARGEST_DATAGRAM, File
 from onecopy._loader.collation import Direct, direct_at
 from onecopy._loader.leases import lease
 from onecopy._loader.slabs import LARGE, MOST_LARGE, Spares
+from onecopy._segment import spans
+from onecopy._segment.channel import LARGEST_DATAGRAM, File
 from onecopy._segment.mapping import mapping_at
 from onecopy._sharing.dense import as_dense
 

@@ -68,3 +68,10 @@ def is_called_by_a_loader() -> bool:
     """Whether the caller's caller is a loader's iterator. Anyone else expects all of a real queue."""
     base = getattr(torch.utils.data.dataloader, "_BaseDataLoaderIter", ())
     return isinstance(sys._getframe(2).f_locals.get("self"), base)
+
+
+def note_parts(batch: Any, count: int, slices: object, increments: object, nodes: list[int] | None) -> None:
+    """What a PyG batch needs to take itself apart again."""
+    batch._num_graphs, batch._slice_dict, batch._inc_dict = count, slices, increments
+    if nodes is not None:
+        batch._store._num_nodes = nodes

@@ -7,13 +7,10 @@ is free, or to clean up after another.
 import os
 import struct
 from collections import OrderedDict
-from contextlib import closing, suppress
+from contextlib import suppress
 
-from onecopy._errors import SystemLimitError
-from onecopy._loader.channel import Channel, File
 from onecopy._loader.loan import Loan
-from onecopy._segment import backends, memfd
-from onecopy._segment.hold import new_label
+from onecopy._segment.channel import Channel, File, anonymous_file
 from onecopy._segment.mapping import Mapping
 
 LARGE = 2 << 20  # from this size an array has a slab to itself, and is mapped and not copied out
@@ -25,16 +22,6 @@ _MOST_PASSES = 48
 _MOST_MAPPED = 128
 
 _mappings: OrderedDict[int, Mapping] = OrderedDict()  # by inode, the latest last
-
-
-def _new_file() -> File:
-    label = new_label("batch-")
-    try:
-        hold = memfd.Memfd.create(label)
-    except (AttributeError, SystemLimitError):
-        hold = backends.for_new_files().create(label)
-    with closing(hold):
-        return File(os.dup(hold.fd))
 
 
 def mapped(slab: File, size: int) -> Loan:
@@ -73,7 +60,7 @@ class Spares:
                     os.ftruncate(slab.fd, size)
                 return slab
             self.give_back(slab, passes + 1)
-        slab = _new_file()
+        slab = anonymous_file("batch-")
         os.ftruncate(slab.fd, size)
         return slab
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from onecopy._errors import SystemLimitError
-from onecopy._segment.hold import NAME_PREFIX, Hold, Turn, check_descriptors
+from onecopy._segment.hold import NAME_PREFIX, Hold, Turn, check_descriptors, live_size
 from onecopy._text import printable
 
 _UNSEALED = ".part"
@@ -74,7 +74,7 @@ class FolderFile(Hold):
 
     def __init__(self, path: str, lock: int, writable: bool) -> None:
         try:
-            super().__init__(os.open(path, os.O_RDWR if writable else os.O_RDONLY), path)
+            super().__init__(os.open(path, os.O_RDWR if writable or live_size(path) else os.O_RDONLY), path)
         except OSError:
             os.close(lock)
             raise

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 from collections.abc import Iterator
 from typing import ClassVar
 
@@ -13,6 +14,16 @@ NAME_PREFIX = "onecopy-"
 def new_label(topic: str) -> str:
     """A name that no other file has. Files of one `topic` can be found without knowing the rest."""
     return f"{NAME_PREFIX}{topic}{os.urandom(16).hex()}"
+
+
+def live_topic(size: int) -> str:
+    """Ends the topic of a file that stays writable, and of which `size` bytes are mapped."""
+    return f"live{size}-"
+
+
+def live_size(name: str) -> int | None:
+    found = re.search(r"-live(\d+)-[0-9a-f]{32}$", name)
+    return int(found[1]) if found else None
 
 
 def check_descriptors(error: OSError) -> None:

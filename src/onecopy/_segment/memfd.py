@@ -15,7 +15,7 @@ from collections.abc import Iterator
 
 from onecopy._errors import SystemLimitError
 from onecopy._segment import linux
-from onecopy._segment.hold import NAME_PREFIX, Hold, Turn, check_descriptors
+from onecopy._segment.hold import NAME_PREFIX, Hold, Turn, check_descriptors, live_size
 
 _LINK_START, _LINK_END = "/memfd:", " (deleted)"
 _MOST_REFUSALS = 200
@@ -57,7 +57,7 @@ class Memfd(Hold):
         def is_it(anchor: int) -> bool:
             return os.readlink(f"/proc/self/fd/{anchor}") == _LINK_START + name + _LINK_END
 
-        opened = linux.reopen(pid, fd, is_it, writable)
+        opened = linux.reopen(pid, fd, is_it, writable or live_size(name) is not None)
         return None if opened is None else cls(opened, name)
 
     @classmethod
@@ -80,13 +80,14 @@ class Memfd(Hold):
         for hold in cls._open_each(NAME_PREFIX + topic, False):
             # Root may have been handed another user's file, which anyone can give any name.
             is_own = os.fstat(hold.fd).st_uid == os.geteuid()
-            if is_own and fcntl.fcntl(hold.fd, fcntl.F_GET_SEALS) & fcntl.F_SEAL_GROW:
+            if is_own and fcntl.fcntl(hold.fd, fcntl.F_GET_SEALS) & fcntl.F_SEAL_SHRINK:
                 yield hold
             else:
                 hold.close()
 
     def seal(self) -> None:
-        fcntl.fcntl(self.fd, fcntl.F_ADD_SEALS, fcntl.F_SEAL_WRITE | fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW)
+        final = 0 if live_size(self.name) else fcntl.F_SEAL_WRITE | fcntl.F_SEAL_GROW
+        fcntl.fcntl(self.fd, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | final)
 
 
 class SocketTurn(Turn):

@@ -1,10 +1,17 @@
-"""Ends a worker when the process that started it is killed, since it would keep shared memory alive."""
+"""A worker's beginning and end: what it inherits, and that it does not outlive its parent."""
 
 import multiprocessing
 import os
 import select
 import threading
 from contextlib import suppress
+from multiprocessing import forkserver
+
+
+def preload(*modules: str) -> None:
+    """Have the fork server import these, so that its children share their pages."""
+    listed = getattr(getattr(forkserver, "_forkserver", None), "_preload_modules", ["__main__"])
+    multiprocessing.set_forkserver_preload([*listed, *(name for name in modules if name not in listed)])
 
 
 def end_with_parent() -> None:

@@ -1,5 +1,6 @@
 """How much more memory this process may take before the kernel kills something."""
 
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -55,6 +56,16 @@ def rooms(proc: Path = Path("/proc")) -> Iterator[Room]:
                 reclaimable = stat[prefix + "inactive_file"] + stat[prefix + "active_file"]
                 used = int((folder / usage_file).read_text()) - reclaimable
                 yield Room(max(limit - used, 0), f"under the cgroup's limit of {size_text(limit)}")
+
+
+def limits(proc: Path = Path("/proc")) -> Iterator[Room]:
+    """All that there is, whether free or not."""
+    with suppress(OSError, ValueError):
+        yield Room(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE"), "on this machine")
+    with suppress(OSError):
+        for version, folder in _own_cgroups(proc):
+            with suppress(OSError, ValueError):
+                yield Room(int((folder / _CGROUP_FILES[version][0]).read_text()), "under the cgroup's limit")
 
 
 def allow_any_growth(size: int, needed: int, expected: int) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from onecopy._segment import backends, pins
-from onecopy._segment.hold import Hold, new_label
+from onecopy._segment.hold import Hold, live_size, new_label
 from onecopy._segment.mapping import Mapping
 from onecopy._segment.pages import whole_pages
 
@@ -22,8 +22,9 @@ class Segment:
         self.maker = maker  # the process that built it, if that is this one or its parent by fork
         self.pin = pins.Pin(hold)
         weakref.finalize(self, self.pin.release).atexit = False
-        self.size = os.fstat(self.fd).st_size
+        self.size = live_size(self.name) or os.fstat(self.fd).st_size
         self.buffer = Mapping(self.fd, 0, self.size)
+        self._shared: Callable[[], Mapping | None] = lambda: None
         self._lender: Callable[[], Mapping | None] = lambda: None
         self.nodes: object = None  # the codec's table of this segment's nodes that are in use
         self.companions: list[Segment] = []  # kept for as long as this one is, and by new children too
@@ -33,6 +34,13 @@ class Segment:
         """A fresh writable mapping of the pages around these bytes. Nothing else sees its writes."""
         start, end = whole_pages(start, end, self.size)
         return Mapping(self.fd, start, end - start, self)
+
+    def shared(self, populate: bool = False) -> Mapping:
+        """This process's one mapping of a live segment, whose writes all see."""
+        if (mapping := self._shared()) is None:
+            mapping = Mapping(self.fd, 0, self.size, self, shared=True, populate=populate)
+            self._shared = weakref.ref(mapping)
+        return mapping
 
     def untouched(self, start: int, end: int) -> Mapping:
         """A private mapping in which nothing else has these bytes. Different arrays get the same one."""

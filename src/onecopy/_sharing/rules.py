@@ -69,6 +69,8 @@ class SharingRules:
         if low == high:
             return None
         if (mapping := mapping_at(low)) is not None:
+            if mapping.shared:
+                return Live(obj)
             if mapping not in self._written:
                 self._written[mapping] = WrittenPages(mapping)
             if self._written[mapping].within(low - mapping.address, high - mapping.address):

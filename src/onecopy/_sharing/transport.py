@@ -24,6 +24,7 @@ from onecopy._segment.segment import Segment, any_open
 from onecopy._sharing import heap, memmaps
 from onecopy._sharing.adapters import take_apart
 from onecopy._sharing.dense import as_dense, is_array_type
+from onecopy._sharing.live_arrays import guard_storages, live_view
 
 _FEW_MAPPINGS = 64  # a process that holds more gets copies of small arrays
 _SMALL = 4 << 20
@@ -160,6 +161,16 @@ class Message:
                 return None  # torch refuses to send part of a graph, and says why
             dress, arguments = dense.reduction()
             return or_lost, (dress, *arguments)
+        if mapping.shared:
+            geometry = obj.shape, obj.strides, obj.dtype, obj.flags.writeable
+            first = extent(obj)[1] - mapping.address
+            return or_lost, (
+                live_view,
+                mapping.segment,
+                first,
+                bool(guard_storages.cache_info().currsize),
+                *geometry,
+            )
         if self._goes_by_value(mapping.segment, obj.nbytes):
             return _by_value(obj)
         if mapping not in self._departures:

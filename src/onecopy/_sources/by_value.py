@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from onecopy._codec.collection import Collection, NodeBase
-from onecopy._codec.object_array import SharedObjectArray
+from onecopy._codec.shared_dict import SharedDict
+from onecopy._codec.shared_list import SharedList
 from onecopy._codec.source import Source
 from onecopy._codec.store import Store, reading_in_place
 from onecopy._codec.stream_writer import StreamWriter
@@ -14,6 +15,7 @@ from onecopy._errors import LostError
 from onecopy._segment.handles import Lost
 from onecopy._sharing.dense import as_dense
 from onecopy._sharing.rules import SharingRules
+from onecopy._text import type_text
 
 
 class NeedsUnsharing(BaseException):
@@ -38,9 +40,12 @@ class _Rules(SharingRules):
         dense = as_dense(obj)
         return None if dense is None else dense.reduction()
 
-    def reopened(self, collection: Collection) -> tuple[object, Collection]:
-        if type(collection) is SharedObjectArray:
-            raise NeedsUnsharing
+    def reopened(self, collection: Collection) -> tuple[object, Any]:
+        if hasattr(collection, "_fixed"):  # a ring, which is saved as a list
+            fixed = collection._fixed()
+            return fixed, fixed
+        if type(collection) not in (SharedList, SharedDict):
+            raise NeedsUnsharing(type_text(collection))
         reopen, (origin, *place) = collection._handle()
         if isinstance(origin, tuple):
             keys, parts = zip(*map(self.reopened, origin), strict=True)

@@ -17,7 +17,7 @@ from onecopy._codec.shared_list import SharedList, open_list
 from onecopy._codec.source import Source
 from onecopy._codec.store import Store
 from onecopy._segment.handles import Reduced, attach, or_lost
-from onecopy._segment.segment import draft
+from onecopy._segment.segment import Segment, draft
 from onecopy._sharing.transport import SMALL_RESULT, give_live, open_source
 
 _RAY = "ray._private.serialization"
@@ -30,6 +30,10 @@ class _Call:
 
     def __reduce__(self) -> Reduced:
         return self._reduction
+
+
+def _by_name(segment: Segment) -> _Call:
+    return _Call(attach, (segment.name, tuple(segment.pin.issue())))
 
 
 def _caller() -> str:
@@ -46,8 +50,10 @@ def _reduce(obj: Any, protocol: int) -> Reduced | None:
     if not is_ray and caller not in _JOBLIB:
         return None
     if isinstance(obj, Collection):
-        reopen, arguments = (_compact(obj) if is_ray else obj)._handle()
-        return or_lost, (reopen, *arguments)
+        reopen, arguments = (_compact(obj) if is_ray and type(obj) is SharedList else obj)._handle()
+        if is_ray and any(type(part) is Segment for part in arguments):
+            return None  # a ring or a cache, which belongs to one machine
+        return or_lost, (reopen, *(_by_name(part) if type(part) is Segment else part for part in arguments))
     segment = obj.segment
     is_small_result = (
         segment is not None
@@ -61,7 +67,7 @@ def _reduce(obj: Any, protocol: int) -> Reduced | None:
     elif segment is None or is_small_result:
         data = bytes(obj.buffer)
     else:
-        data = _Call(attach, (segment.name, tuple(segment.pin.issue())))
+        data = _by_name(segment)
     made = _open, type(obj), data, obj.guarded, _script_constants(obj)
     return or_lost, made, obj.live or None, None, None, give_live
 
@@ -84,10 +90,10 @@ def _script_constants(source: Source) -> dict[int, object]:
     return found
 
 
-def _compact(collection: Collection) -> Collection:
+def _compact(collection: SharedList[Any]) -> Collection:
     """A small slice in a store of its own, because Ray copies whole buffers."""
     source, position, *_ = collection._handle()[1]
-    if type(collection) is not SharedList or not isinstance(source, Store):
+    if not isinstance(source, Store):
         return collection
     from onecopy._sources import by_value
 

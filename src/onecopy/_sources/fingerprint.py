@@ -27,6 +27,7 @@ from onecopy._codec.source import Source
 from onecopy._errors import UnstorableError
 from onecopy._segment.mapping import mapping_at
 from onecopy._segment.pages import WrittenPages
+from onecopy._segment.segment import Segment
 from onecopy._sharing import memmaps
 from onecopy._sharing.dense import as_dense, is_tensor_type
 from onecopy._sources.code_use import body_of, is_users, uses_in
@@ -189,7 +190,12 @@ class Fingerprint:
     def _open_data(self, value: Any) -> tuple[str, Iterable[object]] | None:
         cls = type(value)
         if issubclass(cls, Collection):
-            return "collection", value._handle()[1]
+            return "collection", [
+                *value._handle()[1],
+                value._log.state() if hasattr(value, "refill") else None,
+            ]
+        if cls is Segment:
+            return value.name, ()
         if issubclass(cls, NodeBase):
             return "node", place_of(value)
         if issubclass(cls, Source):
@@ -206,12 +212,14 @@ class Fingerprint:
     def _contents(array: np.ndarray) -> tuple[object, ...]:
         """Where it lies, if that says what it holds. Otherwise a digest."""
         low, first, high, _ = extent(array)
+        digest = hashlib.sha256()
         if low < high and (mapping := mapping_at(low)) is not None:
-            if not WrittenPages(mapping).within(low - mapping.address, high - mapping.address):
+            if mapping.shared:
+                digest.update(f"{mapping.segment.name} {first - mapping.address}".encode())
+            elif not WrittenPages(mapping).within(low - mapping.address, high - mapping.address):
                 return mapping.segment.name, first - mapping.address + mapping.offset, array.strides
         elif (root := memmaps.root_of(array)) is not None and root.mode == "r" and root.filename:
             return os.fspath(root.filename), first - extent(root)[0] + root.offset, array.strides
-        digest = hashlib.sha256()
         for part in np.nditer(
             array, ["external_loop", "buffered", "zerosize_ok"], order="C", buffersize=1 << 16
         ):

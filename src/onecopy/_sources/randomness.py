@@ -86,6 +86,16 @@ def recording(mentions: Callable[[object], bool]) -> Iterator[dict[str, Change]]
             changes[generator] = Change(before.get(generator), after, generator in seeded)
 
 
+@contextmanager
+def preserved() -> Iterator[None]:
+    states = _states()
+    try:
+        yield
+    finally:
+        for generator, state in states.items():
+            _set_state(generator, state)
+
+
 def depends_on_other_states(changes: dict[str, Change]) -> bool:
     """Whether a build here and now would draw other numbers."""
     drawn = {name: change.before for name, change in changes.items() if not change.was_seeded}

@@ -10,7 +10,7 @@ from onecopy._codec.saved import add_checksums, check_body
 from onecopy._codec.shared_dict import SharedDict
 from onecopy._codec.shared_list import SharedList
 from onecopy._codec.store import Store
-from onecopy._errors import ArgumentError, NoRoomError, SystemLimitError
+from onecopy._errors import ArgumentError, NoRoomError, SystemLimitError, UnstorableError
 from onecopy._segment.mapping import Mapping
 from onecopy._segment.ordinary import path_of
 from onecopy._segment.room import allow_any_growth
@@ -28,6 +28,11 @@ def save_file(obj: Any, path: str) -> None:
                 os.ftruncate(fd, 0)
                 by_value.write(move_out(obj), fd, allow_any_growth, "save", "data")
             add_checksums(fd)
+    except by_value.NeedsUnsharing as refusal:
+        raise UnstorableError(
+            f"The data holds a {refusal}, which has a meaning only while the job runs. Leave it out. "
+            "Nothing was saved."
+        ) from None
     except (OSError, NoRoomError) as error:
         cause = error.__cause__ if isinstance(error, NoRoomError) else error
         if not isinstance(cause, OSError) or cause.errno is None:

@@ -13,10 +13,12 @@ import time
 from array import array
 from collections import deque
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from multiprocessing import util
 
 from onecopy._errors import SystemLimitError
+from onecopy._segment import backends, memfd
+from onecopy._segment.hold import new_label
 
 LARGEST_DATAGRAM = 32 << 10
 MOST_FILES = 16
@@ -37,6 +39,17 @@ class File:
 
     def __del__(self, close: object = os.close) -> None:
         close(self.fd)  # type: ignore[operator]
+
+
+def anonymous_file(topic: str) -> File:
+    """One that only descriptors lead to, so it needs no /proc."""
+    label = new_label(topic)
+    try:
+        hold = memfd.Memfd.create(label)
+    except (AttributeError, SystemLimitError):
+        hold = backends.for_new_files().create(label)
+    with closing(hold):
+        return File(os.dup(hold.fd))
 
 
 def pair() -> tuple[socket.socket, socket.socket]:

@@ -1,0 +1,1 @@
+"""Data that changes: Ring, Cache, writable arrays and their locks."""

@@ -1,0 +1,253 @@
+"""Runs a ring's refills, one after another, on workers that last."""
+
+import multiprocessing
+import operator
+import os
+import pickle
+import signal
+import sys
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, suppress
+from multiprocessing import connection
+from multiprocessing.reduction import ForkingPickler
+from typing import TYPE_CHECKING, Any
+
+from onecopy._changing import generating, seeds
+from onecopy._changing.generating import SIZE, Job
+from onecopy._errors import ArgumentError, UnstorableError, WorkerError
+from onecopy._segment import ranges
+from onecopy._segment.channel import Channel, File, pair
+from onecopy._segment.parent import preload
+from onecopy._sources import failures, randomness
+from onecopy._sources.progress import Progress
+from onecopy._text import printable, type_text
+
+if TYPE_CHECKING:
+    from onecopy._changing.ring import Ring
+
+_TASKS_PER_WORKER = 24  # more would cost messages, and fewer would leave cores idle at the end
+_MOST_CALLS_PER_TASK = 1024
+_AHEAD = 2  # tasks that a worker has at once
+_MOST_WAITING = 96  # finished tasks behind a slow one, each with a descriptor
+_FREE_EVERY = 4 << 20
+
+
+class Refill:
+    """A refill that has been started."""
+
+    def __init__(self) -> None:
+        self._ended = threading.Event()
+        self._error: BaseException | None = None
+        self._is_reported = False
+
+    def done(self) -> bool:
+        return self._ended.is_set()
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """Returns whether it has ended, and raises its error if it has one."""
+        if self._ended.wait(timeout) and self._error is not None:
+            self._is_reported = True
+            raise self._error
+        return self.done()
+
+
+class _Worker:
+    def __init__(self) -> None:
+        # Neither copies the trainer's heap, or inherits its CUDA state.
+        context = multiprocessing.get_context("forkserver")
+        preload(generating.__name__, *(name for name in ("torch", "torch_geometric") if name in sys.modules))
+        self.connection, theirs = context.Pipe()
+        self.files, their_files = map(Channel, pair())
+        self.process = context.Process(target=generating.serve, args=(theirs, their_files), daemon=True)
+        with theirs:
+            self.process.start()
+        self.tasks: deque[int] = deque()
+
+    def send(self, message: object) -> None:
+        with suppress(BrokenPipeError, ConnectionResetError):  # `receive` reports its death
+            self.connection.send_bytes(ForkingPickler.dumps(message))
+
+    def receive(self) -> File:
+        try:
+            failure = self.connection.recv_bytes() if self.connection.poll() else None
+        except (EOFError, OSError):
+            failure = None
+        if failure:
+            raise failures.revive(failure)
+        if failure is None or (received := self.files.try_receive()) is None:
+            raise WorkerError(f"A refill's worker, process {self.process.pid}, {self._fate()}")
+        return received[1][0]
+
+    def _fate(self) -> str:
+        self.process.join(5)
+        code = self.process.exitcode or 0
+        if code == -signal.SIGKILL:
+            return "was killed, perhaps for lack of memory. The ring has the records of the calls before."
+        if code < 0:
+            return f"died of {signal.Signals(-code).name}. The ring has the records of the calls before."
+        return (
+            f"exited with status {code}. A worker imports your script, so the script's work must stand under "
+            '`if __name__ == "__main__":`. Or pass workers=0.'
+        )
+
+    def end(self) -> None:
+        self.process.kill()
+        self.process.join()
+        self.connection.close()
+        self.files.drain()
+
+
+def _end_all(owner: int, workers: list[_Worker], keep: int = 0) -> None:
+    while os.getpid() == owner and len(workers) > keep:
+        workers.pop().end()
+
+
+def _count(value: Any, name: str) -> int:
+    with suppress(TypeError):
+        if (number := operator.index(value)) >= 0:
+            return number
+    raise ArgumentError(
+        f"{name}={printable(repr(value))[:60]} will not do: it must be a whole number of 0 or more."
+    )
+
+
+def _usual_workers() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
+    return max(cores // max(int(ranks) if ranks.isdecimal() else 1, 1), 1)
+
+
+def _staged_records(staged: File) -> Iterator[bytes]:
+    """They are freed as they are read, so that no record is held twice."""
+    with os.fdopen(staged.fd, "rb", 1 << 18, closefd=False) as file:
+        unfreed = file.seek(0)
+        while head := file.read(SIZE.size):
+            yield (record := file.read(*SIZE.unpack(head)))
+            if (unfreed := unfreed + len(record)) >= _FREE_EVERY:
+                ranges.punch(staged.fd, 0, file.tell())
+                unfreed = 0
+
+
+class Refiller:
+    def __init__(self) -> None:
+        self._owner = os.getpid()
+        self._workers: list[_Worker] = []
+        self._latest: Refill | None = None
+        self._starting = threading.Lock()
+        weakref.finalize(self, _end_all, self._owner, self._workers).atexit = False
+
+    def is_ours(self) -> bool:
+        return self._owner == os.getpid()
+
+    def refill(
+        self,
+        ring: "Ring",
+        generate: Callable[..., Iterable[Any]],
+        calls: Any,
+        args: Any,
+        workers: Any,
+        seed: Any,
+        wait: bool,
+    ) -> Refill:
+        if not callable(generate) or not isinstance(args, (tuple, list)):
+            raise ArgumentError(
+                f"refill() takes a function and, as args=, a tuple, and not a {type_text(generate)} and a "
+                f"{type_text(args)}."
+            )
+        calls, entropy = _count(calls, "calls"), seeds.entropy_of(seed)
+        count = min(_usual_workers(), max(calls, 1)) if workers is None else _count(workers, "workers")
+        if not count and not wait:
+            raise ArgumentError(
+                "A refill in the background needs workers: it would disturb the trainer's random state."
+            )
+        with self._starting:
+            if self._latest is not None and not self._latest._is_reported:
+                self._latest.wait()
+            streams = seeds.Streams(entropy, (*seeds.rank(), ring._log.count_refill()))
+            job = Job(ring, generate, tuple(args), streams, "torch" in sys.modules)
+            refill = Refill()
+            if not count:
+                self._run_here(job, calls)
+            elif calls:
+                self._start(job, count)
+                if not wait:
+                    self._latest = refill
+                    threading.Thread(target=self._run_behind, args=(job, calls, refill), daemon=True).start()
+                    return refill
+                self._run(job, calls, Progress("Refilling", calls, "{:,} calls".format))
+            self._latest = None
+            refill._ended.set()
+            return refill
+
+    @staticmethod
+    def _run_here(job: Job, calls: int) -> None:
+        with randomness.preserved(), closing(Progress("Refilling", calls, "{:,} calls".format)) as progress:
+            for call in range(calls):
+                job.ring._extend_encoded(list(job.encoded(call)))
+                progress.advance(1)
+
+    def _start(self, job: Job, count: int) -> None:
+        """The job is sent at once, so that the caller may go on to change its arguments."""
+        if not all(worker.process.is_alive() for worker in self._workers):
+            _end_all(self._owner, self._workers)
+        _end_all(self._owner, self._workers, count)
+        try:
+            self._workers += [_Worker() for _ in range(count - len(self._workers))]
+            for worker in self._workers:
+                worker.send(job)
+        except (TypeError, AttributeError, pickle.PicklingError) as error:
+            raise UnstorableError(
+                f"generate and its args must be picklable to reach the workers ({printable(str(error))}). "
+                "Define it at the top of a module, or pass workers=0."
+            ) from None
+
+    def _run_behind(self, job: Job, calls: int, refill: Refill) -> None:
+        try:
+            self._run(job, calls, None)
+        except BaseException as error:
+            refill._error = error.with_traceback(None)
+        del job
+        refill._ended.set()
+
+    def _run(self, job: Job, calls: int, progress: Progress | None) -> None:
+        step = min(max(calls // (_TASKS_PER_WORKER * len(self._workers)), 1), _MOST_CALLS_PER_TASK)
+        starts = range(0, calls, step)
+        finished: dict[int, File] = {}
+        sent = appended = 0
+        try:
+            while appended < len(starts):
+                while sent < min(len(starts), appended + _MOST_WAITING + len(self._workers)):
+                    worker = min(self._workers, key=lambda worker: len(worker.tasks))
+                    # Near the end, a task must not wait behind another while a worker is idle.
+                    if len(worker.tasks) >= (_AHEAD if len(starts) - sent > len(self._workers) else 1):
+                        break
+                    worker.send(range(starts[sent], min(starts[sent] + step, calls)))
+                    worker.tasks.append(sent)
+                    sent += 1
+                if appended in finished:
+                    job.ring._extend_encoded(_staged_records(finished.pop(appended)))
+                    appended += 1
+                    if progress is not None:
+                        progress.advance(min(step, calls - progress.done))
+                    continue
+                ends = {
+                    end: worker
+                    for worker in self._workers
+                    for end in (worker.connection, worker.process.sentinel)
+                }
+                for worker in {ends[end] for end in connection.wait(list(ends))}:  # type: ignore[index,arg-type]
+                    staged = worker.receive()
+                    finished[worker.tasks.popleft()] = staged
+                    del staged
+            for worker in self._workers:
+                worker.send(None)
+        except BaseException:
+            finished.clear()
+            _end_all(self._owner, self._workers)  # they may be in the middle of anything
+            raise
+        finally:
+            if progress is not None:
+                progress.close()

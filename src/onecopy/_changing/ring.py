@@ -1,0 +1,245 @@
+"""A rolling buffer of records, and snapshots of it."""
+
+import builtins
+import operator
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from onecopy._changing.log import Log
+from onecopy._changing.shelf import SHELF_SIZE, Shelf, checked_budget, positive, shelf_of
+from onecopy._codec.collection import Collection
+from onecopy._errors import ArgumentError, LostError, NoRoomError
+from onecopy._segment import live
+from onecopy._segment.channel import File
+from onecopy._segment.segment import Segment
+from onecopy._text import size_text
+
+if TYPE_CHECKING:
+    from onecopy._changing.refill import Refill, Refiller
+
+_PIECE = 1 << 20  # bytes appended under one hold of the lock
+
+
+class _Records(Collection):
+    _shelf: Shelf
+    _log: Log
+
+    def _attach(self, segment: Segment) -> None:
+        self._shelf = shelf_of(segment)
+        self._log = Log(self._shelf.mapping)
+
+    def __len__(self) -> int:
+        raise NotImplementedError
+
+    def _read(self, index: int) -> bytes | None:
+        raise NotImplementedError
+
+    def _encoded(self, index: int) -> bytes:
+        if (
+            not -(1 << 62) < (index := operator.index(index)) < 1 << 62
+            or (record := self._read(index)) is None
+        ):
+            raise IndexError(
+                f"index {index} is out of range for a {type(self).__name__} of {len(self)} records"
+            )
+        return record
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            fixed = self._fixed()
+            return [fixed[each] for each in range(len(fixed))[index]]
+        return self._shelf.source.decode(self._encoded(index))
+
+    def __iter__(self) -> Iterator[Any]:
+        fixed = self._fixed()
+        return map(fixed.__getitem__, range(len(fixed)))
+
+    def _places(self, indices: Iterable[int]) -> list[tuple[object, object]]:
+        source = self._shelf.source
+        return [(source, self._encoded(index)) for index in indices]
+
+    def _fixed(self) -> "Snapshot":
+        raise NotImplementedError
+
+    def _type(self) -> type:
+        return list
+
+    def _plain(self, session: object) -> Any:
+        return self
+
+
+class Snapshot(_Records):
+    """A ring's records at one moment. It keeps their memory for as long as any process holds it."""
+
+    def __init__(self, segment: Segment, state: tuple[int, int, int, int] | None = None) -> None:
+        self._attach(segment)
+        pin = live.reopen(segment)
+        with self._shelf.lock:
+            self._state = state or self._log.state()
+            if not self._log.pin(pin.fd, *self._state):
+                raise LostError(
+                    "This snapshot's records were dropped before it arrived. Keep it in the sender until then."
+                )
+        self._first, self._count = self._state[0], self._state[1] - self._state[0]
+        weakref.finalize(self, _unpin, [pin], self._shelf, self._log).atexit = False
+
+    def __len__(self) -> int:
+        return self._count
+
+    def _read(self, index: int) -> bytes | None:
+        is_there = -self._count <= index < self._count
+        return self._log.read(self._first + index % self._count, True) if is_there else None
+
+    def _fixed(self) -> "Snapshot":
+        return self
+
+    def __repr__(self) -> str:
+        return f"<Snapshot of {len(self):,} records>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (), None, iter(self)
+
+    def _handle(self) -> tuple[Any, ...]:
+        return Snapshot, (self._shelf.segment, self._state)
+
+
+def _unpin(pins: list[File], shelf: Shelf, log: Log) -> None:
+    """This may run inside any code, so it never waits. If it cannot free them, a later append does."""
+    pins.clear()
+    with suppress(OSError):
+        if not shelf.locks.is_held(0) and shelf.locks.acquire(0, wait=False):
+            try:
+                log.free_dropped()
+            finally:
+                shelf.locks.release(0)
+
+
+class Ring(_Records):
+    """A rolling buffer of records of any size and shape, and a map-style dataset.
+
+    Index 0 is the oldest record, and adding to a full ring drops it. `max_bytes` bounds the records' size too.
+    Any process that holds the ring may read and add, and a reader sees whole records only.
+
+    >>> ring = Ring(3)
+    >>> ring.extend({"step": step} for step in range(5))
+    >>> len(ring), ring[0]
+    (3, {'step': 2})
+    """
+
+    __module__ = "onecopy"
+    _refiller: "Refiller | None" = None
+
+    def __init__(self, capacity: int, *, max_bytes: int | None = None) -> None:
+        header = Log.new_header(
+            positive(capacity, "capacity"), 0 if max_bytes is None else checked_budget(max_bytes)
+        )
+        self._attach(live.create(SHELF_SIZE, 1, start=header))
+
+    @property
+    def capacity(self) -> int:
+        return self._log.limits[0]
+
+    @property
+    def max_bytes(self) -> int | None:
+        return self._log.limits[1] or None
+
+    @property
+    def bytes(self) -> int:
+        """The size of the records that it has now."""
+        _, _, start, end = self._log.state()
+        return end - start
+
+    def __len__(self) -> int:
+        first, end, _, _ = self._log.state()
+        return end - first
+
+    def _read(self, index: int) -> "builtins.bytes | None":
+        return self._log.read_newest(index)
+
+    def append(self, record: Any) -> None:
+        """Store a copy of `record` as the newest."""
+        self._append_encoded([self._encode(record)])
+
+    def extend(self, records: Iterable[Any]) -> None:
+        """If one cannot be stored, those before it have been, as with a list."""
+        self._extend_encoded(map(self._encode, records))
+
+    def _encode(self, record: Any) -> "builtins.bytes":
+        encoded = self._shelf.encode(record)
+        if 0 < (limit := self._log.limits[1]) < len(encoded):
+            raise ArgumentError(
+                f"A record of {len(encoded):,} bytes cannot fit in a ring with max_bytes={limit:,}. Raise that."
+            )
+        return encoded
+
+    def _extend_encoded(self, records: "Iterable[builtins.bytes]") -> None:
+        piece, size = [], 0
+        try:
+            for record in records:
+                piece.append(record)
+                if (size := size + len(record)) >= _PIECE:
+                    full, piece, size = piece, [], 0
+                    self._append_encoded(full)
+        finally:
+            if piece:
+                self._append_encoded(piece)
+
+    def _append_encoded(self, records: "list[builtins.bytes]") -> None:
+        self._shelf.check_room(sum(map(len, records)))
+        with self._shelf.lock:
+            try:
+                self._log.append(records)
+            except OSError as error:
+                raise NoRoomError(
+                    f"The system refused to let a ring grow past {size_text(self.bytes)}: {error.strerror}. "
+                    "Free some memory (or disk, with ONECOPY_DIR), and check `ulimit -f`."
+                ) from None
+
+    def snapshot(self) -> Snapshot:
+        """A dataset of the records that the ring has now, which stays fixed whatever is added. It copies nothing."""
+        return Snapshot(self._shelf.segment)
+
+    _fixed = snapshot
+
+    def refill(
+        self,
+        generate: Callable[..., Iterable[Any]],
+        calls: int,
+        *,
+        args: Sequence[Any] = (),
+        workers: int | None = None,
+        seed: int | Sequence[int] | None = None,
+        wait: bool = True,
+    ) -> "Refill":
+        """Call `generate(rng, *args)` `calls` times in worker processes, and append its records in call order.
+
+        Each call has its own random streams: `rng`, a NumPy Generator, and the global ones. With a `seed`, a
+        rerun gives the same records for any number of workers, and each further refill gives new ones. With
+        `wait=False` it runs in the background, and the result's `wait()` raises what it raised.
+        """
+        from onecopy._changing.refill import Refiller
+
+        if self._refiller is None or not self._refiller.is_ours():
+            self._refiller = Refiller()
+        return self._refiller.refill(self, generate, calls, args, workers, seed, wait)
+
+    def __repr__(self) -> str:
+        return f"<Ring of {len(self):,} of {self.capacity:,} records, {size_text(self.bytes)}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _empty_ring, (self.capacity, self.max_bytes), None, iter(self)
+
+    def _handle(self) -> tuple[Any, ...]:
+        return _reopen, (self._shelf.segment,)
+
+
+def _empty_ring(capacity: int, max_bytes: int | None) -> Ring:
+    return Ring(capacity, max_bytes=max_bytes)
+
+
+def _reopen(segment: Segment) -> Ring:
+    ring = Ring.__new__(Ring)
+    ring._attach(segment)
+    return ring

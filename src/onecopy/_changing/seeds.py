@@ -1,0 +1,59 @@
+"""A random stream for each call of a refill."""
+
+import os
+import random
+import sys
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from onecopy._errors import ArgumentError
+from onecopy._text import printable
+
+_TORCH_STATE_SIZE, _TORCH_WORDS_AT, _WORDS = 5056, 3, 624
+
+
+def rank() -> tuple[int, int]:
+    distributed: Any = sys.modules.get("torch.distributed")
+    if hasattr(distributed, "is_initialized") and distributed.is_initialized():
+        return distributed.get_rank(), 0
+    for name in "RANK", "LOCAL_RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK":
+        if (value := os.environ.get(name, "")).isdecimal():
+            node = os.environ.get("NODE_RANK", "") if name == "LOCAL_RANK" else ""
+            return int(value), int(node) if node.isdecimal() else 0
+    return 0, 0
+
+
+def entropy_of(seed: Any) -> Any:
+    try:
+        return np.random.SeedSequence(seed).entropy
+    except (TypeError, ValueError):
+        raise ArgumentError(
+            f"seed={printable(repr(seed))[:60]} will not do: it must be a whole number of 0 or more, or a tuple of those."
+        ) from None
+
+
+class Streams(NamedTuple):
+    entropy: Any
+    key: tuple[int, ...]  # the rank, and the refill's number
+
+    def start(self, call: int) -> np.random.Generator:
+        """Seeds the global generators, and returns the call's own."""
+        rng = np.random.Generator(
+            np.random.PCG64(np.random.SeedSequence(self.entropy, spawn_key=(*self.key, call)))
+        )
+        words = rng.bit_generator.random_raw(_WORDS + 4)
+        random.seed(int.from_bytes(words[:2].tobytes(), "little"))
+        np.random.seed(words[2:4].view(np.uint32))
+        if "torch" in sys.modules:
+            _seed_torch(words[4:])
+        return rng
+
+
+def _seed_torch(words: np.ndarray) -> None:
+    """`manual_seed` uses only 32 bits, so among 100,000 calls two would get one stream."""
+    generator = sys.modules["torch"].default_generator
+    state = generator.manual_seed(int(words[0])).get_state()
+    if len(state) == _TORCH_STATE_SIZE:
+        state.numpy().view(np.uint64)[_TORCH_WORDS_AT : _TORCH_WORDS_AT + _WORDS] = words >> np.uint64(32)
+        generator.set_state(state)

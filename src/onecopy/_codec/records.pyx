@@ -1,0 +1,105 @@
+"""Records that are written one at a time, by any process, and share only a table of constants.
+
+The table is a count, a position for each constant, and the constants. It only grows.
+"""
+
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from libc.stdint cimport uint64_t
+from libc.string cimport memcpy
+
+from onecopy._codec.arrays cimport describe
+from onecopy._codec.cursor cimport Cursor
+from onecopy._codec.format cimport INLINE, POSITION, TAIL, load_position, store_position
+from onecopy._codec.layout cimport Layout, put_layout
+from onecopy._codec.reader cimport read
+from onecopy._codec.sink cimport tell
+from onecopy._codec.source cimport Reading, begin
+from onecopy._codec.value_writer cimport ValueWriter
+from onecopy._segment.atomic cimport load, store
+
+from onecopy._codec.arrays import private_copy
+from onecopy._errors import UnstorableError
+
+cdef enum:
+    MOST_CONSTANTS = 1 << 14
+    COUNT = 8
+    FIRST_CONSTANT = COUNT + POSITION * (MOST_CONSTANTS + 1) + TAIL
+
+TABLE_SIZE = 2 << 20
+
+
+cdef class RecordSource(Source):
+    """Its buffer is the table."""
+
+    def __cinit__(self, *args):
+        if self.view.len != TABLE_SIZE or self.view.readonly:
+            raise ValueError("This is no table of constants.")
+        self.whole.end -= TAIL
+        self.constant_index, self.constants = self.whole.start + COUNT, [None] * MOST_CONSTANTS
+
+    cdef object decode_at(self, const uint8_t* start, int64_t size):
+        """TAIL more bytes must be readable."""
+        cdef Reading reading
+        begin(&reading, self)
+        reading.cursor = Cursor(start, start, start + size)
+        return read(self, &reading)
+
+    def decode(self, bytes padded not None):
+        return self.decode_at(<const uint8_t*>PyBytes_AS_STRING(padded), max(len(padded) - TAIL, 0))
+
+    def number_for(self, bytes constant not None, dict known not None, bint is_optional):
+        """Find or add a constant, with the writers' lock held. `known` is this process's view of the table."""
+        cdef uint8_t* table = <uint8_t*>self.whole.start
+        cdef int64_t number, count = load(<int64_t*>table)
+        cdef uint8_t* index = table + COUNT
+        for number in range(len(known), count):
+            known[table[load_position(index + POSITION * number) : load_position(index + POSITION * (number + 1))]] = number
+        if constant in known:
+            return known[constant]
+        cdef int64_t start = load_position(index + POSITION * count) if count else <int64_t>FIRST_CONSTANT
+        cdef int share = 2 if is_optional else 1  # dicts' keys must leave room for classes
+        if count >= MOST_CONSTANTS // share or start + len(constant) + TAIL > TABLE_SIZE // share:
+            if is_optional:
+                return -1
+            raise UnstorableError(
+                f"The records name more than {<int>MOST_CONSTANTS // 2:,} different classes, functions and dtypes. "
+                "Store plainer values."
+            )
+        memcpy(table + start, <char*>constant, len(constant))
+        store_position(index + POSITION * count, start)
+        store_position(index + POSITION * (count + 1), start + len(constant))
+        store(<int64_t*>table, count + 1)
+        known[constant] = count
+        return count
+
+
+cdef class RecordWriter(ValueWriter):
+    """For one thread at a time. After an error it is spent."""
+
+    def __cinit__(self, *args):
+        self.trail.verb, self.trail.way_out, self.trail.root = "store", "or leave it out", "record"
+
+    def use_table(self, number_for):
+        """`number_for(constant, is_optional)` gives the number of an encoded constant, or -1."""
+        self.constants.shared_table = number_for
+
+    def encode(self, record):
+        self.put(record, True)
+        self.aliases.written.clear()
+        self.aliases.end_record()
+        return self.sink.take_all()
+
+    cdef int64_t live_number(self, obj) except -1:
+        return self.trail.refuse(obj, self.rules.objection_to(obj))
+
+    cdef int put_array(self, array, bint aliased) except -1:
+        cdef Layout layout
+        cdef const uint8_t* lowest = describe(array, &layout)
+        if layout.span > layout.cost:
+            array = private_copy(array)
+            lowest = describe(array, &layout)
+        layout.dtype, layout.flags = self.constant(array.dtype), layout.flags | INLINE
+        cdef int64_t descriptor = tell(self.sink)
+        put_layout(self.sink, &layout)
+        self.sink.patch_position(descriptor + 2, tell(self.sink))
+        return self.sink.put(lowest, layout.span)

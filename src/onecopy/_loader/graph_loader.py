@@ -1,0 +1,69 @@
+"""A loader whose dataset gives whole batches of graphs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch.utils.data import Subset
+
+from onecopy._errors import ArgumentError
+from onecopy._loader import api
+from onecopy._loader.graphs import as_graph, gathered, one_by_one
+
+
+class Graphs:
+    def __init__(self, graphs: Any, follow_batch: Sequence[str], exclude_keys: Sequence[str]) -> None:
+        self.graphs, self._options = graphs, (list(follow_batch), list(exclude_keys))
+
+    def __len__(self) -> int:
+        return len(self.graphs)
+
+    def __getitem__(self, index: int) -> Any:
+        return as_graph(self.graphs[index])
+
+    def __getitems__(self, indices: list[int]) -> Any:
+        graphs = self.graphs
+        while type(graphs) is Subset:
+            graphs, indices = graphs.dataset, [graphs.indices[index] for index in indices]
+        places = graphs._places(indices) if hasattr(type(graphs), "_places") else None
+        batch = gathered(places, *self._options) if places else None
+        return one_by_one([graphs[index] for index in indices], *self._options) if batch is None else batch
+
+
+def _as_it_is(batch: Any) -> Any:
+    return batch
+
+
+class DataLoader(api.DataLoader[Any]):
+    """As PyG's DataLoader, for a ring, a snapshot or a shared list of `Data`, or of dicts of arrays.
+
+    A batch equals `Batch.from_data_list`, and is gathered without building each graph.
+
+    >>> graphs = share([{"x": np.ones((3, 2)), "edge_index": np.array([[0], [2]])}] * 4)
+    >>> next(iter(DataLoader(graphs, batch_size=2))).edge_index
+    tensor([[0, 3],
+            [2, 5]])
+    """
+
+    __module__ = "onecopy.pyg"
+
+    def __init__(
+        self,
+        dataset: Any,
+        batch_size: int | None = 1,
+        shuffle: bool | None = False,
+        follow_batch: Sequence[str] | None = None,
+        exclude_keys: Sequence[str] | None = None,
+        **options: Any,
+    ) -> None:
+        if options.pop("collate_fn", None) not in (None, _as_it_is):
+            raise ArgumentError(
+                "This loader collates by itself. For your own collate_fn, use onecopy.DataLoader."
+            )
+        if not hasattr(dataset, "__len__") or not hasattr(dataset, "__getitem__"):
+            raise ArgumentError(
+                "onecopy.pyg.DataLoader needs len() and [i]. Upgrade PyG's own loader instead."
+            )
+        self.follow_batch, self.exclude_keys = follow_batch, exclude_keys
+        if type(dataset) is not Graphs:  # as it is when Lightning makes the loader again
+            dataset = Graphs(dataset, follow_batch or (), exclude_keys or ())
+        super().__init__(dataset, batch_size, shuffle, collate_fn=_as_it_is, **options)

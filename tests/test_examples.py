@@ -14,3 +14,14 @@ def test_coco(tmp_path):
     (tmp_path / "a.json").write_text(json.dumps(coco_annotations(300)))
     output = run_script(tmp_path, (EXAMPLES / "coco.py").read_text(), tmp_path / "a.json")
     assert "300 images" in output and "SharedDict" in output
+
+
+def test_surface_code(tmp_path):
+    lines = run_script(tmp_path, (EXAMPLES / "surface_code.py").read_text()).splitlines()
+    guessing, *_, trained = (float(line.split()[-1].rstrip("%")) for line in lines)
+    assert 100 - trained < (100 - guessing) / 2
+
+
+def test_shape_buffer(tmp_path):
+    output = run_script(tmp_path, (EXAMPLES / "shape_buffer.py").read_text())
+    assert "radius: 0.0000" in output and "192 refills served 640" in output

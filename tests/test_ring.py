@@ -60,6 +60,16 @@ def test_records_keep_their_values_and_types():
     assert ring[-2] == records(3) and ring[-1].tolist() == [7, 7]
 
 
+def test_cycles_and_repeats_within_a_record_are_kept():
+    ring, record, node = Ring(2), [np.arange(3)], Sample(1)
+    record += [record, record[0]]
+    node.parent = Sample(2)
+    node.parent.child = node
+    ring.extend([record, node])
+    record, node = ring
+    assert record[1] is record and record[2] is record[0] and node.parent.child is node
+
+
 def test_a_record_is_a_copy_both_ways():
     ring, record = Ring(2), {"x": np.zeros(MIB), "live": onecopy.zeros(3)}
     ring.append(record)

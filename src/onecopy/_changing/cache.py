@@ -6,7 +6,7 @@ import struct
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from onecopy._changing.shelf import SHELF_SIZE, checked_budget, shelf_of
+from onecopy._changing.shelf import SHELF_SIZE, Changing, checked_budget, shelf_of
 from onecopy._changing.table import Table, table_size
 from onecopy._errors import ArgumentError, NoRoomError
 from onecopy._segment import live
@@ -21,7 +21,7 @@ def _create(budget: int, topic: str = "") -> Segment:
     return live.create(SHELF_SIZE + table_size(budget)[1], 1, topic, struct.pack("q", budget))
 
 
-class Cache(Table, collections.abc.Mapping[Any, Any]):
+class Cache(Changing, Table, collections.abc.Mapping[Any, Any]):
     """A mapping from ints, strings or tuples to any record, which any process fills and all read.
 
     When it is full it keeps what it has, and ignores new keys. Each read gives a private copy. With a `name`,
@@ -118,9 +118,6 @@ class Cache(Table, collections.abc.Mapping[Any, Any]):
 
     def _handle(self) -> tuple[Any, ...]:
         return _reopen, (self._shelf.segment, self._name)
-
-    def _plain(self, session: object) -> "Cache":
-        return self
 
 
 def _empty_cache(max_bytes: int, name: str | None) -> Cache:

@@ -1,4 +1,4 @@
-"""A refill's worker. It writes each task's records to a file in shared memory, which its owner then appends."""
+"""A refill's worker. It writes each task's records to shared memory, and its owner appends them."""
 
 import os
 import pickle

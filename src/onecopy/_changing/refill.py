@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 from onecopy._changing import generating, seeds
 from onecopy._changing.generating import SIZE, Job
 from onecopy._errors import ArgumentError, UnstorableError, WorkerError
-from onecopy._segment import ranges
+from onecopy._segment import pins, ranges
 from onecopy._segment.channel import Channel, File, pair
 from onecopy._segment.parent import preload
 from onecopy._sources import failures, randomness
@@ -65,10 +65,13 @@ class _Worker:
         with theirs:
             self.process.start()
         self.tasks: deque[int] = deque()
+        self._tickets: list[pins.Ticket] = []
 
     def send(self, message: object) -> None:
+        with pins.noting(self._tickets):
+            pickled = ForkingPickler.dumps(message)
         with suppress(BrokenPipeError, ConnectionResetError):  # `receive` reports its death
-            self.connection.send_bytes(ForkingPickler.dumps(message))
+            self.connection.send_bytes(pickled)
 
     def receive(self) -> File:
         try:
@@ -79,6 +82,7 @@ class _Worker:
             raise failures.revive(failure)
         if failure is None or (received := self.files.try_receive()) is None:
             raise WorkerError(f"A refill's worker, process {self.process.pid}, {self._fate()}")
+        self._tickets.clear()  # so it has the job
         return received[1][0]
 
     def _fate(self) -> str:
@@ -98,6 +102,8 @@ class _Worker:
         self.process.join()
         self.connection.close()
         self.files.drain()
+        for ticket in self._tickets:
+            pins.sign(ticket)
 
 
 def _end_all(owner: int, workers: list[_Worker], keep: int = 0) -> None:
@@ -199,6 +205,7 @@ class Refiller:
             for worker in self._workers:
                 worker.send(job)
         except (TypeError, AttributeError, pickle.PicklingError) as error:
+            _end_all(self._owner, self._workers)
             raise UnstorableError(
                 f"generate and its args must be picklable to reach the workers ({printable(str(error))}). "
                 "Define it at the top of a module, or pass workers=0."
@@ -238,7 +245,7 @@ class Refiller:
                     for worker in self._workers
                     for end in (worker.connection, worker.process.sentinel)
                 }
-                for worker in {ends[end] for end in connection.wait(list(ends))}:  # type: ignore[index,arg-type]
+                for worker in {ends[end] for end in connection.wait(list(ends))}:  # type: ignore[index]
                     staged = worker.receive()
                     finished[worker.tasks.popleft()] = staged
                     del staged

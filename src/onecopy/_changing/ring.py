@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from onecopy._changing.log import Log
-from onecopy._changing.shelf import SHELF_SIZE, Shelf, checked_budget, positive, shelf_of
+from onecopy._changing.shelf import SHELF_SIZE, Changing, Shelf, checked_budget, positive, shelf_of
 from onecopy._codec.collection import Collection
 from onecopy._errors import ArgumentError, LostError, NoRoomError
 from onecopy._segment import live
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _PIECE = 1 << 20  # bytes appended under one hold of the lock
 
 
-class _Records(Collection):
+class _Records(Changing, Collection):
     _shelf: Shelf
     _log: Log
 
@@ -66,9 +66,6 @@ class _Records(Collection):
     def _type(self) -> type:
         return list
 
-    def _plain(self, session: object) -> Any:
-        return self
-
 
 class Snapshot(_Records):
     """A ring's records at one moment. It keeps their memory for as long as any process holds it."""
@@ -80,7 +77,8 @@ class Snapshot(_Records):
             self._state = state or self._log.state()
             if not self._log.pin(pin.fd, *self._state):
                 raise LostError(
-                    "This snapshot's records were dropped before it arrived. Keep it in the sender until then."
+                    "This snapshot's records were dropped before it arrived. "
+                    "Keep it in the sender until then."
                 )
         self._first, self._count = self._state[0], self._state[1] - self._state[0]
         weakref.finalize(self, _unpin, [pin], self._shelf, self._log).atexit = False
@@ -92,8 +90,10 @@ class Snapshot(_Records):
         is_there = -self._count <= index < self._count
         return self._log.read(self._first + index % self._count, True) if is_there else None
 
-    def _fixed(self) -> "Snapshot":
+    def _fixed(self, memo: object = None) -> "Snapshot":
         return self
+
+    __copy__ = __deepcopy__ = _fixed
 
     def __repr__(self) -> str:
         return f"<Snapshot of {len(self):,} records>"
@@ -119,7 +119,7 @@ def _unpin(pins: list[File], shelf: Shelf, log: Log) -> None:
 class Ring(_Records):
     """A rolling buffer of records of any size and shape, and a map-style dataset.
 
-    Index 0 is the oldest record, and adding to a full ring drops it. `max_bytes` bounds the records' size too.
+    Index 0 is the oldest record, and adding to a full ring drops it. `max_bytes` bounds its size too.
     Any process that holds the ring may read and add, and a reader sees whole records only.
 
     >>> ring = Ring(3)
@@ -170,7 +170,8 @@ class Ring(_Records):
         encoded = self._shelf.encode(record)
         if 0 < (limit := self._log.limits[1]) < len(encoded):
             raise ArgumentError(
-                f"A record of {len(encoded):,} bytes cannot fit in a ring with max_bytes={limit:,}. Raise that."
+                f"A record of {len(encoded):,} bytes cannot fit in a ring with max_bytes={limit:,}. "
+                "Raise that."
             )
         return encoded
 
@@ -198,7 +199,7 @@ class Ring(_Records):
                 ) from None
 
     def snapshot(self) -> Snapshot:
-        """A dataset of the records that the ring has now, which stays fixed whatever is added. It copies nothing."""
+        """A dataset of the present records, which stays fixed whatever is added. It copies nothing."""
         return Snapshot(self._shelf.segment)
 
     _fixed = snapshot
@@ -213,7 +214,7 @@ class Ring(_Records):
         seed: int | Sequence[int] | None = None,
         wait: bool = True,
     ) -> "Refill":
-        """Call `generate(rng, *args)` `calls` times in worker processes, and append its records in call order.
+        """Call `generate(rng, *args)` `calls` times in workers, and append its records in call order.
 
         Each call has its own random streams: `rng`, a NumPy Generator, and the global ones. With a `seed`, a
         rerun gives the same records for any number of workers, and each further refill gives new ones. With

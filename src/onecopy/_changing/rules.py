@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from onecopy._changing.shelf import Changing
 from onecopy._codec.kinds import Live
 from onecopy._errors import LostError
 from onecopy._segment.handles import Lost
@@ -21,10 +22,11 @@ class RecordRules(SharingRules):
         if cls is Lost:
             raise LostError(obj.reason)
         is_on_a_device = is_tensor_type(cls) and not obj.is_cpu
-        return Live(obj) if is_on_a_device or cls.__module__.startswith("multiprocessing") else None
+        is_live = issubclass(cls, Changing) or cls.__module__.startswith("multiprocessing")
+        return Live(obj) if is_on_a_device or is_live else None
 
     @staticmethod
     def objection_to(obj: Any) -> str:
         if is_tensor_type(type(obj)):
             return f"it is on {obj.device}. Store it on the CPU and move whole batches to the device instead"
-        return "it has a meaning only in this process. Replace it with plain data"
+        return "a record holds values, and this is live. Replace it with plain data"

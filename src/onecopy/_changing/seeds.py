@@ -29,7 +29,8 @@ def entropy_of(seed: Any) -> Any:
         return np.random.SeedSequence(seed).entropy
     except (TypeError, ValueError):
         raise ArgumentError(
-            f"seed={printable(repr(seed))[:60]} will not do: it must be a whole number of 0 or more, or a tuple of those."
+            f"seed={printable(repr(seed))[:60]} will not do: it must be a whole number of 0 or more, or a "
+            "tuple of those."
         ) from None
 
 

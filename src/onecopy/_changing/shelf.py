@@ -45,6 +45,16 @@ def checked_budget(max_bytes: Any) -> int:
     return budget
 
 
+class Changing:
+    """What processes change for each other. A copy or a pickle of one is a different one."""
+
+    __copy__: Any = None
+    __deepcopy__: Any = None
+
+    def _plain(self, session: object) -> Any:
+        return self
+
+
 class Shelf:
     """The segment starts with its user's header, and then the table of constants."""
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from onecopy._changing.shelf import positive
+from onecopy._changing.shelf import Changing, positive
 from onecopy._codec.arrays import array_at
 from onecopy._codec.collection import Collection
 from onecopy._codec.makers import dress_tensor
@@ -60,7 +60,7 @@ def full(shape: int | Sequence[int], value: Any, dtype: Any = None) -> Any:
     return array
 
 
-class Locks(Collection):
+class Locks(Changing, Collection):
     """`n` locks that exclude threads and processes. One is released if its holder dies.
 
     They take no memory, so there can be one for each sample. A thread may take one that it already holds.
@@ -96,9 +96,6 @@ class Locks(Collection):
 
     def _handle(self) -> tuple[Any, ...]:
         return _reopen_locks, (self._segment, self._count)
-
-    def _plain(self, session: object) -> "Locks":
-        return self
 
 
 def _reopen_locks(segment: Segment, count: int) -> Locks:

@@ -203,7 +203,7 @@ def columns_of(list places not None, list path not None):
         begin(&reading, <Source?>source)
         if type(place) is bytes:
             start = <const uint8_t*>PyBytes_AS_STRING(place)
-            reading.cursor = Cursor(start, start, start + max(len(<bytes>place) - TAIL, 0))
+            reading.cursor = Cursor(start, start + 1, start + max(len(<bytes>place) - TAIL, 1))
         else:
             seek(&reading.cursor, place)
         for cls, name in path:

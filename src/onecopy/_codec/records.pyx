@@ -12,7 +12,7 @@ from onecopy._codec.cursor cimport Cursor
 from onecopy._codec.format cimport INLINE, POSITION, TAIL, load_position, store_position
 from onecopy._codec.layout cimport Layout, put_layout
 from onecopy._codec.reader cimport read
-from onecopy._codec.sink cimport tell
+from onecopy._codec.sink cimport put_byte, tell
 from onecopy._codec.source cimport Reading, begin
 from onecopy._codec.value_writer cimport ValueWriter
 from onecopy._segment.atomic cimport load, store
@@ -41,11 +41,11 @@ cdef class RecordSource(Source):
         """TAIL more bytes must be readable."""
         cdef Reading reading
         begin(&reading, self)
-        reading.cursor = Cursor(start, start, start + size)
+        reading.cursor = Cursor(start, start + 1, start + size)
         return read(self, &reading)
 
     def decode(self, bytes padded not None):
-        return self.decode_at(<const uint8_t*>PyBytes_AS_STRING(padded), max(len(padded) - TAIL, 0))
+        return self.decode_at(<const uint8_t*>PyBytes_AS_STRING(padded), max(len(padded) - TAIL, 1))
 
     def number_for(self, bytes constant not None, dict known not None, bint is_optional):
         """Find or add a constant, with the writers' lock held. `known` is this process's view of the table."""
@@ -84,6 +84,7 @@ cdef class RecordWriter(ValueWriter):
         self.constants.shared_table = number_for
 
     def encode(self, record):
+        put_byte(self.sink, 0)  # to a link, position 0 means none
         self.put(record, True)
         self.aliases.written.clear()
         self.aliases.end_record()

@@ -21,9 +21,10 @@ class Graphs:
         return as_graph(self.graphs[index])
 
     def __getitems__(self, indices: list[int]) -> Any:
-        graphs = self.graphs
+        graphs: Any = self.graphs
         while type(graphs) is Subset:
-            graphs, indices = graphs.dataset, [graphs.indices[index] for index in indices]
+            indices = [graphs.indices[index] for index in indices]
+            graphs = graphs.dataset
         places = graphs._places(indices) if hasattr(type(graphs), "_places") else None
         batch = gathered(places, *self._options) if places else None
         return one_by_one([graphs[index] for index in indices], *self._options) if batch is None else batch

@@ -1,4 +1,4 @@
-"""Makes what `Batch.from_data_list` would, from columns. Whatever it is not sure of goes through PyG itself."""
+"""Makes what `Batch.from_data_list` would, from columns. What it is not sure of goes through PyG."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -55,7 +55,7 @@ def _joined(name: Any, column: Column, are_dicts: bool) -> tuple[Any, np.ndarray
         return (column.values, ones) if types == {int} else None
     if types <= {int, float, bool} and not _is_index(name):
         return torch.tensor(column.values).numpy(), ones
-    if are_dicts and len(types) == 1 and issubclass(*types, (np.number, np.bool_)) and not _is_index(name):  # type: ignore[call-arg,arg-type]
+    if are_dicts and len(types) == 1 and issubclass(*types, (np.number, np.bool_)) and not _is_index(name):  # type: ignore[call-arg]
         return np.array(column.values), ones
     return (column.values, ones) if types == {str} else None
 
@@ -87,7 +87,8 @@ def gathered(places: list[Any], follow_batch: list[str], exclude_keys: list[str]
     if (nodes := _node_counts(columns, fields)) is None:
         return None
     count, first_nodes = len(places), _offsets(nodes)
-    batch, slices, increments = Batch(_base_cls=Data), {}, {}
+    batch, slices = Batch(_base_cls=Data), {}
+    increments: dict[str, torch.Tensor | None] = {}
     for name, (values, lengths) in fields.items():
         if name in exclude_keys:
             continue

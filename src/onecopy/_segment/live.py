@@ -14,7 +14,7 @@ from onecopy._text import size_text
 
 
 def create(size: int, taken: int, topic: str = "", start: bytes = b"") -> Segment:
-    """`size` bytes are mapped, and the first `taken` are allocated now. It is whole before anyone finds it."""
+    """`size` bytes are mapped, and the first `taken` are allocated now. Nobody finds it half made."""
     with draft(topic + live_topic(size)) as started:
         try:
             if taken >= 1 << 20:
@@ -25,7 +25,8 @@ def create(size: int, taken: int, topic: str = "", start: bytes = b"") -> Segmen
             os.pwrite(started.fd, start, 0)
         except (OSError, OverflowError) as error:
             raise NoRoomError(
-                f"The system refused {size_text(size)} of shared memory ({error}). Ask for less, or free some "
+                f"The system refused {size_text(size)} of shared memory ({error}). "
+                "Ask for less, or free some "
                 "memory (or disk, with ONECOPY_DIR)."
             ) from None
         return started.seal()

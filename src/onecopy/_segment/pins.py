@@ -10,6 +10,8 @@ import multiprocessing
 import multiprocessing.util
 import os
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from onecopy._segment import backends, linux
@@ -51,7 +53,11 @@ class Pin:
             elif self._issued % _TIDY_EVERY == 0 and not self._count_receipts():
                 os.ftruncate(self._receipts.fd, 0)
             self._issued += 1
-            return Ticket(os.getpid(), self.hold.fd, self._receipts.name, self._receipts.fd, self._issued - 1)
+            ticket = Ticket(
+                os.getpid(), self.hold.fd, self._receipts.name, self._receipts.fd, self._issued - 1
+            )
+        _noting.get(_thread.get_ident(), []).append(ticket)
+        return ticket
 
     def _count_receipts(self) -> bool:
         """Move past the tickets that were marked, and say whether any is still out."""
@@ -98,6 +104,16 @@ def sign(ticket: Ticket) -> None:
             os.pwrite(receipts.fd, b"\1", ticket.number)
         finally:
             receipts.close()
+
+
+@contextmanager
+def noting(tickets: list[Ticket]) -> Iterator[None]:
+    """Add this thread's tickets to a list, so that they can be signed for a receiver that has died."""
+    _noting[_thread.get_ident()] = tickets
+    try:
+        yield
+    finally:
+        del _noting[_thread.get_ident()]
 
 
 def _released() -> list[Pin]:
@@ -153,6 +169,7 @@ def _after_fork() -> None:
 
 
 _pins: set[Pin] = set()
+_noting: dict[int, list[Ticket]] = {}
 _watching = _thread.allocate_lock()
 os.register_at_fork(after_in_child=_after_fork)
 _wait_at_exit()

@@ -23,7 +23,7 @@ class Kind(NamedTuple):
     def is_number(self) -> bool:
         return self.stored.kind in "biufc"
 
-    def details(self) -> tuple[object, ...]:
+    def details(self) -> tuple[Any, ...]:
         """`dress_tensor`'s last arguments."""
         return (self.torch_dtype,) if self.is_carried else ()
 

@@ -38,6 +38,8 @@ bench: build
 	$(BIN)/python benchmarks/loading.py
 	$(BIN)/python benchmarks/batches.py
 	$(BIN)/python benchmarks/idle_workers.py
+	$(BIN)/python benchmarks/ring.py long
+	$(BIN)/python benchmarks/cache.py
 
 clean:
 	rm -rf $(VENV) .venv-vision build src/*.egg-info

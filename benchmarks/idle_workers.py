@@ -7,10 +7,12 @@ import peaks
 
 def job(method):
     import os
+    import warnings
 
     import onecopy
     from onecopy._memory.job import job_memory
 
+    warnings.simplefilter("ignore")
     loader = onecopy.DataLoader(
         range(8), num_workers=4, persistent_workers=True, multiprocessing_context=method
     )

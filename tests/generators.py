@@ -27,6 +27,10 @@ def draws(rng):
     return [(rng.random(), np.random.random(), random.random(), torch.rand(1, dtype=float).item())]
 
 
+def tensor(rng):
+    return [sys.modules["torch"].rand(1)]
+
+
 def some(rng, most):
     tag = int(rng.integers(1 << 60))
     for number in range(rng.integers(most + 1)):

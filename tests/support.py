@@ -50,19 +50,22 @@ def sent(obj):
     return len(message), pickle.loads(message)
 
 
-def run_script(folder, source, *args, launcher=(sys.executable,)):
-    script = folder / "script.py"
-    script.write_text(textwrap.dedent(source))
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
-    done = subprocess.run(
-        [*launcher, script, *map(str, args)],
-        capture_output=True,
-        text=True,
-        timeout=170,
-        env=environment,
-    )
+def environment():
+    """In which a script can import these helpers."""
+    paths = filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])
+    return os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
+
+
+def run_python(*args, launcher=(sys.executable,), timeout=170, **options):
+    command = [*launcher, *map(str, args)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=timeout, env=environment(), **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def run_script(folder, source, *args, **options):
+    (folder / "script.py").write_text(textwrap.dedent(source))
+    return run_python(folder / "script.py", *args, **options)
 
 
 def records(count):

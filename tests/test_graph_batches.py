@@ -26,6 +26,8 @@ def _fields(rng, kind):
     if kind == "rich":
         fields |= {"name": f"g{edges}", "weight": rng.random(), "count": edges, "label": np.array(1.5)}
         fields |= {"face": rng.integers(nodes, size=(3, 2), dtype="i4"), "mask": rng.random(nodes) > 0.5}
+    if kind == "reordered":
+        fields = {"feat": np.ones((1, 8)), "pos": np.ones((2, 2))} | fields
     if kind == "counted":
         fields = {"edge_index": fields["edge_index"], "num_nodes": nodes + 2}
     if kind == "odd":
@@ -58,7 +60,7 @@ def _assert_same_batch(got, expected):
         assert_same(mine.to_dict(), theirs.to_dict())
 
 
-@pytest.mark.parametrize("kind", ["plain", "empty", "rich", "counted", "odd", "uneven"])
+@pytest.mark.parametrize("kind", ["plain", "empty", "rich", "counted", "reordered", "odd", "uneven"])
 @pytest.mark.parametrize("store", ["list", "ring", "snapshot"])
 @pytest.mark.parametrize("as_dicts", [False, True])
 def test_a_batch_is_what_pyg_would_make(kind, store, as_dicts, monkeypatch):
@@ -80,6 +82,14 @@ def test_other_classes_keep_their_own_rules():
     _assert_same_batch(next(iter(DataLoader(_stored(pairs, "ring"), 4))), Batch.from_data_list(pairs))
     mixed = HeteroData(user={"x": torch.ones(2, 1)})
     assert next(iter(DataLoader(_stored([mixed] * 3, "ring"), 3)))["user"].ptr.tolist() == [0, 2, 4, 6]
+
+
+def test_graphs_inside_other_records():
+    graph = Data(x=torch.ones(2, 1))
+    ring = _stored([(graph, 1), (graph, 2), {"graph": graph}], "ring")
+    (batch, labels), named = (loader := DataLoader(ring, 2))
+    assert batch.ptr.tolist() == [0, 2, 4] and labels.tolist() == [1, 2] and named["graph"].num_graphs == 1
+    assert len(loader.dataset.snapshot()) == 3
 
 
 def test_workers_and_subsets(context):

@@ -15,7 +15,7 @@ import psutil
 import pytest
 import torch
 from kinds_of_batch import Made, Stream
-from support import MIB, assert_same, records, run_script
+from support import environment, MIB, assert_same, records, run_script
 from torch.utils.data import BatchSampler, RandomSampler, Subset, TensorDataset, WeightedRandomSampler
 from torch.utils.data import DataLoader as StockLoader
 
@@ -264,6 +264,68 @@ def test_memory_in_flight_is_bounded_and_released(workers, persistent):
         assert time.monotonic() < deadline
 
 
+class KeepsLast:
+    def __call__(self, samples):
+        self.last = torch.utils.data.default_collate(samples)
+        return self.last
+
+
+@pytest.mark.memfd
+@pytest.mark.parametrize("collate", [None, KeepsLast()])
+def test_neither_a_fork_nor_a_kept_result_strands_slabs(collate):
+    before, size, peak = shared_memory(), 4 * 4 * kinds.LARGE, 0
+    for number, batch in enumerate(
+        DataLoader(Made(kinds.filled, 4 * 30), 4, num_workers=1, collate_fn=collate)
+    ):
+        if collate is None:
+            list(DataLoader([0], num_workers=1))
+        peak = max(peak, shared_memory() - before)
+        assert batch[0, -1] == 4 * number
+    assert peak < 7 * size
+
+
+def test_a_forked_child_has_its_own_copy_of_kept_batches():
+    batches = list(
+        DataLoader(Made(lambda i: kinds.filled(i).numpy(), 40), None, num_workers=1, collate_fn=np.asarray)
+    )
+
+    def overwrite(_):
+        seen = [float(batch[-1]) for batch in batches]
+        for batch in batches:
+            batch.fill(-1)
+        return seen
+
+    assert list(DataLoader([0], num_workers=1, collate_fn=overwrite)) == [list(range(40))]
+    assert [batch[-1] for batch in batches] == list(range(40))
+
+
+@pytest.mark.parametrize("size", [4, 1000, kinds.LARGE])
+def test_numpy_views_outlive_torchs_moving_of_a_batch(size):
+    views = []
+    for batch in DataLoader(Made(lambda i: kinds.filled(i, size), 12), num_workers=1):
+        views.append(batch.numpy())
+        batch.share_memory_()
+    assert [view[0, 0] for view in views] == [view[0, -1] for view in views] == list(range(12))
+
+
+def test_a_collate_fn_that_borrows_torchs_allocation_gets_zeros():
+    def collate(_):
+        out = torch.empty(0, dtype=torch.uint8).set_(torch.UntypedStorage._new_shared(2 * kinds.LARGE))
+        was_zero = not out.numpy().any()
+        out.numpy().fill(1)
+        return was_zero
+
+    assert list(DataLoader(range(3), num_workers=1, collate_fn=collate)) == [True] * 3
+
+
+def test_a_loader_starts_although_dev_shm_is_full(tmp_path, in_namespace):
+    launcher = in_namespace(
+        "mount -t tmpfs -o size=4k tmpfs /dev/shm && head -c 4096 /dev/zero > /dev/shm/full"
+    )
+    source = "import onecopy; print(sum(onecopy.DataLoader(range(9), num_workers=2)).item())"
+    assert run_script(tmp_path, source, launcher=launcher) == "36\n"
+
+
 def troubled(trouble, **options):
     return iter(DataLoader(Made(partial(kinds.troubled, trouble), 6), None, num_workers=1, **options))
 
@@ -305,9 +367,8 @@ def test_a_killed_parent_leaves_no_workers(tmp_path):
         "    kept = [iter(onecopy.DataLoader(data, num_workers=1, multiprocessing_context=m)) for m in "
         "methods]\n    time.sleep(100)\n"
     )
-    environment = os.environ | {"PYTHONPATH": os.path.dirname(__file__)}
     with subprocess.Popen(
-        [sys.executable, tmp_path / "job.py"], stdout=-1, stderr=-3, env=environment
+        [sys.executable, tmp_path / "job.py"], stdout=-1, stderr=-3, env=environment()
     ) as job:
         workers = [psutil.Process(int(job.stdout.readline())) for _ in range(3)]
         job.send_signal(signal.SIGKILL)

@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import time
+from multiprocessing import get_context
 from pathlib import Path
 
 import generators
@@ -12,7 +13,7 @@ import psutil
 import pytest
 import torch
 from generators import is_whole
-from support import allocated_bytes, held, run_script
+from support import environment, allocated_bytes, held, run_script
 
 import onecopy
 from onecopy import Ring
@@ -30,10 +31,49 @@ def test_a_seed_gives_the_same_for_any_workers_and_every_stream_differs(monkeypa
     drawn = _two_refills(0)
     assert states == (random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist())
     assert drawn == _two_refills(1) == _two_refills(3)
-    drawn += _two_refills(0, 6) + _two_refills(0, None) + _two_refills(0, None)
+    drawn += _two_refills(0, (5, 0)) + _two_refills(0, None) + _two_refills(0, None)
     monkeypatch.setenv("RANK", "1")
     drawn += _two_refills(0)
     assert len(np.unique(drawn)) == 5 * 120 * 4
+
+
+def test_ranks_that_share_a_ring_draw_the_same_whichever_is_first(monkeypatch):
+    rings = Ring(9), Ring(9)
+    for ring, order in zip(rings, ("01", "10"), strict=True):
+        for rank in order:
+            monkeypatch.setenv("RANK", rank)
+            ring.refill(generators.draws, 1, workers=0, seed=0)
+    assert list(rings[0]) == rings[1][::-1]
+
+
+def test_torch_is_seeded_although_generate_imports_it(tmp_path):
+    source = """
+        import generators, onecopy
+        ring = onecopy.Ring(1)
+        ring.refill(generators.draws, 1, workers=0, seed=5)
+        print(ring[0])
+    """
+    assert run_script(tmp_path, source).strip() == str(_two_refills(0)[0])
+
+
+def test_workers_have_the_default_dtype():
+    ring = Ring(1)
+    torch.set_default_dtype(torch.float64)
+    try:
+        ring.refill(generators.tensor, 1)
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert ring[0].dtype == torch.float64
+
+
+@pytest.mark.parametrize("daemon", [False, True])
+def test_a_forked_child_refills_after_its_parent(daemon):
+    ring = Ring(9)
+    ring.refill(generators.who, 1)
+    child = get_context("fork").Process(target=ring.refill, args=(generators.who, 1), daemon=daemon)
+    child.start()
+    child.join()
+    assert len(set(ring)) == 2
 
 
 def test_calls_may_give_any_number_of_records():
@@ -93,6 +133,8 @@ def test_mistakes_are_named():
     ring = Ring(9)
     with pytest.raises(TypeError, match="top of a module"):
         ring.refill(lambda rng: [1], 1, workers=1)
+    with pytest.raises(RuntimeError, match=r"called sys\.exit"):
+        ring.refill(sys.exit, 1, workers=1)
     with pytest.raises(ValueError, match=r"return \[record\]"):
         ring.refill(generators.one_dict, 1, workers=1)
     for options in {"calls": -1}, {"workers": 1.5}, {"seed": "a"}, {"args": 3}:
@@ -118,9 +160,8 @@ def test_workers_end_with_a_killed_owner(tmp_path):
         "    ring.refill(generators.held_back, 9, args=(False, 0), workers=2, wait=False)\n"
         "    print(flush=True), input()\n"
     )
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, script], env=environment, **pipes) as owner:
+    with subprocess.Popen([sys.executable, script], env=environment(), **pipes) as owner:
         owner.stdout.readline()
         children = psutil.Process(owner.pid).children(recursive=True)
         owner.send_signal(signal.SIGKILL)

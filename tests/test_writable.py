@@ -30,7 +30,7 @@ class Holder:
 
 
 def test_shapes_and_dtypes():
-    for shape in (), 3, (2, 0), [2, 3], torch.Size([4]), np.int64(2):
+    for shape in (), 3, (2, 0), [2, 3], torch.Size([4]), np.int64(2), np.array([2, 3]):
         for dtype in float, "u1", bool, "i4,f2":
             assert type(array := zeros(shape, dtype)) is np.ndarray
             assert np.array_equal(array, np.zeros(shape, dtype)) and array.dtype == dtype

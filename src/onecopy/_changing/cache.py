@@ -136,6 +136,8 @@ class CachedDataset:
         return len(self.dataset)
 
     def __getitem__(self, index: Any) -> Any:
+        if getattr(index, "ndim", 0):  # one element would pass for an int, and get its sample
+            raise ArgumentError("A cached dataset takes one index at a time, and not an array of them.")
         if (sample := self.cache.get(index, _ABSENT)) is _ABSENT:
             sample = self.dataset[index]
             # A copy on a miss too, or a transform that works in place would damage the dataset's own sample.

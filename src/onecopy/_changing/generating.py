@@ -11,7 +11,7 @@ from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 from onecopy._changing.seeds import Streams
-from onecopy._errors import ArgumentError
+from onecopy._errors import ArgumentError, WorkerError
 from onecopy._segment.channel import Channel, anonymous_file
 from onecopy._segment.parent import end_with_parent
 from onecopy._sources import failures
@@ -28,7 +28,7 @@ class Job(NamedTuple):
     generate: Callable[..., Iterable[Any]]
     args: tuple[Any, ...]
     streams: Streams
-    has_torch: bool
+    torch_dtype: Any  # its owner's default, or None without torch
 
     def encoded(self, call: int) -> Iterator[bytes]:
         records = self.generate(self.streams.start(call), *self.args)
@@ -71,8 +71,9 @@ def serve(connection: Connection, files: Channel) -> None:
             task = pickle.loads(message)
             if not isinstance(task, range):
                 job = task
-                if job is not None and job.has_torch:
+                if job is not None and job.torch_dtype is not None:
                     import_module("torch").set_num_threads(1)
+                    import_module("torch").set_default_dtype(job.torch_dtype)
                 continue
             what = "refill the ring"
             staged = anonymous_file("refill-")
@@ -81,5 +82,7 @@ def serve(connection: Connection, files: Channel) -> None:
             files.send(b"records", [staged])
             del staged
             connection.send_bytes(b"")
+        except SystemExit as error:
+            connection.send_bytes(failures.describe(WorkerError(f"it called sys.exit({error.code!r})"), what))
         except Exception as error:
             connection.send_bytes(failures.describe(error, what))

@@ -25,6 +25,7 @@ cdef int64_t INDEX = <int64_t>1 << 22, DATA = <int64_t>1 << 41
 
 cdef enum:
     ENTRY = 8
+    RANKS = 4096
     LEAST_FREED = 64 << 10
 
 cdef struct State:
@@ -36,10 +37,10 @@ cdef struct State:
 cdef struct Header:
     int64_t capacity
     int64_t max_bytes
-    int64_t refills
     int64_t freed_to
     int64_t version  # `states[version % 2]` is the published one
     State states[2]
+    int64_t refills[RANKS]  # by rank, or ranks that share a ring would race for their seeds
 
 
 @cython.final
@@ -61,8 +62,8 @@ cdef class Log:
     def limits(self):
         return self.header.capacity, self.header.max_bytes
 
-    def count_refill(self):
-        return add(&self.header.refills, 1)
+    def count_refill(self, rank):
+        return add(self.header.refills + <int>(rank % RANKS), 1)
 
     cdef State published(self) noexcept:
         cdef State state

@@ -1,7 +1,6 @@
 """Runs a ring's refills, one after another, on workers that last."""
 
 import multiprocessing
-import operator
 import os
 import pickle
 import signal
@@ -15,6 +14,7 @@ from multiprocessing import connection
 from multiprocessing.reduction import ForkingPickler
 from typing import TYPE_CHECKING, Any
 
+from onecopy._arguments import whole_number
 from onecopy._changing import generating, seeds
 from onecopy._changing.generating import SIZE, Job
 from onecopy._errors import ArgumentError, UnstorableError, WorkerError
@@ -56,16 +56,22 @@ class Refill:
 
 class _Worker:
     def __init__(self) -> None:
-        # Neither copies the trainer's heap, or inherits its CUDA state.
-        context = multiprocessing.get_context("forkserver")
         preload(generating.__name__, *(name for name in ("torch", "torch_geometric") if name in sys.modules))
-        self.connection, theirs = context.Pipe()
+        self.connection, theirs = multiprocessing.Pipe()
         self.files, their_files = map(Channel, pair())
-        self.process = context.Process(target=generating.serve, args=(theirs, their_files), daemon=True)
         with theirs:
-            self.process.start()
+            try:
+                self._start("forkserver", theirs, their_files)
+            except ChildProcessError:  # we were forked, and the fork server is our parent's
+                self._start("spawn", theirs, their_files)
         self.tasks: deque[int] = deque()
         self._tickets: list[pins.Ticket] = []
+
+    def _start(self, method: str, *ends: object) -> None:
+        """Neither method copies the trainer's heap, or inherits its CUDA state."""
+        context: Any = multiprocessing.get_context(method)
+        self.process = context.Process(target=generating.serve, args=ends, daemon=True)
+        self.process.start()
 
     def send(self, message: object) -> None:
         with pins.noting(self._tickets):
@@ -111,15 +117,6 @@ def _end_all(owner: int, workers: list[_Worker], keep: int = 0) -> None:
         workers.pop().end()
 
 
-def _count(value: Any, name: str) -> int:
-    with suppress(TypeError):
-        if (number := operator.index(value)) >= 0:
-            return number
-    raise ArgumentError(
-        f"{name}={printable(repr(value))[:60]} will not do: it must be a whole number of 0 or more."
-    )
-
-
 def _usual_workers() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
@@ -163,8 +160,14 @@ class Refiller:
                 f"refill() takes a function and, as args=, a tuple, and not a {type_text(generate)} and a "
                 f"{type_text(args)}."
             )
-        calls, entropy = _count(calls, "calls"), seeds.entropy_of(seed)
-        count = min(_usual_workers(), max(calls, 1)) if workers is None else _count(workers, "workers")
+        calls, entropy = whole_number(calls, "calls", 0), seeds.entropy_of(seed)
+        count = (
+            min(_usual_workers(), max(calls, 1)) if workers is None else whole_number(workers, "workers", 0)
+        )
+        if count and multiprocessing.current_process().daemon:
+            if workers is not None or not wait:
+                raise ArgumentError("A pool's or a loader's worker may not start workers. Pass workers=0.")
+            count = 0
         if not count and not wait:
             raise ArgumentError(
                 "A refill in the background needs workers: it would disturb the trainer's random state."
@@ -172,8 +175,9 @@ class Refiller:
         with self._starting:
             if self._latest is not None and not self._latest._is_reported:
                 self._latest.wait()
-            streams = seeds.Streams(entropy, (*seeds.rank(), ring._log.count_refill()))
-            job = Job(ring, generate, tuple(args), streams, "torch" in sys.modules)
+            rank, torch = seeds.rank(), sys.modules.get("torch")
+            streams = seeds.Streams(entropy, (*rank, ring._log.count_refill(rank[0])))
+            job = Job(ring, generate, tuple(args), streams, torch and torch.get_default_dtype())
             refill = Refill()
             if not count:
                 self._run_here(job, calls)
@@ -192,7 +196,9 @@ class Refiller:
     def _run_here(job: Job, calls: int) -> None:
         with randomness.preserved(), closing(Progress("Refilling", calls, "{:,} calls".format)) as progress:
             for call in range(calls):
-                job.ring._extend_encoded(list(job.encoded(call)))
+                had_torch, records = "torch" in sys.modules, list(job.encoded(call))
+                was_seeded = had_torch or "torch" not in sys.modules
+                job.ring._extend_encoded(records if was_seeded else list(job.encoded(call)))
                 progress.advance(1)
 
     def _start(self, job: Job, count: int) -> None:
@@ -216,6 +222,7 @@ class Refiller:
             self._run(job, calls, None)
         except BaseException as error:
             refill._error = error.with_traceback(None)
+            print(f"onecopy: a refill in the background failed. {printable(str(error))}", file=sys.stderr)
         del job
         refill._ended.set()
 
@@ -245,7 +252,7 @@ class Refiller:
                     for worker in self._workers
                     for end in (worker.connection, worker.process.sentinel)
                 }
-                for worker in {ends[end] for end in connection.wait(list(ends))}:  # type: ignore[index]
+                for worker in {ends[end] for end in connection.wait(list(ends))}:
                     staged = worker.receive()
                     finished[worker.tasks.popleft()] = staged
                     del staged

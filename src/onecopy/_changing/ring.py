@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from onecopy._arguments import whole_number
 from onecopy._changing.log import Log
-from onecopy._changing.shelf import SHELF_SIZE, Changing, Shelf, checked_budget, positive, shelf_of
+from onecopy._changing.shelf import SHELF_SIZE, Changing, Shelf, checked_budget, shelf_of
 from onecopy._codec.collection import Collection
 from onecopy._errors import ArgumentError, LostError, NoRoomError
 from onecopy._segment import live
@@ -133,7 +134,7 @@ class Ring(_Records):
 
     def __init__(self, capacity: int, *, max_bytes: int | None = None) -> None:
         header = Log.new_header(
-            positive(capacity, "capacity"), 0 if max_bytes is None else checked_budget(max_bytes)
+            whole_number(capacity, "capacity"), 0 if max_bytes is None else checked_budget(max_bytes)
         )
         self._attach(live.create(SHELF_SIZE, 1, start=header))
 

@@ -1,5 +1,7 @@
 """A random stream for each call of a refill."""
 
+import hashlib
+import operator
 import os
 import random
 import sys
@@ -24,18 +26,24 @@ def rank() -> tuple[int, int]:
     return 0, 0
 
 
-def entropy_of(seed: Any) -> Any:
+def entropy_of(seed: Any) -> int:
+    """NumPy would pad a tuple with zeros, so that (5, 0) gave the same as 5."""
     try:
-        return np.random.SeedSequence(seed).entropy
-    except (TypeError, ValueError):
+        parts = [*map(operator.index, seed)] if isinstance(seed, (tuple, list)) else seed
+        text = (
+            os.urandom(16)
+            if seed is None
+            else repr(parts if type(parts) is list else operator.index(seed)).encode()
+        )
+    except TypeError:
         raise ArgumentError(
-            f"seed={printable(repr(seed))[:60]} will not do: it must be a whole number of 0 or more, or a "
-            "tuple of those."
+            f"seed={printable(repr(seed))[:60]} will not do: it must be a whole number, or a tuple of those."
         ) from None
+    return int.from_bytes(hashlib.sha256(text).digest()[:16], "little")
 
 
 class Streams(NamedTuple):
-    entropy: Any
+    entropy: int
     key: tuple[int, ...]  # the rank, and the refill's number
 
     def start(self, call: int) -> np.random.Generator:

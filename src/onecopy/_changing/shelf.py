@@ -1,17 +1,17 @@
 """What a ring and a cache have in common: a live segment, its writers' lock, and the coding of records."""
 
 import mmap
-import operator
 import os
 import weakref
 from typing import Any
 
+from onecopy._arguments import whole_number
 from onecopy._codec.records import TABLE_SIZE, RecordSource, RecordWriter
-from onecopy._errors import ArgumentError, NoRoomError
+from onecopy._errors import NoRoomError
 from onecopy._segment import backends, room
 from onecopy._segment.live import ByteLocks, Lock
 from onecopy._segment.segment import Segment
-from onecopy._text import printable, size_text
+from onecopy._text import size_text
 
 HEADER_SIZE = max(mmap.PAGESIZE, 1 << 16)
 SHELF_SIZE = HEADER_SIZE + TABLE_SIZE
@@ -19,27 +19,15 @@ SHELF_SIZE = HEADER_SIZE + TABLE_SIZE
 _LOOK_EVERY = 16 << 20
 
 
-def positive(value: Any, name: str) -> int:
-    """1e9 is a whole number too."""
-    try:
-        number = int(value) if isinstance(value, float) and value.is_integer() else operator.index(value)
-    except TypeError:
-        number = 0
-    if not 0 < number < 1 << 60 or isinstance(value, bool):
-        raise ArgumentError(
-            f"{name}={printable(repr(value))[:60]} will not do: it must be a whole number above 0."
-        )
-    return number
-
-
 def checked_budget(max_bytes: Any) -> int:
-    budget = positive(
+    budget = whole_number(
         int(max_bytes) if isinstance(max_bytes, float) and 1 <= max_bytes < 2**60 else max_bytes, "max_bytes"
     )
-    limit = min(room.limits(), default=None) if backends.uses_memfd() else None
-    if limit is not None and budget > limit.free:
+    least = min(room.rooms(), key=lambda found: found.limit, default=None) if backends.uses_memfd() else None
+    if least is not None and budget > least.limit:
+        where = "under the cgroup's limit" if least.cgroup else "on this machine"
         raise NoRoomError(
-            f"max_bytes is {size_text(budget)}, and there is only {size_text(limit.free)} {limit.where}. "
+            f"max_bytes is {size_text(budget)}, and there is only {size_text(least.limit)} {where}. "
             "Lower it, or set ONECOPY_DIR to keep the data on a disk."
         )
     return budget

@@ -5,11 +5,12 @@ import operator
 import sys
 import weakref
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from onecopy._changing.shelf import Changing, positive
+from onecopy._arguments import whole_number
+from onecopy._changing.shelf import Changing
 from onecopy._codec.arrays import array_at
 from onecopy._codec.collection import Collection
 from onecopy._codec.makers import dress_tensor
@@ -30,7 +31,7 @@ def zeros(shape: int | Sequence[int], dtype: Any = float) -> Any:
     1
     """
     try:
-        sizes = tuple(map(operator.index, shape if isinstance(shape, Sequence) else [shape]))
+        sizes = tuple(map(operator.index, cast(Any, shape if np.ndim(shape) else [shape])))
         kind = kind_for(dtype)
         np.broadcast_to(np.uint8(), sizes)
     except (TypeError, ValueError) as error:
@@ -73,7 +74,7 @@ class Locks(Changing, Collection):
     __module__ = "onecopy"
 
     def __init__(self, n: int) -> None:
-        self._open(live.create(1, 1), positive(n, "n"))
+        self._open(live.create(1, 1), whole_number(n, "n"))
 
     def _open(self, segment: Segment, count: int) -> "Locks":
         self._segment, self._count = segment, count

@@ -21,7 +21,7 @@ def dress_tensor(
     if cls is torch.nn.Parameter:
         tensor = torch.nn.Parameter(tensor, requires_grad)
     elif cls is not None:
-        tensor = tensor.as_subclass(cls)
+        tensor = tensor if cls is torch.Tensor else tensor.as_subclass(cls)
         if requires_grad:
             tensor.requires_grad = True
     if state:

@@ -75,8 +75,8 @@ def upgrade(loader: _Loader) -> _Loader:
     if inner.num_workers > 0 and not isinstance(inner.multiprocessing_context, LoaderContext):
         if private.has_lasting_workers(inner):
             warnings.warn(
-                "This loader's persistent workers have started, and stay as they are. "
-                "Call onecopy.upgrade() before the first epoch.",
+                "This loader's workers have started, and stay as they are until they end. "
+                "Call onecopy.upgrade() before the first epoch, state_dict() or Accelerate's prepare().",
                 stacklevel=2,
             )
         inner.multiprocessing_context = _upgraded(inner.multiprocessing_context)

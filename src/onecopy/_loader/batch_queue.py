@@ -59,8 +59,10 @@ class BatchQueue:
     def _slab_of(self, file: File | Direct) -> File:
         if isinstance(file, File):
             return file
-        kept = file.loan()
-        return file.slab if kept is None else filled(self.spares, [kept.mapping.address, kept.size])
+        if (kept := file.loan()) is None:
+            return file.slab
+        file.is_claimed = False  # so it becomes a spare when it is dropped
+        return filled(self.spares, [kept.mapping.address, kept.size])
 
     def get(self, block: bool = True, timeout: float | None = None) -> Any:
         self._check_open()
@@ -101,6 +103,19 @@ class BatchQueue:
 
     def cancel_join_thread(self) -> None:
         """Nothing waits at exit: a loader ends only once it wants no more."""
+
+
+class Flag:
+    """The loader's Event for its end. multiprocessing's would need semaphores, which lie in /dev/shm."""
+
+    def __init__(self) -> None:
+        self._inlet, self._outlet = map(Channel, pair())
+
+    def set(self) -> None:
+        self._inlet.try_send(b"set", [])
+
+    def is_set(self) -> bool:
+        return self._outlet.wait(0)
 
 
 def _discard(owner: int, spares: Spares, inlet: Channel, outlet: Channel) -> None:

@@ -14,6 +14,11 @@ class Graphs:
     def __init__(self, graphs: Any, follow_batch: Sequence[str], exclude_keys: Sequence[str]) -> None:
         self.graphs, self._options = graphs, (list(follow_batch), list(exclude_keys))
 
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "graphs":
+            raise AttributeError(name)
+        return getattr(self.graphs, name)
+
     def __len__(self) -> int:
         return len(self.graphs)
 

@@ -6,17 +6,20 @@ from typing import Any
 import numpy as np
 import torch
 from torch_geometric.data import Batch, Data
+from torch_geometric.data.data import BaseData
 from torch_geometric.data.storage import GlobalStorage
+from torch_geometric.loader.dataloader import Collater
 
 from onecopy._codec.columns import Column, columns_of
 from onecopy._loader import private
 
 _TO_FIELDS = [(Data, "_store"), (GlobalStorage, "_mapping")]
+_FIRST_FIELDS = "x", "edge_index", "edge_attr", "y", "pos", "time"  # `Data` puts these before the others
 _NODE_KEYS = frozenset({"x", "feat", "pos", "batch", "node_type", "n_id", "tf"})
 
 
 def as_graph(record: Any) -> Any:
-    if not isinstance(record, Mapping):
+    if not isinstance(record, Mapping) or any(isinstance(value, BaseData) for value in record.values()):
         return record
     return Data.from_dict({name: _as_field(value) for name, value in record.items()})
 
@@ -29,7 +32,7 @@ def _as_field(value: Any) -> Any:
 
 
 def one_by_one(records: list[Any], follow_batch: list[str], exclude_keys: list[str]) -> Any:
-    return Batch.from_data_list(list(map(as_graph, records)), follow_batch, exclude_keys)
+    return Collater(records, follow_batch, exclude_keys)(list(map(as_graph, records)))
 
 
 def _is_index(name: str) -> bool:
@@ -44,7 +47,7 @@ def _offsets(lengths: np.ndarray) -> np.ndarray:
 
 def _joined(name: Any, column: Column, are_dicts: bool) -> tuple[Any, np.ndarray] | None:
     """An array or a list, and each graph's length in it."""
-    if type(name) is not str or "batch" in name or name == "ptr" or name.startswith("_"):
+    if type(name) is not str or "batch" in name or name.endswith("ptr") or name.startswith("_"):
         return None
     if column.dtype is not None:
         kinds = "iuf" if _is_index(name) else "biufc"
@@ -79,6 +82,8 @@ def gathered(places: list[Any], follow_batch: list[str], exclude_keys: list[str]
     columns, are_dicts = columns_of(places, _TO_FIELDS), False
     if columns is None:
         columns, are_dicts = columns_of(places, []), True
+        if columns is not None:
+            columns = {name: columns[name] for name in _FIRST_FIELDS if name in columns} | columns
     fields: dict[str, Any] = {
         name: _joined(name, column, are_dicts) for name, column in (columns or {}).items()
     }

@@ -38,9 +38,16 @@ def _end(key: "weakref.ref[Loan]") -> None:
 
 
 def _before_fork() -> None:
-    """A child may read the batches that it inherits, so their slabs are never used again or emptied."""
-    _returnable.clear()
-    _leases.update(dict.fromkeys(_leases))
+    """A child inherits the batches that are held, so they become ordinary, private memory."""
+    slabs.forget_mappings()
+    for key in list(_leases):
+        loan, entry, mapping = key(), _returnable.pop(key, None), _leases.get(key)
+        if loan is None or mapping is None:
+            continue
+        _leases[key] = None  # if it must stay in its slab, that is never used again or emptied
+        spares = entry and entry[1]()
+        if loan.leave_file(spares is None) and entry is not None and spares is not None:
+            spares.give_back(entry[0])
 
 
 os.register_at_fork(before=_before_fork)

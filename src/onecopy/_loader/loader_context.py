@@ -9,7 +9,7 @@ from multiprocessing.context import BaseContext
 from typing import Any
 
 from onecopy._loader import private, worker
-from onecopy._loader.batch_queue import BatchQueue
+from onecopy._loader.batch_queue import BatchQueue, Flag
 from onecopy._segment.parent import preload
 
 
@@ -35,6 +35,9 @@ class LoaderContext(BaseContext):
             if maxsize <= 0 and private.is_called_by_a_loader()
             else self.get_context().Queue(maxsize)
         )
+
+    def Event(self) -> Any:
+        return Flag() if private.is_called_by_a_loader() else self.get_context().Event()
 
     def Process(self, *args: Any, **options: Any) -> Any:
         base = self.get_context()

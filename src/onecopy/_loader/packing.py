@@ -81,7 +81,6 @@ class _Pickler(ForkingPickler):
             or not tensor.is_cpu
             or tensor.is_nested
             or tensor.requires_grad
-            or tensor.__dict__
             or tensor.is_conj()
             or tensor.is_neg()
         ):
@@ -193,7 +192,7 @@ def _allocate(
             parts.append(_over(loan, dtype, shape, strides))
             continue
         part: Any
-        if size > _TINY or strides is not None:
+        if size and (size > _TINY or strides is not None or type(dtype) is int):
             block = Block(size)
             part, address = _over(block, dtype, shape, strides), block.address
         elif type(dtype) is int:
@@ -218,6 +217,8 @@ def _over(memory: Any, dtype: Any, shape: tuple[int, ...], strides: tuple[int, .
             flat.reshape(shape) if strides is None else array_at(extent(flat)[0], shape, strides, dtype, flat)
         )
     flat_tensor = torch.frombuffer(memory, dtype=_DTYPES[dtype])
+    # Sending the tensor on makes torch move its storage. NumPy views of it must still find their memory.
+    flat_tensor.untyped_storage().onecopy_memory = memory  # type: ignore[attr-defined]
     # Neither is a view, so autograd treats it as any other batch.
     if strides is None:
         return flat_tensor.resize_(shape)

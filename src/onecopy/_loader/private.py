@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 _STOCK = "torch.utils.data._utils"
+_FILLING_ALL = f"{_STOCK}.collate", "torch_geometric.data.collate"
 
 
 def is_worker_loop(target: object) -> bool:
@@ -17,9 +18,12 @@ def is_worker_loop(target: object) -> bool:
 def failure_for(target: object) -> Callable[[Any], Any] | None:
     """Makes the message that raises the current exception in a batch's place."""
     wrapper = getattr(sys.modules.get(_STOCK), "ExceptionWrapper", None)
-    if wrapper is None or getattr(target, "__module__", None) != f"{_STOCK}.worker":
-        return None
-    return lambda message: (message[0], wrapper(where="while a DataLoader worker was sending its batch"))
+    module, where = getattr(target, "__module__", None), "while a DataLoader worker was sending its batch"
+    if wrapper is not None and module == f"{_STOCK}.worker":
+        return lambda message: (message[0], wrapper(where=where))
+    if wrapper is not None and module == "torchdata.stateful_dataloader.worker":
+        return lambda message: (message[0], (wrapper(where=where), *message[1][1:]))
+    return None
 
 
 def serve_collation(new_storage: Callable[[int], torch.UntypedStorage]) -> None:
@@ -30,7 +34,14 @@ def serve_collation(new_storage: Callable[[int], torch.UntypedStorage]) -> None:
 
     def new_shared(cls: type, size: int, *, device: Any = "cpu") -> Any:
         is_on_cpu = (device if type(device) is torch.device else torch.device(device)).type == "cpu"
-        return new_storage(size) if is_on_cpu else stock(size, device=device)
+        if not is_on_cpu:
+            return stock(size, device=device)
+        storage, caller = new_storage(size), sys._getframe(1)
+        if caller.f_globals.get("__name__") == "torch.storage" and caller.f_back is not None:
+            caller = caller.f_back
+        if caller.f_globals.get("__name__") not in _FILLING_ALL:  # others may count on zeros
+            torch.empty(0, dtype=torch.uint8).set_(storage).zero_()
+        return storage
 
     torch.UntypedStorage._new_shared = classmethod(new_shared)  # type: ignore[method-assign,assignment]
 
@@ -61,7 +72,11 @@ def shortcut_fetching(gather: Callable[[Any, Any], Any]) -> None:
 
 
 def has_lasting_workers(loader: object) -> bool:
-    return getattr(loader, "persistent_workers", False) and getattr(loader, "_iterator", None) is not None
+    """Persistent ones, or those that torchdata's `state_dict` has started for the first epoch."""
+    will_last = getattr(loader, "persistent_workers", False) or getattr(
+        loader, "_initial_iter_for_state_dict", False
+    )
+    return will_last and getattr(loader, "_iterator", None) is not None
 
 
 def is_called_by_a_loader() -> bool:

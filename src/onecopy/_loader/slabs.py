@@ -36,6 +36,10 @@ def mapped(slab: File, size: int) -> Loan:
     return Loan(mapping, size)
 
 
+def forget_mappings() -> None:
+    _mappings.clear()
+
+
 def _empty(slab: File) -> None:
     """Closing it would not do, because other processes may still have it mapped."""
     with suppress(OSError):
@@ -72,7 +76,7 @@ class Spares:
         _empty(slab)
 
     def free(self) -> None:
-        _mappings.clear()
+        forget_mappings()
         with suppress(OSError):
             while (received := self._outlet.try_receive()) is not None:
                 _empty(*received[1])
@@ -82,4 +86,4 @@ class Spares:
         self.free()
 
 
-os.register_at_fork(before=_mappings.clear)
+os.register_at_fork(before=forget_mappings)

@@ -1,6 +1,6 @@
 """200,000 small graphs, of which 4 workers replace a quarter each epoch: a Ring beside a Pool and a list.
 
-Each way runs in a fresh process, which is measured from outside. Give `long` for 100 refills of the ring.
+Each way runs in a fresh process, which is measured from outside. Give `short` for 5 refills, not 100.
 """
 
 import json
@@ -135,4 +135,4 @@ if __name__ == "__main__":
     if sys.argv[2:]:
         job(sys.argv[1], int(sys.argv[2]))
     else:
-        main(100 if sys.argv[1:] == ["long"] else 5)
+        main(5 if sys.argv[1:] == ["short"] else 100)

@@ -4,13 +4,16 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from multiprocessing import forkserver, resource_tracker
 from pathlib import Path
 
 import psutil
 import pytest
 from hypothesis import HealthCheck, settings
-from support import held
+from support import MIB, held
+
+from onecopy._segment.room import cgroups_of
 
 settings.register_profile(
     "seeded",
@@ -75,3 +78,20 @@ def real_file():
         return path
 
     return find
+
+
+@pytest.fixture
+def small_cgroup():
+    for version, folder in cgroups_of(Path("/proc/self")):
+        inner = folder / f"onecopy-test-{os.getpid()}"
+        limit = inner / ("memory.limit_in_bytes" if version == "cgroup" else "memory.max")
+        with suppress(OSError):
+            inner.mkdir()
+            if limit.exists():
+                limit.write_text(str(400 * MIB))
+                yield inner
+                inner.rmdir()
+                return
+            inner.rmdir()
+        break
+    pytest.skip("cannot make a memory cgroup inside this one")

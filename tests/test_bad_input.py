@@ -5,8 +5,6 @@ import pickle
 import random
 import sys
 import threading
-from contextlib import suppress
-from pathlib import Path
 
 import kinds_of_record as k
 import numpy as np
@@ -15,7 +13,7 @@ from support import MIB, held, records, run_script
 
 from onecopy import OneCopyError, share, unshare
 from onecopy._codec.store import Store
-from onecopy._segment.room import _own_cgroups, rooms
+from onecopy._segment.room import rooms
 
 
 def nested(depth, wrap):
@@ -145,23 +143,6 @@ def test_more_than_free_memory_is_refused_with_both_numbers():
     assert isinstance(caught.value, OneCopyError) and held() == set()
 
 
-@pytest.fixture
-def small_cgroup():
-    for version, folder in _own_cgroups(Path("/proc")):
-        inner = folder / f"onecopy-test-{os.getpid()}"
-        limit = inner / ("memory.limit_in_bytes" if version == "cgroup" else "memory.max")
-        with suppress(OSError):
-            inner.mkdir()
-            if limit.exists():
-                limit.write_text(str(400 * MIB))
-                yield inner
-                inner.rmdir()
-                return
-            inner.rmdir()
-        break
-    pytest.skip("cannot make a memory cgroup inside this one")
-
-
 @pytest.mark.parametrize("make", ["np.ones(250 << 20, 'u1')", "[os.urandom(5000) for _ in range(50_000)]"])
 @pytest.mark.memfd
 def test_more_than_the_cgroup_allows_is_refused_and_not_killed(tmp_path, small_cgroup, make):
@@ -182,7 +163,7 @@ def test_more_than_the_cgroup_allows_is_refused_and_not_killed(tmp_path, small_c
 
 def test_cgroup_version_2_files(tmp_path):
     files = {
-        "proc/meminfo": "MemAvailable: 9000 kB\n",
+        "proc/meminfo": "MemTotal: 9999 kB\nMemAvailable: 9000 kB\n",
         "proc/self/cgroup": "0::/job/step\n",
         "proc/self/mountinfo": f"30 1 0:26 / {tmp_path}/cg rw shared:4 - cgroup2 cgroup2 rw\n",
         "cg/job/step/memory.max": "max\n",

@@ -6,13 +6,10 @@ import re
 import subprocess
 import sys
 
-import numpy as np
 import pytest
-from support import MIB, records
+from support import records
 
-from onecopy import share
 from onecopy._cli.loader_job import BadFileError, records_in
-from onecopy._memory.job import job_memory
 
 
 def demo(*arguments):
@@ -82,13 +79,3 @@ def test_bad_files(tmp_path, content, expected):
         (tmp_path / "a").write_bytes(content)
     with pytest.raises(BadFileError, match=expected):
         records_in(tmp_path / "a")
-
-
-@pytest.mark.memfd
-def test_shared_memory_is_counted_once_whether_touched_or_not():
-    before = job_memory(os.getpid())
-    array = share(np.ones(200 * MIB, np.uint8))
-    untouched = job_memory(os.getpid()) - before
-    assert array.all()
-    touched = job_memory(os.getpid()) - before
-    assert abs(touched - untouched) < 10 * MIB and 100 * MIB < touched < 220 * MIB

@@ -10,6 +10,7 @@ from onecopy._sharing.adapters import register
 from onecopy._sharing.api import share, unshare
 from onecopy._sources import engines as _engines
 from onecopy._sources.api import load, once, save
+from onecopy._version import __version__ as __version__
 
 if _TYPE_CHECKING:
     from onecopy import pyg as pyg
@@ -19,6 +20,8 @@ if _TYPE_CHECKING:
     from onecopy._loader.api import DataLoader as DataLoader
     from onecopy._loader.api import context as context
     from onecopy._loader.api import upgrade as upgrade
+    from onecopy._memory.audit import audit as audit
+    from onecopy._memory.job import usage as usage
 
 # Imported on first use, because every spawned worker pays for each import.
 _ON_DEMAND = {
@@ -26,6 +29,8 @@ _ON_DEMAND = {
     **dict.fromkeys(("Cache", "cached"), "onecopy._changing.cache"),
     **dict.fromkeys(("Locks", "full", "zeros"), "onecopy._changing.writable"),
     "Ring": "onecopy._changing.ring",
+    "audit": "onecopy._memory.audit",
+    "usage": "onecopy._memory.job",
     "pyg": "onecopy.pyg",
 }
 
@@ -47,7 +52,6 @@ __all__ = [
     "unshare",
     "zeros",
 ]
-__version__ = "0.1.0"
 
 
 def __getattr__(name: str) -> object:

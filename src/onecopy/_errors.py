@@ -63,6 +63,10 @@ class WorkerError(OneCopyError, RuntimeError):
     """A worker process died."""
 
 
+class UnreadableError(OneCopyError, OSError):
+    """The system does not show a process's memory."""
+
+
 class RankError(OneCopyError, RuntimeError):
     """A build for all ranks depends on the rank that runs it."""
 

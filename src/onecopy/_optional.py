@@ -22,6 +22,10 @@ def require(module: str, purpose: str) -> Any:
         library = str(error.name).partition(".")[0]
         if library not in _EXTRAS:
             raise
-        raise MissingLibraryError(
-            f'{purpose} needs {library}. Install it, or the extra: pip install "onecopy[{_EXTRAS[library]}]"'
-        ) from None
+        raise missing(library, purpose, _EXTRAS[library]) from None
+
+
+def missing(library: str, purpose: str, extra: str) -> MissingLibraryError:
+    return MissingLibraryError(
+        f'{purpose} needs {library}. Install it, or the extra: pip install ".[{extra}]" in onecopy\'s folder.'
+    )

@@ -62,7 +62,7 @@ class _Worker:
         with theirs:
             try:
                 self._start("forkserver", theirs, their_files)
-            except ChildProcessError:  # we were forked, and the fork server is our parent's
+            except (OSError, EOFError):  # the fork server is our parent's, has died, or has no temp folder
                 self._start("spawn", theirs, their_files)
         self.tasks: deque[int] = deque()
         self._tickets: list[pins.Ticket] = []

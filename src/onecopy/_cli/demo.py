@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from rich.console import Console
 from rich.progress import Progress
 from rich.table import Table
 
+from onecopy._cli.screen import plain_console
 from onecopy._cli.trial import Job, Outcome, TrialError, cities_file, measure
 from onecopy._text import item_step, printable, size_text
 
@@ -16,7 +16,7 @@ _NOISE = 20 << 20  # differences between runs, and the library's own few MiB, hi
 
 
 def demo(file: Path | None, workers: int, epochs: int, start_method: str) -> None:
-    console = Console(markup=False, highlight=False, emoji=False)
+    console = plain_console()
     path = file or cities_file()
     job = Job(str(path), workers=workers, epochs=epochs, start_method=start_method)
     with Progress(console=console) as progress:

@@ -7,9 +7,10 @@ from collections.abc import Mapping
 from itertools import islice
 from typing import Any
 
-from onecopy import SharedList, load, save
 from onecopy._codec.saved import MAGIC, VERSION
+from onecopy._codec.shared_list import SharedList
 from onecopy._errors import ArgumentError
+from onecopy._sources.api import load, save
 from onecopy._sources.formats.saved import foreign_names, open_store
 from onecopy._sources.options import FORMATS, Options
 from onecopy._text import item_step, printable, size_text, type_text

@@ -54,6 +54,12 @@ def set_attribute(obj: object, name: str, value: object) -> None:
         slot.__set__(obj, value)
 
 
+def with_attributes(blank: _T, attributes: dict[str, Any]) -> _T:
+    for name, value in attributes.items():
+        set_attribute(blank, name, value)
+    return blank
+
+
 def reduction_of(obj: Any) -> tuple[Any, ...]:
     """Pickle's six parts, with the iterators run out."""
     cls: Any = type(obj)
@@ -82,8 +88,7 @@ def _replay(blank: Any, make: Any, arguments: Any, state: Any, items: Any, pairs
     if make is type(blank):
         make.__init__(blank, *arguments)
     elif make is not None:
-        for name, value in attributes_of(make(*arguments)).items():
-            set_attribute(blank, name, value)
+        with_attributes(blank, attributes_of(make(*arguments)))
     for item in items or ():
         blank.append(item)
     for key, value in pairs or ():
@@ -96,5 +101,4 @@ def _replay(blank: Any, make: Any, arguments: Any, state: Any, items: Any, pairs
         blank.__setstate__(state)
     else:
         for part in state if isinstance(state, tuple) else (state,):
-            for name, value in (part or {}).items():
-                set_attribute(blank, name, value)
+            with_attributes(blank, part or {})

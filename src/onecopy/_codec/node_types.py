@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 
 from onecopy._codec import node as native
 from onecopy._codec.collection import NodeBase
-from onecopy._codec.instances import attributes_of, restore, set_attribute, slots_of
+from onecopy._codec.instances import attributes_of, restore, slots_of, with_attributes
 from onecopy._errors import NodeWriteError
 from onecopy._text import printable
 
@@ -143,10 +143,7 @@ def _all_attributes(node: Any) -> dict[str, Any]:
 
 def _twin(node: Any) -> Any:
     """An ordinary instance with the same attributes, whose neighbours are still lazy."""
-    twin = native.blank(node.__class__)
-    for name, value in _all_attributes(node).items():
-        set_attribute(twin, name, value)
-    return twin
+    return with_attributes(native.blank(node.__class__), _all_attributes(node))
 
 
 def _dict_view(node: Any) -> _NodeDict:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from onecopy._codec.collection import Collection
+from onecopy._errors import DamagedError
 
 _VIEWS = frozenset({"reshape", "transpose", "ravel", "squeeze", "swapaxes"})
 _WRITES = frozenset({"fill", "sort", "partition", "put", "resize", "setfield", "setflags"})
@@ -54,8 +55,15 @@ class SharedObjectArray(Collection, NDArrayOperatorsMixin):
         """As indexing, but lazy whatever the key."""
         return self._over(self._numbers[key])
 
+    def _cell(self, number: int) -> Any:
+        if number >= len(self._cells):
+            raise DamagedError(
+                "An array of objects names a cell that it lacks. Save it again from its source."
+            )
+        return self._cells[number]
+
     def _cells_at(self, numbers: Any) -> Any:
-        return np.asarray(self._over(numbers)) if isinstance(numbers, np.ndarray) else self._cells[numbers]
+        return np.asarray(self._over(numbers)) if isinstance(numbers, np.ndarray) else self._cell(numbers)
 
     def __iter__(self) -> Iterator[Any]:
         return (self[index] for index in range(len(self)))
@@ -69,7 +77,7 @@ class SharedObjectArray(Collection, NDArrayOperatorsMixin):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if copy is False:
             raise ValueError("A shared object array cannot become an ndarray without a copy.")
-        array = filled_array(map(self._cells.__getitem__, self._numbers.flat), self.shape, self.dtype)
+        array = filled_array(map(self._cell, self._numbers.flat), self.shape, self.dtype)
         return array if dtype is None else array.astype(dtype, copy=False)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
@@ -107,5 +115,7 @@ class SharedObjectArray(Collection, NDArrayOperatorsMixin):
         return SharedObjectArray, (self._cells, self._numbers, self.dtype)
 
     def _plain(self, session: Any) -> np.ndarray:
+        if self._numbers.size:
+            self._cell(self._numbers.max())
         cells = session.plain(self._cells)
         return filled_array(map(cells.__getitem__, self._numbers.flat), self.shape, self.dtype)

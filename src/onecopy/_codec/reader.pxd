@@ -7,3 +7,5 @@ cdef object read_part(Source source, Reading* reading)
 cdef object constant_at(Source source, int64_t number)
 cdef tuple keys_at(Source source, int64_t number)
 cdef int explain(Source source, error) except -1
+cdef tuple take_object_head(Source source, Reading* reading)
+cdef object as_key(Source source, key)

@@ -20,7 +20,7 @@ from onecopy._codec.cpython_extras cimport PyDict_Copy, item_at, item_count
 from onecopy._codec.cursor cimport Cursor, damaged, seek, take, take_count, take_length, take_position
 from onecopy._codec.format cimport (
     AGAIN, ARRAY, BIG_INT, BY_NEW, BYTES, CONSTANT, DICT, FALSE, FLOAT, FROZENSET, HAS_ITEMS, HAS_PAIRS, INT8,
-    INT64, KNOWN, LATIN1, LAZY_DICT, LAZY_LIST, LAZY_OBJECTS, LIST, LIVE, MARKED, NAMED_TUPLE, NODE, NONE,
+    INT64, KNOWN, LATIN1, LAZY_DICT, LAZY_LIST, LAZY_OBJECTS, LIST, LIVE, MARKED, MAX_DEPTH, NAMED_TUPLE, NODE, NONE,
     OF_DICT, OF_DEFAULT_DICT, OF_TUPLE, PACKED_LIST, PICKLED, POSITION, REDUCED, SCALAR, SET, SHAPE, SHAPED_DICT,
     SHORT_ASCII, STATE_FOR_SETSTATE, STATE_FOR_SETTER, STATE_IS_ATTRIBUTES, TRUE, TUPLE, UCS2, UNPACKED, UTF8,
     load_position,
@@ -39,6 +39,11 @@ from onecopy._codec.kinds import DICT_TYPES
 from onecopy._codec.known import check_call, named
 from onecopy._codec.object_array import filled_array
 from onecopy._errors import DamagedError, TooDeepError
+
+
+cdef enum:
+    MOST_RESERVED = 4096  # a longer list grows as it is read, because its length may be a lie
+    MOST_KEY_PARTS = 1 << 20
 
 
 @cython.final
@@ -216,10 +221,10 @@ cdef object take_rarer(Source source, Reading* reading, int tag, int64_t mark_at
         return tuple.__new__(cls, take_tuple(source, reading))
     if tag == SET:
         members = noted(reading, mark_at, set())
-        members.update(take_tuple(source, reading))
+        members.update(as_key(source, take_tuple(source, reading)))
         return members
     if tag == FROZENSET:
-        return frozenset(take_tuple(source, reading))
+        return frozenset(as_key(source, take_tuple(source, reading)))
     if tag == BIG_INT:
         return take_big_int(cursor)
     if tag == LIVE:
@@ -274,7 +279,12 @@ cdef object take_again(Source source, Reading* reading):
     # Any other value would be made anew for each link, and links to links could multiply without end.
     if tag < SHORT_ASCII and tag not in (LATIN1, UCS2, UTF8, MARKED, LAZY_LIST, LAZY_DICT, LAZY_OBJECTS):
         damaged(&reading.cursor, "a link leads to a value that is not marked")
-    value = take_tagged(source, reading, tag, 0)
+    cdef PyObject* known
+    if tag in (LATIN1, UCS2, UTF8) and reading.cursor.at[0] >= 0x80 and reading.cursor.at[1] >= 8:
+        known = marked(reading, position)  # from 1,024 characters, many copies would add up
+        value = <object>known if known != NULL else noted(reading, position, take_other_text(&reading.cursor, tag))
+    else:
+        value = take_tagged(source, reading, tag, 0)
     reading.cursor.at = resume
     return value
 
@@ -294,19 +304,22 @@ cdef object take_shaped_dict(Source source, Reading* reading, int64_t mark_at):
 
 cdef object fill_pairs(Source source, Reading* reading, target):
     for _ in range(take_length(&reading.cursor)):
-        key = take_value(source, reading)
+        key = as_key(source, take_value(source, reading))
         target[key] = take_value(source, reading)
     return target
+
+
+cdef list append_items(Source source, Reading* reading, list items, Py_ssize_t count):
+    for _ in range(count):
+        items.append(take_value(source, reading))
+    return items
 
 
 cdef object take_list(Source source, Reading* reading, int64_t mark_at):
     cdef Py_ssize_t i, count = take_length(&reading.cursor)
     cdef list items
-    if mark_at:  # others may see it before it is full
-        items = noted(reading, mark_at, [])
-        for i in range(count):
-            items.append(take_value(source, reading))
-        return items
+    if mark_at or count > MOST_RESERVED:  # others may see a marked one before it is full
+        return append_items(source, reading, noted(reading, mark_at, []), count)
     items = PyList_New(count)
     for i in range(count):
         item = take_value(source, reading)
@@ -327,6 +340,8 @@ cdef object unpack_list(const uint8_t* data, Py_ssize_t count, int packing):
 
 cdef tuple take_tuple(Source source, Reading* reading):
     cdef Py_ssize_t i, count = take_length(&reading.cursor)
+    if count > MOST_RESERVED:
+        return tuple(append_items(source, reading, [], count))
     cdef tuple items = PyTuple_New(count)
     for i in range(count):
         item = take_value(source, reading)
@@ -391,13 +406,46 @@ cdef object take_lazy(Source source, Reading* reading, int tag):
     return value
 
 
+cdef tuple take_object_head(Source source, Reading* reading):
+    """The dtype and the cell numbers of an object array. The cursor is left at its cells."""
+    cdef Lazy cells
+    cdef Cursor* cursor = &reading.cursor
+    dtype = constant(source, reading, take_count(cursor)) if take(cursor, 1)[0] == CONSTANT else None
+    if getattr(dtype, "kind", None) not in ("O", "T") or take(cursor, 1)[0] != ARRAY:
+        damaged(cursor, "an array of objects has no dtype")
+    numbers = array_taker(source, reading)
+    source.lazy_at(cursor.at - cursor.start, LAZY_LIST, &cells)
+    if numbers.dtype.kind != "u" or numbers.size != cells.count:
+        damaged(cursor, "an array of objects does not match its cells")
+    return dtype, numbers
+
+
+cdef object as_key(Source source, key):
+    """Python hashes nested tuples by unchecked recursion, and once for each path that leads to them."""
+    if not source.guarded or type(key) not in (tuple, frozenset):
+        return key
+    cdef Cursor cursor = source.whole
+    cdef int64_t allowed = MOST_KEY_PARTS + 8 * source.view.len
+    cdef list level = [key], below
+    for _ in range(MAX_DEPTH):
+        below = []
+        for part in level:
+            if type(part) in (tuple, frozenset):
+                allowed -= len(part)
+                if allowed < 0:
+                    damaged(&cursor, "a key has more parts than the file could hold")
+                below.extend(part)
+        if not (level := below):
+            return key
+    damaged(&cursor, "a key is nested too deep")
+
+
 cdef object take_whole_collection(Source source, Reading* reading, int tag, int64_t position):
     """Decode a lazy collection as the plain one that it was."""
     cdef Lazy lazy
     cdef int64_t i
     if tag == LAZY_OBJECTS:
-        dtype = take_value(source, reading)
-        numbers = take_value(source, reading)
+        dtype, numbers = take_object_head(source, reading)
         return noted(reading, position, filled_array(take_value(source, reading), numbers.shape, dtype))
     source.lazy_at(position, tag, &lazy)
     if tag == LAZY_DICT:
@@ -408,7 +456,7 @@ cdef object take_whole_collection(Source source, Reading* reading, int tag, int6
             whole.default_factory = factory
         for i in range(lazy.count):
             seek(&reading.cursor, load_position(lazy.index + POSITION * i))
-            key = take_value(source, reading)
+            key = as_key(source, take_value(source, reading))
             whole[key] = take_value(source, reading)
         return whole
     if lazy.packing != UNPACKED:

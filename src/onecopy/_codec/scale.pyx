@@ -34,6 +34,8 @@ cdef enum:
     IS_NODE_CLASS = 0x10
     LINKAGE = 5
 
+FEW_ITEMS, MANY_ITEMS, MOST_LEVELS = FEW, MANY, MAX_DEPTH  # for Python code
+
 cdef int TRANSPARENT = kinds.TRANSPARENT, NAMED = kinds.NAMED, ADAPTED = kinds.ADAPTED
 cdef int OPAQUE = kinds.OPAQUE, RAW = kinds.RAW, REDUCING = kinds.REDUCING
 

@@ -17,7 +17,7 @@ from onecopy._codec.format cimport (
 from onecopy._codec.key_table cimport SLOT, first_slot, insert, may_hold, slots_for
 from onecopy._codec.keys cimport NO_HASH, local_hash, stable_hash
 from onecopy._codec.leaves cimport take_int
-from onecopy._codec.reader cimport explain, read
+from onecopy._codec.reader cimport as_key, explain, read
 from onecopy._codec.weights cimport FEW
 from onecopy._codec.source cimport Lazy, Reading, begin, join
 
@@ -110,8 +110,18 @@ cdef class SharedDict(Collection):
             take(&reading.cursor, 1)
             number = take_int(&reading.cursor, tag)
             return PyLong_AsLongLongAndOverflow(key, &overflow) == number and not overflow
-        stored = read(self.source, reading)
+        stored = self.read_key(reading)
         return hash(stored) == hash(key) and PyObject_RichCompareBool(stored, key, Py_EQ)
+
+    cdef inline object read_key(self, Reading* reading):
+        key = read(self.source, reading)
+        if self.source.guarded and type(key) is not str:
+            try:
+                hash(as_key(self.source, key))
+            except Exception as error:
+                explain(self.source, error)
+                raise
+        return key
 
     cdef bytearray local_table(self):
         """A table by Python's own hash, for keys that have no stable one. Each process builds its own."""
@@ -129,7 +139,7 @@ cdef class SharedDict(Collection):
         cdef Reading reading
         self.start(&reading)
         seek(&reading.cursor, load_position(self.lazy.index + POSITION * index))
-        key = read(self.source, &reading)
+        key = self.read_key(&reading)
         if parts == KEYS:
             return key
         value = read(self.source, &reading)

@@ -8,7 +8,7 @@ from onecopy._codec.format cimport (
     FILE_HEADER, FILE_ROOT_COUNT, LAZY_DICT, LAZY_LIST, MAPPABLE, PICKLED, POSITION, load_position,
 )
 from onecopy._codec.node cimport open_node
-from onecopy._codec.reader cimport constant_at, explain, read, read_part
+from onecopy._codec.reader cimport constant_at, explain, read_part, take_object_head
 from onecopy._codec.shared_dict cimport open_dict
 from onecopy._codec.shared_list cimport open_list
 from onecopy._codec.source cimport Reading, Source, begin, forget_marks
@@ -31,8 +31,7 @@ cdef class Store(Source):
             return open_dict(self, position)
         take_position(&reading.cursor)
         reading.map_from = MAPPABLE
-        dtype = read(self, &reading)
-        numbers = read(self, &reading)
+        dtype, numbers = take_object_head(self, &reading)
         return SharedObjectArray(open_list(self, reading.cursor.at - reading.cursor.start), numbers, dtype)
 
     cdef object open_node(self, int64_t class_number, int64_t number):

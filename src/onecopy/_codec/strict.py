@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from onecopy._codec.collection import NodeBase
-from onecopy._codec.instances import attributes_of, cached_by_class, set_attribute
+from onecopy._codec.instances import attributes_of, cached_by_class, set_attribute, with_attributes
 from onecopy._codec.kinds import HOOKED, RAW, linkage_of
 from onecopy._codec.node import blank
 from onecopy._errors import ReadOnlyError
@@ -43,10 +43,7 @@ def _editable(frozen: Any) -> Any:
     cls = type(frozen).__bases__[-1]
     if cls in _CONTAINERS:
         return _filled(cls(), frozen)
-    twin = blank(cls)
-    for name, value in attributes_of(frozen).items():
-        set_attribute(twin, name, value)
-    return twin
+    return with_attributes(blank(cls), attributes_of(frozen))
 
 
 def _reduce(frozen: Any, protocol: int) -> Any:

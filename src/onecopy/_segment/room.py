@@ -1,7 +1,6 @@
 """How much more memory this process may take before the kernel kills something."""
 
-import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +10,7 @@ from onecopy._text import size_text
 
 _MARGIN = 16 << 20  # for the interpreter to go on, and for the error itself
 _STEP = 64 << 20  # other processes take memory too, so look again this often
+_UNLIMITED = 1 << 62  # version 1 writes a huge number
 _CGROUP_FILES = {
     "cgroup": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
     "cgroup2": ("memory.max", "memory.current", ""),
@@ -19,21 +19,26 @@ _CGROUP_FILES = {
 
 class Room(NamedTuple):
     free: int
-    where: str
+    limit: int
+    cgroup: str | None = None  # its version, or None for the machine
+
+    @property
+    def where(self) -> str:
+        return f"under the cgroup's limit of {size_text(self.limit)}" if self.cgroup else "on this machine"
 
 
 def _figures(path: Path) -> dict[str, int]:
     return {name: int(value) for name, value, *_ in map(str.split, path.read_text().splitlines())}
 
 
-def _own_cgroups(proc: Path) -> Iterator[tuple[str, Path]]:
-    """The folders of this process's memory cgroup and its ancestors, each with its version."""
+def cgroups_of(process: Path) -> Iterator[tuple[str, Path]]:
+    """The folders of a process's memory cgroup and its ancestors, each with its version."""
     paths = {}
-    for line in (proc / "self/cgroup").read_text().splitlines():
+    for line in (process / "cgroup").read_text().splitlines():
         _, controllers, path = line.split(":", 2)
         if not controllers or "memory" in controllers.split(","):
             paths["cgroup" if controllers else "cgroup2"] = Path(path)
-    for line in (proc / "self/mountinfo").read_text(errors="replace").splitlines():
+    for line in (process.parent / "self/mountinfo").read_text(errors="replace").splitlines():
         mount, _, filesystem = line.partition(" - ")
         version = filesystem.split()[0]
         if version in paths and (version == "cgroup2" or "memory" in filesystem.split()[-1].split(",")):
@@ -43,29 +48,20 @@ def _own_cgroups(proc: Path) -> Iterator[tuple[str, Path]]:
                 yield version, top / folder
 
 
-def rooms(proc: Path = Path("/proc")) -> Iterator[Room]:
+def rooms(proc: Path = Path("/proc"), cgroups: Iterable[tuple[str, Path]] | None = None) -> Iterator[Room]:
     """What is left on the machine, and under each cgroup limit that binds this process."""
     with suppress(OSError, KeyError):
-        yield Room(_figures(proc / "meminfo")["MemAvailable:"] * 1024, "on this machine")
+        machine = _figures(proc / "meminfo")
+        yield Room(machine["MemAvailable:"] * 1024, machine["MemTotal:"] * 1024)
     with suppress(OSError):
-        for version, folder in _own_cgroups(proc):
+        for version, folder in cgroups_of(proc / "self") if cgroups is None else cgroups:
             limit_file, usage_file, prefix = _CGROUP_FILES[version]
             with suppress(OSError, KeyError, ValueError):  # no limit here: no file, or the word "max"
-                limit = int((folder / limit_file).read_text())
-                stat = _figures(folder / "memory.stat")
-                reclaimable = stat[prefix + "inactive_file"] + stat[prefix + "active_file"]
-                used = int((folder / usage_file).read_text()) - reclaimable
-                yield Room(max(limit - used, 0), f"under the cgroup's limit of {size_text(limit)}")
-
-
-def limits(proc: Path = Path("/proc")) -> Iterator[Room]:
-    """All that there is, whether free or not."""
-    with suppress(OSError, ValueError):
-        yield Room(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE"), "on this machine")
-    with suppress(OSError):
-        for version, folder in _own_cgroups(proc):
-            with suppress(OSError, ValueError):
-                yield Room(int((folder / _CGROUP_FILES[version][0]).read_text()), "under the cgroup's limit")
+                if (limit := int((folder / limit_file).read_text())) < _UNLIMITED:
+                    stat = _figures(folder / "memory.stat")
+                    reclaimable = stat[prefix + "inactive_file"] + stat[prefix + "active_file"]
+                    used = int((folder / usage_file).read_text()) - reclaimable
+                    yield Room(max(limit - used, 0), limit, version)
 
 
 def allow_any_growth(size: int, needed: int, expected: int) -> int:

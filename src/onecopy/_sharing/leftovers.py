@@ -1,70 +1,33 @@
 """The warning about large parts that share() had to leave private."""
 
-import gc
 import sys
-import types
 import warnings
 from collections import deque
 from collections.abc import Iterator
+from contextlib import closing
 from typing import Any
 
 import numpy as np
 
 from onecopy._errors import LeftPrivateWarning
 from onecopy._sharing.adapters import adapter_for
-from onecopy._sharing.dense import derives_from, is_array_type, is_tensor_type
+from onecopy._sharing.dense import derives_from, is_tensor_type
 from onecopy._sharing.members import Member, Route
-from onecopy._sharing.rules import SharingRules
+from onecopy._sharing.signs import DEEPEST
+from onecopy._sharing.sizes import Sizer, private_bytes
 from onecopy._text import size_text, type_text
 
 NOTABLE = 1 << 20
 _SCATTERED = "it is many small objects that cannot be nodes; use plain classes, or hold them in one list"
-_SAMPLED = 64
-_MOST_VISITS = 20_000
 _MOST_LINES = 10
-_NOT_DATA = (type, types.ModuleType, types.FrameType, types.CodeType)
-
-
-def _parts(obj: Any) -> list[Any]:
-    if type(obj) is types.FunctionType:  # not its globals
-        return [*(obj.__closure__ or ()), obj.__defaults__]
-    if issubclass(type(obj), np.ndarray) and obj.dtype.hasobject:
-        return list(obj.flat[:: obj.size // _SAMPLED + 1].tolist())
-    return gc.get_referents(obj)
-
-
-def _own_bytes(obj: Any, rules: SharingRules) -> int:
-    if not is_array_type(type(obj)):
-        return sys.getsizeof(obj, 0) + rules.array_bytes(obj)
-    if rules.is_shared(obj):
-        return 0
-    if is_tensor_type(type(obj)) and not str(obj.layout).endswith("strided"):
-        return 0 if obj.is_meta else 2 * int(obj.detach().to_sparse().coalesce().values().nbytes)
-    return int(obj.nbytes)
-
-
-def _estimate(root: Any, seen: set[int], rules: SharingRules) -> int:
-    """The memory that `root` keeps alive, from a sample of each large container."""
-    total, pending = 0.0, deque([(root, 1.0)])
-    visited: list[object] = []
-    while pending and len(visited) < _MOST_VISITS:
-        obj, share = pending.popleft()
-        if id(obj) in seen or issubclass(type(obj), _NOT_DATA):
-            continue
-        seen.add(id(obj))
-        visited.append(obj)  # so that no id is used twice
-        total += share * _own_bytes(obj, rules)
-        parts = _parts(obj)
-        sample = parts[:: len(parts) // _SAMPLED | 1]
-        count = obj.size if issubclass(type(obj), np.ndarray) else len(parts)
-        pending.extend((part, share * count / len(sample)) for part in sample)
-    return int(total)
 
 
 def _reason(route: Route) -> str:
     value, cls = route.value, type(route.value)
     if route.member is not None and route.member.is_part:
         return "it is the part of that object that is Python objects, such as an index of strings"
+    if route.depth > DEEPEST:
+        return f"it is nested more than {DEEPEST:,} levels deep"
     if cls in (str, bytes, bytearray):
         return "a single string cannot be read in part; hold it as a NumPy array of bytes, or split it"
     if issubclass(cls, (set, frozenset, deque)):
@@ -104,13 +67,13 @@ def warn_of_leftovers(
     left: list[Route],
     holders: list[Route],
     scattered: list[tuple[int, Route]],
-    rules: SharingRules,
     root: str,
 ) -> None:
-    seen = {id(route.value) for route in holders}
-    found = [
-        (_estimate(route.value, seen, rules), route, reason) for route, reason in _candidates(left, holders)
-    ]
+    with closing(Sizer()) as sizer:
+        for route in holders:
+            sizer.set_aside(route.value)
+        candidates = _candidates(left, holders)
+        found = [(private_bytes(sizer.sums_of(route.value)), route, reason) for route, reason in candidates]
     found += [
         (sys.getsizeof(route.value, 0), route, None) for route in holders if _holds_memory_in_c(route.value)
     ]

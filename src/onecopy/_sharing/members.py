@@ -6,7 +6,7 @@ import types
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from onecopy._codec.instances import attributes_of, set_attribute
+from onecopy._codec.instances import attributes_of, set_attribute, with_attributes
 from onecopy._codec.kinds import is_standard, library_of
 from onecopy._text import attribute_step, item_step, path_text
 
@@ -35,6 +35,7 @@ class Route(NamedTuple):
     member: Member | None = None
     parent: "Route | None" = None
     top: "Route | None" = None  # the member of the root that it lies under
+    depth: int = 0
 
     def members(self) -> list[Member]:
         found, route = [], self
@@ -91,6 +92,4 @@ def shallow_copy(obj: Any) -> Any:
     except TypeError:  # it has state in C
         return copy.copy(obj)
     # Not `copy.copy`: a `__getstate__` for pickling may drop open files, or hand over the same dict.
-    for member, value in members(obj):
-        put(twin, member, value)
-    return twin
+    return with_attributes(twin, attributes_of(obj))

@@ -29,7 +29,7 @@ def move_in(obj: Any, keep: str | Iterable[str], caller: FrameType) -> Any:
     is_data = can_be_lazy(obj) or issubclass(type(obj), tuple) or is_array_type(type(obj))
     name = "data" if is_data else "dataset"
     # First, so that where warnings are errors nothing has changed.
-    warn_of_leftovers(plan.left, plan.holders, plan.scattered(), rules, name)
+    warn_of_leftovers(plan.left, plan.holders, plan.scattered(), name)
     if not plan.moves:
         ranks.note_shared(obj)
         return obj
@@ -72,27 +72,29 @@ def _sentinels(cls: type) -> list[object]:
     ]
 
 
+def _name_what_stays(writer: Writer, plan: Survey, moving: set[int]) -> None:
+    """Records and nodes that lead to these get the objects themselves, and not copies."""
+    owners = plan.links.ancestors(moving, lambda owner: id(owner) not in plan.given).values()
+    # A node would get another node in any helper's place. A record needs only its datasets.
+    helpers = (route.value for route in plan.holders if plan.node_classes or is_dataset(type(route.value)))
+    for obj in (
+        *plan.kept.values(),
+        *helpers,
+        *(owner for owner in owners if not plan.links.is_rebuilt(owner)),
+    ):
+        writer.leave(obj)
+    for cls in plan.node_classes:
+        writer.add_node_class(cls)
+        for sentinel in _sentinels(cls):
+            writer.leave(sentinel)
+
+
 def _store(plan: Survey, root_name: str, rules: SharingRules) -> tuple[dict[int, Any], int, bool]:
     """Each shared value by the id of its original, the size of the segment, and whether it has nodes."""
     arrays = {id(route.value): as_dense(route.value) for route in plan.moves}
     with draft() as started:
         writer = Writer(started.fd, started.allow_growth, rules)
-        # A record that points back at its dataset must find the dataset, and not a copy of it.
-        holders = plan.links.ancestors(set(arrays), lambda owner: id(owner) not in plan.given).values()
-        # So must a node that points at any helper, or it would get a node in the helper's place.
-        datasets = [
-            route.value for route in plan.holders if plan.node_classes or is_dataset(type(route.value))
-        ]
-        for obj in (
-            *plan.kept.values(),
-            *datasets,
-            *(owner for owner in holders if not plan.links.is_rebuilt(owner)),
-        ):
-            writer.leave(obj)
-        for cls in plan.node_classes:
-            writer.add_node_class(cls)
-            for sentinel in _sentinels(cls):
-                writer.leave(sentinel)
+        _name_what_stays(writer, plan, set(arrays))
         roots = []
         for route in plan.moves:
             name = route.text(root_name)

@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from onecopy._codec.kinds import DICT_TYPES
+from onecopy._codec.scale import FEW_ITEMS, MANY_ITEMS, MOST_LEVELS
 from onecopy._sharing.dense import derives_from, is_array_type, is_tensor_type
 from onecopy._sharing.members import ATOMS, Route, can_open
 
-FEW = 32  # a dict or tuple of no more is a namespace, whose members are judged one by one
-MANY = 1024  # a list or dict of so many is a collection, however light
+# A dict or tuple of no more than FEW is a namespace, whose members are judged one by one.
+FEW, MANY, DEEPEST = FEW_ITEMS, MANY_ITEMS, MOST_LEVELS
 BULKY = 64 << 10
 BULKY_TOGETHER = 1 << 20
 

@@ -20,6 +20,7 @@ from onecopy._sharing.rules import SharingRules, is_shared_type
 from onecopy._sharing.signs import (
     BULKY,
     BULKY_TOGETHER,
+    DEEPEST,
     FEW,
     MANY,
     UNSTORABLE,
@@ -140,7 +141,9 @@ class Survey:
             is_small_atom = type(value) in ATOMS and not _is_long(value)
             if is_small_atom and not self._keep:
                 continue
-            inner = Route(value, member, route, route.top or (route if route.parent else None))
+            inner = Route(
+                value, member, route, route.top or (route if route.parent else None), route.depth + 1
+            )
             if member.is_attribute and member.name in own:
                 self.kept[id(value)] = value
             if not self._is_kept(inner) and not is_small_atom:
@@ -155,7 +158,9 @@ class Survey:
     def _judge(self, route: Route) -> None:
         value, cls = route.value, type(route.value)
         is_data = route.parent is not None and id(route.parent.value) in self._hold_data
-        if self.node_classes and is_keyed_by(value, self.node_classes.__contains__):
+        if route.depth > DEEPEST:
+            self.left.append(route)
+        elif self.node_classes and is_keyed_by(value, self.node_classes.__contains__):
             self.links.take_apart_keys(value)
             self._open(route)
         elif cls is list and self._must_be_a_real_list(route):

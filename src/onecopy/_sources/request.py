@@ -8,10 +8,10 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-import onecopy
 from onecopy._sources.fingerprint import Fingerprint, name_of
 from onecopy._sources.stamps import Stamp, stamps_of
 from onecopy._text import printable
+from onecopy._version import __version__
 
 _RANK_OPTION = re.compile(r"--local[-_]rank(=.*)?")
 # Lightning adds these to the command line of each rank but the first, under Hydra.
@@ -20,7 +20,7 @@ _HYDRA_RANK = re.compile(r"hydra\.(job\.name=train_ddp_process_\d+|run\.dir=.*|o
 
 def key_of(*parts: object) -> str:
     """Also covers who asks, and with which Python and onecopy."""
-    whole = os.geteuid(), sys.version, sys.prefix, onecopy.__version__, parts
+    whole = os.geteuid(), sys.version, sys.prefix, __version__, parts
     return hashlib.sha256(ascii(whole).encode()).hexdigest()[:32]
 
 

@@ -1,0 +1,69 @@
+"""What is remembered of a watched job, in a bounded amount of memory."""
+
+import signal
+from typing import NamedTuple
+
+from onecopy._memory import procfs
+from onecopy._memory.figures import Usage
+from onecopy._memory.job import Descriptors, Glance
+
+_MOST_SAMPLES = 600
+
+
+class Sample(NamedTuple):
+    seconds: float
+    usage: Usage
+
+
+class History:
+    def __init__(self, arguments: list[str], folder: str) -> None:
+        self.arguments, self.folder = arguments, folder
+        self.samples: list[Sample] = []
+        self.seconds = 0.0
+        self.status: int | None = None  # negative for a signal, and None while it is not known
+        self.has_ended = self.had_loader = False
+        self.most_descriptors = Descriptors(0, 0, 0, 0)
+        self.most_shm = self.shm_size = 0
+        self._earlier_kills = procfs.oom_kills()
+        self.oom_kills = 0
+
+    def add_glance(self, seconds: float, glance: Glance) -> None:
+        self.seconds, self.had_loader = seconds, self.had_loader or glance.has_loader
+        self.most_descriptors = max(self.most_descriptors, glance.descriptors)
+        self.most_shm, self.shm_size = max(self.most_shm, glance.shm_used), glance.shm_size
+
+    def add_sample(self, seconds: float, usage: Usage) -> None:
+        """Samples are thinned where they are densest. The peak and the latest ones stay."""
+        self.samples.append(Sample(seconds, usage))
+        if len(samples := self.samples) > _MOST_SAMPLES:
+            peak = self.peak
+            spare = (at for at in range(1, len(samples) - 20) if samples[at] is not peak)
+            del samples[min(spare, key=lambda at: samples[at + 1].seconds - samples[at - 1].seconds)]
+
+    def end(self, status: int | None) -> None:
+        self.has_ended, self.status = True, status
+        self.oom_kills = procfs.oom_kills() - self._earlier_kills
+
+    @property
+    def peak(self) -> Sample:
+        return max(self.samples, key=lambda sample: sample.usage.total)
+
+    @property
+    def was_killed(self) -> bool:
+        """A shell reports its child's signal as 128 and its number."""
+        return self.status in (-signal.SIGKILL, 128 + signal.SIGKILL) or (
+            self.status != 0 and self.oom_kills > 0
+        )
+
+    def outcome(self) -> str:
+        if not self.has_ended:
+            return f"The job was still running after {self.seconds:,.0f} s."
+        if self.status is None:
+            fate = "ended"
+        elif self.status < 0:
+            names = {member.value: member.name for member in signal.Signals}
+            fate = f"was ended by {names.get(-self.status, f'signal {-self.status}')}"
+        else:
+            fate = f"exited with status {self.status}"
+        killer = " Meanwhile, the kernel killed a process for lack of memory." * (self.oom_kills > 0)
+        return f"The job {fate} after {self.seconds:,.0f} s.{killer}"

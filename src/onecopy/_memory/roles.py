@@ -1,0 +1,71 @@
+"""Tells from outside what part a process plays in its job."""
+
+from contextlib import suppress
+from typing import NamedTuple
+
+import psutil
+
+from onecopy._memory import procfs
+
+LOADER_WORKER = "pt_data_worker"  # torch gives its workers this name
+
+_RANK_VARIABLES = "LOCAL_RANK", "SLURM_LOCALID", "OMPI_COMM_WORLD_LOCAL_RANK"
+_RANK_THREADS = "pt_gloo", "gloo_", "pt_nccl"  # mp.spawn's ranks have no variable to go by
+_SPAWNED = "multiprocessing.spawn", "popen_loky_posix"
+_FORK_SERVER = "multiprocessing.forkserver"
+_HELPERS = _FORK_SERVER, "resource_tracker", "torch_shm_manager"
+
+
+class Signs(NamedTuple):
+    """What stays the same until the process runs another program."""
+
+    arguments: list[str]
+    rank: tuple[str | None, ...]
+
+    def mention(self, *words: str) -> bool:
+        return any(word in argument for argument in self.arguments for word in words)
+
+
+def signs_of(process: psutil.Process) -> Signs:
+    environment = {}
+    with suppress(psutil.AccessDenied):
+        environment = process.environ()
+    return Signs(process.cmdline(), tuple(map(environment.get, _RANK_VARIABLES)))
+
+
+def start_of(signs: Signs, status: procfs.Status) -> str | None:
+    """Its start method, if it is a child of Python's making."""
+    if status.is_forked:
+        return "forkserver" if signs.mention(_FORK_SERVER) else "fork"
+    return "spawn" if signs.mention(*_SPAWNED) else None
+
+
+def role_of(pid: int, signs: Signs, status: procfs.Status, python_above: Signs | None) -> str:
+    """For a Python process. `python_above` is the nearest such ancestor in the job."""
+    if status.name == LOADER_WORKER:
+        return "worker"
+    start = start_of(signs, status)
+    if start is None and signs.mention(*_HELPERS):
+        return "helper"
+    has_own_rank = python_above is not None and start is None and signs.rank != python_above.rank
+    if has_own_rank or any(name.startswith(_RANK_THREADS) for name in procfs.thread_names(pid)):
+        return "rank"
+    return "main" if python_above is None else "worker" if start else "other"
+
+
+def root_of(process: psutil.Process) -> psutil.Process:
+    """The first process of the job that this one is a worker or a rank of."""
+    with suppress(psutil.Error, OSError):
+        while (parent := process.parent()) is not None:
+            signs, above = signs_of(process), signs_of(parent)
+            status = procfs.status_of(process.pid)
+            is_child = start_of(signs, status) or signs.mention(_FORK_SERVER)
+            is_launched = signs.rank[0] is not None and (
+                above.rank[0] is not None or b"python" in procfs.read(parent.pid, "maps")
+            )
+            if parent.pid == 1 and not is_launched and b"python" not in procfs.read(1, "maps"):
+                break  # it is an orphan
+            if not is_child and not is_launched:
+                break
+            process = parent
+    return process

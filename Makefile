@@ -2,44 +2,84 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE := $(shell find src -name '*.pyx' -o -name '*.pxd')
+BENCHMARKS := reading building workers alternatives windows tree ranks loading batches idle_workers ring cache \
+	projection watching
 
-.PHONY: build demo test test-files test-large test-vision lint bench clean
+PYTEST = $(BIN)/python -m pytest -q $(PYTEST_OPTIONS)
+# Many tests mostly wait, so 3 at once suit even 2 cores.
+SUITE = $(PYTEST) -n 3 -m 'not large and not long and not alone' && $(PYTEST) -m alone tests/test_interruptions.py
+
+.PHONY: build demo lint bench clean fuzz sanitized soak
+.PHONY: test test-doctor test-files test-install test-kills test-large test-python test-sanitized test-vision
 
 build: $(VENV)/.built
 
 demo: build
 	$(BIN)/onecopy demo
 
-test: build
-	$(BIN)/python -m pytest -q
-
-test-files: build
-	ONECOPY_DIR=$$(mktemp -d) && export ONECOPY_DIR && trap 'rm -rf "$$ONECOPY_DIR"' EXIT && $(BIN)/python -m pytest -q
-
-test-large: build
-	$(BIN)/python -m pytest -q -m large
-
-test-vision: .venv-vision/.installed build
-	YOLO_OFFLINE=true YOLO_CONFIG_DIR=$(CURDIR)/.venv-vision .venv-vision/bin/python -m pytest -q tests/vision
-
 lint: build
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/python .ci/layers.py
 
-bench: build
+test: build
+	$(SUITE)
+
+test-files: build
+	ONECOPY_DIR=$$(mktemp -d) && export ONECOPY_DIR && trap 'rm -rf "$$ONECOPY_DIR"' EXIT && $(SUITE)
+
+test-large: build
+	$(PYTEST) -m large
+
+test-doctor: build
+	$(PYTEST) -m long tests/test_problems.py
+
+test-kills: build
+	ROUNDS=200 $(PYTEST) -s tests/test_interruptions.py
+
+soak: build
+	$(PYTEST) -s -m long tests/test_soak.py
+
+test-install: build
+	$(PYTEST) -m long tests/test_install.py
+
+test-vision: .venv-vision/.installed build
+	YOLO_OFFLINE=true YOLO_CONFIG_DIR=$(CURDIR)/.venv-vision .venv-vision/bin/python -m pytest -q tests/vision
+
+# An installed copy under PYTHON, without torch. Or with TORCH=2.6.0, the whole suite on that release.
+test-python: BIN = build/env-$(notdir $(PYTHON))$(TORCH)/bin
+test-python: PYTEST_OPTIONS += $(if $(TORCH),,--skip-missing)
+test-python:
+	$(PYTHON) -m venv $(BIN)/..
+	$(BIN)/python -m pip install --quiet $(if $(TORCH),torch==$(TORCH) ".[test-torch]",".[test]")
+	$(SUITE)
+
+# The runtimes of the sanitizers and of libFuzzer come with atheris. Any process's report fails the target.
+SANITIZED = PYTHONPATH=$(CURDIR)/build/sanitized/lib:$(CURDIR)/tests PYTHONMALLOC=malloc \
+	LD_PRELOAD="$$($(BIN)/python -c 'import atheris; print(atheris.path())')/asan_with_fuzzer.so libstdc++.so.6" \
+	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:quarantine_size_mb=32$(ASAN_LOG)
+FUZZ_SECONDS ?= 1200
+
+# Cython's own code adds zero to null pointers, which that one check would report.
+sanitized: $(VENV)/.fuzz build
+	CC=clang LDSHARED="clang -shared" \
+	CFLAGS="-fsanitize=address,undefined,fuzzer-no-link -fno-sanitize=pointer-overflow -fno-sanitize-recover=all" \
+	$(BIN)/python setup.py --quiet build --build-base build/sanitized --build-lib build/sanitized/lib
+
+fuzz: sanitized
+	$(SANITIZED) $(BIN)/python tests/jobs/fuzz.py build/corpus -artifact_prefix=build/ \
+		-max_total_time=$(FUZZ_SECONDS) -max_len=16384 -timeout=10 -malloc_limit_mb=256 -rss_limit_mb=2048
+
+test-sanitized: ASAN_LOG = :log_path=$(CURDIR)/build/sanitized/report
+test-sanitized: sanitized
+	rm -f build/sanitized/report.*
+	$(SANITIZED) $(PYTEST) -n 2 -m 'not large and not long and not alone and not measures'
+	! grep -s -A30 -E 'ERROR: |runtime error' build/sanitized/report.*
+
+bench: $(VENV)/.bench build
 	$(BIN)/python -m compileall -q src  # as an installed package is
-	$(BIN)/python benchmarks/reading.py
-	$(BIN)/python benchmarks/building.py
-	$(BIN)/python benchmarks/workers.py
-	$(BIN)/python benchmarks/windows.py
-	$(BIN)/python benchmarks/tree.py
-	$(BIN)/python benchmarks/ranks.py
-	$(BIN)/python benchmarks/loading.py
-	$(BIN)/python benchmarks/batches.py
-	$(BIN)/python benchmarks/idle_workers.py
-	$(BIN)/python benchmarks/ring.py long
-	$(BIN)/python benchmarks/cache.py
+	set -e; for name in $(BENCHMARKS); do echo; echo "## $$name"; $(BIN)/python benchmarks/$$name.py; done
 
 clean:
 	rm -rf $(VENV) .venv-vision build src/*.egg-info
@@ -49,6 +89,10 @@ $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 	touch $@ $(VENV)/.built
+
+$(VENV)/.bench $(VENV)/.fuzz: $(VENV)/.installed
+	$(BIN)/python -m pip install --quiet --editable ".[dev,$(subst .,,$(@F))]"
+	touch $@
 
 .venv-vision/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv-vision

@@ -7,13 +7,14 @@ import numpy
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 
+is_sanitized = "-fsanitize" in os.environ.get("CFLAGS", "")
 extensions = [
     Extension(
         ".".join(source.relative_to("src").with_suffix("").parts),
         [str(source)],
         include_dirs=[numpy.get_include()],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_23_API_VERSION")],
-        extra_compile_args=["-O2", "-g0", "-fno-plt"],
+        extra_compile_args=["-O1", "-g1"] if is_sanitized else ["-O2", "-g0", "-fno-plt"],
     )
     for source in sorted(Path("src").rglob("*.pyx"))
 ]

@@ -58,8 +58,10 @@ def environment():
 
 def run_python(*args, launcher=(sys.executable,), timeout=170, **options):
     command = [*launcher, *map(str, args)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=timeout, env=environment(), **options)
-    assert done.returncode == 0, done.stdout + done.stderr
+    done = subprocess.run(
+        command, capture_output=True, text=True, timeout=timeout, env=environment(), **options
+    )
+    assert done.returncode == 0, f"status {done.returncode}\n{done.stdout}{done.stderr}"
     return done.stdout
 
 

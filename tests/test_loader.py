@@ -1,6 +1,5 @@
 import inspect
 import multiprocessing
-import os
 import random
 import signal
 import subprocess
@@ -15,7 +14,7 @@ import psutil
 import pytest
 import torch
 from kinds_of_batch import Made, Stream
-from support import environment, MIB, assert_same, records, run_script
+from support import MIB, assert_same, environment, records, run_script
 from torch.utils.data import BatchSampler, RandomSampler, Subset, TensorDataset, WeightedRandomSampler
 from torch.utils.data import DataLoader as StockLoader
 

@@ -1,11 +1,9 @@
-import os
 import random
 import signal
 import subprocess
 import sys
 import time
 from multiprocessing import get_context
-from pathlib import Path
 
 import generators
 import numpy as np
@@ -13,7 +11,7 @@ import psutil
 import pytest
 import torch
 from generators import is_whole
-from support import environment, allocated_bytes, held, run_script
+from support import allocated_bytes, environment, held, run_script
 
 import onecopy
 from onecopy import Ring

@@ -7,7 +7,6 @@ import resource
 import signal
 import subprocess
 import sys
-import zlib
 from collections import Counter, OrderedDict, defaultdict
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -15,6 +14,7 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 import pytest
 import torch
+from saved_files import resealed
 from support import MIB, assert_same, records, run_script, sent, stored_bytes
 
 from onecopy import OneCopyError, SharedDict, SharedList, load, save, share, unshare
@@ -130,12 +130,6 @@ def test_loading_runs_no_code(path, tmp_path, capsys):
         load(path)
     assert main(["info", str(path)]) == 0 and "trust=True" in capsys.readouterr().out
     assert not (tmp_path / "ran").exists()
-
-
-def resealed(content):
-    content[48:52] = zlib.crc32(content[64:]).to_bytes(4, "little")
-    content[60:64] = zlib.crc32(content[:60]).to_bytes(4, "little")
-    return content
 
 
 @pytest.mark.parametrize(

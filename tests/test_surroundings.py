@@ -1,0 +1,109 @@
+"""Threads beside a fork, a user who is not root, and nowhere to write."""
+
+import json
+import os
+import sys
+
+import pytest
+from support import records, run_script
+
+EVERYTHING = """
+    import multiprocessing, os, sys
+    import numpy as np
+    import onecopy
+    from support import records
+
+    def generate(rng):
+        return [rng.random(3)]
+
+    def attach(rows, counts, path):
+        counts += onecopy.once(records, 3000)[-1] == rows[-1] == onecopy.load(path)[-1]
+
+    if __name__ == "__main__":
+        path = os.path.join(os.path.dirname(__file__), "rows.jsonl")
+        rows, loaded, counts = onecopy.once(records, 3000), onecopy.load(path), onecopy.zeros((), int)
+        context = multiprocessing.get_context("spawn")
+        child = context.Process(target=attach, args=(rows, counts, path))
+        child.start(), child.join()
+        with context.Pool(1) as pool:
+            assert pool.apply(len, (rows,)) == 3000
+        ring, cache = onecopy.Ring(5), onecopy.Cache(1 << 20, name="surroundings")
+        ring.refill(generate, 8, workers=1)
+        cache[1] = ring[0]
+        loader = onecopy.DataLoader(onecopy.share(np.arange(10)), 5, num_workers=1)
+        batches = [batch.sum().item() for batch in loader]
+        print(os.geteuid(), counts, len(ring), len(cache), batches, onecopy.usage().total > 0)
+"""
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, records(3000))))
+    return tmp_path
+
+
+def test_as_a_user_without_privileges(folder, in_namespace):
+    in_namespace("true")
+    launcher = "unshare", "--map-user=1000", "--map-group=1000", sys.executable
+    assert run_script(folder, EVERYTHING, launcher=launcher) == "1000 1 5 1 [10, 35] True\n"
+
+
+@pytest.mark.memfd
+def test_with_nowhere_to_write(folder, in_namespace):
+    places = "/tmp", "/var/tmp", os.path.expanduser("~"), os.getcwd()
+    locks = " && ".join(
+        f"mount --rbind {place} {place} && mount -o remount,bind,ro {place}" for place in places
+    )
+    launcher = in_namespace(f"{locks} && cd {folder} && unset TMPDIR && ! touch probe 2>&-")
+    assert run_script(folder, EVERYTHING, launcher=launcher) == "0 1 5 1 [10, 35] True\n"
+
+
+def test_forks_while_threads_read_and_attach(tmp_path):
+    script = """
+        import faulthandler, os, sys, threading, warnings
+        import numpy as np
+        import onecopy
+        from kinds_of_node import Plain, tree
+        from support import records, sent
+
+        warnings.simplefilter("ignore", DeprecationWarning)
+        onecopy.save(records(50), path := sys.argv[1] + "/rows.onecopy")
+        rows, array, root = map(onecopy.share, (records(3000), np.arange(1 << 16), tree(Plain, 4)))
+        ring, cache, locks = onecopy.Ring(50), onecopy.Cache(1 << 22), onecopy.Locks(4)
+
+        def read():
+            assert rows[-1]["id"] == 2999 and root.children[0].parent is root
+
+        def attach():
+            assert sent(rows[5:])[1][0]["id"] == 5 and sent(array[9:])[1][0] == 9
+
+        def build():
+            assert onecopy.once(records, 1500)[7] == onecopy.load(path)[7] == onecopy.share(records(9))[7]
+
+        def write():
+            with locks[1]:
+                ring.append([1, 2])
+                cache["key"] = ring.snapshot()[-1]
+            assert cache["key"] == [1, 2]
+
+        def repeat(work):
+            while not stop.is_set():
+                work()
+
+        works, stop = [read, attach, build, write], threading.Event()
+        [work() for work in works]
+        sys.setswitchinterval(1e-4)
+        threading.excepthook = lambda error: (sys.__excepthook__(*error[:3]), os._exit(1))
+        threads = [threading.Thread(target=repeat, args=(work,), daemon=True) for work in works]
+        [thread.start() for thread in threads]
+        for _ in range(int(sys.argv[2])):
+            if (child := os.fork()) == 0:
+                faulthandler.dump_traceback_later(60, exit=True)
+                [work() for work in works]
+                os._exit(0)
+            assert os.waitpid(child, 0)[1] == 0
+        stop.set()
+        [thread.join() for thread in threads]
+        print("done")
+    """
+    assert run_script(tmp_path, script, tmp_path, os.environ.get("ROUNDS", 60)) == "done\n"

@@ -1,13 +1,16 @@
 """How much memory do the cities take in a DataLoader job, and how soon does its first batch come?
 
 Each job is a fresh process that reads 3 shuffled epochs, and is then measured from outside with its
-workers alive. Figures are above the same job with no data, which never imports onecopy.
+workers alive. Figures are above the same job with no data, which never imports onecopy. It also draws the
+README's chart.
 """
 
 import os
 import statistics
 from dataclasses import replace
 from pathlib import Path
+
+import chart
 
 from onecopy._cli.trial import Job, cities_file, measure
 
@@ -30,10 +33,14 @@ if __name__ == "__main__":
     for method in ("fork", "spawn"):
         cities = Job(str(cities_file()), start_method=method)
         four, runs = memory(cities, STORES)
-        one, eight = (memory(replace(cities, workers=count), ["onecopy"])[0]["onecopy"] for count in (1, 8))
+        sizes, stores = {4: four}, STORES if method == "fork" else ["onecopy"]
+        sizes |= {count: memory(replace(cities, workers=count), stores)[0] for count in (1, 8)}
+        added = (sizes[8]["onecopy"] - sizes[1]["onecopy"]) / 7
         print(
-            f"| {method} | {' | '.join(f'{size:.0f}' for size in four.values())} | {(eight - one) / 7:.2f} |"
+            f"| {method} | {' | '.join(f'{size:.0f}' for size in four.values())} | {added:.2f} |", flush=True
         )
+        if method == "fork":
+            chart.draw(dict(sorted(sizes.items())))
 
     cities = replace(cities, epochs=1)
     jobs = {"no data": replace(cities, path=None, count=runs["onecopy"].count)}

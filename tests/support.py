@@ -2,6 +2,7 @@
 
 import dataclasses
 import gc
+import importlib
 import multiprocessing
 import os
 import pickle
@@ -12,6 +13,7 @@ import sys
 import textwrap
 from collections import OrderedDict, defaultdict, deque
 from contextlib import suppress
+from importlib.util import find_spec
 from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 
@@ -19,6 +21,29 @@ import numpy as np
 
 MIB = 1 << 20
 _SEGMENT = re.compile(r"[/:]onecopy-[\w-]*[0-9a-f]{32}")
+
+
+class _OnDemand:
+    """Stands for a module until it is used, so that the other tests of a file run without it."""
+
+    def __init__(self, name):
+        self._name = name
+
+    def __getattr__(self, attribute):
+        if attribute.startswith("_"):  # pytest looks for its marks in every global
+            raise AttributeError(attribute)
+        return getattr(importlib.import_module(self._name), attribute)
+
+
+def optional(name):
+    return importlib.import_module(name) if find_spec(name.partition(".")[0]) else _OnDemand(name)
+
+
+HAS_TORCH = find_spec("torch") is not None
+
+
+def has_gpu():
+    return HAS_TORCH and optional("torch").cuda.is_available()
 
 
 def held():

@@ -4,15 +4,16 @@ import pickle
 
 import numpy as np
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
 from kinds_of_record import Holder, Labelled
 from numpy.lib.stride_tricks import sliding_window_view
-from support import MIB, assert_same, held, sent, stored_bytes
+from support import HAS_TORCH, MIB, assert_same, held, optional, sent, stored_bytes
 
 from onecopy import share, unshare
+
+torch = optional("torch")
 
 DTYPES = [
     *"?bBhHiIlLqQefdgFDG",
@@ -26,14 +27,14 @@ DTYPES = [
 TORCH_DTYPES = sorted(
     {
         d
-        for d in vars(torch).values()
+        for d in (vars(torch).values() if HAS_TORCH else ())
         if isinstance(d, torch.dtype) and "qu" not in str(d) and "qi" not in str(d)
     },
     key=str,
 )
 
 
-class Marked(torch.Tensor):
+class Marked(torch.Tensor if HAS_TORCH else object):
     pass
 
 
@@ -223,7 +224,7 @@ def test_windows_of_a_shared_volume_refer_to_it():
         assert got[0][:2].tolist() == [-1, 1] and got[500][0] == 500_000
 
 
-@pytest.mark.parametrize("wrap", [np.asarray, torch.from_numpy])
+@pytest.mark.parametrize("wrap", [np.asarray, lambda array: torch.from_numpy(array)])
 @pytest.mark.parametrize("cut", [np.s_[100:103], np.s_[:, 7], np.s_[::100, ::100]])
 def test_a_small_slice_stores_only_itself(wrap, cut):
     part = wrap(np.arange(4000 * 2000).reshape(4000, 2000))[cut]
@@ -242,7 +243,7 @@ def test_an_array_reached_twice_is_stored_once():
 
 
 @pytest.mark.parametrize("size", [10, 20_000, MIB])
-@pytest.mark.parametrize("wrap", [np.asarray, torch.from_numpy])
+@pytest.mark.parametrize("wrap", [np.asarray, lambda array: torch.from_numpy(array)])
 def test_each_read_has_its_own_array(size, wrap):
     shared = share({"x": wrap(np.ones(size))})
     first, second = shared["x"], shared["x"]

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 import torch
 from numpy.lib.stride_tricks import sliding_window_view
-from support import MIB, held, records
+from support import MIB, has_gpu, held, records
 from torch.utils.data import ConcatDataset, DataLoader, Dataset, IterableDataset
 
 from onecopy import OneCopyError, audit, share, zeros
@@ -72,7 +72,7 @@ def test_each_cause_is_named_at_its_attribute(make, path, cause):
     assert found_path == f"dataset.inner.it{path}" and cause in found_cause
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="pinning needs a GPU")
+@pytest.mark.skipif(not has_gpu(), reason="pinning needs a GPU")
 def test_pinned_tensors():
     assert "Pinned" in causes(Holder(buffer=torch.ones(MIB).pin_memory()))[0][1]
 

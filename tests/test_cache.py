@@ -4,13 +4,14 @@ import threading
 
 import numpy as np
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import MIB, allocated_bytes, assert_same, run_script
+from support import MIB, allocated_bytes, assert_same, optional, run_script
 
 import onecopy
 from onecopy import Cache, cached
+
+torch = optional("torch")
 
 _KEYS = st.recursive(st.integers() | st.text(max_size=3), lambda key: st.lists(key, max_size=2).map(tuple))
 

@@ -18,12 +18,13 @@ from fractions import Fraction
 import kinds_of_record as k
 import numpy as np
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import assert_same, records, run_script, sent
+from support import HAS_TORCH, assert_same, optional, records, run_script, sent
 
 from onecopy import OneCopyError, SharedDict, SharedList, share, unshare
+
+torch = optional("torch")
 
 bound = st.none() | st.integers(-30, 30) | st.sampled_from([-(10**30), 10**30])
 slices = st.builds(slice, bound, bound, bound.filter(lambda step: step != 0))
@@ -170,7 +171,7 @@ UNSTABLE_KEYS = [
     [(k.Key("a", 1), 2)],
     [range(3)],
     [np.datetime64("1999")],
-    [torch.int8],
+    [torch.int8 if HAS_TORCH else np.int8],
     [...],
 ]
 

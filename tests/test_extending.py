@@ -10,11 +10,12 @@ from types import SimpleNamespace
 import kinds_of_node as n
 import numpy as np
 import pytest
-import torch
 from kinds_of_record import Holder, Point, Sample, Tags
-from support import MIB, assert_same, records, run_script, sent
+from support import MIB, assert_same, optional, records, run_script, sent
 
 from onecopy import OneCopyError, SharedList, register, share, unshare
+
+torch = optional("torch")
 
 
 class Hidden:

@@ -11,15 +11,16 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import torch
 from kinds_of_record import Config, Holder, Point, Sample
-from support import MIB, assert_same, records, run_script, sent, stored_bytes
-from torch.utils.data import ConcatDataset, Dataset, Subset, TensorDataset
+from support import HAS_TORCH, MIB, assert_same, has_gpu, optional, records, run_script, sent, stored_bytes
 
 from onecopy import OneCopyError, SharedDict, SharedList, share, unshare
 
+torch = optional("torch")
+utilities = optional("torch.utils.data")
 
-class Rows(Dataset):
+
+class Rows(utilities.Dataset if HAS_TORCH else object):
     def __init__(self, count):
         self.rows = records(count)
         self.classes = ["cat", "dog"]
@@ -54,8 +55,10 @@ def test_nothing_bulky_means_nothing_happens():
 
 
 def test_through_torch_wrappers():
-    rows, tensors = Rows(5000), TensorDataset(torch.arange(50_000.0), torch.arange(50_000))
-    dataset = ConcatDataset([Subset(rows, list(range(0, 5000, 2))), Subset(rows, [1, 3]), tensors])
+    rows, tensors = Rows(5000), utilities.TensorDataset(torch.arange(50_000.0), torch.arange(50_000))
+    dataset = utilities.ConcatDataset(
+        [utilities.Subset(rows, list(range(0, 5000, 2))), utilities.Subset(rows, [1, 3]), tensors]
+    )
     expected = [dataset[i] for i in range(0, len(dataset), 97)]
     share(dataset)
     assert_same([dataset[i] for i in range(0, len(dataset), 97)], expected)
@@ -65,7 +68,7 @@ def test_through_torch_wrappers():
 
 
 def test_many_small_datasets_are_bulk_together():
-    dataset = share(ConcatDataset([Rows(100) for _ in range(1500)]))
+    dataset = share(utilities.ConcatDataset([Rows(100) for _ in range(1500)]))
     assert {type(part.rows) for part in dataset.datasets} == {SharedList}
     assert dataset[149_999] == records(100)[99] and type(dataset.datasets[0].classes) is list
 
@@ -178,7 +181,7 @@ class TestKeep:
     def test_names_at_any_depth(self):
         inner = Rows(2000)
         inner.order = list(range(2000))
-        share(Subset(inner, list(range(2000))), keep=["order"])
+        share(utilities.Subset(inner, list(range(2000))), keep=["order"])
         assert type(inner.order) is list and type(inner.rows) is SharedList
 
     def test_a_dotted_path_and_a_bare_string(self):
@@ -255,7 +258,7 @@ def test_shared_memory_inside_records_stays_itself():
     assert shared[5]["seen"] is counter and shared[5]["value"] is value
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.skipif(not has_gpu(), reason="needs a GPU")
 def test_cuda_tensors_are_left():
     tensor = torch.zeros(MIB, device="cuda")
     assert share(tensor) is share(Holder(t=tensor)).t is share([tensor])[0] is tensor
@@ -265,7 +268,7 @@ def test_unshare_copies_the_holders_and_leaves_the_shared_ones():
     inner = Rows(2000)
     inner.x, inner.function = torch.arange(50_000), lambda: 1
     inner.me = (inner,)
-    shared = share(Subset(inner, [0, 5]))
+    shared = share(utilities.Subset(inner, [0, 5]))
     plain = unshare(shared)
     assert type(inner.rows) is SharedList and plain.dataset.me[0] is plain.dataset
     assert plain.dataset.function is inner.function

@@ -8,10 +8,12 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-import torch
-from support import MIB, assert_same, run_script, sent, stored_bytes
+from support import HAS_TORCH, MIB, assert_same, optional, run_script, sent, stored_bytes
 
 from onecopy import OneCopyError, load, share, unshare
+
+torch = optional("torch")
+TORCH_DTYPES = [torch.float64, torch.bfloat16, torch.int32] if HAS_TORCH else []
 
 GRID = np.arange(2_400_000, dtype=np.float32).reshape(600, 40, 100) % 1000
 
@@ -64,9 +66,9 @@ def test_a_mapped_array_inside_shared_data_stays_in_its_file(tmp_path):
     assert_same(sent(rows)[1][599]["x"], GRID[599])
 
 
-@pytest.mark.parametrize("dtype", [np.float16, "int16", float, torch.float64, torch.bfloat16, torch.int32])
+@pytest.mark.parametrize("dtype", [np.float16, "int16", float, *TORCH_DTYPES])
 def test_dtype_converts(tmp_path, dtype):
-    expected = torch.from_numpy(GRID).to(dtype) if isinstance(dtype, torch.dtype) else GRID.astype(dtype)
+    expected = torch.from_numpy(GRID).to(dtype) if dtype in TORCH_DTYPES else GRID.astype(dtype)
     for array in GRID, np.asfortranarray(GRID), GRID.astype(">f4"):
         loaded = load(saved(tmp_path, array), dtype=dtype)
         assert (
@@ -81,9 +83,8 @@ def test_dtype_converts(tmp_path, dtype):
         ([np.nan], "i4"),
         ([256], "u1"),
         ([-1], "u8"),
-        ([1e300], torch.bfloat16),
         ([1j], "f4"),
-        ([1e3], torch.float8_e4m3fn),
+        *([([1e300], torch.bfloat16), ([1e3], torch.float8_e4m3fn)] if HAS_TORCH else []),
     ],
 )
 def test_a_value_that_does_not_fit_is_an_error(tmp_path, values, dtype):

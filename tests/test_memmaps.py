@@ -5,11 +5,12 @@ from multiprocessing.reduction import ForkingPickler
 
 import numpy as np
 import pytest
-import torch
 from kinds_of_record import Holder
-from support import assert_same, sent, stored_bytes
+from support import assert_same, optional, sent, stored_bytes
 
 from onecopy import OneCopyError, share
+
+torch = optional("torch")
 
 VALUES = np.arange(200_000.0).reshape(2000, 100)
 

@@ -19,11 +19,12 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import support
-import torch
-from support import records, run_script, stored_bytes
+from support import optional, records, run_script, stored_bytes
 
 from onecopy import OneCopyError, SharedList, once, share
 from onecopy._sources import building
+
+torch = optional("torch")
 
 SCALE = 2
 FORK = multiprocessing.get_context("fork")
@@ -379,7 +380,7 @@ def test_a_build_that_changes_its_argument_warns():
         once(lambda vocabulary: [vocabulary.setdefault("a", 0)] * 50, {})
 
 
-class BuildsLate(torch.utils.data.Dataset):
+class BuildsLate:
     def __len__(self):
         return 1
 

@@ -9,12 +9,13 @@ import generators
 import numpy as np
 import psutil
 import pytest
-import torch
 from generators import is_whole
-from support import allocated_bytes, environment, held, run_script
+from support import allocated_bytes, environment, held, optional, run_script
 
 import onecopy
 from onecopy import Ring
+
+torch = optional("torch")
 
 
 def _two_refills(workers, seed=5):

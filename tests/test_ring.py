@@ -6,14 +6,15 @@ from collections import deque
 
 import numpy as np
 import pytest
-import torch
 from generators import checked, is_whole
 from hypothesis import given
 from hypothesis import strategies as st
-from support import MIB, allocated_bytes, assert_same, records, sent
+from support import MIB, allocated_bytes, assert_same, has_gpu, optional, records, sent
 
 import onecopy
 from onecopy import OneCopyError, Ring
+
+torch = optional("torch")
 
 
 class Sample:
@@ -112,7 +113,7 @@ def test_bad_input_is_named_and_loses_nothing():
     assert list(ring) == [1, 2, 4]
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.skipif(not has_gpu(), reason="needs a GPU")
 def test_a_cuda_tensor_is_refused():
     with pytest.raises(TypeError, match="move whole batches"):
         Ring(1).append({"x": torch.ones(1, device="cuda")})

@@ -13,12 +13,13 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 import pytest
-import torch
 from saved_files import resealed
-from support import MIB, assert_same, records, run_script, sent, stored_bytes
+from support import MIB, assert_same, optional, records, run_script, sent, stored_bytes
 
 from onecopy import OneCopyError, SharedDict, SharedList, load, save, share, unshare
 from onecopy._cli.main import main
+
+torch = optional("torch")
 
 PINNED = Path(__file__).parent / "files" / "format-1.onecopy"
 

@@ -8,11 +8,12 @@ from multiprocessing import get_context
 
 import numpy as np
 import pytest
-import torch
-from support import MIB, allocated_bytes, records, run_script, sent
+from support import MIB, allocated_bytes, optional, records, run_script, sent
 
 import onecopy
 from onecopy import Locks, full, zeros
+
+torch = optional("torch")
 
 
 class Holder:

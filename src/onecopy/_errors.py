@@ -2,7 +2,14 @@
 
 
 class OneCopyError(Exception):
-    """Base class of every error that onecopy raises itself."""
+    """Base class of every error that onecopy raises itself. Each is also the built-in error that fits.
+
+    >>> try:
+    ...     share([1, 2]).append(3)
+    ... except OneCopyError as error:
+    ...     print(isinstance(error, TypeError))
+    True
+    """
 
     __module__ = "onecopy"
 

@@ -44,7 +44,12 @@ def register(cls: type, take_apart: Callable[[Any], TakenApart | None]) -> None:
     shared, and `rebuild(*parts)` takes the object's place. `rebuild` must be picklable, and should not copy
     them. It covers subclasses too, and None in place of the pair means the usual way.
 
-    >>> register(Index, lambda index: (Index.over, (index.vectors(), index.metric)))  # doctest: +SKIP
+    >>> class Index:  # stands for a class written in C
+    ...     def __init__(self, vectors):
+    ...         self.vectors = lambda: vectors
+    >>> register(Index, lambda index: (Index, (index.vectors(),)))
+    >>> share(Index(np.ones(100_000))).vectors().flags.owndata
+    False
     """
     if not isinstance(cls, type) or not callable(take_apart):
         raise ArgumentError(

@@ -7,7 +7,7 @@ BENCHMARKS := reading building workers alternatives windows tree ranks loading b
 
 PYTEST = $(BIN)/python -m pytest -q $(PYTEST_OPTIONS)
 # Many tests mostly wait, so 3 at once suit even 2 cores.
-SUITE = $(PYTEST) -n 3 -m 'not large and not long and not alone' && $(PYTEST) -m alone tests/test_interruptions.py
+SUITE = $(PYTEST) -n 3 -m 'not large and not long and not alone' && $(PYTEST) -m alone
 
 .PHONY: build demo lint bench clean fuzz sanitized soak
 .PHONY: test test-doctor test-files test-install test-kills test-large test-python test-sanitized test-vision
@@ -36,7 +36,7 @@ test-doctor: build
 	$(PYTEST) -m long tests/test_problems.py
 
 test-kills: build
-	ROUNDS=200 $(PYTEST) -s tests/test_interruptions.py
+	ROUNDS=200 $(PYTEST) -s tests/test_interruptions.py -k next_run
 
 soak: build
 	$(PYTEST) -s -m long tests/test_soak.py

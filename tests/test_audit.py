@@ -1,3 +1,4 @@
+import os
 import pickle
 import random
 import sys
@@ -61,11 +62,13 @@ def strings(count=100_000):
         (lambda: [torch.ones(2) for _ in range(300)], "[*]", "300 tensors, each of which needs a descriptor"),
         (lambda: lambda sample: sample, "", "because of a lambda"),
         (threading.Lock, "", "Spawn cannot pickle"),
+        (lambda: torch.ones(2, requires_grad=True) * 2, "", "gradient function"),
+        (lambda: pd.DataFrame(np.ones((3000, 768), "f4")).add_prefix("e"), "", "Arrays of 8.8 MiB"),
         (np.random.default_rng, "", "draws the same numbers"),
         (random.Random, "", "draws the same numbers"),
         (torch.Generator, "", "draws the same numbers"),
     ],
-    ids=range(15),
+    ids=range(17),
 )
 def test_each_cause_is_named_at_its_attribute(make, path, cause):
     ((found_path, found_cause),) = causes(Holder(inner=Holder(it=make()), size=3, name="x"))
@@ -127,6 +130,30 @@ def test_a_loader_gives_its_settings_batches_and_indices():
     assert [(each.path, each.bytes) for each in audit(loader).findings] == [("dataset.array", 16 * MIB)]
 
 
+def test_a_dict_of_parts_and_a_loaders_functions():
+    assert [path for path, _ in causes({"frame": pd.DataFrame(np.ones((MIB, 2)))})] == ['dataset["frame"]']
+    loader = DataLoader([1], num_workers=1, collate_fn=lambda batch: batch, multiprocessing_context="spawn")
+    assert causes(loader) == [("loader.collate_fn", "Spawn cannot pickle it, because of a lambda.")]
+
+
+def test_it_reads_nothing_from_a_pipe():
+    class Piped(Holder):
+        def __getitem__(self, index):
+            return os.read(self.fd, 1)
+
+    reading, writing = os.pipe()
+    os.write(writing, b"abc")
+    audit(DataLoader(Piped(fd=reading)))
+    assert os.read(reading, 9) == b"abc"
+    os.close(reading), os.close(writing)
+
+
+@pytest.mark.parametrize("given", [None, "data.json", Holder])
+def test_what_is_no_dataset(given):
+    with pytest.raises(OneCopyError, match="a dataset or a loader"):
+        audit(given)
+
+
 def test_it_changes_nothing(tmp_path):
     class Stream(IterableDataset):
         def __iter__(self):
@@ -170,7 +197,7 @@ def test_odd_objects_do_no_harm():
         share(Holder(deep=deep))
     dataset = Holder(a=Hostile(), b=[Hostile() for _ in range(2000)], deep=deep)
     assert causes(dataset)[0][0].startswith("dataset.deep")
-    assert causes(None) == causes(3) == causes([]) == []
+    assert causes(3) == causes([]) == []
 
 
 def test_names_stay_text_in_a_terminal_and_a_notebook(monkeypatch):

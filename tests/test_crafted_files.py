@@ -1,6 +1,7 @@
 """Files with right checksums that would crash a careless reader, hang it or exhaust its memory."""
 
 import tracemalloc
+from collections import defaultdict
 
 import numpy as np
 import pytest
@@ -101,4 +102,12 @@ def test_a_cell_that_is_missing(tmp_path):
     path.write_bytes(with_values(path.read_bytes(), lambda values: values.replace(b"\4\5\6", b"\4\x63\6")))
     for read in list, np.asarray, unshare:
         with pytest.raises(OneCopyError, match="names a cell that it lacks"):
+            read(load(path))
+
+
+def test_a_factory_that_cannot_be_called(tmp_path):
+    save(share(defaultdict()), path := tmp_path / "crafted.onecopy")
+    path.write_bytes(with_values(path.read_bytes(), lambda values: values[:-1] + b"\3"))
+    for read in unshare, lambda table: table["absent"]:
+        with pytest.raises(OneCopyError, match=r"crafted\.onecopy.*no factory"):
             read(load(path))

@@ -58,7 +58,8 @@ def test_each_public_name_has_an_example_that_works(tmp_path, monkeypatch, name)
 def test_links_lead_somewhere(page):
     assert page.name == "README.md" or f"(docs/{page.name})" in (ROOT / "README.md").read_text()
     for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
-        assert (target := page.parent / (path or page.name)).exists()
+        target = page.parent / (path or page.name)
+        assert target.exists()
         headings = re.findall(r"^#+ (.*)", target.read_text() if anchor else "", re.MULTILINE)
         anchors = [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
         assert not anchor or anchor in anchors

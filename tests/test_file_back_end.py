@@ -80,3 +80,19 @@ def test_a_folder_that_others_can_use_is_refused(tmp_path, files):
     folder.chmod(0o777)
     with pytest.raises(OSError, match="you alone"):
         share([1])
+
+
+@pytest.mark.memfd
+def test_it_is_not_used_just_because_python_was_built_without_memfd(tmp_path):
+    script = """
+        import fcntl, os
+        for module in os, fcntl:  # as in conda's Python
+            for name in dir(module):
+                if any(word in name for word in ("memfd", "MFD_", "SEAL", "pidfd")):
+                    delattr(module, name)
+        import onecopy
+        from support import held, records
+        rows = onecopy.once(records, 3000)
+        print(rows == onecopy.once(records, 3000), {"/memfd:" in entry for entry in held()})
+    """
+    assert run_script(tmp_path, script) == "True {True}\n"

@@ -74,6 +74,7 @@ def test_many_small_datasets_are_bulk_together():
 
 
 def test_a_list_or_tuple_of_datasets():
+    pytest.importorskip("torch")
     given = [Rows(2000), Rows(2000), records(2000)]
     result = share(given)
     assert (
@@ -321,3 +322,11 @@ def test_the_original_goes_back_to_the_system(tmp_path, make, line):
     """
     full, after = map(int, run_script(tmp_path, script).split())
     assert full > 180 and after < 15
+
+
+def test_sparse_data_that_is_taken_for_a_cache_is_reported():
+    dataset = Holder(
+        labels=[None, None, {"id": 1}] + [None if row["id"] % 3 else row for row in records(30_000)]
+    )
+    with pytest.warns(UserWarning, match=r"dataset\.labels .*mostly None"):
+        assert type(share(dataset).labels) is list

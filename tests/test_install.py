@@ -9,7 +9,7 @@ from support import run_python, run_script
 pytestmark = [pytest.mark.long, pytest.mark.timeout(1800)]
 
 WITH_NUMPY_ALONE = """
-    import multiprocessing, sys
+    import multiprocessing, pydoc, sys
     import numpy as np
     import onecopy
     from onecopy._cli.main import main
@@ -25,6 +25,7 @@ WITH_NUMPY_ALONE = """
         ring = onecopy.Ring(3)
         ring.refill(generate, 4)
         assert len(onecopy.cached(ring, 1 << 20)[2]) == 3 == onecopy.full(3, 1).sum()
+        assert "share" in pydoc.render_doc(onecopy)
         assert main(["info", "--verify", path]) == 0
         for name in "DataLoader", "context", "upgrade", "pyg", "usage", "audit":
             try:
@@ -32,6 +33,7 @@ WITH_NUMPY_ALONE = """
             except ImportError as error:
                 print(error)
         sys.stderr = sys.stdout
+        assert main(["pack", path, path + "2", "--dtype", "torch.float32"]) == 1
         assert main(["demo"]) == main(["doctor"]) == main(["watch", "true"]) == 1
 """
 
@@ -84,4 +86,15 @@ def test_with_numpy_alone(forms, tmp_path):
     pip(python := new_python(tmp_path / "bare"), "install", forms["wheel"])
     output = run_script(tmp_path, WITH_NUMPY_ALONE, tmp_path, launcher=python)
     extras = [line.split('".[')[1].split("]")[0] for line in output.splitlines() if "pip install" in line]
-    assert extras == ["torch", "torch", "torch", "pyg", "doctor", "doctor", "demo", "doctor", "doctor"]
+    assert extras == [
+        "torch",
+        "torch",
+        "torch",
+        "pyg",
+        "doctor",
+        "doctor",
+        "torch",
+        "demo",
+        "doctor",
+        "doctor",
+    ]

@@ -213,3 +213,13 @@ def test_parquet(tmp_path):
     (tmp_path / "cut.parquet").write_bytes((tmp_path / "a.parquet").read_bytes()[:-99])
     with pytest.raises(ValueError, match=r"cut\.parquet: pyarrow cannot"):
         load(tmp_path / "cut.parquet")
+
+
+def test_long_ids_in_one_file_are_not_rounded_for_fractions_in_another(tmp_path):
+    for name, cell in ("a", "12345678901234567891"), ("b", "1.5"), ("c", "7"):
+        (tmp_path / f"{name}.csv").write_text(f"id,name\n{cell},x\n")
+    assert [row["id"] for row in load([tmp_path / "a.csv", tmp_path / "b.csv"])] == [
+        "12345678901234567891",
+        "1.5",
+    ]
+    assert [row["id"] for row in load([tmp_path / "a.csv", tmp_path / "c.csv"])] == [12345678901234567891, 7]

@@ -219,6 +219,7 @@ def test_a_forked_child_keeps_the_batch_that_it_inherited():
     assert child.exitcode == 7
 
 
+@pytest.mark.alone
 def test_one_small_field_from_each_of_50_000_batches(tmp_path):
     script = """
         import resource, torch, onecopy
@@ -247,6 +248,7 @@ def shared_memory():
         return int(file.read().split("Shmem:")[1].split()[0]) << 10
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize(("workers", "persistent"), [(2, False), (6, True)])
 def test_memory_in_flight_is_bounded_and_released(workers, persistent):
     before, size, peak = shared_memory(), 8 * 4 * kinds.LARGE, 0
@@ -269,6 +271,7 @@ class KeepsLast:
         return self.last
 
 
+@pytest.mark.alone
 @pytest.mark.memfd
 @pytest.mark.parametrize("collate", [None, KeepsLast()])
 def test_neither_a_fork_nor_a_kept_result_strands_slabs(collate):

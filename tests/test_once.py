@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import queue
 import random
 import select
 import signal
@@ -13,6 +14,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from multiprocessing.shared_memory import ShareableList
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -426,3 +428,16 @@ def test_another_user_neither_reads_nor_plants_a_result(monkeypatch):
         assert next(iter(owners.values())).recv()[0] == 0
         with holders(1, as_stranger) as strangers:
             assert next(iter(strangers.values())).recv()[0] == 65534
+
+
+def test_data_in_queues_thread_locals_and_shared_memory_counts():
+    kept = []
+    for number in 1, 2:
+        local, waiting, listed = threading.local(), queue.Queue(), ShareableList([number])
+        local.number = number
+        waiting.put(number)
+        kept.append(once(lambda given: [given.number] * 2000, local))
+        kept.append(once(lambda given: [given.queue[0]] * 2000, waiting))
+        kept.append(once(lambda given: [given[0]] * 2000, listed))
+        listed.shm.unlink()
+    assert [each[0] for each in kept] == [1, 1, 1, 2, 2, 2]

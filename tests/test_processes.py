@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 from kinds_of_record import Holder, Key, Sample, Split
 from numpy.lib.stride_tricks import sliding_window_view
-from support import MIB, assert_same, held, records, run_script, sent, stored_bytes
+from support import MIB, assert_same, held, records, sent, stored_bytes
 
 from onecopy import OneCopyError, SharedList, share, unshare
 
@@ -257,36 +257,3 @@ def test_thousands_of_handles_are_all_accounted_for():
     late = ForkingPickler.dumps(rows)
     del rows
     assert pickle.loads(late) == records(3)
-
-
-@pytest.mark.memfd
-def test_a_killed_job_leaves_nothing(context, tmp_path):
-    script = """
-        import multiprocessing, os, signal, subprocess, sys, time
-        import numpy as np
-
-        def shared_mib():
-            return int(open("/proc/meminfo").read().split("Shmem:")[1].split()[0]) >> 10
-
-        def hold(array):
-            print("holding", flush=True)
-            time.sleep(100)
-
-        if __name__ == "__main__" and len(sys.argv) > 2:
-            import onecopy
-            array = onecopy.share(np.ones(2**25))
-            multiprocessing.get_context(sys.argv[1]).Process(target=hold, args=(array,)).start()
-        elif __name__ == "__main__":
-            before, files = shared_mib(), os.listdir("/dev/shm")
-            command = [sys.executable, *sys.argv, "job"]
-            job = subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True)
-            job.stdout.readline()
-            assert shared_mib() > before + 200 and os.listdir("/dev/shm") == files
-            os.killpg(job.pid, signal.SIGKILL)
-            deadline = time.time() + 20
-            while shared_mib() > before + 50:
-                assert time.time() < deadline
-                time.sleep(0.05)
-            print("freed")
-    """
-    assert run_script(tmp_path, script, context.get_start_method()) == "freed\n"

@@ -14,6 +14,7 @@ EXAMPLE = Path(__file__).parents[1] / "examples" / "ddp.py"
 
 @pytest.fixture
 def torchrun(monkeypatch):
+    pytest.importorskip("torch")
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]

@@ -244,3 +244,11 @@ def test_pack_and_info(tmp_path, path, capsys):
     assert main(["info", "--verify", str(path)]) == 1 and "checksum" in capsys.readouterr().err
     assert main(["pack", str(path), str(tmp_path / "a.csv")]) == 1 and "exists" in capsys.readouterr().err
     assert main(["pack", str(path), str(tmp_path / "again")]) == 1 and "checksum" in capsys.readouterr().err
+
+
+def test_a_record_of_a_slice_still_leads_to_itself(path):
+    rows = records(100)
+    for row in rows:
+        row["me"] = row
+    save(share(rows)[:50], path)
+    assert all(row["me"] is row for row in load(path))

@@ -11,7 +11,7 @@ EVERYTHING = """
     import multiprocessing, os, sys
     import numpy as np
     import onecopy
-    from support import records
+    from support import HAS_TORCH, records
 
     def generate(rng):
         return [rng.random(3)]
@@ -30,7 +30,9 @@ EVERYTHING = """
         ring, cache = onecopy.Ring(5), onecopy.Cache(1 << 20, name="surroundings")
         ring.refill(generate, 8, workers=1)
         cache[1] = ring[0]
-        loader = onecopy.DataLoader(onecopy.share(np.arange(10)), 5, num_workers=1)
+        sys.modules["dill"] = None  # torch imports it if it is there, and it needs a temp folder
+        numbers = onecopy.share(np.arange(10))
+        loader = onecopy.DataLoader(numbers, 5, num_workers=1) if HAS_TORCH else np.split(numbers, 2)
         batches = [batch.sum().item() for batch in loader]
         print(os.geteuid(), counts, len(ring), len(cache), batches, onecopy.usage().total > 0)
 """
@@ -79,6 +81,7 @@ def test_forks_while_threads_read_and_attach(tmp_path):
 
         def build():
             assert onecopy.once(records, 1500)[7] == onecopy.load(path)[7] == onecopy.share(records(9))[7]
+            assert onecopy.share(np.arange(1 << 16)[1:])[0] == 1
 
         def write():
             with locks[1]:
@@ -107,3 +110,86 @@ def test_forks_while_threads_read_and_attach(tmp_path):
         print("done")
     """
     assert run_script(tmp_path, script, tmp_path, os.environ.get("ROUNDS", 60)) == "done\n"
+
+
+def test_a_signal_gets_through_to_each_long_loop(tmp_path):
+    """Its handler must run inside the call, and not only once the call has returned."""
+    script = """
+        import signal, traceback
+        import onecopy
+        from kinds_of_node import chain
+        from support import records
+
+        plain = records(50) * 20_000
+        rows, table = onecopy.share(plain), onecopy.share(dict(enumerate(plain)))
+        nodes = onecopy.share(chain(100_000))
+        signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+        calls = "onecopy.share(plain); onecopy.unshare(rows); onecopy.unshare(rows[1:]); 0 in rows; "
+        calls += "rows.count(0); list(rows); onecopy.unshare(table); table.copy(); onecopy.unshare(nodes)"
+        for call in calls.split("; "):
+            try:
+                signal.setitimer(signal.ITIMER_VIRTUAL, 0.03)
+                eval(f"lambda: {call}")()
+            except KeyboardInterrupt as error:
+                files = [frame.filename for frame in traceback.extract_tb(error.__traceback__)]
+                print(any(name.endswith(".pyx") for name in files) or call)
+    """
+    assert run_script(tmp_path, script).split() == ["True"] * 9
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="Python 3.10 may take a signal as a `with` ends")
+def test_ctrl_c_never_leaves_a_lock_held(tmp_path):
+    script = """
+        import signal, threading
+        import onecopy
+
+        ring, cache, locks = onecopy.Ring(9), onecopy.Cache(1 << 20), onecopy.Locks(1)
+
+        def work():
+            ring.append(1)
+            cache[1] = 1
+            with locks[0]:
+                pass
+
+        work()
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        for number in range(600):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 1e-4 + number * 1e-6)
+                while True:
+                    work()
+            except KeyboardInterrupt:
+                other = threading.Thread(target=work, daemon=True)
+                other.start(), other.join(30)
+                assert not other.is_alive()
+        print(len(ring))
+    """
+    assert run_script(tmp_path, script) == "9\n"
+
+
+def test_ctrl_c_while_a_refill_sends_its_job(tmp_path):
+    script = """
+        import signal, time
+        import onecopy
+
+        def generate(rng, text):
+            return [len(text)]
+
+        if __name__ != "__main__":
+            time.sleep(1.5)  # so that the worker does not read yet
+        else:
+            ring = onecopy.Ring(9)
+
+            class Text(str):
+                def __reduce__(self):
+                    signal.setitimer(signal.ITIMER_REAL, 0.2)
+                    return str, (str(self),)
+
+            signal.signal(signal.SIGALRM, signal.default_int_handler)
+            try:
+                ring.refill(generate, 1, args=(Text("x" * (4 << 20)),), workers=1)
+            except KeyboardInterrupt:
+                ring.refill(generate, 1, args=("abc",), workers=1)
+            print(list(ring))
+    """
+    assert run_script(tmp_path, script) == "[3]\n"

@@ -350,3 +350,44 @@ def test_every_valid_json_document(real_file):
     documents = [json.loads(path.read_bytes()) for path in real_file("jsontestsuite").glob("*.json")]
     assert len(documents) == 95
     assert_same(list(share(documents)), documents)
+
+
+class Renamed:
+    def __init__(self, make):
+        self.make = make
+
+    def __reduce__(self):
+        return self.make, (), {"number": 1}
+
+
+class Doubling:
+    def __setstate__(self, state):
+        self.number = 2 * state["number"]
+
+
+class RenamedBack(Renamed, Doubling):
+    pass
+
+
+def make_doubling():
+    return Doubling()
+
+
+def test_the_class_that_is_made_decides_how_its_state_is_set():
+    originals = [
+        Renamed(Doubling),
+        Renamed(make_doubling),
+        RenamedBack(SimpleNamespace),
+        RenamedBack(make_empty),
+    ]
+    assert [each.number for each in share(originals)] == [2, 2, 1, 1]
+
+
+def make_empty():
+    return SimpleNamespace()
+
+
+def test_records_that_lead_back_to_their_collection_have_a_short_repr():
+    rows = []
+    rows += [{"id": number, "all": rows} for number in range(100)]
+    assert len(repr(share(rows))) < 200

@@ -66,6 +66,8 @@ def test_a_killed_job_gets_a_verdict_and_the_watcher_dies_alike(tmp_path):
     [
         (["--", "no-such-\x1b[2Jprogram"], 127, r"cannot run no-such-\x1b[2Jprogram: No such file"),
         (["--", __file__], 126, "Put python before it"),
+        (["--", "python train.py"], 127, "in quotes"),
+        (["--json", "sh", "train.sh"], 1, "after --"),
         ([], 1, "give a command"),
         (["--pid", 1, "--", "true"], 1, "or else --pid"),
         (["--pid", 2**22 + 1], 1, "There is no process 4194305"),
@@ -74,12 +76,60 @@ def test_a_killed_job_gets_a_verdict_and_the_watcher_dies_alike(tmp_path):
         (["--json", __file__, "python"], 1, "would be overwritten"),
         (["--interval", "nan", "--", "true"], 2, "not a number of seconds"),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_bad_commands(arguments, status, message):
     done = watch(*arguments)
     assert (done.returncode, done.stdout) == (status, "") and message in done.stderr
     assert "Traceback" not in done.stderr
+
+
+def test_an_earlier_report_is_replaced_only_once_the_job_has_started(tmp_path):
+    (path := tmp_path / "run.jsonl").write_text("earlier")
+    assert watch("--json", path, "--", "no-such-program").returncode == 127 and path.read_text() == "earlier"
+    assert watch("--json", path, "--", "true").returncode == 0 and "earlier" not in path.read_text()
+
+
+def test_a_job_that_fails_inside_a_shell_is_not_called_clean(tmp_path):
+    shell = "sh", "-c", '"$@"; exit $?', "sh", sys.executable
+    _, samples, verdict = watch_script(
+        tmp_path, "import time; time.sleep(1.5); bytes(1 << 60)", launcher=shell
+    )
+    assert list(verdict) == ["failed"] and [each["role"] for each in samples[3]["processes"]] == [
+        "other",
+        "main",
+    ]
+
+
+def test_a_pool_that_reads_a_mapped_file_is_healthy(tmp_path):
+    job = """
+        import multiprocessing, sys, time, numpy as np
+        def work(_):
+            array = np.memmap(sys.argv[1], mode="r")
+            array[::4096].sum(), time.sleep(1)
+        time.sleep(1)
+        with multiprocessing.get_context("fork").Pool(2) as pool:
+            pool.map(work, range(2))
+        time.sleep(2)
+    """
+    with (tmp_path / "data").open("wb") as file:
+        file.truncate(300 * MIB)
+    _, samples, verdict = watch_script(tmp_path, job, tmp_path / "data")
+    assert max(each["total"] for each in samples) > 300 * MIB and list(verdict) == ["clean"]
+
+
+def test_a_cache_that_grows_in_each_epochs_workers(tmp_path):
+    job = """
+        import multiprocessing, time
+        def work():
+            with open("/proc/self/comm", "w") as name:
+                name.write("pt_data_worker")  # as torch does
+            cache = [(b"x" * (4 << 20), time.sleep(0.1)) for _ in range(60)]
+        for epoch in range(2):
+            worker = multiprocessing.get_context("fork").Process(target=work)
+            worker.start(), worker.join()
+    """
+    assert "onecopy.cached" in watch_script(tmp_path, job)[2]["leak"]["line"]
 
 
 def test_without_proc(in_namespace):

@@ -64,7 +64,18 @@ def __getattr__(name: str) -> object:
 
 
 def __dir__() -> list[str]:
-    return sorted([*globals(), *_ON_DEMAND])
+    """Without what cannot be imported here, which would make `help` fail."""
+    from importlib.util import find_spec
+
+    needs = {
+        "onecopy._loader": "torch",
+        "onecopy._memory": "psutil rich",
+        "onecopy.pyg": "torch torch_geometric",
+    }
+    missing = tuple(layer for layer, libraries in needs.items() if not all(map(find_spec, libraries.split())))
+    return sorted(
+        {*globals(), *(name for name, module in _ON_DEMAND.items() if not module.startswith(missing))}
+    )
 
 
 _transport.install()

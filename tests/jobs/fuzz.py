@@ -20,6 +20,7 @@ from onecopy import OneCopyError, SharedDict, SharedList, load, save, unshare
 from onecopy._codec.collection import NodeBase
 from onecopy._codec.object_array import SharedObjectArray
 from onecopy._codec.store import Store
+from onecopy._segment.syscalls import memfd_create
 
 STEPS = 300
 known_pickles = set()
@@ -64,7 +65,7 @@ def check(data):
     if number_at(content, 36) and b"builtins." not in content and b"collections." not in content:
         read_from_the_heap(content, guarded=False)
     if content[48] % 4 == 0:
-        fd = os.memfd_create("input")
+        fd = memfd_create("input")
         try:
             os.write(fd, content)
             for read in read_lazily, unshare:

@@ -18,7 +18,7 @@ _PADDING = bytes(8)
 
 
 def _create(budget: int, topic: str = "") -> Segment:
-    return live.create(SHELF_SIZE + table_size(budget)[1], 1, topic, struct.pack("q", budget))
+    return live.create(SHELF_SIZE + table_size(budget), 1, topic, struct.pack("q", budget))
 
 
 class Cache(Changing, Table, collections.abc.Mapping[Any, Any]):

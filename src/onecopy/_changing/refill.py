@@ -207,11 +207,14 @@ class Refiller:
             _end_all(self._owner, self._workers)
         _end_all(self._owner, self._workers, count)
         try:
-            self._workers += [_Worker() for _ in range(count - len(self._workers))]
+            while len(self._workers) < count:
+                self._workers.append(_Worker())
             for worker in self._workers:
                 worker.send(job)
-        except (TypeError, AttributeError, pickle.PicklingError) as error:
-            _end_all(self._owner, self._workers)
+        except BaseException as error:
+            _end_all(self._owner, self._workers)  # one may have half a message
+            if not isinstance(error, (TypeError, AttributeError, pickle.PicklingError)):
+                raise
             raise UnstorableError(
                 f"generate and its args must be picklable to reach the workers ({printable(str(error))}). "
                 "Define it at the top of a module, or pass workers=0."

@@ -9,7 +9,7 @@ from onecopy._arguments import whole_number
 from onecopy._codec.records import TABLE_SIZE, RecordSource, RecordWriter
 from onecopy._errors import NoRoomError
 from onecopy._segment import backends, room
-from onecopy._segment.live import ByteLocks, Lock
+from onecopy._segment.locks import ByteLocks, Lock
 from onecopy._segment.segment import Segment
 from onecopy._text import size_text
 

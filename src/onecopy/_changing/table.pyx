@@ -4,6 +4,7 @@ An entry is written whole before its bucket points at it. A writer that is kille
 """
 
 from cpython.bytes cimport PyBytes_AS_STRING
+from cpython.exc cimport PyErr_CheckSignals
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.string cimport memcmp
@@ -18,7 +19,6 @@ from onecopy._segment.mapping cimport Mapping
 
 import marshal
 import operator
-from array import array
 
 from onecopy._errors import UnstorableError
 from onecopy._segment import spans
@@ -91,8 +91,7 @@ cdef int64_t buckets_for(int64_t max_bytes) noexcept:
 
 
 def table_size(int64_t max_bytes):
-    """Its buckets, and all of it."""
-    return 8 * buckets_for(max_bytes), 8 * buckets_for(max_bytes) + max_bytes + TAIL
+    return 8 * buckets_for(max_bytes) + max_bytes + TAIL
 
 
 cdef class Table(Collection):
@@ -150,7 +149,7 @@ cdef class Table(Collection):
         return entry != NULL and load(&entry.size) != 0
 
     def _put(self, key, bytes record not None):
-        """False if there is no room. Any earlier value is then deleted, so that nobody reads a stale one."""
+        """If there is no room, any earlier value is deleted, so that nobody reads a stale one."""
         cdef Key described
         owner = describe(key, &described)
         cdef Entry* earlier = self.find(&described)
@@ -158,10 +157,10 @@ cdef class Table(Collection):
         cdef int64_t needed = (sizeof(Entry) + key_size + size + 7) & ~7
         cdef bint is_new = earlier == NULL or earlier.size == 0
         if not is_new and earlier.size == size and not memcmp(<char*>(earlier + 1) + key_size, <char*>record, size):
-            return True
+            return
         if self.header.used + needed > self.header.max_bytes:
             self._delete(key)
-            return False
+            return
         cdef int64_t* bucket = self.buckets + high_product(described.digest, self.bucket_count)
         cdef Entry entry = Entry(bucket[0], described.kind_and_size, size)
         cdef int64_t at = <char*>(self.buckets + self.bucket_count) - self.mapping.data + self.header.used
@@ -170,7 +169,7 @@ cdef class Table(Collection):
         self.begin_writing()
         store(&self.header.used, self.header.used + needed)
         store(bucket, at)
-        return self.end_writing(is_new)
+        self.end_writing(is_new)
 
     def _delete(self, key):
         cdef Key described
@@ -202,6 +201,7 @@ cdef class Table(Collection):
         for i in range(self.bucket_count):
             at = load(self.buckets + i)
             while at:
+                PyErr_CheckSignals()
                 entry = <Entry*>(self.mapping.data + at)
                 data = (<char*>(entry + 1))[: entry.kind_and_key_size >> 2]
                 kind = entry.kind_and_key_size & 3

@@ -16,6 +16,7 @@ from onecopy._codec.collection import Collection
 from onecopy._codec.makers import dress_tensor
 from onecopy._errors import ArgumentError
 from onecopy._segment import live
+from onecopy._segment.locks import ByteLocks, Lock
 from onecopy._segment.segment import Segment
 from onecopy._sharing.live_arrays import guard_storages
 from onecopy._sources.conversion import kind_for
@@ -78,16 +79,16 @@ class Locks(Changing, Collection):
 
     def _open(self, segment: Segment, count: int) -> "Locks":
         self._segment, self._count = segment, count
-        self._locks: live.ByteLocks = _locks_of(segment)
+        self._locks: ByteLocks = _locks_of(segment)
         return self
 
     def __len__(self) -> int:
         return self._count
 
-    def __getitem__(self, index: int) -> live.Lock:
+    def __getitem__(self, index: int) -> Lock:
         if not -self._count <= (index := operator.index(index)) < self._count:
             raise IndexError(f"index {index} is out of range for {self._count} locks")
-        return live.Lock(self._locks, index % self._count)
+        return Lock(self._locks, index % self._count)
 
     def __repr__(self) -> str:
         return f"Locks({self._count})"
@@ -103,9 +104,9 @@ def _reopen_locks(segment: Segment, count: int) -> Locks:
     return Locks.__new__(Locks)._open(segment, count)
 
 
-def _locks_of(segment: Segment) -> live.ByteLocks:
+def _locks_of(segment: Segment) -> ByteLocks:
     """One for each process, or a thread could wait for itself."""
-    return _open_locks.get(segment.name) or _open_locks.setdefault(segment.name, live.ByteLocks(segment))
+    return _open_locks.get(segment.name) or _open_locks.setdefault(segment.name, ByteLocks(segment))
 
 
-_open_locks: "weakref.WeakValueDictionary[str, live.ByteLocks]" = weakref.WeakValueDictionary()
+_open_locks: "weakref.WeakValueDictionary[str, ByteLocks]" = weakref.WeakValueDictionary()

@@ -35,8 +35,11 @@ class Child:
             self._process = subprocess.Popen(arguments, close_fds=False)
         except OSError as error:
             is_missing = isinstance(error, FileNotFoundError)
-            is_script = arguments[0].endswith(".py")
-            remedy = "Put python before it." if is_script else "Check its name, and PATH." * is_missing
+            remedy = "Check its name, and PATH." * is_missing
+            if is_missing and " " in arguments[0]:
+                remedy = "Do not put the whole command in quotes."
+            elif arguments[0].endswith(".py"):
+                remedy = "Put python before it."
             failure = CommandError(
                 f"cannot run {printable(arguments[0])}: {error.strerror}. {remedy}".strip()
             )

@@ -10,6 +10,7 @@ from typing import Any
 from onecopy._codec.saved import MAGIC, VERSION
 from onecopy._codec.shared_list import SharedList
 from onecopy._errors import ArgumentError
+from onecopy._optional import require
 from onecopy._sources.api import load, save
 from onecopy._sources.formats.saved import foreign_names, open_store
 from onecopy._sources.options import FORMATS, Options
@@ -43,9 +44,7 @@ def add_commands(commands: Any) -> None:
 
 def _dtype(name: str | None) -> Any:
     if name is not None and name.startswith("torch."):
-        import torch
-
-        return getattr(torch, name.removeprefix("torch."), name)
+        return getattr(require("torch", f"The dtype {printable(name)}"), name.removeprefix("torch."), name)
     return {"str": str, "int": int, "float": float, "bool": bool}.get(str(name), name)
 
 

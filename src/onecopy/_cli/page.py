@@ -15,6 +15,7 @@ _WIDTH, _HEIGHT, _LEFT, _TOP = 860, 320, 76, 24
 _SHARED = "shared memory"
 _HUES = {_SHARED: 150, "main": 212, "rank": 262, "worker": 28, "helper": 0, "other": 340}
 _MOST_LANES = 16  # of one role; the rest are drawn together
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 _STYLE = """
 :root { color-scheme: light dark; font: 15px/1.5 system-ui, sans-serif }
 body { max-width: 960px; margin: 2em auto; padding: 0 1em; overflow-wrap: anywhere }
@@ -139,10 +140,9 @@ def _section(diagnosis: Diagnosis) -> str:
 def page_of(history: History, verdict: list[Diagnosis]) -> str:
     command = escape(printable(command_text(history.arguments)))
     return (
-        '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" '
-        'content="width=device-width">'
-        '<meta http-equiv="Content-Security-Policy" content="default-src \'none\'; style-src '
-        "'unsafe-inline'\">"
+        '<!doctype html><html lang="en"><meta charset="utf-8">'
+        '<meta name="viewport" content="width=device-width">'
+        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
         f"<title>onecopy watch: {command}</title><style>{_STYLE}</style>"
         f"<h1>onecopy watch</h1><p><code>{command}</code></p><p>{history.outcome()}</p>"
         + "".join(map(_section, verdict))

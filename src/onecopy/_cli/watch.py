@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import shutil
 import signal
 import sys
 import time
@@ -33,15 +34,17 @@ class _Pace:
     def __init__(self, interval: float | None) -> None:
         self._interval = interval
         self._credit, self._spent, self._time = 0.1, time.process_time(), time.monotonic()
-        self._due = self._cost = 0.0
+        self._due = self._cost = self._glance_cost = 0.0
         self._last: Glance | None = None
 
     def pause(self, glance_cost: float) -> float:
-        return min(max(_TICK, 3 * glance_cost / _BUDGET), self._interval or float("inf"))
+        """One dear glance, such as the first, which meets all the machine's processes, does not count."""
+        usual, self._glance_cost = min(glance_cost, self._glance_cost), glance_cost
+        return min(max(_TICK, 3 * usual / _BUDGET), self._interval or float("inf"))
 
     def is_due(self, glance: Glance) -> bool:
         now, spent = time.monotonic(), time.process_time()
-        self._credit += _BUDGET * (now - self._time) - (spent - self._spent)
+        self._credit += _BUDGET * (now - self._time) - (spent - self._spent) * (self._last is not None)
         self._credit = min(self._credit, max(0.1, 4 * self._cost))
         self._time, self._spent = now, spent
         if (last := self._last) is None or self._interval is not None:
@@ -59,13 +62,13 @@ class _Pace:
 
 
 def _opened(path: str | None, stack: ExitStack) -> IO[str] | None:
-    """Before the job starts, so that a wrong path costs no run."""
+    """Before the job starts, so that a wrong path costs no run. It is emptied once the job has started."""
     if path is None or path == "-":
         return path and sys.stdout  # type: ignore[return-value]
-    if path.endswith(".py"):
+    if path.endswith(".py") or (os.sep not in path and shutil.which(path)):
         raise ArgumentError(f"{printable(path)} would be overwritten. Put the job's command after --.")
     try:
-        return stack.enter_context(open(path, "w", encoding="utf-8"))
+        return stack.enter_context(open(path, "a", encoding="utf-8"))
     except OSError as error:
         raise ArgumentError(f"cannot write {printable(path)}: {error.strerror}. Name another file.") from None
 
@@ -76,6 +79,12 @@ class _Watch:
         self._json, self._report = _opened(options.json, stack), _opened(options.report, stack)
         self.screen = stack.enter_context(screen_for(sys.stderr))
         self._started = self._reported = time.monotonic()
+
+    def begin(self) -> None:
+        for file in self._json, self._report:
+            if file is not None and file is not sys.stdout:
+                with suppress(OSError):  # a pipe or a device
+                    file.truncate(0)
 
     def look(self, job: Job) -> float:
         """Returns how long to wait."""
@@ -124,6 +133,7 @@ def _run(options: argparse.Namespace) -> int:
     with ExitStack() as stack:
         watch = _Watch(history, options, stack)
         child = Child(options.job, watch.screen.suspend)
+        watch.begin()
         job: Job | None = None
         try:
             while child.status is None:
@@ -146,6 +156,7 @@ def _attach(options: argparse.Namespace) -> int:
         history.arguments, history.folder = process.cmdline(), process.cwd()
     with ExitStack() as stack:
         watch = _Watch(history, options, stack)
+        watch.begin()
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         with suppress(KeyboardInterrupt):
             while job.is_running():

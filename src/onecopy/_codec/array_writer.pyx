@@ -14,7 +14,7 @@ from onecopy._codec.arrays cimport describe, owns_data
 from onecopy._codec.cursor cimport seek
 from onecopy._codec.format cimport ELSEWHERE, GATHERED, INLINE, MAPPABLE, OVERLAPS, TAIL, store_position
 from onecopy._codec.layout cimport SPARSE, gather, put_layout, take_layout
-from onecopy._codec.sink cimport Window, claim, put_count, tell
+from onecopy._codec.sink cimport Window, put_count, tell
 
 from mmap import PAGESIZE
 

@@ -1,9 +1,11 @@
 """What all lazy collections have in common."""
 
+from contextvars import ContextVar
 from types import GenericAlias
 
 from onecopy._errors import ReadOnlyError
 
+cdef object briefing = ContextVar("briefing", default=0)
 other_picklers = []  # functions that give a reduction if they know the pickler that is calling, and else None
 
 
@@ -41,13 +43,17 @@ cdef class Collection:
         )
 
 
-class NodeBase:
-    """The first base of every lazy node's type."""
-
+class QuietBase:
     __slots__ = ()
 
     def __init_subclass__(cls):
         """Keeps the user's own hook from running."""
+
+
+class NodeBase(QuietBase):
+    """The first base of every lazy node's type."""
+
+    __slots__ = ()
 
 
 def brief(value):
@@ -58,5 +64,11 @@ def brief(value):
 
     shortener = Repr()
     shortener.maxlevel, shortener.maxdict, shortener.maxlist = 2, 2, 3
-    text = printable(" ".join(shortener.repr(value).split()))
+    if (depth := briefing.get()) > 1:  # records may lead back to their collection
+        return "..."
+    briefing.set(depth + 1)
+    try:
+        text = printable(" ".join(shortener.repr(value).split()))
+    finally:
+        briefing.set(depth)
     return text if len(text) <= 40 else text[:37] + "..."

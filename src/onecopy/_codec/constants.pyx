@@ -8,7 +8,6 @@ from cpython.dict cimport PyDict_Next
 from cpython.mem cimport PyMem_RawCalloc, PyMem_RawFree
 from cpython.object cimport PyObject_Hash
 from cpython.ref cimport Py_XDECREF, Py_XINCREF
-from libc.stdint cimport uint8_t
 
 from onecopy._codec.cpython_extras cimport PyDict_GET_SIZE, PyUnicode_GET_LENGTH, item_at
 from onecopy._codec.format cimport AGAIN, CONSTANT, KNOWN, PICKLED, POSITION, SHAPE, store_position

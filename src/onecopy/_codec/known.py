@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from onecopy._errors import DamagedError
+from onecopy._optional import require
 
 _NEW, _ITEMS, _PAIRS, _ATTRIBUTES, _SETSTATE = 1, 2, 4, 8, 16  # format.ReducedFlag
 
@@ -74,7 +75,7 @@ def named(name: str) -> Any:
     if name == "numpy.scalar":
         found = np.float32().__reduce__()[0]  # its module differs between versions
     else:
-        found = getattr(import_module(_MODULES.get(name) or _MODULES.get(library, library)), attribute)
+        found = getattr(require(_MODULES.get(name) or _MODULES.get(library, library), "This data"), attribute)
     if name in _CALLS:
         _allowed[id(found)] = _CALLS[name][0], set(_CALLS[name][1].split())
     return found

@@ -1,8 +1,11 @@
 """The functions of onecopy that stored values call. Saved files depend on their arguments."""
 
+import sys
 from typing import Any
 
 import numpy as np
+
+from onecopy._optional import require
 
 
 def dress_tensor(
@@ -13,8 +16,7 @@ def dress_tensor(
     requires_grad: bool = False,
 ) -> Any:
     """`dtype` is given for what NumPy lacks, such as bfloat16. Then `array` holds integers of that size."""
-    import torch
-
+    torch = sys.modules.get("torch") or require("torch", "Reading a tensor")
     tensor = torch.from_numpy(array)
     if dtype is not None:
         tensor = tensor.view(dtype)

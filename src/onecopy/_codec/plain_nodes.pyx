@@ -1,5 +1,6 @@
 """Turns lazy nodes back into ordinary instances, without recursion, so that depth is no limit."""
 
+from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport int64_t
 
 from onecopy._codec.cursor cimport seek
@@ -68,6 +69,7 @@ cdef class PlainNodes:
 
     def fill_all(self):
         while self.waiting:
+            PyErr_CheckSignals()
             source, number, obj, stateful = self.waiting.pop()
             self.fill(source, number, obj, stateful, False)
         # The last found first: a parent's hooks expect finished children, as in unpickling.

@@ -8,6 +8,7 @@ object's parts. That is what closes cycles.
 cimport cython
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.dict cimport PyDict_SetItem
+from cpython.exc cimport PyErr_CheckSignals
 from cpython.list cimport PyList_New, PyList_SET_ITEM
 from cpython.long cimport PyLong_FromLong
 from cpython.ref cimport Py_INCREF, PyObject
@@ -311,6 +312,7 @@ cdef object fill_pairs(Source source, Reading* reading, target):
 
 cdef list append_items(Source source, Reading* reading, list items, Py_ssize_t count):
     for _ in range(count):
+        PyErr_CheckSignals()
         items.append(take_value(source, reading))
     return items
 
@@ -373,17 +375,32 @@ cdef object take_reduced(Source source, Reading* reading, int64_t mark_at):
         setter = take_value(source, reading)
         setter(obj, take_value(source, reading))
     elif flags & STATE_FOR_SETSTATE:
-        state = take_value(source, reading)
-        obj.__setstate__(state)
+        set_state(obj, take_value(source, reading))
     elif flags & STATE_IS_ATTRIBUTES:
         attributes = take_value(source, reading)
-        if attributes is not None:
-            obj.__dict__.update(attributes)
         slots = take_value(source, reading)
-        if slots is not None:
-            for name, value in slots.items():
-                setattr(obj, name, value)
+        if isinstance(make, type):
+            set_attributes(obj, attributes, slots)
+        else:  # a function may make another class than the one that was stored
+            set_state(obj, attributes if slots is None else (attributes, slots))
     return obj
+
+
+cdef int set_state(obj, state) except -1:
+    if hasattr(type(obj), "__setstate__"):
+        obj.__setstate__(state)
+        return 0
+    attributes, slots = state if type(state) is tuple and len(state) == 2 else (state, None)
+    return set_attributes(obj, attributes, slots)
+
+
+cdef inline int set_attributes(obj, attributes, slots) except -1:
+    if attributes is not None:
+        obj.__dict__.update(attributes)
+    if slots is not None:
+        for name, value in slots.items():
+            setattr(obj, name, value)
+    return 0
 
 
 cdef object take_lazy(Source source, Reading* reading, int tag):
@@ -456,6 +473,7 @@ cdef object take_whole_collection(Source source, Reading* reading, int tag, int6
             whole.default_factory = factory
         for i in range(lazy.count):
             seek(&reading.cursor, load_position(lazy.index + POSITION * i))
+            PyErr_CheckSignals()
             key = as_key(source, take_value(source, reading))
             whole[key] = take_value(source, reading)
         return whole
@@ -465,5 +483,6 @@ cdef object take_whole_collection(Source source, Reading* reading, int tag, int6
         whole = [] if lazy.flavour == OF_TUPLE else noted(reading, position, [])
         for i in range(lazy.count):
             seek(&reading.cursor, load_position(lazy.index + POSITION * i))
+            PyErr_CheckSignals()
             (<list>whole).append(take_value(source, reading))
     return noted(reading, position, tuple(whole) if lazy.flavour == OF_TUPLE else whole)

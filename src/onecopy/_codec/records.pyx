@@ -3,8 +3,7 @@
 The table is a count, a position for each constant, and the constants. It only grows.
 """
 
-from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
-from libc.stdint cimport uint64_t
+from cpython.bytes cimport PyBytes_AS_STRING
 from libc.string cimport memcpy
 
 from onecopy._codec.arrays cimport describe

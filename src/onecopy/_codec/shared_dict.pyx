@@ -1,6 +1,7 @@
 """The lazy, read-only dict."""
 
 cimport cython
+from cpython.exc cimport PyErr_CheckSignals
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.object cimport Py_EQ, PyObject_RichCompareBool
 from cpython.ref cimport PyObject
@@ -130,6 +131,7 @@ cdef class SharedDict(Collection):
         if table is None:
             table = bytearray(SLOT * slots)
             for i in range(self.lazy.count):
+                PyErr_CheckSignals()
                 position = load_position(self.lazy.index + POSITION * i)
                 insert(<uint8_t*><char*>table, slots, local_hash(self.entry(i, KEYS)), position)
             table = self.source.key_tables.setdefault(self.position, table)
@@ -174,7 +176,12 @@ cdef class SharedDict(Collection):
             raise AttributeError("This SharedDict was not a defaultdict, so it has no default_factory.")
         self.start(&reading)
         reading.cursor.at = self.lazy.table + SLOT * self.lazy.slots
-        return read(self.source, &reading)
+        factory = read(self.source, &reading)
+        if factory is not None and not callable(factory):
+            error = DamagedError("The shared data is damaged: a defaultdict has no factory.")
+            explain(self.source, error)
+            raise error
+        return factory
 
     def most_common(self, n=None):
         """As `Counter.most_common`."""
@@ -305,6 +312,8 @@ cdef class Entries:
     def __next__(self):
         if self.left == 0:
             raise StopIteration
+        if self.left & 0xFFF == 0:  # `list(table)` never returns to the interpreter
+            PyErr_CheckSignals()
         self.left -= 1
         return self.owner.entry(self.left if self.backwards else self.owner.lazy.count - 1 - self.left, self.parts)
 

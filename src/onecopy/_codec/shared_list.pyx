@@ -1,6 +1,7 @@
 """The lazy, read-only list."""
 
 cimport cython
+from cpython.exc cimport PyErr_CheckSignals
 from cpython.number cimport PyIndex_Check, PyNumber_AsSsize_t
 from cpython.object cimport Py_EQ, Py_NE, PyObject_RichCompare, PyObject_RichCompareBool
 from cpython.ref cimport PyObject
@@ -106,6 +107,7 @@ cdef class SharedList(Collection):
     cdef Py_ssize_t find(self, value, Py_ssize_t start, Py_ssize_t stop) except -2:
         cdef Py_ssize_t i
         for i in range(start, stop):
+            PyErr_CheckSignals()
             if PyObject_RichCompareBool(self.item(i), value, Py_EQ):
                 return i
         return -1
@@ -120,6 +122,7 @@ cdef class SharedList(Collection):
     def count(self, value, /):
         cdef Py_ssize_t i, found = 0
         for i in range(self.size):
+            PyErr_CheckSignals()
             found += PyObject_RichCompareBool(self.item(i), value, Py_EQ)
         return found
 
@@ -212,6 +215,7 @@ cdef class SharedList(Collection):
         try:
             for i in range(self.size):
                 seek(&reading.cursor, load_position(self.lazy.index + POSITION * (self.start + self.step * i)))
+                PyErr_CheckSignals()
                 items.append(read_part(self.source, &reading))
         finally:
             forget_marks(&reading)
@@ -265,6 +269,8 @@ cdef class Items:
     def __next__(self):
         if self.owner is None or self.done >= self.owner.size:
             raise StopIteration
+        if self.done & 0xFFF == 0xFFF:  # `list(rows)` never returns to the interpreter
+            PyErr_CheckSignals()
         self.done += 1
         return self.owner.item(self.done - 1)
 

@@ -24,7 +24,6 @@ cdef struct Reading:
     PyObject* far_marks
 
 cdef struct Lazy:
-    int64_t end
     int64_t count
     int64_t slots
     int flavour

@@ -8,7 +8,7 @@ from libc.string cimport memcmp
 
 from onecopy._codec.cursor cimport damaged, seek, take
 from onecopy._codec.format cimport (
-    FILE_CONSTANT_COUNT, FILE_CONSTANTS, FILE_HEADER, FILE_NODE_COUNT, FILE_NODES, FILE_SIZE, FILE_VERSION, LAZY_COUNT, LAZY_DICT, LAZY_END,
+    FILE_CONSTANT_COUNT, FILE_CONSTANTS, FILE_HEADER, FILE_NODE_COUNT, FILE_NODES, FILE_SIZE, FILE_VERSION, LAZY_COUNT, LAZY_DICT,
     LAZY_FLAVOUR, LAZY_HEADER, LAZY_INDEX, LAZY_PACKING, LAZY_SLOTS, LAZY_TABLE, MAGIC, OF_COUNTER, OF_DICT,
     POSITION, TAIL, UNPACKED, VERSION, load_position, load_word,
 )
@@ -81,7 +81,6 @@ cdef class Source:
         seek(&cursor, position)
         cdef const uint8_t* header = take(&cursor, LAZY_HEADER)
         lazy.flavour, lazy.packing = header[LAZY_FLAVOUR], header[LAZY_PACKING]
-        lazy.end = load_position(header + LAZY_END)
         lazy.count = load_position(header + LAZY_COUNT)
         lazy.slots = load_position(header + LAZY_SLOTS)
         if header[0] != tag or lazy.flavour > OF_COUNTER or (lazy.flavour >= OF_DICT) != (tag == LAZY_DICT):

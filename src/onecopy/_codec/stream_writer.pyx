@@ -5,6 +5,7 @@ from libc.stdint cimport int64_t, uint8_t
 
 from onecopy._codec.arrays cimport describe, plain_itemsize
 from onecopy._codec.collection cimport Collection
+from onecopy._codec.cpython_extras cimport references
 from onecopy._codec.cursor cimport Cursor
 from onecopy._codec.format cimport (
     INLINE, LAZY_COUNT, LAZY_DICT, LAZY_END, LAZY_HEADER, LAZY_LIST, OF_DICT, OF_LIST, OF_TUPLE, POSITION,
@@ -90,7 +91,7 @@ cdef class StreamWriter(Writer):
     cdef int put_stream(self, stream, items, int flavour) except -1:
         cdef int64_t start = tell(self.sink)
         cdef int deepest = self.trail.deepest
-        cdef bint keyed = flavour >= OF_DICT, large
+        cdef bint keyed = flavour >= OF_DICT, is_decoded = isinstance(stream, Collection), large
         cdef Step* step = descend(self.trail, stream)
         cdef Spool spool = Spool()
         cdef IdentityTable outer_aliases = self.aliases.written
@@ -106,7 +107,7 @@ cdef class StreamWriter(Writer):
                 key, item = item
                 put_text(self.sink, key) if type(key) is str else self.put(key, True)
                 step.move, step.name = INTO_ITEM, <PyObject*>key
-            self.put_item(item, False, large)
+            self.put_item(item, is_decoded and references(<PyObject*>item) > 1, large)  # it may lead to itself
             # No later item can refer to this one's parts, and the tables would keep them all alive.
             if self.aliases.written.count or self.collections.count or self.scale.heavy.count:
                 self.forget_item()

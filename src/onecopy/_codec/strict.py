@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from onecopy._codec.collection import NodeBase
+from onecopy._codec.collection import NodeBase, QuietBase
 from onecopy._codec.instances import attributes_of, cached_by_class, set_attribute, with_attributes
 from onecopy._codec.kinds import HOOKED, RAW, linkage_of
 from onecopy._codec.node import blank
@@ -54,13 +54,6 @@ def _reduce(frozen: Any, protocol: int) -> Any:
     return editable.__reduce_ex__(protocol)
 
 
-class _Quiet:
-    __slots__ = ()
-
-    def __init_subclass__(cls) -> None:
-        """Keeps the user's own hook from running."""
-
-
 @cached_by_class
 def _frozen_type(cls: type) -> type:
     is_container = cls in _CONTAINERS
@@ -80,7 +73,7 @@ def _frozen_type(cls: type) -> type:
         "__new__": lambda _, *args, **kwargs: cls(*args, **kwargs),
     }
     return type.__new__(
-        type(cls), cls.__name__, (_Quiet, cls), namespace | ({"copy": _editable} if is_container else {})
+        type(cls), cls.__name__, (QuietBase, cls), namespace | ({"copy": _editable} if is_container else {})
     )
 
 

@@ -1,5 +1,6 @@
 """Builds the hash table of a dict whose entries are written already, and whose keys may repeat."""
 
+from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport uint64_t
 from libc.string cimport memcpy
 
@@ -34,6 +35,7 @@ cdef int64_t index_texts(Cursor* entries, int64_t start, uint8_t* index, int64_t
     cdef int64_t i, position, distinct = 0
     cdef uint64_t digest, slot
     for i in range(count):
+        PyErr_CheckSignals()
         position = load_position(index + POSITION * i)
         key = key_at(entries, position - start)
         digest = text_hash(key)

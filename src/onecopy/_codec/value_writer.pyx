@@ -265,7 +265,7 @@ cdef class ValueWriter:
         if state is not None:
             if setter is not None:
                 flags |= STATE_FOR_SETTER
-            elif hasattr(cls, "__setstate__"):
+            elif hasattr(make if isinstance(make, type) else cls, "__setstate__"):
                 flags |= STATE_FOR_SETSTATE
             else:
                 flags |= STATE_IS_ATTRIBUTES

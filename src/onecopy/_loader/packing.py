@@ -24,9 +24,8 @@ from onecopy._segment.channel import LARGEST_DATAGRAM, File
 from onecopy._segment.mapping import mapping_at
 from onecopy._sharing.dense import as_dense
 
-_HEADER = struct.Struct(
-    "qq?"
-)  # the sizes of the table and the pickle, and whether they are in the first slab
+# The sizes of the table and the pickle, and whether they are in the first slab.
+_HEADER = struct.Struct("qq?")
 _TINY = 256
 _Tensor, _STRIDED, _CPU = torch.Tensor, torch.strided, torch.device("cpu")
 _DTYPES = sorted(

@@ -6,18 +6,21 @@ import shutil
 from contextlib import suppress
 from dataclasses import dataclass
 from html import escape
+from types import FunctionType
 from typing import Any
 
 from rich.console import Console
 from rich.table import Table
 
 from onecopy._arguments import whole_number
+from onecopy._errors import ArgumentError
 from onecopy._memory import loader_costs, procfs
 from onecopy._memory.findings import NOTABLE, Finding, Plan, cost_now, cost_shared, findings_in
 from onecopy._memory.parts import Part, parts_of
+from onecopy._segment.segment import any_open
 from onecopy._sharing.dense import derives_from
 from onecopy._sharing.sizes import private_bytes
-from onecopy._text import size_text
+from onecopy._text import size_text, type_text
 
 _METHODS = "fork", "spawn"
 _MOST_SHOWN = 20
@@ -98,7 +101,7 @@ class Audit:
 
 def _loader_findings(loader: Any, plan: Plan, parts: list[Part], notes: list[str]) -> list[Finding]:
     cause = "The sampler lists its indices as Python ints, in each rank."
-    fix = "Sample with replacement, or use a sampler that yields from a NumPy permutation."
+    fix = "Use a sampler that yields from a NumPy array of the indices."
     findings = [Finding("loader.sampler", plan.ranks * loader_costs.index_bytes(loader), cause, fix)]
     is_stream = derives_from(type(loader.dataset), "torch.utils.data", "IterableDataset")
     if is_stream or any(part.contents.sums["live"] for part in parts):
@@ -137,12 +140,16 @@ def audit(dataset: Any, *, workers: int = 4, ranks: int = 1) -> Audit:
     """
     plan = Plan(whole_number(workers, "workers", 0), whole_number(ranks, "ranks", 1), None)
     loader = dataset if loader_costs.is_loader(dataset) else None
-    if loader is not None:
-        dataset, plan = (
-            loader.dataset,
-            Plan(loader.num_workers, plan.ranks, loader_costs.start_method_of(loader)),
+    if dataset is None or isinstance(dataset, (str, os.PathLike, type)):
+        raise ArgumentError(
+            f"audit() takes a dataset or a loader that you have built, and not a {type_text(dataset)}."
         )
-    parts = parts_of(dataset, "dataset")
+    parts = parts_of(dataset if loader is None else loader.dataset, "dataset")
+    if loader is not None:
+        plan = Plan(loader.num_workers, plan.ranks, loader_costs.start_method_of(loader))
+        for name in "collate_fn", "worker_init_fn":
+            if isinstance(function := getattr(loader, name), FunctionType):
+                parts += parts_of(function, f"loader.{name}")
     rest = {method: _rest_of_job(parts, plan, method) for method in _METHODS}
     notes: list[str] = []
     of_loader = [] if loader is None else _loader_findings(loader, plan, parts, notes)
@@ -159,10 +166,13 @@ def audit(dataset: Any, *, workers: int = 4, ranks: int = 1) -> Audit:
             totals[method, state] = data[method, state] + rest[method] + sum(each.bytes for each in of_loader)
     if len(findings) > _MOST_SHOWN:
         notes.append(f"{len(findings) - _MOST_SHOWN:,} smaller findings are in .findings.")
-    heading = f"With {plan.workers} worker{'s' * (plan.workers != 1)}" + f" in each of {plan.ranks} ranks" * (
-        plan.ranks > 1
+    if plan.ranks > 1 and any_open():
+        notes.append(
+            "What is shared already is not counted. Unless once() or load() made it, each rank has its own."
+        )
+    heading = f"With {plan.workers} worker{'s' * (plan.workers != 1)}"
+    heading += f" in each of {plan.ranks} ranks" * (plan.ranks > 1) + f" under {plan.method}" * bool(
+        plan.method
     )
-    heading += f" under {plan.method}" * bool(plan.method) + (
-        ":" if findings else ", nothing large is multiplied."
-    )
+    heading += ":" if findings else ", nothing large is multiplied."
     return Audit(findings, data, totals, heading, notes)

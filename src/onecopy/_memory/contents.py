@@ -7,6 +7,7 @@ import types
 from dataclasses import dataclass
 from typing import Any
 
+from onecopy._codec.kinds import library_of
 from onecopy._sharing import tally
 from onecopy._sharing.dense import derives_from, is_array_type
 from onecopy._sharing.sizes import Sizer, Sums, is_data
@@ -68,10 +69,13 @@ def _why_unpicklable(obj: Any) -> str:
 class Inspector(Sizer):
     def contents_of(self, obj: object) -> Contents:
         self._unpicklable = self._generator = ""
-        return Contents(self.sums_of(obj), self._unpicklable, self._generator)
+        self._has_pandas = False  # whose hooks leave out the weak references in it
+        sums = self.sums_of(obj)
+        return Contents(sums, "" if self._has_pandas else self._unpicklable, self._generator)
 
     def _classify(self, obj: Any) -> int:
         cls = type(obj)
+        self._has_pandas |= library_of(cls) == "pandas"
         if _is_generator(cls):
             self._generator = type_text(obj)
             return tally.IGNORED
@@ -91,3 +95,5 @@ class Inspector(Sizer):
 
     def _note_storage(self, tensor: Any, size: int) -> None:
         self._sums["pinned"] += size * tensor.is_pinned()
+        if not tensor.is_leaf:
+            self._unpicklable = "a tensor that has a gradient function, which .detach() drops"

@@ -57,6 +57,8 @@ def _fix(part: Part, plan: Plan) -> str:
         return _sharing(plan)
     if part.contents.sums["table"]:
         return f"Make it a column, with reset_index(). Then: {_sharing(plan)}"
+    if part.obstacle:
+        return f"share() leaves it: {part.obstacle}. Then: {_sharing(plan)}"
     return f"Hold it as a plain list, dict or array. Then: {_sharing(plan)}"
 
 
@@ -116,7 +118,8 @@ def _traps(part: Part, plan: Plan) -> Iterator[tuple[float, str, str]]:
     if contents.generator and plan.workers:
         yield (
             0,
-            f"Every worker gets a copy of this {contents.generator}, and draws the same numbers.",
+            f"Every worker gets a copy of this {contents.generator}, and draws the same numbers unless "
+            "it is seeded again there.",
             "Use the global generators, which the loader seeds, or seed it from torch.initial_seed() in each "
             "worker.",
         )

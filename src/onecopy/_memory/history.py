@@ -1,5 +1,6 @@
 """What is remembered of a watched job, in a bounded amount of memory."""
 
+import math
 import signal
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ from onecopy._memory.figures import Usage
 from onecopy._memory.job import Descriptors, Glance
 
 _MOST_SAMPLES = 600
+_SHUTDOWN = 60  # seconds that a job may take to end once one of its processes is killed
 
 
 class Sample(NamedTuple):
@@ -24,13 +26,18 @@ class History:
         self.has_ended = self.had_loader = False
         self.most_descriptors = Descriptors(0, 0, 0, 0)
         self.most_shm = self.shm_size = 0
-        self._earlier_kills = procfs.oom_kills()
-        self.oom_kills = 0
+        self._oom_kills, self._last_oom_kill = procfs.oom_kills(), -math.inf
 
     def add_glance(self, seconds: float, glance: Glance) -> None:
         self.seconds, self.had_loader = seconds, self.had_loader or glance.has_loader
         self.most_descriptors = max(self.most_descriptors, glance.descriptors)
         self.most_shm, self.shm_size = max(self.most_shm, glance.shm_used), glance.shm_size
+        self._look_for_kills()
+
+    def _look_for_kills(self) -> None:
+        earlier, self._oom_kills = self._oom_kills, procfs.oom_kills()
+        if self._oom_kills > earlier:
+            self._last_oom_kill = self.seconds
 
     def add_sample(self, seconds: float, usage: Usage) -> None:
         """Samples are thinned where they are densest. The peak and the latest ones stay."""
@@ -42,7 +49,12 @@ class History:
 
     def end(self, status: int | None) -> None:
         self.has_ended, self.status = True, status
-        self.oom_kills = procfs.oom_kills() - self._earlier_kills
+        self._look_for_kills()
+
+    @property
+    def ran_out(self) -> bool:
+        """The count is the whole machine's, so a kill long before the end was someone else's."""
+        return self.has_ended and self.status != 0 and self.seconds - self._last_oom_kill < _SHUTDOWN
 
     @property
     def peak(self) -> Sample:
@@ -51,9 +63,7 @@ class History:
     @property
     def was_killed(self) -> bool:
         """A shell reports its child's signal as 128 and its number."""
-        return self.status in (-signal.SIGKILL, 128 + signal.SIGKILL) or (
-            self.status != 0 and self.oom_kills > 0
-        )
+        return self.status in (-signal.SIGKILL, 128 + signal.SIGKILL) or self.ran_out
 
     def outcome(self) -> str:
         if not self.has_ended:
@@ -65,5 +75,7 @@ class History:
             fate = f"was ended by {names.get(-self.status, f'signal {-self.status}')}"
         else:
             fate = f"exited with status {self.status}"
-        killer = " Meanwhile, the kernel killed a process for lack of memory." * (self.oom_kills > 0)
+        killer = (
+            " Just before, the kernel killed a process on this machine for lack of memory." * self.ran_out
+        )
         return f"The job {fate} after {self.seconds:,.0f} s.{killer}"

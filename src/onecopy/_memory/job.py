@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -181,6 +182,8 @@ class Job:
                 pass
             except _CLOSED:
                 unread += member.status.rss > 0  # one that is ending is closed too
+        if any(process.role == "main" for process in processes[1:]) and not processes[0]._pages.is_python:
+            processes[0] = replace(processes[0], role="other")  # a shell around the job
         return processes, unread
 
     def _is_consistent(self, processes: list[Process]) -> bool:

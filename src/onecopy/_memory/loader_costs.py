@@ -62,23 +62,28 @@ def batch_bytes(loader: Any) -> int | None:
 
 def _measure_batch(loader: Any, sender: Any) -> None:
     with suppress(Exception):
-        _leave_file_positions_alone()
+        _leave_files_alone(sender.fileno())
         sys.modules["torch"].set_num_threads(1)
         loader.num_workers, loader.pin_memory, loader.timeout = 0, False, 0
         sums = Sizer().sums_of(next(iter(loader)))
         sender.send(sums["size"] + sums["pickled"] + sums["tensors"])
 
 
-def _leave_file_positions_alone() -> None:
-    """A child shares them with its parent, until it opens each file again."""
+def _leave_files_alone(kept: int) -> None:
+    """A child shares their positions with its parent, until it opens each again. Pipes and sockets it must
+    not read at all."""
     import fcntl
 
-    for fd in map(int, os.listdir("/proc/self/fd")):
+    for fd in set(map(int, os.listdir("/proc/self/fd"))) - {kept}:
         with suppress(OSError):
-            if stat.S_ISREG(os.fstat(fd).st_mode) and fd > 2:
-                own = os.open(
-                    f"/proc/self/fd/{fd}", fcntl.fcntl(fd, fcntl.F_GETFL) & (os.O_ACCMODE | os.O_APPEND)
-                )
+            mode = os.fstat(fd).st_mode
+            if stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) or fd <= 2:
+                own = os.open(os.devnull, os.O_RDWR)
+            elif stat.S_ISREG(mode):
+                flags = fcntl.fcntl(fd, fcntl.F_GETFL) & (os.O_ACCMODE | os.O_APPEND)
+                own = os.open(f"/proc/self/fd/{fd}", flags)
                 os.lseek(own, os.lseek(fd, 0, os.SEEK_CUR), os.SEEK_SET)
-                os.dup2(own, fd)
-                os.close(own)
+            else:
+                continue
+            os.dup2(own, fd)
+            os.close(own)

@@ -3,7 +3,7 @@
 import mmap
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import groupby, pairwise
 from statistics import median
 from typing import NamedTuple
 
@@ -29,6 +29,7 @@ class Spike(NamedTuple):
     sample: Sample
     workers: list[Process]
     rise: int
+    is_copying: bool
 
 
 class Growth(NamedTuple):
@@ -59,10 +60,6 @@ def _copied_by(parent: Process, workers: list[Process]) -> int:
     # Pages that only the parent wrote to, such as a model's, are neither private to a worker nor its faults.
     private = sum(min(worker.private, worker._status.faults * mmap.PAGESIZE) for worker in workers)
     return max(min(held - parent._status.anonymous, private) - allocated, 0)
-
-
-def copied_in(usage: Usage) -> int:
-    return sum(_copied_by(*family) for family in _families(usage, "fork"))
 
 
 def _largest(found: Iterator[Multiplied]) -> Multiplied | None:
@@ -127,8 +124,14 @@ def _pool_of(usage: Usage) -> dict[int, Process]:
     }
 
 
+def _without_files(usage: Usage) -> int:
+    """The kernel takes a mapped file's pages back when it needs them."""
+    return usage.shared + sum(process._pages.pss_anonymous for process in usage.processes)
+
+
 def spike(samples: list[Sample], was_killed: bool) -> Spike | None:
-    pools, totals = [_pool_of(sample.usage) for sample in samples], [sample.usage.total for sample in samples]
+    pools = [_pool_of(sample.usage) for sample in samples]
+    totals = [_without_files(sample.usage) for sample in samples]
     found = []
     for at, sample in enumerate(samples):
         pool = pools[at] or (pools[at + 1] if at + 1 < len(pools) else {})  # arguments are pickled first
@@ -149,7 +152,8 @@ def spike(samples: list[Sample], was_killed: bool) -> Spike | None:
         )
         high = [samples[other].seconds for other in (at, *alive) if totals[other] > base + rise // 2]
         if rise >= max(_LEAST_SPIKE, base // 4) and max(high) - min(high) < samples[-1].seconds / 2:
-            found.append(Spike(sample, list(pool.values()), totals[at] - base))
+            copied = sum(_copied_by(*family) for family in _families(sample.usage, "fork"))
+            found.append(Spike(sample, list(pool.values()), totals[at] - base, 4 * copied > rise))
     return max(found, key=lambda each: each.rise, default=None)
 
 
@@ -161,12 +165,22 @@ def _by_role(usage: Usage) -> dict[str, int]:
 
 
 def growth(samples: list[Sample], has_ended_well: bool) -> Growth | None:
-    """A rise through each third of the run, once its start is over."""
-    recent = [
-        sample
-        for sample in samples[: -1 if has_ended_well else None]
-        if sample.seconds > samples[-1].seconds / 3
-    ]
+    """Over the whole run, or else in a loader's workers, which take it with them at the end of each epoch."""
+
+    def loader_workers(sample: Sample) -> set[int]:
+        return {process.pid for process in sample.usage.processes if process._status.name == LOADER_WORKER}
+
+    samples = samples[: -1 if has_ended_well else None]
+    if found := _rise_in(samples):
+        return found
+    epochs = [list(epoch) for workers, epoch in groupby(samples, loader_workers) if workers]
+    found = _rise_in(max(epochs, key=len)) if len(epochs) > 1 else None
+    return found if found and found.fastest == "worker" else None
+
+
+def _rise_in(samples: list[Sample]) -> Growth | None:
+    """Through each third of these, once their start is over."""
+    recent = [each for each in samples if 3 * each.seconds > 2 * samples[0].seconds + samples[-1].seconds]
     if len(recent) < 4 or recent[-1].seconds - recent[0].seconds < _SHORTEST_GROWTH:
         return None
 
@@ -183,17 +197,18 @@ def growth(samples: list[Sample], has_ended_well: bool) -> Growth | None:
         return None
     before, after = _by_role(first.usage), _by_role(last.usage)
     fastest = max(after, key=lambda role: after[role] - before.get(role, 0))
+    if fastest not in before:
+        return None  # they are only starting
     is_reserved = _reserved_between(first.usage, last.usage) < rise / 2
     return Growth(first, last, rise, rates[0] > rates[1] > rates[2] < 0.6 * rates[0], is_reserved, fastest)
 
 
 def _reserved_between(first: Usage, last: Usage) -> int:
-    """New address space, in the processes that lived throughout. New open files count, mapped or not."""
+    """New address space, and all that new processes and new open files hold."""
     earlier = {process.pid: process for process in first.processes}
     pairs = [(earlier[process.pid], process) for process in last.processes if process.pid in earlier]
     known = {inode for process in first.processes for inode in process._pages.held}
     files = {inode: size for process in last.processes for inode, size in process._pages.held.items()}
     new_files = sum(size for inode, size in files.items() if inode not in known)
-    return new_files + sum(
-        max(after._status.reserved - before._status.reserved, 0) for before, after in pairs
-    )
+    grown = sum(max(after._status.reserved - before._status.reserved, 0) for before, after in pairs)
+    return new_files + grown + sum(process._own for process in last.processes if process.pid not in earlier)

@@ -16,6 +16,8 @@ _FEW_BYTES = 1 << 20  # semaphores, for instance
 # The private memory that a process has for importing these. That of CUDA is a generous guess.
 _INTERPRETER = 40 << 20
 _LIBRARIES = {b"/libtorch_cpu.so": 130 << 20, b"/libtorch_cuda.so": 250 << 20, b"/dev/nvidia": 2 << 30}
+# Other libraries come to about 1 MiB for each extension module, beyond those that NumPy's users have anyway.
+_EXTENSION, _USUAL_EXTENSIONS = re.compile(rb" r-xp .*\.cpython-"), 64
 
 
 class Status(NamedTuple):
@@ -111,6 +113,7 @@ def pages_of(pid: int) -> Pages:
         by_inode = _shared_by_inode(read(pid, "smaps"))
         all_shared, pss_shared = by_inode.total(), sum(by_inode[inode] for inode in held)
     unshared = figures[b"Pss"] - all_shared
+    extensions = max(len(_EXTENSION.findall(maps)) - _USUAL_EXTENSIONS, 0)
     return Pages(
         figures[b"Pss"],
         figures.get(b"Pss_Anon", min(unshared, figures[b"Anonymous"])),
@@ -118,7 +121,7 @@ def pages_of(pid: int) -> Pages:
         held,
         pss_shared,
         maps.count(b"\n"),
-        _INTERPRETER + sum(size for name, size in _LIBRARIES.items() if name in maps),
+        _INTERPRETER + sum(size for name, size in _LIBRARIES.items() if name in maps) + (extensions << 20),
         b"python" in maps,
     )
 

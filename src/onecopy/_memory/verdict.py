@@ -13,6 +13,7 @@ from onecopy._memory.history import History
 from onecopy._text import printable, size_text
 
 _NEARLY = 0.85
+_ENDED_ON_PURPOSE = None, 0, -2, -15, 128 + 2, 128 + 15  # by SIGINT or SIGTERM
 _SMALL_SHM = 512 << 20
 _LONGEST_SCRIPT = 1 << 20
 _LOADER, _POOL = r"DataLoader\(", r"\b(Pool|Process|ProcessPoolExecutor)\("
@@ -39,7 +40,9 @@ def _calls_in(source: bytes) -> Iterator[tuple[int, str]]:
 
 def _place(history: History, pattern: str) -> str:
     """The first call in the job's script that looks like the cause."""
-    for argument in history.arguments:
+    processes = history.peak.usage.processes if history.samples else ()
+    inner = [word for process in processes if process.role == "main" for word in process.command.split()]
+    for argument in *history.arguments, *inner:
         path = os.path.join(history.folder, argument)
         if argument.endswith(".py") and os.path.isfile(path):
             with suppress(OSError), open(path, "rb") as file:
@@ -69,8 +72,8 @@ def _limits(history: History) -> Iterator[Diagnosis]:
             "File descriptors are running out.",
             f"Process {nearest.pid} was seen with {nearest.used:,} open, of a limit of {nearest.limit:,}.",
             "torch's loader takes one for each tensor that you keep, and this one takes none. "
-            "Otherwise look for "
-            "files that are never closed, in /proc/PID/fd, or raise `ulimit -n`.",
+            ""
+            "Otherwise look for files that are never closed, in /proc/PID/fd, or raise `ulimit -n`.",
             "loader = onecopy.DataLoader(...)",
             _place(history, _LOADER),
         )
@@ -102,39 +105,49 @@ def _limits(history: History) -> Iterator[Diagnosis]:
         )
 
 
+def _spike(history: History, spike: patterns.Spike) -> Diagnosis:
+    advice, line = "Share the data first, and it travels as a handle.", "data = onecopy.share(data)"
+    cause = "Their arguments are pickled for each of them, which also expands every view of an array."
+    if spike.workers[0]._start == "fork":
+        line = "ring = onecopy.Ring(capacity); ring.refill(generate, calls)"
+        cause, advice = "That is what they allocate and return.", "Use fewer workers, or smaller tasks."
+        if spike.is_copying:
+            cause = (
+                "Forked workers copy the parent's objects as they run, and their results are pickled back."
+            )
+            advice = "Share what the workers read, with data = onecopy.share(data)."
+        advice += " If they make samples, let them write straight to a ring."
+    workers = f"{len(spike.workers)} new worker{'s' * (len(spike.workers) != 1)}"
+    return Diagnosis(
+        "spike",
+        "Memory spikes when a pool starts.",
+        f"At {spike.sample.seconds:,.0f} s the job stood at {size_text(spike.sample.usage.total)}, which is "
+        f"{size_text(spike.rise)} more than without its {workers}. {cause}",
+        advice,
+        line,
+        _place(history, _POOL) or _place(history, _LOADER),
+    )
+
+
 def _copies(history: History) -> Iterator[Diagnosis]:
     samples = history.samples
     if spike := patterns.spike(samples, history.was_killed):
-        is_forked = spike.workers[0]._start == "fork"
-        cause = (
-            "Forked workers copy the parent's objects as they run, and their results are pickled back to it."
-            if is_forked
-            else "Their arguments are pickled for each of them, which also expands every view of an array."
-        )
-        yield Diagnosis(
-            "spike",
-            "Memory spikes when a pool starts.",
-            f"At {spike.sample.seconds:,.0f} s the job stood at {size_text(spike.sample.usage.total)}, which "
-            "is "
-            f"{size_text(spike.rise)} more than without its {len(spike.workers)} new "
-            f"worker{'s' * (len(spike.workers) != 1)}. {cause}",
-            "Share what the workers read, with data = onecopy.share(data). "
-            "If they make samples, let them write "
-            "straight to a ring."
-            if is_forked
-            else "Share the data first, and it travels as a handle.",
-            "ring = onecopy.Ring(capacity); ring.refill(generate, calls)"
-            if is_forked
-            else "data = onecopy.share(data)",
-            _place(history, _POOL) or _place(history, _LOADER),
-        )
+        yield _spike(history, spike)
     explained = {worker.pid for worker in spike.workers} if spike else set()
+    alive = [
+        each.seconds for each in samples if explained & {process.pid for process in each.usage.processes}
+    ]
+    is_lasting = bool(alive) and 2 * (alive[-1] - alive[0]) > samples[-1].seconds
 
     def is_new(found: patterns.Multiplied) -> bool:
-        return not spike or (
-            explained.isdisjoint(process.pid for process in found.processes)
-            and (found.processes[0]._status.name, found.processes[0].parent)
-            != (spike.workers[0]._status.name, spike.workers[0].parent)
+        return (
+            not spike
+            or is_lasting
+            or (
+                explained.isdisjoint(process.pid for process in found.processes)
+                and (found.processes[0]._status.name, found.processes[0].parent)
+                != (spike.workers[0]._status.name, spike.workers[0].parent)
+            )
         )
 
     if (found := patterns.copying(samples)) and is_new(found):
@@ -142,10 +155,8 @@ def _copies(history: History) -> Iterator[Diagnosis]:
             "copying",
             "Workers are copying their parent's Python objects.",
             f"By {found.sample.seconds:,.0f} s, {_count(len(found.processes), 'forked worker')} had made its "
-            "own copy "
-            f"of {size_text(found.each)} that it inherited. "
-            f"{_share_of(found)} Reading an object writes to its "
-            "reference count, and that copies its page.",
+            f"own copy of {size_text(found.each)} that it inherited. {_share_of(found)} "
+            "Reading an object writes to its reference count, and that copies its page.",
             f"Share the data before the workers start. {_AUDIT}",
             "dataset = onecopy.share(dataset)",
             _place(history, _WORKERS),
@@ -156,8 +167,7 @@ def _copies(history: History) -> Iterator[Diagnosis]:
             "Each spawned worker holds the same data.",
             f"At {found.sample.seconds:,.0f} s, {_count(len(found.processes), 'worker')} held "
             f"{size_text(found.each)} beyond its libraries, and its parent has data of its own. "
-            f"{_share_of(found)} "
-            "A spawned worker gets a pickled copy of the dataset.",
+            f"{_share_of(found)} A spawned worker gets a pickled copy of the dataset.",
             f"Share the data before the workers start. {_AUDIT}",
             "dataset = onecopy.share(dataset)",
             _place(history, _WORKERS),
@@ -185,10 +195,10 @@ def _growth(history: History) -> Iterator[Diagnosis]:
         "rank": "the ranks",
         "worker": "the workers",
     }
+    part = where.get(found.fastest, "other programs")
     evidence = (
-        f"It grew by {size_text(found.size)} from {found.first.seconds:,.0f} s to {found.last.seconds:,.0f} "
-        "s "
-        f"({size_text(60 * rate)} a minute), mostly in {where.get(found.fastest, 'other programs')}."
+        f"It grew by {size_text(found.size)} from {found.first.seconds:,.0f} s to "
+        f"{found.last.seconds:,.0f} s ({size_text(60 * rate)} a minute), mostly in {part}."
     )
     if found.is_reserved or found.is_slowing:
         reason = "The memory was reserved earlier, and is being written for the first time."
@@ -241,12 +251,18 @@ def _all_is_well(history: History) -> Diagnosis:
     if usage.rss > 1.2 * usage.total:
         evidence += (
             f" RSS, which top shows, added up to {size_text(usage.rss)} only because it counts each shared "
-            "page "
-            "once for every process."
+            "page once for every process."
+        )
+    if history.status not in _ENDED_ON_PURPOSE and not history.was_killed:
+        return Diagnosis(
+            "failed",
+            "The job failed, and no copies, spikes or leaks were seen.",
+            evidence,
+            "Read its error above. A MemoryError is one allocation that was refused, which no sample shows.",
         )
     if not history.was_killed:
         return Diagnosis("clean", "Nothing is wrong with its memory.", evidence)
-    if not history.oom_kills:
+    if not history.ran_out:
         return Diagnosis(
             "killed",
             "The job was killed, but not by the kernel for lack of memory.",

@@ -46,7 +46,7 @@ def anonymous_file(topic: str) -> File:
     label = new_label(topic)
     try:
         hold = memfd.Memfd.create(label)
-    except (AttributeError, SystemLimitError):
+    except SystemLimitError:
         hold = backends.for_new_files().create(label)
     with closing(hold):
         return File(os.dup(hold.fd))

@@ -21,8 +21,9 @@ _swept: set[str] = set()
 
 def _refusal(error: OSError) -> SystemLimitError:
     check_descriptors(error)
+    place = printable(str(error.filename or "the temp folder"))
     return SystemLimitError(
-        f"onecopy cannot keep its files in {printable(str(error.filename))}: {error.strerror}. "
+        f"onecopy cannot keep its files in {place}: {error.strerror}. "
         "Set ONECOPY_DIR to a folder that you can write to, on a disk that supports flock."
     )
 
@@ -123,8 +124,8 @@ class FolderFile(Hold):
                     yield hold
 
     @classmethod
-    def adopt(cls, name: str, carried: int, writable: bool = False) -> Hold:
-        return cls(name, carried, writable)
+    def adopt(cls, name: str, carried: int) -> Hold:
+        return cls(name, carried, False)
 
     def carried(self) -> int:
         return self._lock

@@ -54,7 +54,7 @@ class Hold:
         raise NotImplementedError
 
     @classmethod
-    def search(cls, name: str, writable: bool = False) -> "Hold | None":
+    def search(cls, name: str) -> "Hold | None":
         """Look further, after `open` has failed."""
         return None
 
@@ -64,7 +64,7 @@ class Hold:
         raise NotImplementedError
 
     @classmethod
-    def adopt(cls, name: str, carried: int, writable: bool = False) -> "Hold":
+    def adopt(cls, name: str, carried: int) -> "Hold":
         """From the descriptor that `carried` gave in the parent."""
         return cls(carried, name)
 

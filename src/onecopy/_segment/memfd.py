@@ -16,16 +16,20 @@ from collections.abc import Iterator
 from onecopy._errors import SystemLimitError
 from onecopy._segment import linux
 from onecopy._segment.hold import NAME_PREFIX, Hold, Turn, check_descriptors, live_size
+from onecopy._segment.syscalls import memfd_create
 
 _LINK_START, _LINK_END = "/memfd:", " (deleted)"
 _MOST_REFUSALS = 200
+# From <linux/fcntl.h>, because conda's `fcntl` lacks them.
+_ADD_SEALS, _GET_SEALS = 1033, 1034
+_NO_SHRINKING, _NO_GROWING, _NO_WRITING = 2, 4, 8
 
 
 def is_available() -> bool:
     try:
-        fd = os.memfd_create("probe")
-    except (AttributeError, OSError) as error:
-        return getattr(error, "errno", None) in (errno.EMFILE, errno.ENFILE)
+        fd = memfd_create("probe")
+    except OSError as error:
+        return error.errno in (errno.EMFILE, errno.ENFILE)
     try:
         # Under another PID namespace's /proc, our own number would lead to a stranger.
         reopened = linux.reopen(os.getpid(), fd, lambda anchor: os.path.sameopenfile(anchor, fd))
@@ -44,7 +48,7 @@ class Memfd(Hold):
     @classmethod
     def create(cls, label: str) -> Hold:
         try:
-            fd = os.memfd_create(label, os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+            fd = memfd_create(label)
         except OSError as error:
             check_descriptors(error)
             raise SystemLimitError(
@@ -61,33 +65,33 @@ class Memfd(Hold):
         return None if opened is None else cls(opened, name)
 
     @classmethod
-    def _open_each(cls, start: str, writable: bool) -> Iterator[Hold]:
+    def _open_each(cls, start: str) -> Iterator[Hold]:
         seen = set()
         for pid in linux.own_processes():
             for fd, link in linux.descriptors_of(pid):
                 if link.startswith(_LINK_START + start) and link not in seen:
-                    hold = cls.open(link[len(_LINK_START) : -len(_LINK_END)], pid, fd, writable)
+                    hold = cls.open(link[len(_LINK_START) : -len(_LINK_END)], pid, fd)
                     if hold is not None:
                         seen.add(link)
                         yield hold
 
     @classmethod
-    def search(cls, name: str, writable: bool = False) -> Hold | None:
-        return next(cls._open_each(name, writable), None)
+    def search(cls, name: str) -> Hold | None:
+        return next(cls._open_each(name), None)
 
     @classmethod
     def find(cls, topic: str) -> Iterator[Hold]:
-        for hold in cls._open_each(NAME_PREFIX + topic, False):
+        for hold in cls._open_each(NAME_PREFIX + topic):
             # Root may have been handed another user's file, which anyone can give any name.
             is_own = os.fstat(hold.fd).st_uid == os.geteuid()
-            if is_own and fcntl.fcntl(hold.fd, fcntl.F_GET_SEALS) & fcntl.F_SEAL_SHRINK:
+            if is_own and fcntl.fcntl(hold.fd, _GET_SEALS) & _NO_SHRINKING:
                 yield hold
             else:
                 hold.close()
 
     def seal(self) -> None:
-        final = 0 if live_size(self.name) else fcntl.F_SEAL_WRITE | fcntl.F_SEAL_GROW
-        fcntl.fcntl(self.fd, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | final)
+        final = 0 if live_size(self.name) else _NO_WRITING | _NO_GROWING
+        fcntl.fcntl(self.fd, _ADD_SEALS, _NO_SHRINKING | final)
 
 
 class SocketTurn(Turn):

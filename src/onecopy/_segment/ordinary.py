@@ -29,7 +29,7 @@ class OrdinaryFile(Hold):
         return None if opened is None else cls(opened, name)
 
     @classmethod
-    def search(cls, name: str, writable: bool = False) -> Hold | None:
+    def search(cls, name: str) -> Hold | None:
         try:
             fd = os.open(str(path_of(name)), os.O_RDONLY | os.O_NONBLOCK)
         except OSError as error:

@@ -7,6 +7,8 @@ import threading
 from contextlib import suppress
 from multiprocessing import forkserver
 
+from onecopy._segment.syscalls import pidfd_open
+
 
 def preload(*modules: str) -> None:
     """Have the fork server import these, so that its children share their pages."""
@@ -21,8 +23,8 @@ def end_with_parent() -> None:
         return
     watch = select.poll()
     watch.register(parent.sentinel, select.POLLIN)  # which the parent's other children may hold open
-    with suppress(AttributeError, OSError):
-        watch.register(os.pidfd_open(parent.pid), select.POLLIN)
+    with suppress(OSError):
+        watch.register(pidfd_open(parent.pid), select.POLLIN)
 
     def wait() -> None:
         watch.poll()

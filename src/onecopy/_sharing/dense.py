@@ -40,6 +40,11 @@ def is_array_type(cls: type) -> bool:
     return issubclass(cls, np.ndarray) or is_tensor_type(cls)
 
 
+def holds_objects(dtype: Any) -> bool:
+    """For NumPy's dtypes and pandas'."""
+    return bool(dtype == np.dtype(object) or getattr(dtype, "storage", "") == "python")
+
+
 def as_dense(obj: Any) -> Dense | None:
     """None for anything that is more than strided bytes on the CPU, a class and its attributes."""
     cls = type(obj)

@@ -2,18 +2,19 @@
 
 import sys
 import warnings
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import closing
 from typing import Any
 
 import numpy as np
 
+from onecopy._codec.writer import can_be_lazy
 from onecopy._errors import LeftPrivateWarning
 from onecopy._sharing.adapters import adapter_for
 from onecopy._sharing.dense import derives_from, is_tensor_type
 from onecopy._sharing.members import Member, Route
-from onecopy._sharing.signs import DEEPEST
+from onecopy._sharing.signs import DEEPEST, is_cache, values_of
 from onecopy._sharing.sizes import Sizer, private_bytes
 from onecopy._text import size_text, type_text
 
@@ -22,7 +23,7 @@ _SCATTERED = "it is many small objects that cannot be nodes; use plain classes, 
 _MOST_LINES = 10
 
 
-def _reason(route: Route) -> str:
+def why_left(route: Route) -> str:
     value, cls = route.value, type(route.value)
     if route.member is not None and route.member.is_part:
         return "it is the part of that object that is Python objects, such as an index of strings"
@@ -32,6 +33,8 @@ def _reason(route: Route) -> str:
         return "a single string cannot be read in part; hold it as a NumPy array of bytes, or split it"
     if issubclass(cls, (set, frozenset, deque)):
         return f"there is no shared {type_text(value)}; use a list, or a dict with these keys"
+    if can_be_lazy(value) and is_cache(value, Counter(map(type, values_of(value)))):
+        return "it is mostly None, like a cache that is being filled; if it is data, share it by itself first"
     if cls is list:
         return "its holder's library needs a real list; hold it as an array or a tensor"
     if issubclass(cls, (list, tuple, dict)):
@@ -84,7 +87,7 @@ def warn_of_leftovers(
     if sum(size for size, _, _ in notable) < NOTABLE:
         return
     lines = [
-        f"  {route.text(root)} (about {size_text(size)}): {reason or _reason(route)}."
+        f"  {route.text(root)} (about {size_text(size)}): {reason or why_left(route)}."
         for size, route, reason in notable[:_MOST_LINES]
     ]
     if rest := notable[_MOST_LINES:]:

@@ -3,7 +3,6 @@
 import mmap
 import os
 from bisect import bisect_right
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,12 +17,16 @@ from onecopy._sharing.dense import is_tensor_type
 class Regions:
     """Answers for one moment: the process's mappings are read at the first question."""
 
-    @cached_property
-    def _regions(self) -> list[linux.Region] | None:
-        return linux.file_regions()
+    # Not `cached_property`, whose one lock a child that is forked meanwhile would wait for.
+    _regions: list[linux.Region] | None = None
+
+    def holds(self, array: np.ndarray) -> bool:
+        low, _, high, _ = extent(array)
+        return low < high and not array.flags.owndata and self.file_of(array) is not None
 
     def file_of(self, array: np.ndarray) -> str | None:
         """The file's path, which may be empty, or None for private memory."""
+        self._regions = self._regions or linux.file_regions()
         if self._regions is None:
             return _file_by_owner(array)
         address = extent(array)[0]

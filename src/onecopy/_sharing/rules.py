@@ -9,6 +9,7 @@ from onecopy._codec.arrays import extent
 from onecopy._codec.collection import Collection, NodeBase
 from onecopy._codec.kinds import Elsewhere, Live
 from onecopy._codec.source import Source
+from onecopy._errors import LostError
 from onecopy._segment.handles import Lost
 from onecopy._segment.mapping import Mapping, mapping_at
 from onecopy._segment.pages import WrittenPages
@@ -19,12 +20,16 @@ from onecopy._sharing.dense import as_dense, is_array_type, is_tensor_type
 from onecopy._sharing.regions import Regions
 
 
+def is_of_multiprocessing(cls: type) -> bool:
+    return any(base.__module__.partition(".")[0] == "multiprocessing" for base in cls.__mro__)
+
+
 def is_shared_type(cls: type) -> bool:
     """Whether the instances mean something only as themselves: shared memory, its locks, and sentinels."""
     return (
         cls is object
         or issubclass(cls, (Collection, NodeBase, Lost, mmap.mmap))
-        or any(base.__module__.partition(".")[0] == "multiprocessing" for base in cls.__mro__)
+        or is_of_multiprocessing(cls)
     )
 
 
@@ -106,8 +111,18 @@ class SharingRules:
 
     def _is_on_a_file(self, array: np.ndarray) -> bool:
         """Shared memory of every kind is a file to the kernel. A memmap is noted, so that it can travel."""
-        low, _, high, _ = extent(array)
-        path = self._regions.file_of(array) if low < high and not array.flags.owndata else None
-        if path is not None and (root := memmaps.root_of(array)) is not None:
-            memmaps.remember(root, path)
-        return path is not None
+        is_on_a_file = self._regions.holds(array)
+        if is_on_a_file and (root := memmaps.root_of(array)) is not None:
+            memmaps.remember(root, str(self._regions.file_of(array)))
+        return is_on_a_file
+
+
+def reduction_by_value(obj: Any) -> tuple[Any, ...] | None:
+    """For an array of any class that is to be copied, whatever memory it lies in."""
+    cls = type(obj)
+    if cls is Lost:
+        raise LostError(obj.reason)
+    if cls is np.memmap:
+        return np.asarray, (np.asarray(obj),)
+    dense = None if cls is np.ndarray else as_dense(obj)
+    return None if dense is None else dense.reduction()

@@ -120,9 +120,6 @@ class Sizer:
         self._buffers.add(address)
         return is_first
 
-    def _is_elsewhere(self, array: np.ndarray) -> bool:
-        return not array.flags.owndata and self._regions.file_of(array) is not None
-
     def _add_array(self, array: np.ndarray) -> list[Any]:
         sums = self._sums
         sums["size"] += 16 * array.ndim + 16
@@ -132,7 +129,7 @@ class Sizer:
             sums["live"] += mapping.shared
             return []
         sums["pickled"] += array.nbytes
-        if self._is_elsewhere(array):
+        if self._regions.holds(array):
             sums["live"] += array.flags.writeable
             sums["mapped"] += array.nbytes
             return []

@@ -54,9 +54,7 @@ class Survey:
         self.holders: list[Route] = []
         self.left: list[Route] = []  # what cannot move, whatever its size
         self._hold_data: set[int] = set()  # owners whose containers are never caches or namespaces
-        self._spread: dict[
-            int, list[Any]
-        ] = {}  # for each of the root's members, the bytes of all that is opened
+        self._spread: dict[int, list[Any]] = {}  # the bytes opened under each of the root's members
         self._keep = keep
         self._rules = rules
         self._scale = Scale(rules)
@@ -225,6 +223,7 @@ class Survey:
         count = value.size if is_array else len(value)
         kinds = Counter(map(type, values_of(value)))
         if is_cache(value, kinds):
+            self.left += [route] * (0 < kinds[type(None)] < count)  # it may be sparse data instead
             return
         is_nested = is_deep_in_containers(route)
         if not is_array and self._holds_parts(value, count, kinds, is_nested):

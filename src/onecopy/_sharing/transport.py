@@ -6,7 +6,6 @@ reducers by type would miss subclasses, and torch would overwrite the one for te
 
 import os
 import sys
-from functools import cached_property
 from multiprocessing.reduction import ForkingPickler
 from types import FrameType, FunctionType
 from typing import Any
@@ -117,8 +116,8 @@ class Message:
         if is_starting_a_process():
             heap.trim_for_workers()
 
-    @cached_property
-    def _is_pool_result(self) -> bool:
+    @staticmethod
+    def _is_pool_result() -> bool:
         frame: FrameType | None = sys._getframe()
         while frame is not None and frame.f_globals.get("__name__") != "multiprocessing.queues":
             frame = frame.f_back
@@ -127,7 +126,7 @@ class Message:
 
     def _goes_by_value(self, segment: Segment, size: int) -> bool:
         """Tasks may each share their small result, and a descriptor for every one would be too many."""
-        return size <= SMALL_RESULT and segment.maker == os.getpid() and self._is_pool_result
+        return size <= SMALL_RESULT and segment.maker == os.getpid() and self._is_pool_result()
 
     def reduce(self, obj: Any) -> Reduced | None:
         cls = type(obj)

@@ -3,18 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from onecopy._codec.collection import Collection, NodeBase
 from onecopy._codec.shared_dict import SharedDict
 from onecopy._codec.shared_list import SharedList
 from onecopy._codec.source import Source
 from onecopy._codec.store import Store, reading_in_place
 from onecopy._codec.stream_writer import StreamWriter
-from onecopy._errors import LostError
-from onecopy._segment.handles import Lost
-from onecopy._sharing.dense import as_dense
-from onecopy._sharing.rules import SharingRules
+from onecopy._sharing.rules import SharingRules, reduction_by_value
 from onecopy._text import type_text
 
 
@@ -28,17 +23,9 @@ class _Rules(SharingRules):
         self._twins: dict[Source, Source] = {}
 
     def adapt(self, obj: Any) -> Any:
-        cls = type(obj)
-        if cls is Lost:
-            raise LostError(obj.reason)
-        if issubclass(cls, NodeBase):
+        if issubclass(type(obj), NodeBase):
             raise NeedsUnsharing
-        if cls is np.ndarray or cls is object:
-            return None
-        if cls is np.memmap:
-            return np.asarray, (np.asarray(obj),)
-        dense = as_dense(obj)
-        return None if dense is None else dense.reduction()
+        return reduction_by_value(obj)
 
     def reopened(self, collection: Collection) -> tuple[object, Any]:
         if hasattr(collection, "_fixed"):  # a ring, which is saved as a list

@@ -11,6 +11,7 @@ import io
 import os
 import random
 import sys
+import threading
 import weakref
 from collections.abc import Iterable
 from contextlib import suppress
@@ -29,14 +30,14 @@ from onecopy._segment.mapping import mapping_at
 from onecopy._segment.pages import WrittenPages
 from onecopy._segment.segment import Segment
 from onecopy._sharing import memmaps
-from onecopy._sharing.dense import as_dense, is_tensor_type
+from onecopy._sharing.dense import as_dense, derives_from, is_tensor_type
 from onecopy._sources.code_use import body_of, is_users, uses_in
 from onecopy._sources.randomness import is_generator
 from onecopy._text import type_text
 
 _PLAIN = frozenset({str, bytes, float, bool, complex, type(None)})
 _ONLY_WRITE = frozenset({"append", "add", "extend"})  # as in `calls.append(1)`
-_MEANS_OF_CONTROL = ("_thread", "threading", "queue", "multiprocessing", "logging")
+_MEANS_OF_CONTROL = ("_thread", "threading", "multiprocessing", "logging")
 _DICT_VIEWS: tuple[type, ...] = type({}.keys()), type({}.values()), type({}.items())
 _LONGEST_PATH = 4096
 _MISSING = object()
@@ -237,12 +238,18 @@ class Fingerprint:
                 return "file", (value.name, value.tell())
         if cls.__module__ == "multiprocessing.sharedctypes" or hasattr(cls, "_b_base_"):
             return "ctypes", [bytes(value.get_obj() if hasattr(cls, "get_obj") else value)]
+        if issubclass(cls, threading.local):
+            return name_of(cls), [vars(value)]
+        if derives_from(cls, "queue", "Queue"):
+            return name_of(cls), [list(value.queue)]
+        if cls.__module__ == "multiprocessing.shared_memory":
+            return name_of(cls), [np.frombuffer(getattr(value, "shm", value).buf, np.uint8)]
         if cls.__module__.partition(".")[0] in _MEANS_OF_CONTROL and "Proxy" not in cls.__name__:
             return name_of(cls), ()
-        if cls in (weakref.ref, MappingProxyType, *_DICT_VIEWS):
-            return cls.__name__, [
-                value()
-            ] if cls is weakref.ref else value.items() if cls is MappingProxyType else value
+        if cls is weakref.ref:
+            return cls.__name__, [value()]
+        if cls in (MappingProxyType, *_DICT_VIEWS):
+            return cls.__name__, value.items() if cls is MappingProxyType else value
         if is_generator(value):
             self.generators.append(value)
             if self.skips_generators:

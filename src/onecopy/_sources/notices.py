@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
 from onecopy._segment import backends
-from onecopy._segment.hold import new_label
 from onecopy._segment.segment import Segment, draft
 
 
@@ -15,9 +14,9 @@ def _write(fd: int, text: bytes) -> None:
 
 @contextmanager
 def posted(topic: str, text: bytes = b"") -> Iterator[None]:
-    with closing(backends.for_new_files().create(new_label(topic))) as hold:
-        _write(hold.fd, text)
-        hold.seal()
+    with draft(topic) as started:
+        _write(started.fd, text)
+        started.hold.seal()  # and not the draft, which therefore closes it
         yield
 
 

@@ -12,6 +12,7 @@ from onecopy._errors import UnstorableError
 from onecopy._segment.segment import Segment
 from onecopy._sharing.dense import is_tensor_type
 from onecopy._sharing.members import ATOMS, Member, Route, can_open, members
+from onecopy._sharing.rules import is_of_multiprocessing
 from onecopy._sharing.transport import Message, reduce_parts
 from onecopy._text import printable, type_text
 
@@ -36,9 +37,8 @@ class _Pickler(pickle.Pickler):
             return reduced
         if is_tensor_type(cls) and not obj.is_cpu and not obj.is_meta:
             raise TypeError(f"it is on {obj.device}, and each rank has a device of its own")
-        if (is_tensor_type(cls) and str(obj.layout) == "torch.strided" and obj.is_shared()) or any(
-            base.__module__.partition(".")[0] == "multiprocessing" for base in cls.__mro__
-        ):
+        is_torchs = is_tensor_type(cls) and str(obj.layout) == "torch.strided" and obj.is_shared()
+        if is_torchs or is_of_multiprocessing(cls):
             raise TypeError("only this process's children can share it")
         return NotImplemented
 

@@ -11,6 +11,7 @@ from onecopy._codec.shared_dict import SharedDict
 from onecopy._codec.shared_list import SharedList
 from onecopy._codec.store import Store
 from onecopy._errors import ArgumentError, NoRoomError, SystemLimitError, UnstorableError
+from onecopy._segment import spans
 from onecopy._segment.mapping import Mapping
 from onecopy._segment.ordinary import path_of
 from onecopy._segment.room import allow_any_growth
@@ -47,7 +48,8 @@ def _write_shared(obj: Any, fd: int) -> bool:
     try:
         if (store := _whole_store(obj)) is not None and store.segment is not None:
             for at in range(0, store.segment.size, _BLOCK):
-                _write_all(fd, os.pread(store.segment.fd, _BLOCK, at), at)
+                block = os.pread(store.segment.fd, _BLOCK, at)
+                spans.write(fd, at, [spans.address_of(block), len(block)])
         else:
             by_value.write(obj, fd, allow_any_growth, "save", "data")
     except by_value.NeedsUnsharing:
@@ -55,12 +57,6 @@ def _write_shared(obj: Any, fd: int) -> bool:
     # A file must outlast this release's private names.
     written = Store(Mapping(fd, 0, os.fstat(fd).st_size))
     return not any(b"onecopy._" in pickled for pickled in written.pickles().values())
-
-
-def _write_all(fd: int, block: bytes, at: int) -> None:
-    while block:
-        done = os.pwrite(fd, block, at)
-        block, at = block[done:], at + done
 
 
 def _whole_store(obj: Any) -> Store | None:

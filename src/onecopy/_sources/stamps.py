@@ -17,7 +17,7 @@ class Stamp(NamedTuple):
     changed: int  # which, unlike `modified`, no copying tool can set back
 
 
-def stamp_of(file: str | int) -> Stamp | None:
+def stamp_of(file: str) -> Stamp | None:
     """None for anything but a regular file."""
     try:
         status = os.stat(file)

@@ -5,7 +5,7 @@ import pyarrow as pa
 from onecopy._sharing import heap
 from onecopy._sharing.adapters import Adapter, by_pickle
 
-heap.other_heaps.append(lambda: pa.default_memory_pool().release_unused())
+heap.other_heaps.append(pa.default_memory_pool().release_unused)  # no bytecode, which Ctrl-C could land in
 
 
 def adapter_for(cls: type) -> Adapter | None:

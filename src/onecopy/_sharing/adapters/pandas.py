@@ -9,13 +9,10 @@ import pandas as pd
 
 from onecopy._sharing.adapters import Adapter, TakenApart, by_pickle
 from onecopy._sharing.adapters.pandas_column import SharedColumn
+from onecopy._sharing.dense import holds_objects
 
 if "pyarrow" in sys.modules:
     import_module("onecopy._sharing.adapters.arrow")  # which has Arrow's freed memory returned too
-
-
-def _is_of_objects(dtype: Any) -> bool:
-    return dtype == np.dtype(object) or (isinstance(dtype, pd.StringDtype) and dtype.storage == "python")
 
 
 def _columns(table: Any, wanted: Any) -> dict[int, pd.Series]:
@@ -47,7 +44,7 @@ def _reduce_arrow(obj: Any) -> Any:
 def _take_apart(table: Any) -> TakenApart:
     columns = {
         at: SharedColumn(np.asarray(column.array, dtype=object), column.dtype)
-        for at, column in _columns(table, _is_of_objects).items()
+        for at, column in _columns(table, holds_objects).items()
     }
     table = _with_columns(table, columns)
     wrapped = _columns(table, lambda dtype: dtype == SharedColumn.dtype).values()

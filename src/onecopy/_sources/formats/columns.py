@@ -56,6 +56,10 @@ def _misfits(values: Iterable[str], mark: str) -> set[str]:
     return set(filterfalse(_NUMBER[mark].fullmatch, values))
 
 
+class _LongWhole:
+    """Whole numbers that a float would round."""
+
+
 class Column:
     def __init__(self, name: str) -> None:
         self.name = name
@@ -126,7 +130,9 @@ class Column:
         if not self._fits[mark]:
             return str
         self.mark = mark
-        return int if not self._has_fraction[mark] else str if self._has_long_whole else float
+        if self._has_fraction[mark]:
+            return str if self._has_long_whole else float
+        return _LongWhole if self._has_long_whole else int
 
     def _guess_mark(self, proven: set[str], likes_commas: bool, file: InputFile) -> str:
         has_only_points = "," not in self._examples
@@ -200,4 +206,5 @@ def common_type(types: set[type | None]) -> type:
     known = {cls for cls in types if cls is not None}
     if known == {int, float}:
         return float
+    known = {int if cls is _LongWhole else cls for cls in known}
     return known.pop() if len(known) == 1 else str

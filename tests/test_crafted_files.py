@@ -111,3 +111,10 @@ def test_a_factory_that_cannot_be_called(tmp_path):
     for read in unshare, lambda table: table["absent"]:
         with pytest.raises(OneCopyError, match=r"crafted\.onecopy.*no factory"):
             read(load(path))
+
+
+def test_a_numpy_string_beyond_unicode(tmp_path):
+    save([np.str_("a")], path := tmp_path / "crafted.onecopy")
+    path.write_bytes(with_values(path.read_bytes(), lambda values: values.replace(b"a\0\0\0", b"a\0\0\x7f")))
+    with pytest.raises(OneCopyError, match=r"crafted\.onecopy"):
+        load(path)[0]

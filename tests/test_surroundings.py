@@ -137,7 +137,6 @@ def test_a_signal_gets_through_to_each_long_loop(tmp_path):
     assert run_script(tmp_path, script).split() == ["True"] * 9
 
 
-@pytest.mark.skipif(sys.version_info < (3, 11), reason="Python 3.10 may take a signal as a `with` ends")
 def test_ctrl_c_never_leaves_a_lock_held(tmp_path):
     script = """
         import signal, threading
@@ -169,27 +168,24 @@ def test_ctrl_c_never_leaves_a_lock_held(tmp_path):
 
 def test_ctrl_c_while_a_refill_sends_its_job(tmp_path):
     script = """
-        import signal, time
+        import os, signal
+        from contextlib import suppress
         import onecopy
 
         def generate(rng, text):
-            return [len(text)]
+            return [(os.getpid(), len(text))]
 
-        if __name__ != "__main__":
-            time.sleep(1.5)  # so that the worker does not read yet
-        else:
+        if __name__ == "__main__":
             ring = onecopy.Ring(9)
-
-            class Text(str):
-                def __reduce__(self):
-                    signal.setitimer(signal.ITIMER_REAL, 0.2)
-                    return str, (str(self),)
-
+            ring.refill(generate, 1, args=("",), workers=1)
+            os.kill(worker := ring[0][0], signal.SIGSTOP)  # so that the next job is half sent
             signal.signal(signal.SIGALRM, signal.default_int_handler)
-            try:
-                ring.refill(generate, 1, args=(Text("x" * (4 << 20)),), workers=1)
-            except KeyboardInterrupt:
-                ring.refill(generate, 1, args=("abc",), workers=1)
-            print(list(ring))
+            signal.alarm(1)
+            with suppress(KeyboardInterrupt):
+                ring.refill(generate, 1, args=("x" * (4 << 20),), workers=1)
+            with suppress(ProcessLookupError):
+                os.kill(worker, signal.SIGCONT)
+            ring.refill(generate, 1, args=("abc",), workers=1)
+            print([length for _, length in ring])
     """
-    assert run_script(tmp_path, script) == "[3]\n"
+    assert run_script(tmp_path, script) == "[0, 3]\n"

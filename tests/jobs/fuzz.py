@@ -50,10 +50,10 @@ def read_from_the_heap(content, guarded):
             store = Store(buffer, guarded=guarded)
             if guarded or known_pickles.issuperset(store.pickles().values()):
                 read(store.root())
-        except (MemoryError, SystemError):
-            raise
-        except Exception:  # only for a file are these turned into onecopy's own
-            pass
+        except Exception as error:  # only for a file are these turned into onecopy's own
+            is_numpys = "invalid maximum character" in str(error)  # its answer to a bad code point
+            if isinstance(error, (MemoryError, SystemError)) and not is_numpys:
+                raise
 
 
 def check(data):

@@ -14,7 +14,7 @@ from onecopy._codec.collection import Collection
 from onecopy._errors import ArgumentError, LostError, NoRoomError
 from onecopy._segment import live
 from onecopy._segment.channel import File
-from onecopy._segment.locks import Attempt
+from onecopy._segment.locks import Lock
 from onecopy._segment.segment import Segment
 from onecopy._text import size_text
 
@@ -110,7 +110,7 @@ class Snapshot(_Records):
 def _unpin(pins: list[File], shelf: Shelf, log: Log) -> None:
     """This may run inside any code, so it never waits. If it cannot free them, a later append does."""
     pins.clear()
-    with suppress(OSError), Attempt(shelf.locks, 0) as has_lock:
+    with suppress(OSError), Lock(shelf.locks, 0, False) as has_lock:
         if has_lock:
             log.free_dropped()
 

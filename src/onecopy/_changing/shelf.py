@@ -50,9 +50,12 @@ class Shelf:
         self.segment, self.mapping = segment, segment.shared()
         self.source = RecordSource(memoryview(self.mapping)[HEADER_SIZE:SHELF_SIZE])
         self.locks = ByteLocks(segment)
-        self.lock = Lock(self.locks, 0)
         self._idle_writers: list[RecordWriter] = []
         self._unchecked = 0
+
+    @property
+    def lock(self) -> Lock:
+        return Lock(self.locks, 0)
 
     def encode(self, record: object) -> bytes:
         try:
@@ -66,11 +69,11 @@ class Shelf:
     def _new_writer(self) -> RecordWriter:
         from onecopy._changing.rules import RecordRules
 
-        lock, source = self.lock, self.source
+        locks, source = self.locks, self.source
         known: dict[bytes, int] = {}
 
         def number_for(constant: bytes, is_optional: bool) -> int:
-            with lock:
+            with Lock(locks, 0):
                 return source.number_for(constant, known, is_optional)
 
         writer = RecordWriter(-1, room.allow_any_growth, RecordRules())

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from onecopy._errors import SystemLimitError
-from onecopy._segment.hold import NAME_PREFIX, Hold, Turn, check_descriptors, live_size
+from onecopy._segment.hold import NAME_PREFIX, Hold, Turn, check_descriptors, live_size, no_fork
 from onecopy._text import printable
 
 _UNSEALED = ".part"
@@ -60,7 +60,7 @@ def _is_at(path: str, fd: int) -> bool:
 
 
 def _remove_if_unheld(path: str) -> None:
-    with suppress(OSError):
+    with suppress(OSError), no_fork:
         fd = os.open(path, os.O_RDWR)
         try:
             fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -155,7 +155,8 @@ class FileTurn(Turn):
 
     def take(self, patience: float) -> bool:
         try:
-            fd = self._own(os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600))
+            with no_fork:
+                fd = self._own(os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600))
             with suppress(BlockingIOError):
                 fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 if _is_at(self._path, fd):

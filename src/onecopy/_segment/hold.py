@@ -3,6 +3,7 @@
 import errno
 import os
 import re
+import threading
 from collections.abc import Iterator
 from typing import ClassVar
 
@@ -100,14 +101,16 @@ class Turn:
         self._close_all()
 
     def _own(self, fd: int) -> int:
+        """Open it and call this under `no_fork`."""
         self._fds.append(fd)
         _turns.add(self)
         return fd
 
     def _close_all(self) -> None:
-        while self._fds:
-            os.close(self._fds.pop())
-        _turns.discard(self)
+        with no_fork:
+            while self._fds:
+                os.close(self._fds.pop())
+            _turns.discard(self)
 
 
 def _after_fork() -> None:
@@ -117,4 +120,7 @@ def _after_fork() -> None:
 
 
 _turns: set[Turn] = set()
+# Held while a descriptor that carries a lock is open and not noted, because a child would not know to close it.
+no_fork = threading.RLock()
+os.register_at_fork(before=no_fork.acquire, after_in_parent=no_fork.release, after_in_child=no_fork.release)
 os.register_at_fork(after_in_child=_after_fork)

@@ -9,6 +9,7 @@ import os
 import threading
 import weakref
 
+from onecopy._segment.hold import no_fork
 from onecopy._segment.live import reopen
 from onecopy._segment.ranges import lock, unlock
 
@@ -17,9 +18,24 @@ from onecopy._segment.ranges import lock, unlock
 cdef class Holder:
     """One thread's locks."""
 
-    cdef object file
+    cdef object file  # None in a child that was forked since
     cdef dict depths
     cdef object __weakref__
+
+    cdef bint acquire(self, byte, bint wait) except -1:
+        """Without `wait`, it fails if this thread has it too."""
+        depth = self.depths.get(byte, 0)
+        if not (wait if depth else lock(self.file.fd, byte, 1, False, wait)):
+            return False
+        self.depths[byte] = depth + 1
+        return True
+
+    cdef int release(self, byte) except -1:
+        if (depth := self.depths.pop(byte, 0)) > 1:
+            self.depths[byte] = depth - 1
+        elif self.file is not None:
+            unlock(self.file.fd, byte)
+        return 0
 
 
 @cython.final
@@ -37,57 +53,42 @@ cdef class ByteLocks:
         if holder is None or holder.file is None:
             holder = Holder.__new__(Holder)
             holder.depths = {}
-            holders.add(holder)
-            holder.file = reopen(self.segment)
+            with no_fork:
+                holders.add(holder)
+                holder.file = reopen(self.segment)
             self.local.holder = holder
         return holder
 
-    cdef bint acquire(self, byte, bint wait) except -1:
-        """Without `wait`, it fails if this thread has it too."""
-        cdef Holder holder = self.holder()
-        depth = holder.depths.get(byte, 0)
-        if not (wait if depth else lock(holder.file.fd, byte, 1, False, wait)):
-            return False
-        holder.depths[byte] = depth + 1
-        return True
-
-    cdef int release(self, byte) except -1:
-        """Does nothing in a child that was forked while its parent held the lock."""
-        cdef Holder holder = self.holder()
-        if (depth := holder.depths.pop(byte, 0)) > 1:
-            holder.depths[byte] = depth - 1
-        else:
-            unlock(holder.file.fd, byte)
-        return 0
-
-
-cdef class Lock:
-    cdef ByteLocks locks
-    cdef object byte
-
-    def __cinit__(self, ByteLocks locks not None, byte):
-        self.locks, self.byte = locks, byte
-
-    def __enter__(self):
-        self.locks.acquire(self.byte, True)
-
-    def __exit__(self, *error):
-        self.locks.release(self.byte)
-
 
 @cython.final
-cdef class Attempt(Lock):
-    """For one `with`, which gives whether the lock was free."""
+cdef class Lock:
+    """`with` gives whether it was taken, which without `wait` it may not be.
 
-    cdef bint has_it
+    Make one for each `with`. Python may take a signal just inside one and never call `__exit__`, and
+    then the lock ends with this object.
+    """
+
+    cdef ByteLocks locks
+    cdef object byte
+    cdef bint wait
+    cdef list entered
+
+    def __cinit__(self, ByteLocks locks not None, byte, bint wait=True):
+        self.locks, self.byte, self.wait, self.entered = locks, byte, wait, []
 
     def __enter__(self):
-        self.has_it = self.locks.acquire(self.byte, False)
-        return self.has_it
+        cdef Holder holder = self.locks.holder()
+        if has_it := holder.acquire(self.byte, self.wait):
+            self.entered.append(holder)
+        return has_it
 
     def __exit__(self, *error):
-        if self.has_it:
-            self.locks.release(self.byte)
+        if self.entered:
+            (<Holder>self.entered.pop()).release(self.byte)
+
+    def __del__(self):
+        while self.entered:
+            (<Holder>self.entered.pop()).release(self.byte)
 
 
 def _after_fork():

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 
 from onecopy._errors import SystemLimitError
 from onecopy._segment import linux
-from onecopy._segment.hold import NAME_PREFIX, Hold, Turn, check_descriptors, live_size
+from onecopy._segment.hold import NAME_PREFIX, Hold, Turn, check_descriptors, live_size, no_fork
 from onecopy._segment.syscalls import memfd_create
 
 _LINK_START, _LINK_END = "/memfd:", " (deleted)"
@@ -123,10 +123,12 @@ class SocketTurn(Turn):
             watch.register(self._fds[0], select.POLLIN)
             if watch.poll(1000 * patience):
                 self._close_all()
+        else:
+            time.sleep(0.005)
         return False
 
     def _listen_or_connect(self) -> bool:
-        with socket.socket(socket.AF_UNIX) as endpoint:
+        with no_fork, socket.socket(socket.AF_UNIX) as endpoint:
             endpoint.setblocking(False)
             try:
                 endpoint.bind(self._address())
@@ -142,7 +144,6 @@ class SocketTurn(Turn):
     def _connect(self, endpoint: socket.socket) -> None:
         if endpoint.connect_ex(self._address()):  # it has just closed, or does not listen yet
             self._refusals += 1
-            time.sleep(0.005)
             if self._refusals == _MOST_REFUSALS:
                 self._place, self._refusals = self._place + 1, 0
             return

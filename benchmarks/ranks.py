@@ -23,11 +23,14 @@ def rank(way, path):
     import torch.distributed as dist
     from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 
-    def epoch(data):
+    def loader_of(data, lasts=False):
         dataset = TensorDataset(data)
+        sampler = DistributedSampler(dataset)
+        return DataLoader(dataset, 64, sampler=sampler, num_workers=2, persistent_workers=lasts)
+
+    def epoch(loader):
         dist.barrier()
         started = time.perf_counter()
-        loader = DataLoader(dataset, 64, sampler=DistributedSampler(dataset), num_workers=2)
         total = sum(batch[:, -1].double().sum() for (batch,) in loader)
         dist.all_reduce(total)
         return time.perf_counter() - started, total.item()
@@ -43,10 +46,11 @@ def rank(way, path):
         data = onecopy.load(path, dtype=torch.float32)
     if way == "timed":
         private = data.clone()
-        times = [[epoch(tensor)[0] for tensor in (private, data)] for _ in range(5)]
+        loaders = [loader_of(tensor, lasts) for lasts in (False, True) for tensor in (private, data)]
+        times = [[epoch(loader)[0] for loader in loaders] for _ in range(5)]
         report = [statistics.median(column) for column in zip(*times, strict=True)]
     else:
-        report = epoch(data)[1]
+        report = epoch(loader_of(data))[1]
     if dist.get_rank() == 0:
         print(json.dumps(report))
     dist.destroy_process_group()
@@ -80,8 +84,10 @@ def main():
                     f"| {rows:,} | {way} | {size / MIB:,.0f} | {(peak - empty) / MIB:,.0f} | "
                     f"{(peak - empty) / size:.2f} |"
                 )
-        private, shared = job("timed", path, ranks=2, interval=None)[1]
-    print(f"\nAn epoch: {private:.2f} s on a private tensor, {shared:.2f} s shared ({shared / private:.2f}x)")
+        times = job("timed", path, ranks=2, interval=None)[1]
+    print("\n| an epoch, s | private | shared |\n|---|---|---|")
+    for name, (private, shared) in ("new workers", times[:2]), ("persistent workers", times[2:]):
+        print(f"| {name} | {private:.2f} | {shared:.2f} ({shared / private:.2f}x) |")
 
 
 if __name__ == "__main__":

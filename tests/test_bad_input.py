@@ -143,6 +143,7 @@ def test_more_than_free_memory_is_refused_with_both_numbers():
     assert isinstance(caught.value, OneCopyError) and held() == set()
 
 
+@pytest.mark.measures
 @pytest.mark.parametrize("make", ["np.ones(250 << 20, 'u1')", "[os.urandom(5000) for _ in range(50_000)]"])
 @pytest.mark.memfd
 def test_more_than_the_cgroup_allows_is_refused_and_not_killed(tmp_path, small_cgroup, make):

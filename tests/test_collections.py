@@ -82,6 +82,7 @@ def test_joining_slices_in_a_loop_builds_no_chain():
 
 
 def test_torch_takes_a_slice_as_a_list():
+    pytest.importorskip("torch", "2.13", "older releases refuse it before they ask its class")
     frames = share([torch.full((2,), i) for i in range(9)])
     assert torch.stack(frames[2:4]).tolist() == [[2, 2], [3, 3]] and len(torch.cat(tensors=frames)) == 18
     assert torch.arange(9)[share([1, 4])].tolist() == [1, 4]

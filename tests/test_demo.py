@@ -22,6 +22,7 @@ def cells(output, label):
     return re.findall(r"[\da-f][\da-f,.]*", row.partition(label)[2])
 
 
+@pytest.mark.measures
 def test_on_the_real_cities():
     done = demo("--workers", 2, "--epochs", 1)
     assert done.returncode == 0, done.stderr

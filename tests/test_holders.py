@@ -287,6 +287,7 @@ def test_the_result_refers_to_nothing_of_the_original():
     assert [original() for original in originals] == [None] * 4
 
 
+@pytest.mark.measures
 @pytest.mark.parametrize(
     "make",
     [

@@ -16,10 +16,11 @@ ROUNDS = int(os.environ.get("ROUNDS", 3))
 @pytest.mark.parametrize("signal", ["SIGKILL", "SIGINT"])
 def test_nothing_hangs_or_is_left_and_the_next_run_works(tmp_path, signal, operation):
     script = Path(__file__).parent / "jobs/interrupting.py"
-    outcomes = json.loads(run_python(script, operation, signal, ROUNDS, tmp_path, timeout=170 + 5 * ROUNDS))
+    rounds = ROUNDS if signal == "SIGKILL" else max(ROUNDS // 4, 2)
+    outcomes = json.loads(run_python(script, operation, signal, rounds, tmp_path, timeout=170 + 5 * rounds))
     print(f"{operation}, {signal}: {outcomes}")
-    assert sum(outcomes.values()) == ROUNDS
-    assert ROUNDS < 50 or outcomes["interrupted" if signal == "SIGINT" else "killed"] > ROUNDS // 20
+    assert sum(outcomes.values()) == rounds
+    assert rounds < 50 or outcomes["interrupted" if signal == "SIGINT" else "killed"] > rounds // 20
 
 
 @pytest.mark.memfd

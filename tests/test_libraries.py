@@ -59,6 +59,7 @@ def test_made_up_coco(tmp_path, context):
     check_coco(tmp_path / "a.json", context)
 
 
+@pytest.mark.measures
 def test_cocos_indexes_store_each_annotation_once(tmp_path):
     (tmp_path / "a.json").write_text(json.dumps(coco_annotations(10_000)))
     coco = COCO(tmp_path / "a.json")
@@ -125,6 +126,7 @@ def test_a_graphs_list_of_names_still_follows_its_nodes():
     assert shared.subgraph(torch.arange(3)).name == ["0", "1", "2"] and sent(shared.x)[0] < 1024
 
 
+@pytest.mark.measures
 def test_in_memory_dataset_stops_caching(context):
     plain, shared = Graphs(5000), Graphs(5000)
     shared[0]
@@ -168,6 +170,7 @@ def test_both_ends_of_an_unshared_edge_have_one_dict():
     assert graph[0][1] is graph.pred[1][0]
 
 
+@pytest.mark.measures
 def test_walking_a_networkx_graph_does_not_grow_a_worker():
     graph = nx.path_graph(100_000)
 
@@ -179,6 +182,7 @@ def test_walking_a_networkx_graph_does_not_grow_a_worker():
     assert growth_in_worker(read) < 3 * MIB
 
 
+@pytest.mark.measures
 @pytest.mark.parametrize("count", [5, 300])
 def test_pil_images(tmp_path, context, count):
     rng = np.random.default_rng(0)

@@ -191,6 +191,7 @@ def test_one_copy_for_each_file_and_options(tmp_path):
     assert load(path, dtype="f8")[0, 0, 0] == 1 and second[0, 0, 0] == 0
 
 
+@pytest.mark.measures
 @pytest.mark.parametrize("name", ["a.npy", "a.pt"])
 def test_conversion_has_no_peak(tmp_path, name):
     data = np.ones(50 * MIB, np.float16)

@@ -80,6 +80,7 @@ def test_an_object_that_holds_huge_arrays_and_objects(tmp_path):
     assert unshare(loaded) == data | {"last": 5}
 
 
+@pytest.mark.measures
 @pytest.mark.parametrize("name", ["rows.json", "rows.jsonl"])
 def test_the_parsed_file_never_exists_whole(tmp_path, name):
     lines = [json.dumps(row) for row in records(1000)] * 400

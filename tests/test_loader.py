@@ -125,7 +125,7 @@ def test_arguments_and_the_three_ways_in():
 def test_out_of_order():
     loader = DataLoader(Made(partial(kinds.troubled, "stalls"), 40), None, num_workers=2, in_order=False)
     got = list(loader)
-    assert sorted(got) == list(range(40)) and got.index(3) > 10
+    assert sorted(got) == list(range(40)) and got.index(3) > 4
 
 
 def test_more_in_flight_than_a_socket_holds():

@@ -325,12 +325,14 @@ def test_a_worker_returns_nodes(context):
     assert all(got is expected for got, expected in zip(loader, nodes[:300], strict=True))
 
 
+@pytest.mark.measures
 @pytest.mark.parametrize("cls", [n.Plain, n.Stateful])
 def test_walking_everything_does_not_grow_a_worker(cls):
     root = share(n.tree(cls, 8))
     assert growth_in_worker(lambda: sum(node.value for node in walk(root))) < 3 * MIB
 
 
+@pytest.mark.measures
 def test_the_standard_librarys_syntax_trees():
     files = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
     with warnings.catch_warnings():

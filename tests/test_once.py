@@ -441,3 +441,13 @@ def test_data_in_queues_thread_locals_and_shared_memory_counts():
         kept.append(once(lambda given: [given[0]] * 2000, listed))
         listed.shm.unlink()
     assert [each[0] for each in kept] == [1, 1, 1, 2, 2, 2]
+
+
+def test_a_class_whose_module_is_no_string():
+    class Odd:
+        __module__ = None  # Cython's functions have a descriptor there
+
+        def __reduce__(self):
+            return int, (3,)
+
+    assert once(lambda odd: [odd] * 2000, Odd())[0] == 3

@@ -74,6 +74,7 @@ def test_three_ranks_under_torchrun(tmp_path, torchrun):
             own = onecopy.once(records, count=100 + get_rank())
         (warning,) = sum(everyones([str(warning.message) for warning in caught]), [])
         assert "differ in argument count=" in warning and len(own) == 100 + get_rank()
+        dist.barrier()  # torch 2.6 deadlocks if its group ends while a gather is being freed
         dist.destroy_process_group()
     """
     run_script(tmp_path, script, tmp_path, launcher=[sys.executable, *torchrun, "--nproc-per-node=3"])

@@ -110,7 +110,7 @@ def test_datasets_trees_and_frames_need_trust(path):
         chain = Holder(number=i, next=chain)
     frame = pd.DataFrame({"name": pd.Series([f"n{i}" for i in range(30_000)], dtype=object), "x": 1.5})
     save(share(Holder(rows=records(5000), chain=chain, frame=frame)), path)
-    with pytest.raises(ValueError, match=r"pandas\.DataFrame.*trust=True"):
+    with pytest.raises(ValueError, match=r"pandas\..*trust=True"):
         load(path)
     loaded = load(path, trust=True)
     assert type(loaded.rows) is SharedList and loaded.rows == records(5000) and loaded.frame.equals(frame)

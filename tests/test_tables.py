@@ -127,6 +127,7 @@ def test_frames_in_workers(context):
     assert_same(through_workers(dataset, context, sampler=range(0, 10_000, 50)), expected)
 
 
+@pytest.mark.measures
 def test_reading_a_frame_does_not_grow_a_worker():
     def read(table):
         return [sum(1 for _ in table[name]) for name in ("text", "vector")], [

@@ -12,6 +12,7 @@ from support import MIB, run_script
 import onecopy
 
 
+@pytest.mark.measures
 @pytest.mark.memfd
 def test_shared_memory_is_counted_once_whether_touched_or_not(tmp_path):
     script = """
@@ -79,6 +80,7 @@ def test_doctor_finds_small_limits(in_namespace):
     assert any("vm.max_map_count" in line for line in lines) and lines[-1].startswith("ok back end memfd")
 
 
+@pytest.mark.measures
 def test_doctor_finds_the_cgroup(small_cgroup):
     _, lines = doctor("sh", "-c", f'echo $$ > {small_cgroup}/cgroup.procs && exec "$@"', "sh", sys.executable)
     assert any("cgroup v" in line and "free of 400.0 MiB" in line for line in lines)

@@ -55,6 +55,7 @@ sys.exit(40 + len(seen))"""
         assert watcher.wait(30) == 41
 
 
+@pytest.mark.measures
 def test_a_killed_job_gets_a_verdict_and_the_watcher_dies_alike(tmp_path):
     done, _, verdict = watch_script(tmp_path, "import os, time; time.sleep(1.5); os.kill(os.getpid(), 9)")
     assert done.returncode == -9 and "was ended by SIGKILL" in done.stderr
@@ -90,6 +91,7 @@ def test_an_earlier_report_is_replaced_only_once_the_job_has_started(tmp_path):
     assert watch("--json", path, "--", "true").returncode == 0 and "earlier" not in path.read_text()
 
 
+@pytest.mark.measures
 def test_a_job_that_fails_inside_a_shell_is_not_called_clean(tmp_path):
     shell = "sh", "-c", '"$@"; exit $?', "sh", sys.executable
     _, samples, verdict = watch_script(
@@ -101,6 +103,7 @@ def test_a_job_that_fails_inside_a_shell_is_not_called_clean(tmp_path):
     ]
 
 
+@pytest.mark.measures
 def test_a_pool_that_reads_a_mapped_file_is_healthy(tmp_path):
     job = """
         import multiprocessing, sys, time, numpy as np
@@ -118,6 +121,7 @@ def test_a_pool_that_reads_a_mapped_file_is_healthy(tmp_path):
     assert max(each["total"] for each in samples) > 300 * MIB and list(verdict) == ["clean"]
 
 
+@pytest.mark.measures
 def test_a_cache_that_grows_in_each_epochs_workers(tmp_path):
     job = """
         import multiprocessing, time
@@ -166,6 +170,7 @@ def test_a_running_job_is_followed_to_its_end_and_left_alone():
             assert outcome in watcher.communicate(timeout=30)[1] and watcher.returncode == 0
 
 
+@pytest.mark.measures
 def test_a_healthy_job_with_one_large_array(tmp_path):
     job = """
         import multiprocessing, time, numpy as np
@@ -185,6 +190,7 @@ def test_a_healthy_job_with_one_large_array(tmp_path):
     assert "worker: private" in done.stderr
 
 
+@pytest.mark.measures
 @pytest.mark.parametrize(("method", "kind"), [("fork", "copying"), ("spawn", "spawned")])
 def test_workers_that_copy(tmp_path, method, kind):
     job = f"""
@@ -201,6 +207,7 @@ def test_workers_that_copy(tmp_path, method, kind):
     assert "onecopy.share" in verdict[kind]["line"] and "job.py, line 8" in verdict[kind]["place"]
 
 
+@pytest.mark.measures
 @pytest.mark.parametrize(
     ("step", "kind"),
     [("kept.append(b'x' * (4 << 20))", "leak"), ("buffer[at << 22 : at + 1 << 22] = 1", "filling")],
@@ -216,6 +223,7 @@ def test_a_leak_is_told_from_a_buffer_that_fills(tmp_path, step, kind):
     assert list(watch_script(tmp_path, job)[2]) == [kind]
 
 
+@pytest.mark.measures
 def test_descriptors_that_run_out(tmp_path):
     job = """
         import os, resource, time
@@ -226,12 +234,14 @@ def test_descriptors_that_run_out(tmp_path):
     assert "of a limit of 100" in watch_script(tmp_path, job)[2]["descriptors"]["evidence"]
 
 
+@pytest.mark.measures
 def test_dev_shm_that_runs_out(tmp_path, in_namespace):
     job = "import time; open('/dev/shm/a', 'wb').write(bytes(60 << 20)); time.sleep(1.5)"
     launcher = in_namespace("mount -t tmpfs -o size=64m none /dev/shm")
     assert "holds 64.0 MiB" in watch_script(tmp_path, job, launcher=launcher)[2]["shm"]["evidence"]
 
 
+@pytest.mark.measures
 def test_a_job_that_its_cgroup_kills(tmp_path, small_cgroup):
     job = """
         import os, sys, time

@@ -50,7 +50,7 @@ def _is_importable(obj: Any) -> bool:
 def _why_unpicklable(obj: Any) -> str:
     """The user's own hooks are never run, because they may change the object."""
     cls: Any = type(obj)
-    is_foreign = cls.__module__.partition(".")[0] in ("h5py", "_io", "tempfile")
+    is_foreign = library_of(cls) in ("h5py", "_io", "tempfile")
     if has_pickling_hooks(cls) and not is_foreign:
         return ""
     if (

@@ -120,7 +120,7 @@ def _after_fork() -> None:
 
 
 _turns: set[Turn] = set()
-# Held while a descriptor that carries a lock is open and not noted, because a child would not know to close it.
+# Held while a descriptor that carries a lock is open and not yet noted, which a child would not close.
 no_fork = threading.RLock()
 os.register_at_fork(before=no_fork.acquire, after_in_parent=no_fork.release, after_in_child=no_fork.release)
 os.register_at_fork(after_in_child=_after_fork)

@@ -7,7 +7,7 @@ import numpy as np
 
 from onecopy._codec.arrays import extent
 from onecopy._codec.collection import Collection, NodeBase
-from onecopy._codec.kinds import Elsewhere, Live
+from onecopy._codec.kinds import Elsewhere, Live, library_of
 from onecopy._codec.source import Source
 from onecopy._errors import LostError
 from onecopy._segment.handles import Lost
@@ -21,7 +21,7 @@ from onecopy._sharing.regions import Regions
 
 
 def is_of_multiprocessing(cls: type) -> bool:
-    return any(base.__module__.partition(".")[0] == "multiprocessing" for base in cls.__mro__)
+    return any(library_of(base) == "multiprocessing" for base in cls.__mro__)
 
 
 def is_shared_type(cls: type) -> bool:

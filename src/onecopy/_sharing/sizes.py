@@ -10,6 +10,7 @@ import numpy as np
 
 from onecopy._codec.arrays import extent
 from onecopy._codec.collection import Collection, NodeBase
+from onecopy._codec.kinds import library_of
 from onecopy._segment.mapping import mapping_at
 from onecopy._sharing import tally
 from onecopy._sharing.adapters import adapter_for, take_apart
@@ -89,7 +90,7 @@ class Sizer:
             self._sums["live"] += not is_fixed
         if not is_data(cls) or issubclass(cls, types.ModuleType) or cls.__module__ in _WAYS_OUT:
             return tally.IGNORED
-        if adapter_for(cls).size or cls.__module__.startswith("pyarrow"):
+        if adapter_for(cls).size or library_of(cls) == "pyarrow":
             return tally.NOTED
         if cls.__sizeof__ is not object.__sizeof__ and not isinstance(cls.__sizeof__, types.FunctionType):
             return tally.SIZED

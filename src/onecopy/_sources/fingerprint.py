@@ -23,6 +23,7 @@ import numpy as np
 from onecopy._codec.arrays import extent, is_plain
 from onecopy._codec.collection import Collection, NodeBase
 from onecopy._codec.instances import attributes_of
+from onecopy._codec.kinds import library_of
 from onecopy._codec.node import place_of
 from onecopy._codec.source import Source
 from onecopy._errors import UnstorableError
@@ -229,7 +230,7 @@ class Fingerprint:
 
     def _open_instance(self, value: Any) -> tuple[str, Iterable[object]]:
         cls = type(value)
-        if issubclass(cls, os.PathLike) and cls.__module__.startswith("pathlib"):
+        if issubclass(cls, os.PathLike) and library_of(cls) == "pathlib":
             return "path", [os.fspath(value)]
         if issubclass(cls, io.IOBase) and (value.closed or not value.readable()):
             return "output", ()
@@ -244,7 +245,7 @@ class Fingerprint:
             return name_of(cls), [list(value.queue)]
         if cls.__module__ == "multiprocessing.shared_memory":
             return name_of(cls), [np.frombuffer(getattr(value, "shm", value).buf, np.uint8)]
-        if cls.__module__.partition(".")[0] in _MEANS_OF_CONTROL and "Proxy" not in cls.__name__:
+        if library_of(cls) in _MEANS_OF_CONTROL and "Proxy" not in cls.__name__:
             return name_of(cls), ()
         if cls is weakref.ref:
             return cls.__name__, [value()]

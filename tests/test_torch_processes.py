@@ -84,6 +84,7 @@ def test_editing_a_batch_never_reaches_a_memmaps_file(context, tmp_path):
     assert not dataset.array.any()
 
 
+@pytest.mark.measures
 def test_reading_everything_copies_nothing_into_a_worker(context):
     def growth(dataset):
         return next(

@@ -21,7 +21,7 @@ cdef extern from *:
     #endif
             onecopy_stack_floor = (char*)lowest + 1;
         }
-        return (size_t)((char*)&size - onecopy_stack_floor) < ONECOPY_STACK_RESERVE;
+        return (size_t)((char*)__builtin_frame_address(0) - onecopy_stack_floor) < ONECOPY_STACK_RESERVE;
     }
     #define onecopy_stack_is_low(depth) ((depth) > ONECOPY_SHALLOW && onecopy_stack_is_nearly_full())
     """

@@ -1,8 +1,8 @@
 """How much memory do the cities take in a DataLoader job, and how soon does its first batch come?
 
 Each job is a fresh process that reads 3 shuffled epochs, and is then measured from outside with its
-workers alive. Figures are above the same job with no data, which never imports onecopy. It also draws the
-README's chart.
+workers alive. Figures are above the same job with no data, with or without onecopy imported,
+whichever is smaller. It also draws the README's chart.
 """
 
 import os
@@ -22,8 +22,10 @@ STARTS = 5
 def memory(job, stores):
     outcomes = {name: measure(replace(job, store=STORES[name])) for name in stores}
     assert len({outcome.checksum for outcome in outcomes.values()}) == 1
-    empty = measure(replace(job, path=None, count=outcomes["onecopy"].count))
-    return {name: (outcome.memory - empty.memory) / MIB for name, outcome in outcomes.items()}, outcomes
+    idle = replace(job, path=None, count=outcomes["onecopy"].count)
+    # The gaps in a parent's heap decide a few MiB for each forked worker, and any import changes them.
+    empty = min(measure(replace(idle, store=store)).memory for store in (None, STORES["onecopy"]))
+    return {name: (outcome.memory - empty) / MIB for name, outcome in outcomes.items()}, outcomes
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 It runs as a script and imports onecopy only to share, so that a baseline pays nothing for the library.
 """
 
+import gc
 import json
 import pkgutil
 import sys
@@ -108,6 +109,7 @@ def run(
         started = time.perf_counter()
         dataset.records = convert(dataset.records)
         report(store_seconds=time.perf_counter() - started)
+    gc.collect()  # or workers would copy what is young, which in a job with no data is more
     loader: Any = torch.utils.data.DataLoader(
         dataset,  # type: ignore[arg-type]
         batch_size=256,

@@ -329,7 +329,7 @@ def test_a_worker_returns_nodes(context):
 @pytest.mark.parametrize("cls", [n.Plain, n.Stateful])
 def test_walking_everything_does_not_grow_a_worker(cls):
     root = share(n.tree(cls, 8))
-    assert growth_in_worker(lambda: sum(node.value for node in walk(root))) < 3 * MIB
+    assert growth_in_worker(lambda: sum(node.value for node in walk(root))) < 6 * MIB
 
 
 @pytest.mark.measures

@@ -189,3 +189,29 @@ def test_ctrl_c_while_a_refill_sends_its_job(tmp_path):
             print([length for _, length in ring])
     """
     assert run_script(tmp_path, script) == "[0, 3]\n"
+
+
+def test_ctrl_c_never_leaves_a_turn_taken(tmp_path):
+    script = """
+        import faulthandler, random, signal, sys
+        from contextlib import suppress
+        from onecopy._sources.rendezvous import obtain
+
+        def work():
+            return obtain(sys.argv[1], "work", lambda topic: 7, None)
+
+        work()
+        faulthandler.dump_traceback_later(int(sys.argv[2]), exit=True)
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        sys.unraisablehook, chance = lambda _: None, random.Random(0)
+        rendezvous = sys.modules[obtain.__module__]
+        rendezvous.find = rendezvous.notices.read = lambda topic: {}  # or most signals would land in a search
+        for _ in range(3000):
+            with suppress(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_REAL, chance.uniform(1e-6, 1e-4))
+                work()
+                signal.setitimer(signal.ITIMER_REAL, 0)
+            assert work() == 7
+        print("done")
+    """
+    assert run_script(tmp_path, script, os.urandom(8).hex(), 120) == "done\n"

@@ -5,6 +5,7 @@ and removes it: the last one to leave, or after a kill the next run.
 """
 
 import fcntl
+import io
 import os
 import stat
 import time
@@ -156,7 +157,7 @@ class FileTurn(Turn):
     def take(self, patience: float) -> bool:
         try:
             with no_fork:
-                fd = self._own(os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600))
+                fd = self._own(io.FileIO(os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600), "r+"))
             with suppress(BlockingIOError):
                 fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 if _is_at(self._path, fd):
@@ -173,6 +174,6 @@ class FileTurn(Turn):
         return False
 
     def release(self) -> None:
-        if self._fds:
+        if self._file is not None:
             self._close_all()
             _remove_if_unheld(self._path)

@@ -1,9 +1,12 @@
 """What every back end provides: one process's hold on a file that others can open by its name."""
 
 import errno
+import io
 import os
 import re
+import socket
 import threading
+import weakref
 from collections.abc import Iterator
 from typing import ClassVar
 
@@ -91,7 +94,8 @@ class Turn:
     def __init__(self, topic: str) -> None:
         self.topic = topic
         self.holder: int | None = None  # the process that had it when `take` last failed, if known
-        self._fds: list[int] = []
+        # Not a bare descriptor: this closes itself if Ctrl-C comes just before it is noted or closed.
+        self._file: socket.socket | io.FileIO | None = None
 
     def take(self, patience: float) -> bool:
         """False if it is another's. Then this has waited until it was released, or for `patience` at most."""
@@ -100,16 +104,17 @@ class Turn:
     def release(self) -> None:
         self._close_all()
 
-    def _own(self, fd: int) -> int:
+    def _own(self, file: socket.socket | io.FileIO) -> int:
         """Open it and call this under `no_fork`."""
-        self._fds.append(fd)
         _turns.add(self)
-        return fd
+        self._file = file
+        return file.fileno()
 
     def _close_all(self) -> None:
         with no_fork:
-            while self._fds:
-                os.close(self._fds.pop())
+            if self._file is not None:
+                self._file.close()
+            self._file = None
             _turns.discard(self)
 
 
@@ -119,7 +124,7 @@ def _after_fork() -> None:
         turn._close_all()
 
 
-_turns: set[Turn] = set()
+_turns: "weakref.WeakSet[Turn]" = weakref.WeakSet()
 # Held while a descriptor that carries a lock is open and not yet noted, which a child would not close.
 no_fork = threading.RLock()
 os.register_at_fork(before=no_fork.acquire, after_in_parent=no_fork.release, after_in_child=no_fork.release)

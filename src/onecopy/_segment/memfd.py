@@ -111,16 +111,17 @@ class SocketTurn(Turn):
         return f"\0{NAME_PREFIX}{os.geteuid()}-{processes}-{self.topic}{self._place}"
 
     def take(self, patience: float) -> bool:
-        if not self._fds:
+        if self._file is None:
             try:
                 if self._listen_or_connect():
                     return True
             except OSError as error:
+                self._close_all()
                 check_descriptors(error)
                 raise
-        if self._fds:
+        if self._file is not None:
             watch = select.poll()
-            watch.register(self._fds[0], select.POLLIN)
+            watch.register(self._file, select.POLLIN)
             if watch.poll(1000 * patience):
                 self._close_all()
         else:
@@ -128,29 +129,30 @@ class SocketTurn(Turn):
         return False
 
     def _listen_or_connect(self) -> bool:
-        with no_fork, socket.socket(socket.AF_UNIX) as endpoint:
-            endpoint.setblocking(False)
-            try:
-                endpoint.bind(self._address())
-            except OSError as error:
-                if error.errno != errno.EADDRINUSE:
-                    raise
-                self._connect(endpoint)
-                return False
-            endpoint.listen(socket.SOMAXCONN)
-            self._own(endpoint.detach())
-            return True
+        with no_fork:
+            self._own(endpoint := socket.socket(socket.AF_UNIX))
+        endpoint.setblocking(False)
+        try:
+            endpoint.bind(self._address())
+        except OSError as error:
+            if error.errno != errno.EADDRINUSE:
+                raise
+            if not self._connect(endpoint):
+                self._close_all()
+            return False
+        endpoint.listen(socket.SOMAXCONN)
+        return True
 
-    def _connect(self, endpoint: socket.socket) -> None:
+    def _connect(self, endpoint: socket.socket) -> bool:
         if endpoint.connect_ex(self._address()):  # it has just closed, or does not listen yet
             self._refusals += 1
             if self._refusals == _MOST_REFUSALS:
                 self._place, self._refusals = self._place + 1, 0
-            return
+            return False
         self._refusals = 0
         pid, user, _ = struct.unpack("iII", endpoint.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
         if user == os.geteuid():
             self.holder = pid
-            self._own(endpoint.detach())
         else:
             self._place += 1
+        return bool(user == os.geteuid())

@@ -2,7 +2,7 @@
 
 import mmap
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import groupby, pairwise
 from statistics import median
 from typing import NamedTuple
@@ -90,7 +90,14 @@ def _lasting(samples: list[Sample], found: list[Multiplied]) -> Multiplied | Non
     """Working memory comes and goes, and data stays. So it is the usual size that counts, not the peak."""
     pids = {process.pid for each in found for process in each.processes}
     alive = [sample for sample in samples if any(process.pid in pids for process in sample.usage.processes)]
-    if not found or (3 * len(found) < len(alive) and found[-1].sample is not samples[-1]):
+    # By time, and not by count: samples are densest while a job starts.
+    lengths = {sample.seconds: later.seconds - sample.seconds for sample, later in pairwise(samples)}
+
+    def time_in(some: Iterable[Sample]) -> float:
+        return sum(lengths.get(sample.seconds, 0) for sample in some)
+
+    is_brief = 3 * time_in(each.sample for each in found) < time_in(alive)
+    if not found or (is_brief and found[-1].sample is not samples[-1]):
         return None
     usual = median(each.each for each in found)
     return _largest(each for each in found if each.each <= usual)

@@ -10,7 +10,7 @@ import onecopy
 
 
 def work(windows):
-    print(f"{windows[::5, ::5, ::5].mean():.4f}")
+    print(f"{windows[::5, ::5, ::5].mean():.4f}\n", end="")  # one write, beside the other worker
     time.sleep(2)  # stands for other work
 
 

@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 
 def work(windows):
-    print(f"{windows[::5, ::5, ::5].mean():.4f}")
+    print(f"{windows[::5, ::5, ::5].mean():.4f}\n", end="")  # one write, beside the other worker
     time.sleep(2)  # stands for other work
 
 

@@ -42,10 +42,6 @@ def optional(name):
 HAS_TORCH = find_spec("torch") is not None
 
 
-def has_gpu():
-    return HAS_TORCH and optional("torch").cuda.is_available()
-
-
 def held():
     """This process's descriptors and mappings of onecopy's memory."""
     found = {line for line in Path("/proc/self/maps").read_text().splitlines() if _SEGMENT.search(line)}

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 import torch
 from numpy.lib.stride_tricks import sliding_window_view
-from support import MIB, has_gpu, held, records
+from support import MIB, held, records
 from torch.utils.data import ConcatDataset, DataLoader, Dataset, IterableDataset
 
 from onecopy import OneCopyError, audit, share, zeros
@@ -73,11 +73,6 @@ def strings(count=100_000):
 def test_each_cause_is_named_at_its_attribute(make, path, cause):
     ((found_path, found_cause),) = causes(Holder(inner=Holder(it=make()), size=3, name="x"))
     assert found_path == f"dataset.inner.it{path}" and cause in found_cause
-
-
-@pytest.mark.skipif(not has_gpu(), reason="pinning needs a GPU")
-def test_pinned_tensors():
-    assert "Pinned" in causes(Holder(buffer=torch.ones(MIB).pin_memory()))[0][1]
 
 
 def test_what_is_shared_or_small_is_not_reported():

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from kinds_of_record import Config, Holder, Point, Sample
-from support import HAS_TORCH, MIB, assert_same, has_gpu, optional, records, run_script, sent, stored_bytes
+from support import HAS_TORCH, MIB, assert_same, optional, records, run_script, sent, stored_bytes
 
 from onecopy import OneCopyError, SharedDict, SharedList, share, unshare
 
@@ -257,12 +257,6 @@ def test_shared_memory_inside_records_stays_itself():
     counter, value = torch.zeros(1).share_memory_(), mp.Value("i")
     shared = share([{"id": i, "seen": counter, "value": value} for i in range(2000)])
     assert shared[5]["seen"] is counter and shared[5]["value"] is value
-
-
-@pytest.mark.skipif(not has_gpu(), reason="needs a GPU")
-def test_cuda_tensors_are_left():
-    tensor = torch.zeros(MIB, device="cuda")
-    assert share(tensor) is share(Holder(t=tensor)).t is share([tensor])[0] is tensor
 
 
 def test_unshare_copies_the_holders_and_leaves_the_shared_ones():

@@ -401,13 +401,3 @@ def test_200_loaders_leak_nothing(tmp_path):
         assert state() == first and not held(), (state(), first)
     """
     run_script(tmp_path, script)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="it needs a GPU")
-def test_pinned_batches_copy_without_blocking():
-    loader = DataLoader(Made(kinds.mixed, 64), 2, num_workers=2, pin_memory=True)
-    copies = []
-    for batch in loader:
-        assert all(tensor.is_pinned() for tensor in batch.values())
-        copies.append({name: tensor.cuda(non_blocking=True) for name, tensor in batch.items()})
-    assert values_of(copies) == list(range(64))

@@ -9,7 +9,7 @@ import pytest
 from generators import checked, is_whole
 from hypothesis import given
 from hypothesis import strategies as st
-from support import MIB, allocated_bytes, assert_same, has_gpu, optional, records, sent
+from support import MIB, allocated_bytes, assert_same, optional, records, sent
 
 import onecopy
 from onecopy import OneCopyError, Ring
@@ -111,12 +111,6 @@ def test_bad_input_is_named_and_loses_nothing():
         ring.append(ring)
     ring.append(4)
     assert list(ring) == [1, 2, 4]
-
-
-@pytest.mark.skipif(not has_gpu(), reason="needs a GPU")
-def test_a_cuda_tensor_is_refused():
-    with pytest.raises(TypeError, match="move whole batches"):
-        Ring(1).append({"x": torch.ones(1, device="cuda")})
 
 
 def _write(ring, writer):

@@ -82,6 +82,10 @@ class ReadingWarning(UserWarning):
     """load() read a file in a way that its user may not expect."""
 
 
+class CacheFullWarning(UserWarning):
+    """A cache stopped short of its budget, for lack of memory or disk."""
+
+
 class DuplicateWarning(UserWarning):
     """Processes that could hold one copy are about to hold one each."""
 

@@ -2,15 +2,17 @@
 
 import builtins
 import collections.abc
+import copy
 import struct
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from onecopy._changing.shelf import SHELF_SIZE, Changing, checked_budget, shelf_of
+from onecopy._changing.shelf import SHELF_SIZE, Changing, checked_budget, new_shelf, shelf_of
 from onecopy._changing.table import Table, table_size
-from onecopy._errors import ArgumentError, NoRoomError
-from onecopy._segment import live
+from onecopy._errors import ArgumentError, CacheFullWarning, NoRoomError
 from onecopy._segment.segment import Segment
+from onecopy._sharing.ranks import stack_level
 from onecopy._text import printable, size_text, type_text
 
 _ABSENT = object()
@@ -18,7 +20,7 @@ _PADDING = bytes(8)
 
 
 def _create(budget: int, topic: str = "") -> Segment:
-    return live.create(SHELF_SIZE + table_size(budget), 1, topic, struct.pack("q", budget))
+    return new_shelf(struct.pack("q", budget), table_size(budget), topic)
 
 
 class Cache(Changing, Table, collections.abc.Mapping[Any, Any]):
@@ -62,19 +64,35 @@ class Cache(Changing, Table, collections.abc.Mapping[Any, Any]):
         return self
 
     def __setitem__(self, key: Any, record: Any) -> None:
-        self._store(key, self._shelf.encode(record))
+        self._store(key, record)
 
     def _store_and_copy(self, key: Any, record: Any) -> Any:
-        self._store(key, encoded := self._shelf.encode(record))
-        return self._shelf.source.decode(encoded + _PADDING)
+        encoded = self._store(key, record)
+        return copy.deepcopy(record) if encoded is None else self._shelf.source.decode(encoded + _PADDING)
 
-    def _store(self, key: Any, encoded: builtins.bytes) -> None:
+    def _store(self, key: Any, record: Any) -> builtins.bytes | None:
+        """Returns the record's bytes, unless there was no room even for the names in it."""
+        shelf, encoded = self._shelf, None
+        try:
+            encoded = shelf.encode(record)
+            with shelf.lock:
+                self._put(key, encoded, shelf.growth)
+        except NoRoomError as error:
+            self._stop(key, str(error))
+        return encoded
+
+    def _stop(self, key: Any, cause: str) -> None:
+        """The machine is full, so the cache is too."""
         with self._shelf.lock:
-            try:
-                self._shelf.check_room(len(encoded) if self.bytes + len(encoded) < self.max_bytes else 0)
-                self._put(key, encoded)
-            except (NoRoomError, OSError):  # the machine is full, so the cache is too
-                self._delete(key)
+            is_news = self._shelf.growth.stop()
+            self._delete(key)
+        if is_news:
+            warnings.warn(
+                f"A cache has stopped growing at {size_text(self.bytes)} of {size_text(self.max_bytes)}, and "
+                f"ignores new keys. {cause}",
+                CacheFullWarning,
+                stack_level(),
+            )
 
     def __delitem__(self, key: Any) -> None:
         with self._shelf.lock:

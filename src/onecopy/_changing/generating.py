@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 from onecopy._changing.seeds import Streams
 from onecopy._errors import ArgumentError, WorkerError
+from onecopy._segment import room
 from onecopy._segment.channel import Channel, anonymous_file
 from onecopy._segment.parent import end_with_parent
 from onecopy._sources import failures
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from onecopy._changing.ring import Ring
 
 SIZE = struct.Struct("q")  # stands before each record
+_UNCHECKED = 1 << 18
 
 
 class Job(NamedTuple):
@@ -47,8 +49,12 @@ class Job(NamedTuple):
 
 def _write(job: Job, calls: range, file: BinaryIO) -> None:
     had_torch = "torch" in sys.modules
+    allow_growth, size, allowed = room.growth_check_for(file.fileno()), 0, _UNCHECKED
     for call in calls:
         for record in job.encoded(call):
+            if (needed := size + SIZE.size + len(record)) > allowed:
+                allowed = allow_growth(size, needed, 0)
+            size = needed
             file.write(SIZE.pack(len(record)))
             file.write(record)
         if not had_torch and "torch" in sys.modules:  # so that call's torch was not seeded
@@ -79,10 +85,11 @@ def serve(connection: Connection, files: Channel) -> None:
             staged = anonymous_file("refill-")
             with os.fdopen(staged.fd, "wb", 1 << 18, closefd=False) as file:
                 _write(job, task, file)
-            files.send(b"records", [staged])
-            del staged
-            connection.send_bytes(b"")
         except SystemExit as error:
             connection.send_bytes(failures.describe(WorkerError(f"it called sys.exit({error.code!r})"), what))
         except Exception as error:
             connection.send_bytes(failures.describe(error, what))
+        else:
+            connection.send_bytes(b"")
+            files.deliver(b"records", [staged])
+            del staged

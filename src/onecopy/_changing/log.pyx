@@ -1,25 +1,21 @@
-"""A ring's bytes: a log that only grows at one end, while holes are punched at the other.
+"""A ring's bytes: a log that only grows at one end, and is freed at the other.
 
-Nothing is ever overwritten, so a writer that is killed has only written past the published end. A reader
-copies a record out, and then checks that it had not been dropped. The file has a mapped header, and far beyond
-that an index, where entries n and n + 1 bound record n, and the records.
+No address is ever written twice, so a writer that is killed has only written past the published end. A reader
+copies a record out, and then checks that it had not been dropped. The addresses, which `Blocks` places in the
+file, are those of an index, where entries n and n + 1 bound record n, and far beyond that those of the records.
 """
 
 cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
-from libc.errno cimport EINTR, errno
 from libc.stdint cimport int64_t
 from libc.string cimport memset
-from posix.unistd cimport pread
 
+from onecopy._changing.blocks cimport Blocks, BlockTable, open_blocks
 from onecopy._codec.format cimport TAIL
 from onecopy._segment.atomic cimport add, after_reads, load, store
 from onecopy._segment.mapping cimport Mapping
 
-import os
 from array import array
-
-from onecopy._segment import ranges, spans
 
 cdef int64_t INDEX = <int64_t>1 << 22, DATA = <int64_t>1 << 41
 
@@ -41,6 +37,7 @@ cdef struct Header:
     int64_t version  # `states[version % 2]` is the published one
     State states[2]
     int64_t refills[RANKS]  # by rank, or ranks that share a ring would race for their seeds
+    BlockTable blocks
 
 
 @cython.final
@@ -49,10 +46,12 @@ cdef class Log:
 
     cdef Mapping mapping
     cdef Header* header
-    cdef int fd
+    cdef Blocks blocks
+    cdef object locks
 
-    def __cinit__(self, Mapping mapping not None):
-        self.mapping, self.header, self.fd = mapping, <Header*>mapping.data, mapping.segment.fd
+    def __cinit__(self, Mapping mapping not None, locks):
+        self.mapping, self.header, self.locks = mapping, <Header*>mapping.data, locks
+        self.blocks = open_blocks(&self.header.blocks, mapping.segment.fd, mapping.size)
 
     @staticmethod
     def new_header(int64_t capacity, int64_t max_bytes):
@@ -79,35 +78,30 @@ cdef class Log:
         cdef State state = self.published()
         return state.first, state.end, state.data_first, state.data_end
 
-    cdef int read_into(self, char* target, int64_t size, int64_t offset) except -1:
-        cdef Py_ssize_t done
-        while size:
-            done = pread(self.fd, target, size, offset)
-            if done > 0:
-                target, size, offset = target + done, size - done, offset + done
-            elif done == 0 or errno != EINTR:
-                raise OSError(f"The ring's file cannot be read: {os.strerror(errno) if done else 'it was cut short'}.")
-        return 0
+    cdef bint read_into(self, void* target, int64_t size, int64_t address, int64_t number, bint is_pinned) except -1:
+        """Read a part of record `number`, and return whether that was still there afterwards."""
+        cdef bint was_found = self.blocks.read(<char*>target, size, address)
+        after_reads()
+        if not is_pinned and number < self.published().first:
+            return False
+        if not was_found:
+            raise OSError("The ring's file cannot be read: it has been changed from outside.")
+        return True
 
     cdef int64_t start_of(self, int64_t number) except -1:
-        cdef int64_t start = 0
-        if number:
-            self.read_into(<char*>&start, ENTRY, INDEX + ENTRY * number)
+        cdef int64_t start
+        self.read_into(&start, ENTRY, INDEX + ENTRY * number, number, True)
         return start
 
     cpdef bytes read(self, int64_t number, bint is_pinned):
         """A record with its padding, or None if it has been dropped."""
         cdef int64_t bounds[2]
-        self.read_into(<char*>bounds, 2 * ENTRY, INDEX + ENTRY * number)
-        after_reads()
-        if not is_pinned and number < self.published().first:
+        if not self.read_into(bounds, 2 * ENTRY, INDEX + ENTRY * number, number, is_pinned):
             return None
         cdef int64_t size = bounds[1] - bounds[0]
         record = PyBytes_FromStringAndSize(NULL, size + TAIL)
-        self.read_into(PyBytes_AS_STRING(record), size, DATA + bounds[0])
         memset(PyBytes_AS_STRING(record) + size, 0, TAIL)
-        after_reads()
-        return record if is_pinned or number >= self.published().first else None
+        return record if self.read_into(PyBytes_AS_STRING(record), size, DATA + bounds[0], number, is_pinned) else None
 
     def read_newest(self, int64_t index):
         """Item `index` as the ring is now, or None if it has no such item."""
@@ -122,12 +116,12 @@ cdef class Log:
     def append(self, list records not None):
         cdef State state = self.published()
         cdef int64_t low, high, middle, max_bytes = self.header.max_bytes, at = state.data_end
-        ends = array("q")
+        bounds = array("q", [at])
         for record in records:
             state.data_end += len(record)
-            ends.append(state.data_end)
-        for offset, data in (DATA + at, b"".join(records)), (INDEX + ENTRY * (state.end + 1), ends.tobytes()):
-            spans.write(self.fd, offset, [spans.address_of(data), len(data)])
+            bounds.append(state.data_end)
+        self.blocks.write(b"".join(records), DATA + at)
+        self.blocks.write(bounds.tobytes(), INDEX + ENTRY * state.end)
         state.end += len(records)
         low, high = max(state.first, state.end - self.header.capacity), state.end
         if max_bytes and state.data_end - self.start_of(low) > max_bytes:
@@ -151,14 +145,15 @@ cdef class Log:
         cdef State state = self.published()
         self.header.freed_to = state.data_first
         for start, end in (INDEX, INDEX + ENTRY * state.first), (DATA, DATA + state.data_first):
-            for part in ranges.unlocked_parts(self.fd, start, end):
-                ranges.punch(self.fd, *part)
+            for low, high in self.locks.unlocked_parts(start, end):
+                self.blocks.free(low, high)
 
-    def pin(self, int fd, int64_t first, int64_t end, int64_t data_first, int64_t data_end):
-        """Keep these records for as long as the description `fd` is open. False if some are gone."""
+    def pin(self, owner, int64_t first, int64_t end, int64_t data_first, int64_t data_end):
+        """Keep these records for as long as this owner of locks lasts. False if some are gone."""
         if first == end:
             return True
-        parts = (INDEX + ENTRY * first, INDEX + ENTRY * (end + 1)), (DATA + data_first, DATA + data_end)
-        for start, stop in parts:
-            ranges.lock(fd, start, stop - start, True)
-        return not ranges.unlocked_parts(fd, DATA + data_first, DATA + min(data_end, self.header.freed_to))
+        if self.locks.unlocked_parts(DATA + data_first, DATA + min(data_end, self.header.freed_to)):
+            return False
+        for start, stop in (INDEX + ENTRY * first, INDEX + ENTRY * (end + 1)), (DATA + data_first, DATA + data_end):
+            owner.lock(start, stop - start, True, True)
+        return True

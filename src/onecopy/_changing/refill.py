@@ -19,7 +19,8 @@ from onecopy._changing import generating, seeds
 from onecopy._changing.generating import SIZE, Job
 from onecopy._errors import ArgumentError, UnstorableError, WorkerError
 from onecopy._segment import pins, ranges
-from onecopy._segment.channel import Channel, File, pair
+from onecopy._segment.channel import Channel, pair
+from onecopy._segment.hold import File
 from onecopy._segment.parent import preload
 from onecopy._sources import failures, randomness
 from onecopy._sources.progress import Progress
@@ -86,9 +87,16 @@ class _Worker:
             failure = None
         if failure:
             raise failures.revive(failure)
-        if failure is None or (received := self.files.try_receive()) is None:
+        if failure is None or (staged := self._receive_file()) is None:
             raise WorkerError(f"A refill's worker, process {self.process.pid}, {self._fate()}")
         self._tickets.clear()  # so it has the job
+        return staged
+
+    def _receive_file(self) -> File | None:
+        """None if the worker dies first."""
+        while (received := self.files.try_receive()) is None:
+            if self.files.end not in connection.wait([self.files.end, self.process.sentinel]):
+                return None
         return received[1][0]
 
     def _fate(self) -> str:

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 from onecopy._arguments import whole_number
 from onecopy._changing.log import Log
-from onecopy._changing.shelf import SHELF_SIZE, Changing, Shelf, checked_budget, shelf_of
+from onecopy._changing.shelf import Changing, Shelf, checked_budget, new_shelf, shelf_of
 from onecopy._codec.collection import Collection
-from onecopy._errors import ArgumentError, LostError, NoRoomError
-from onecopy._segment import live
-from onecopy._segment.channel import File
-from onecopy._segment.locks import Lock
+from onecopy._errors import ArgumentError, LostError, OneCopyError
+from onecopy._segment.locks import Lock, new_owner
+from onecopy._segment.ranges import RangeLocks
+from onecopy._segment.refusals import growth_refusal
 from onecopy._segment.segment import Segment
 from onecopy._text import size_text
 
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from onecopy._changing.refill import Refill, Refiller
 
 _PIECE = 1 << 20  # bytes appended under one hold of the lock
+_INDEX_ENTRY = 8
 
 
 class _Records(Changing, Collection):
@@ -30,7 +31,7 @@ class _Records(Changing, Collection):
 
     def _attach(self, segment: Segment) -> None:
         self._shelf = shelf_of(segment)
-        self._log = Log(self._shelf.mapping)
+        self._log = Log(self._shelf.mapping, self._shelf.locks)
 
     def __len__(self) -> int:
         raise NotImplementedError
@@ -74,10 +75,10 @@ class Snapshot(_Records):
 
     def __init__(self, segment: Segment, state: tuple[int, int, int, int] | None = None) -> None:
         self._attach(segment)
-        pin = live.reopen(segment)
+        pin = new_owner(segment)
         with self._shelf.lock:
             self._state = state or self._log.state()
-            if not self._log.pin(pin.fd, *self._state):
+            if not self._log.pin(pin, *self._state):
                 raise LostError(
                     "This snapshot's records were dropped before it arrived. "
                     "Keep it in the sender until then."
@@ -107,7 +108,7 @@ class Snapshot(_Records):
         return Snapshot, (self._shelf.segment, self._state)
 
 
-def _unpin(pins: list[File], shelf: Shelf, log: Log) -> None:
+def _unpin(pins: list[RangeLocks], shelf: Shelf, log: Log) -> None:
     """This may run inside any code, so it never waits. If it cannot free them, a later append does."""
     pins.clear()
     with suppress(OSError), Lock(shelf.locks, 0, False) as has_lock:
@@ -134,7 +135,7 @@ class Ring(_Records):
         header = Log.new_header(
             whole_number(capacity, "capacity"), 0 if max_bytes is None else checked_budget(max_bytes)
         )
-        self._attach(live.create(SHELF_SIZE, 1, start=header))
+        self._attach(new_shelf(header))
 
     @property
     def capacity(self) -> int:
@@ -187,14 +188,16 @@ class Ring(_Records):
                 self._append_encoded(piece)
 
     def _append_encoded(self, records: "list[builtins.bytes]") -> None:
-        self._shelf.check_room(sum(map(len, records)))
+        size = sum(map(len, records)) + _INDEX_ENTRY * len(records)
         with self._shelf.lock:
+            self._shelf.growth.require(size)
             try:
                 self._log.append(records)
+            except OneCopyError:
+                raise
             except OSError as error:
-                raise NoRoomError(
-                    f"The system refused to let a ring grow past {size_text(self.bytes)}: {error.strerror}. "
-                    "Free some memory (or disk, with ONECOPY_DIR), and check `ulimit -f`."
+                raise growth_refusal(
+                    "a ring", self.bytes + size, error.errno, self._shelf.segment.fd
                 ) from None
 
     def snapshot(self) -> Snapshot:

@@ -1,22 +1,27 @@
 """What a ring and a cache have in common: a live segment, its writers' lock, and the coding of records."""
 
 import mmap
-import os
 import weakref
 from typing import Any
 
 from onecopy._arguments import whole_number
+from onecopy._changing.growth import Growth
 from onecopy._codec.records import TABLE_SIZE, RecordSource, RecordWriter
 from onecopy._errors import NoRoomError
-from onecopy._segment import backends, room
+from onecopy._segment import backends, live, room
 from onecopy._segment.locks import ByteLocks, Lock
+from onecopy._segment.refusals import growth_refusal
 from onecopy._segment.segment import Segment
 from onecopy._text import size_text
 
 HEADER_SIZE = max(mmap.PAGESIZE, 1 << 16)
 SHELF_SIZE = HEADER_SIZE + TABLE_SIZE
+_WORD = 8
 
-_LOOK_EVERY = 16 << 20
+
+def new_shelf(header: bytes, more: int = 0, topic: str = "") -> Segment:
+    """A segment for a shelf and `more` bytes. The header and the count of constants are allocated at once."""
+    return live.create(SHELF_SIZE + more, HEADER_SIZE + _WORD, topic, header)
 
 
 def checked_budget(max_bytes: Any) -> int:
@@ -25,7 +30,7 @@ def checked_budget(max_bytes: Any) -> int:
     )
     least = min(room.rooms(), key=lambda found: found.limit, default=None) if backends.uses_memfd() else None
     if least is not None and budget > least.limit:
-        where = "under the cgroup's limit" if least.cgroup else "on this machine"
+        where = f"under the cgroup's {least.setting or 'limit'}" if least.cgroup else "on this machine"
         raise NoRoomError(
             f"max_bytes is {size_text(budget)}, and there is only {size_text(least.limit)} {where}. "
             "Lower it, or set ONECOPY_DIR to keep the data on a disk."
@@ -44,14 +49,14 @@ class Changing:
 
 
 class Shelf:
-    """The segment starts with its user's header, and then the table of constants."""
+    """The segment starts with its user's header, whose last word is `Growth`'s, and then the table of constants."""
 
     def __init__(self, segment: Segment) -> None:
         self.segment, self.mapping = segment, segment.shared()
         self.source = RecordSource(memoryview(self.mapping)[HEADER_SIZE:SHELF_SIZE])
         self.locks = ByteLocks(segment)
         self._idle_writers: list[RecordWriter] = []
-        self._unchecked = 0
+        self.growth = Growth(memoryview(self.mapping)[HEADER_SIZE - _WORD : HEADER_SIZE], segment.fd)
 
     @property
     def lock(self) -> Lock:
@@ -69,24 +74,22 @@ class Shelf:
     def _new_writer(self) -> RecordWriter:
         from onecopy._changing.rules import RecordRules
 
-        locks, source = self.locks, self.source
+        locks, source, fd = self.locks, self.source, self.segment.fd
         known: dict[bytes, int] = {}
+
+        def allocate(start: int, size: int) -> None:
+            try:
+                live.allocate(fd, HEADER_SIZE + start, size)
+            except OSError as error:
+                raise growth_refusal("the table of classes and keys", start + size, error.errno, fd) from None
 
         def number_for(constant: bytes, is_optional: bool) -> int:
             with Lock(locks, 0):
-                return source.number_for(constant, known, is_optional)
+                return source.number_for(constant, known, is_optional, allocate)
 
         writer = RecordWriter(-1, room.allow_any_growth, RecordRules())
         writer.use_table(number_for)
         return writer
-
-    def check_room(self, size: int) -> None:
-        """Raises before the kernel would have to kill something."""
-        self._unchecked += size
-        if self._unchecked >= _LOOK_EVERY and self.segment.pin.hold.takes_ram:
-            held = 512 * os.fstat(self.segment.fd).st_blocks
-            room.allow_growth(held, held + size + _LOOK_EVERY, 0)
-            self._unchecked = 0
 
 
 _shelves: "weakref.WeakValueDictionary[str, Shelf]" = weakref.WeakValueDictionary()

@@ -21,7 +21,8 @@ import marshal
 import operator
 
 from onecopy._errors import UnstorableError
-from onecopy._segment import spans
+from onecopy._segment import live, spans
+from onecopy._segment.refusals import growth_refusal
 from onecopy._text import type_text
 
 cdef enum Kind:
@@ -32,6 +33,7 @@ cdef enum Kind:
 cdef enum:
     BYTES_PER_BUCKET = 256
     MOST_BUCKETS = 1 << 22
+    BUCKETS_PER_PAGE = 512
     DEEPEST_KEY = 32
 
 cdef struct Header:
@@ -42,6 +44,9 @@ cdef struct Header:
     int64_t apart[12]  # every reader writes the two below
     int64_t hits
     int64_t misses
+    int64_t apart_too[14]
+    # A bit for each page of buckets that has been allocated. To read another would be a bus error on a full tmpfs.
+    int64_t pages[MOST_BUCKETS >> 9 >> 6]
 
 cdef struct Entry:  # followed by the key and the record
     int64_t next
@@ -112,10 +117,17 @@ cdef class Table(Collection):
             raise TypeError("This Cache was not initialised.")
         return 0
 
+    cdef inline bint has_page_of(self, int64_t bucket) noexcept:
+        cdef int64_t page = bucket // BUCKETS_PER_PAGE
+        return load(self.header.pages + page // 64) >> page % 64 & 1
+
+    cdef inline int64_t latest_in(self, int64_t bucket) noexcept:
+        return load(self.buckets + bucket) if self.has_page_of(bucket) else 0
+
     cdef Entry* find(self, Key* key) except? NULL:
         """The latest entry for a key, even if it is deleted."""
         self.check_open()
-        cdef int64_t at = load(self.buckets + high_product(key.digest, self.bucket_count))
+        cdef int64_t at = self.latest_in(high_product(key.digest, self.bucket_count))
         cdef Entry* entry
         while at:
             entry = <Entry*>(self.mapping.data + at)
@@ -148,8 +160,8 @@ cdef class Table(Collection):
         cdef Entry* entry = self.find(&described)
         return entry != NULL and load(&entry.size) != 0
 
-    def _put(self, key, bytes record not None):
-        """If there is no room, any earlier value is deleted, so that nobody reads a stale one."""
+    def _put(self, key, bytes record not None, growth):
+        """If it is full, any earlier value is deleted, so that nobody reads a stale one."""
         cdef Key described
         owner = describe(key, &described)
         cdef Entry* earlier = self.find(&described)
@@ -158,14 +170,24 @@ cdef class Table(Collection):
         cdef bint is_new = earlier == NULL or earlier.size == 0
         if not is_new and earlier.size == size and not memcmp(<char*>(earlier + 1) + key_size, <char*>record, size):
             return
-        if self.header.used + needed > self.header.max_bytes:
+        if self.header.used + needed > self.header.max_bytes or growth.has_stopped:
             self._delete(key)
             return
-        cdef int64_t* bucket = self.buckets + high_product(described.digest, self.bucket_count)
-        cdef Entry entry = Entry(bucket[0], described.kind_and_size, size)
+        cdef int64_t number = high_product(described.digest, self.bucket_count), page = number // BUCKETS_PER_PAGE
+        cdef int64_t* bucket = self.buckets + number
+        cdef int fd = self.mapping.segment.fd
+        growth.request(needed + (0 if self.has_page_of(number) else 8 * BUCKETS_PER_PAGE), self.header.used)
+        cdef Entry entry = Entry(self.latest_in(number), described.kind_and_size, size)
         cdef int64_t at = <char*>(self.buckets + self.bucket_count) - self.mapping.data + self.header.used
         pieces = [<size_t>&entry, sizeof(Entry), <size_t>described.data, key_size, spans.address_of(record), size]
-        spans.write(self.mapping.segment.fd, at, pieces)  # a lack of memory is then an error, and not a signal
+        try:
+            if not self.has_page_of(number):
+                live.allocate(fd, <char*>bucket - self.mapping.data, 8)
+                store(self.header.pages + page // 64, self.header.pages[page // 64] | <uint64_t>1 << page % 64)
+            # Not through the mapping, so that a lack of room is an error. Readers touch the padding too.
+            spans.write(fd, at, [*pieces, spans.address_of(PADDING), len(PADDING)])
+        except OSError as error:
+            raise growth_refusal("it", self.header.used + needed, error.errno, fd) from None
         self.begin_writing()
         store(&self.header.used, self.header.used + needed)
         store(bucket, at)
@@ -199,7 +221,7 @@ cdef class Table(Collection):
         self.check_open()
         places = {}
         for i in range(self.bucket_count):
-            at = load(self.buckets + i)
+            at = self.latest_in(i)
             while at:
                 PyErr_CheckSignals()
                 entry = <Entry*>(self.mapping.data + at)
@@ -218,3 +240,4 @@ cdef class Table(Collection):
 
 
 cdef object ABSENT = object()
+cdef bytes PADDING = bytes(<int>TAIL)

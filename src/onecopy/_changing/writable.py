@@ -57,8 +57,9 @@ def full(shape: int | Sequence[int], value: Any, dtype: Any = None) -> Any:
     if dtype is None:
         dtype = value.dtype if hasattr(value, "dtype") else np.asarray(value).dtype
     array = zeros(shape, dtype)
-    is_tensor = not isinstance(array, np.ndarray)
-    array[...] = sys.modules["torch"].as_tensor(value, dtype=dtype).detach() if is_tensor else value
+    if not isinstance(array, np.ndarray):
+        value = sys.modules["torch"].as_tensor(value, dtype=dtype, device="cpu").detach()
+    array[...] = value
     return array
 
 

@@ -27,11 +27,12 @@ class Check(NamedTuple):
 def _memory() -> Iterator[Check]:
     rooms = list(room.rooms())
     for left in rooms:
-        subject = {None: "memory", "cgroup": "cgroup v1", "cgroup2": "cgroup v2"}[left.cgroup]
+        subject = {"": "memory", "cgroup": "cgroup v1", "cgroup2": "cgroup v2"}[left.cgroup]
         advice = "Little is free. `onecopy watch --pid` shows where a job's memory goes." * (
             10 * left.free < left.limit
         )
-        yield Check(subject, f"{size_text(left.free)} free of {size_text(left.limit)}", advice)
+        setting = f", the {left.setting}" if left.setting else ""
+        yield Check(subject, f"{size_text(left.free)} free of {size_text(left.limit)}{setting}", advice)
     if not rooms:
         yield Check(
             "memory", "unknown", "/proc cannot be read. Sharing works, but `watch` and usage() do not."
@@ -68,7 +69,10 @@ def _back_end() -> Check:
                 return Check("back end", "memfd, which needs no room in /dev/shm")
             free = size_text(shutil.disk_usage(folder := os.path.dirname(name)).free)
             del segment
-            return Check("back end", f"files in {printable(folder)}, with {free} free")
+            finding = f"files in {printable(folder)}, with {free} free"
+            if not os.environ.get("ONECOPY_DIR"):
+                finding += f", because {backends.memfd_obstacle()}"
+            return Check("back end", finding)
     except (OneCopyError, OSError) as error:
         return Check("back end", "does not work", printable(str(error)))
 

@@ -46,7 +46,7 @@ cdef object take_array(Source source, Reading* reading, Layout* layout, dtype):
     if layout.span and reading.session != NULL and layout.flags & OVERLAPS:
         return (<object>reading.session).twin_of(home, view_on(layout, dtype, lowest, home))
     if layout.span and reading.mapping != NULL and home is source:
-        mapping = <Mapping>reading.mapping
+        mapping = (<object>reading.mapping).covering(layout.position, layout.position + layout.span)
     elif layout.span and home.in_place is not None:
         mapping = <Mapping>home.in_place
     elif reading.session == NULL and home.segment is not None and is_worth_mapping(reading, layout):

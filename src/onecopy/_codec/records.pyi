@@ -7,7 +7,13 @@ TABLE_SIZE: int
 
 class RecordSource(Source):
     def decode(self, padded: bytes) -> Any: ...
-    def number_for(self, constant: bytes, known: dict[bytes, int], is_optional: bool) -> int: ...
+    def number_for(
+        self,
+        constant: bytes,
+        known: dict[bytes, int],
+        is_optional: bool,
+        allocate: Callable[[int, int], None],
+    ) -> int: ...
 
 class RecordWriter:
     def __init__(self, fd: int, allow_growth: object, rules: object) -> None: ...

@@ -46,8 +46,11 @@ cdef class RecordSource(Source):
     def decode(self, bytes padded not None):
         return self.decode_at(<const uint8_t*>PyBytes_AS_STRING(padded), max(len(padded) - TAIL, 1))
 
-    def number_for(self, bytes constant not None, dict known not None, bint is_optional):
-        """Find or add a constant, with the writers' lock held. `known` is this process's view of the table."""
+    def number_for(self, bytes constant not None, dict known not None, bint is_optional, allocate):
+        """Find or add a constant, with the writers' lock held. `known` is this process's view of the table.
+
+        `allocate(start, size)` is called for each part of the table before it is first touched.
+        """
         cdef uint8_t* table = <uint8_t*>self.whole.start
         cdef int64_t number, count = load(<int64_t*>table)
         cdef uint8_t* index = table + COUNT
@@ -64,6 +67,8 @@ cdef class RecordSource(Source):
                 f"The records name more than {<int>MOST_CONSTANTS // 2:,} different classes, functions and dtypes. "
                 "Store plainer values."
             )
+        allocate(COUNT + POSITION * count, 2 * POSITION + TAIL)
+        allocate(start, len(constant) + TAIL)
         memcpy(table + start, <char*>constant, len(constant))
         store_position(index + POSITION * count, start)
         store_position(index + POSITION * (count + 1), start + len(constant))

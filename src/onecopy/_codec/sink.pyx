@@ -11,33 +11,21 @@ from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_RawCalloc, PyMem_RawFree, PyMem_RawMalloc
 from libc.errno cimport EINTR, errno
 from libc.string cimport memcpy, memset
-from posix.mman cimport MAP_FAILED, MAP_SHARED, PROT_READ, PROT_WRITE, madvise, mmap, munmap
+from posix.mman cimport MADV_DONTFORK, MAP_FAILED, MAP_SHARED, PROT_READ, PROT_WRITE, madvise, mmap, munmap
 from posix.unistd cimport pwrite
 
 import os
 from mmap import PAGESIZE
 
-from onecopy._errors import NoRoomError
-from onecopy._text import size_text
-
-cdef extern from "<sys/mman.h>":
-    """
-    #ifndef MADV_DONTFORK
-    #define MADV_DONTFORK MADV_NORMAL
-    #endif
-    """
-    int MADV_DONTFORK
+from onecopy._segment.refusals import growth_refusal, mapping_refusal
 
 cdef enum:
     UNCHECKED = 1 << 20  # less than the interpreter itself allocates without asking
     LONGEST_WRITE = 1 << 26  # between two looks for Ctrl-C
 
 
-cdef int refused(int code, int64_t size) except -1:
-    raise NoRoomError(
-        f"The system refused to let shared memory grow to {size_text(size)}: {os.strerror(code)}. Nothing was "
-        "changed. Free some memory (or disk, with ONECOPY_DIR), and check `ulimit -f` and `ulimit -v`."
-    ) from OSError(code, os.strerror(code))
+cdef int refused(int fd, int code, int64_t size) except -1:
+    raise growth_refusal("shared memory", size, code, fd) from OSError(code, os.strerror(code))
 
 
 @cython.final
@@ -69,7 +57,7 @@ cdef class Sink:
                 written = pwrite(self.fd, data, min(size, <int64_t>LONGEST_WRITE), position)
                 code = errno
             if written < 0 and code != EINTR:
-                refused(code, position + size)
+                refused(self.fd, code, position + size)
             if written > 0:
                 data, position, size = data + written, position + written, size - written
             PyErr_CheckSignals()
@@ -95,10 +83,15 @@ cdef class Sink:
             memcpy(claim(self, size), data, size)
             return 0
         self.flush()
-        self.will_reach(self.flushed + size)
-        self.write_at(self.flushed, <const uint8_t*>data, size)
-        self.flushed += size
-        return 0
+        cdef int64_t start = self.flushed, end = start + size, step
+        self.will_reach(end)
+        while True:
+            step = min(end - self.flushed, max(self.allowed - end, <int64_t>UNCHECKED))
+            self.write_at(self.flushed, <const uint8_t*>data + (self.flushed - start), step)
+            self.flushed += step
+            if self.flushed == end:
+                return 0
+            self.allowed = self.allow_growth(self.flushed, end, self.expected)  # other processes take memory too
 
     cdef int pad(self, int64_t alignment, uint64_t remainder) except -1:
         """Add zeros until the position leaves the same remainder. `alignment` is a power of two."""
@@ -125,12 +118,9 @@ cdef class Sink:
             self.flush()
             self.will_reach(position + size)
             try:
-                if hasattr(os, "posix_fallocate"):
-                    os.posix_fallocate(self.fd, position, size)
-                else:
-                    os.ftruncate(self.fd, position + size)
+                os.posix_fallocate(self.fd, position, size)
             except OSError as error:
-                refused(error.errno, position + size)
+                refused(self.fd, error.errno, position + size)
             self.flushed += size
             return self.window(position, size)
         claim(self, size)
@@ -146,8 +136,9 @@ cdef class Sink:
         cdef int64_t lead = position % <int64_t>PAGESIZE
         cdef Window window = Window.__new__(Window)
         cdef void* address = mmap(NULL, lead + size, PROT_READ | PROT_WRITE, MAP_SHARED, self.fd, position - lead)
+        cdef int code = errno
         if address == MAP_FAILED:
-            refused(errno, position + size)
+            raise mapping_refusal(code, lead + size, False)
         # A writable mapping in a child that another thread forks would stop the file from being sealed.
         madvise(address, lead + size, MADV_DONTFORK)
         window.data, window.mapped = <uint8_t*>address + lead, True

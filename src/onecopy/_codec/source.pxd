@@ -14,7 +14,7 @@ cdef struct Reading:
     int depth
     int64_t map_from  # arrays of this many bytes are mapped rather than copied
     PyObject* children  # borrowed dict: position to lazy collection, where the parent keeps them
-    PyObject* mapping  # borrowed: one private mapping of the whole source, for all arrays to lie on
+    PyObject* mapping  # borrowed SparseMapping of the source, for all arrays to lie on
     PyObject* session  # borrowed Session, when nothing may be lazy or shared
     bint strict
     # The marked objects made so far, all owned: the first few here, and the rest in a dict.

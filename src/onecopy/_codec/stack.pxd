@@ -10,15 +10,11 @@ cdef extern from *:
         size_t size;
         void* lowest = NULL;
         if (onecopy_stack_floor == NULL) {
-    #ifdef __APPLE__
-            lowest = (char*)pthread_get_stackaddr_np(pthread_self()) - pthread_get_stacksize_np(pthread_self());
-    #else
             pthread_attr_t attributes;
             if (pthread_getattr_np(pthread_self(), &attributes) == 0) {
                 pthread_attr_getstack(&attributes, &lowest, &size);
                 pthread_attr_destroy(&attributes);
             }
-    #endif
             onecopy_stack_floor = (char*)lowest + 1;
         }
         return (size_t)((char*)__builtin_frame_address(0) - onecopy_stack_floor) < ONECOPY_STACK_RESERVE;

@@ -14,6 +14,7 @@ from onecopy._codec.shared_list cimport open_list
 from onecopy._codec.source cimport Reading, Source, begin, forget_marks
 
 from onecopy._codec.object_array import SharedObjectArray
+from onecopy._segment.array_mappings import SparseMapping
 
 
 cdef class Store(Source):
@@ -42,7 +43,7 @@ cdef class Store(Source):
         cdef Reading reading
         begin(&reading, self)
         children = {}
-        mapping = None if self.segment is None else self.segment.private(0, self.view.len)
+        mapping = None if self.segment is None else SparseMapping(self.segment, 0, self.view.len)
         reading.children = <PyObject*>children
         reading.mapping = NULL if mapping is None else <PyObject*>mapping
         opened = []

@@ -11,7 +11,8 @@ from typing import Any
 from onecopy._loader.collation import Direct
 from onecopy._loader.packing import filled, pack, unpack
 from onecopy._loader.slabs import Spares
-from onecopy._segment.channel import Channel, File, pair
+from onecopy._segment.channel import Channel, pair
+from onecopy._segment.hold import File
 
 _IDLE = 0.5  # seconds without a message, after which a worker frees spares and a loader looks for the dead
 
@@ -27,6 +28,7 @@ class BatchQueue:
         # In a loader's process: who fills this queue, and the queue that this one's receiver fills.
         self.workers: weakref.WeakSet[BaseProcess] = weakref.WeakSet()
         self.results: BatchQueue | None = None
+        self.requests: weakref.WeakSet[BatchQueue] = weakref.WeakSet()  # the queues whose results come here
         # In a worker.
         self.is_in_worker = False
         self.on_failure: Callable[[Any], Any] | None = None
@@ -75,6 +77,8 @@ class BatchQueue:
             if remaining <= 0:
                 raise queue.Empty
             if not self._outlet.wait(min(remaining, _IDLE)):
+                for sent in list(self.requests) if results is None else [results]:
+                    sent._inlet.check()  # or this would wait for the answer to a message that was lost
                 if results is not None:
                     results.spares.free()
                     self.spares.free()

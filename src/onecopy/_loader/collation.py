@@ -12,7 +12,7 @@ import torch
 
 from onecopy._loader.loan import Loan
 from onecopy._loader.slabs import LARGE, MOST_LARGE, Spares, mapped
-from onecopy._segment.channel import File
+from onecopy._segment.hold import File
 
 _directs: dict[int, "Direct"] = {}  # by address
 
@@ -43,7 +43,7 @@ def new_storage(spares: Spares, size: int) -> torch.UntypedStorage:
     if size >= LARGE and len(_directs) < MOST_LARGE:
         with suppress(OSError):
             slab = spares.take(size)
-            if hasattr(os, "posix_fallocate") and os.fstat(slab.fd).st_blocks * 512 < size:
+            if os.fstat(slab.fd).st_blocks * 512 < size:
                 os.posix_fallocate(slab.fd, 0, size)  # or a full disk would be a bus error
             loan = mapped(slab, size)
             Direct(slab, loan, spares)

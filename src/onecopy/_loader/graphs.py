@@ -57,7 +57,7 @@ def _joined(name: Any, column: Column, are_dicts: bool) -> tuple[Any, np.ndarray
     if name == "num_nodes":
         return (column.values, ones) if types == {int} else None
     if types <= {int, float, bool} and not _is_index(name):
-        return torch.tensor(column.values).numpy(), ones
+        return torch.tensor(column.values, device="cpu").numpy(), ones
     if are_dicts and len(types) == 1 and issubclass(*types, (np.number, np.bool_)) and not _is_index(name):  # type: ignore[call-arg]
         return np.array(column.values), ones
     return (column.values, ones) if types == {str} else None

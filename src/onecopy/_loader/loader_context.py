@@ -50,4 +50,5 @@ class LoaderContext(BaseContext):
         tasks, results = queues
         tasks.results = results
         results.workers.add(process)
+        results.requests.add(tasks)
         return process

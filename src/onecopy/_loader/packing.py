@@ -20,8 +20,11 @@ from onecopy._loader.collation import Direct, direct_at
 from onecopy._loader.leases import lease
 from onecopy._loader.slabs import LARGE, MOST_LARGE, Spares
 from onecopy._segment import spans
-from onecopy._segment.channel import LARGEST_DATAGRAM, File
+from onecopy._segment.channel import LARGEST_DATAGRAM
+from onecopy._segment.handles import or_lost
+from onecopy._segment.hold import File
 from onecopy._segment.mapping import mapping_at
+from onecopy._segment.refusals import growth_refusal
 from onecopy._sharing.dense import as_dense
 
 # The sizes of the table and the pickle, and whether they are in the first slab.
@@ -67,9 +70,10 @@ class _Pickler(ForkingPickler):
         elif cls is np.ndarray:
             reduced = self._reduce_array(obj) if obj.size and is_plain(obj) else None
         elif cls is torch.UntypedStorage and obj.device.type == "cpu":  # of any tensor that torch takes apart
-            reduced = _storage_of, (torch.empty(0, dtype=torch.uint8).set_(obj),)
+            reduced = _storage_of, (torch.empty(0, dtype=torch.uint8, device=_CPU).set_(obj),)
         if reduced is None and issubclass(cls, _Tensor) and obj.grad_fn is None and (dense := as_dense(obj)):
-            reduced = dense.reduction()
+            dress, arguments = dense.reduction()
+            reduced = or_lost, (dress, *arguments)
         return reduced or super().reducer_override(obj)
 
     def _reduce_tensor(self, tensor: torch.Tensor) -> Any:
@@ -151,7 +155,10 @@ def pack(batch: object, spares: Spares) -> tuple[bytes, list[File | Direct]]:
 
 def filled(spares: Spares, pieces: list[int]) -> File:
     slab = spares.take(sum(pieces[1::2]))
-    spans.write(slab.fd, 0, pieces)
+    try:
+        spans.write(slab.fd, 0, pieces)
+    except OSError as error:
+        raise growth_refusal("a batch", sum(pieces[1::2]), error.errno, slab.fd) from None
     return slab
 
 

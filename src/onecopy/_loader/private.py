@@ -40,7 +40,7 @@ def serve_collation(new_storage: Callable[[int], torch.UntypedStorage]) -> None:
         if caller.f_globals.get("__name__") == "torch.storage" and caller.f_back is not None:
             caller = caller.f_back
         if caller.f_globals.get("__name__") not in _FILLING_ALL:  # others may count on zeros
-            torch.empty(0, dtype=torch.uint8).set_(storage).zero_()
+            torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage).zero_()
         return storage
 
     torch.UntypedStorage._new_shared = classmethod(new_shared)  # type: ignore[method-assign,assignment]

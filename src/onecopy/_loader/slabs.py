@@ -10,7 +10,8 @@ from collections import OrderedDict
 from contextlib import suppress
 
 from onecopy._loader.loan import Loan
-from onecopy._segment.channel import Channel, File, anonymous_file
+from onecopy._segment.channel import Channel, anonymous_file
+from onecopy._segment.hold import File
 from onecopy._segment.mapping import Mapping
 
 LARGE = 2 << 20  # from this size an array has a slab to itself, and is mapped and not copied out
@@ -36,11 +37,15 @@ def mapped(slab: File, size: int) -> Loan:
     return Loan(mapping, size)
 
 
+def forget_mapping(slab: File) -> None:
+    _mappings.pop(os.fstat(slab.fd).st_ino, None)
+
+
 def forget_mappings() -> None:
     _mappings.clear()
 
 
-def _empty(slab: File) -> None:
+def empty(slab: File) -> None:
     """Closing it would not do, because other processes may still have it mapped."""
     with suppress(OSError):
         os.ftruncate(slab.fd, 0)
@@ -73,13 +78,13 @@ class Spares:
             is_wanted = not self._is_closed and passes < _MOST_PASSES
             if is_wanted and self._inlet.try_send(_SPARE.pack(os.fstat(slab.fd).st_size, passes), [slab]):
                 return
-        _empty(slab)
+        empty(slab)
 
     def free(self) -> None:
         forget_mappings()
         with suppress(OSError):
             while (received := self._outlet.try_receive()) is not None:
-                _empty(*received[1])
+                empty(*received[1])
 
     def close(self) -> None:
         self._is_closed = True

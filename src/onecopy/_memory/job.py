@@ -167,7 +167,7 @@ class Job:
             left.free if left else None,
             *procfs.shm_of(self.pid),
             tuple(processes),
-            left is not None and left.cgroup is not None,
+            left is not None and bool(left.cgroup),
             unread,
         )
 

@@ -6,11 +6,11 @@ from functools import cache
 from onecopy._segment import memfd
 from onecopy._segment.hold import NAME_PREFIX, Hold, Turn
 
-_has_memfd = cache(memfd.is_available)
+memfd_obstacle = cache(memfd.obstacle)
 
 
 def uses_memfd() -> bool:
-    return not os.environ.get("ONECOPY_DIR") and _has_memfd()
+    return not os.environ.get("ONECOPY_DIR") and memfd_obstacle() is None
 
 
 def for_new_files() -> type[Hold]:

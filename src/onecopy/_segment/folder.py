@@ -1,9 +1,11 @@
 """The portable back end: files in a private folder. It needs neither memfd nor /proc.
 
 Every holder has a shared `flock` on the file. Whoever can lock it exclusively knows that no holder is left,
-and removes it: the last one to leave, or after a kill the next run.
+and removes it: the last one to leave, or after a kill the next run. Range locks go on a second, empty file,
+because NFS keeps them in one table with `flock`, where they would wait for each other.
 """
 
+import errno
 import fcntl
 import io
 import os
@@ -13,7 +15,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from onecopy._errors import SystemLimitError
-from onecopy._segment.hold import NAME_PREFIX, Hold, Turn, check_descriptors, live_size, no_fork
+from onecopy._segment import identity, linux
+from onecopy._segment.hold import NAME_PREFIX, File, Hold, Turn, live_size, no_fork
+from onecopy._segment.refusals import advice, check_descriptors
 from onecopy._text import printable
 
 _UNSEALED = ".part"
@@ -23,10 +27,13 @@ _swept: set[str] = set()
 def _refusal(error: OSError) -> SystemLimitError:
     check_descriptors(error)
     place = printable(str(error.filename or "the temp folder"))
-    return SystemLimitError(
-        f"onecopy cannot keep its files in {place}: {error.strerror}. "
-        "Set ONECOPY_DIR to a folder that you can write to, on a disk that supports flock."
-    )
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.ENOMEM):
+        remedy = advice(error.errno)
+    elif error.errno in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP):
+        remedy = "Set ONECOPY_DIR to a folder on a disk that supports flock."
+    else:
+        remedy = "Set ONECOPY_DIR to a folder that you can write to."
+    return SystemLimitError(f"onecopy cannot keep its files in {place}: {error.strerror}. {remedy}")
 
 
 def own_folder() -> str:
@@ -35,7 +42,7 @@ def own_folder() -> str:
 
     try:
         base = os.path.abspath(os.path.expanduser(os.environ.get("ONECOPY_DIR") or tempfile.gettempdir()))
-        folder = os.path.join(base, f"{NAME_PREFIX}{os.geteuid()}-{os.uname().nodename}")
+        folder = os.path.join(base, f"{NAME_PREFIX}{identity.outer_user()}-{os.uname().nodename}")
         os.makedirs(folder, 0o700, exist_ok=True)
         status = os.lstat(folder)
     except OSError as error:
@@ -60,12 +67,20 @@ def _is_at(path: str, fd: int) -> bool:
         return False
 
 
+def _locks_beside(path: str) -> str:
+    folder, name = os.path.split(path)
+    return os.path.join(folder, f"locks-{name}")
+
+
 def _remove_if_unheld(path: str) -> None:
     with suppress(OSError), no_fork:
         fd = os.open(path, os.O_RDWR)
         try:
             fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
             if _is_at(path, fd):
+                if live_size(sealed := path.removesuffix(_UNSEALED)):
+                    with suppress(FileNotFoundError):
+                        os.unlink(_locks_beside(sealed))
                 os.unlink(path)
         finally:
             os.close(fd)
@@ -133,8 +148,20 @@ class FolderFile(Hold):
 
     def seal(self) -> None:
         sealed = self.name.removesuffix(_UNSEALED)
-        os.rename(self.name, sealed)
+        try:
+            if live_size(sealed):
+                os.close(os.open(_locks_beside(sealed), os.O_RDWR | os.O_CREAT, 0o600))
+            os.rename(self.name, sealed)
+        except OSError as error:
+            error.filename = os.path.dirname(sealed)
+            raise _refusal(error) from None
         self.name = sealed
+
+    def is_held_by(self, pid: int) -> bool:
+        return linux.has_open(pid, self.name)
+
+    def lock_file(self) -> File:
+        return File(os.open(_locks_beside(self.name), os.O_RDWR))
 
     def let_go(self) -> None:
         lock, self._lock = self._lock, -1

@@ -1,6 +1,5 @@
 """What every back end provides: one process's hold on a file that others can open by its name."""
 
-import errno
 import io
 import os
 import re
@@ -8,9 +7,6 @@ import socket
 import threading
 import weakref
 from collections.abc import Iterator
-from typing import ClassVar
-
-from onecopy._errors import SystemLimitError
 
 NAME_PREFIX = "onecopy-"
 
@@ -30,19 +26,20 @@ def live_size(name: str) -> int | None:
     return int(found[1]) if found else None
 
 
-def check_descriptors(error: OSError) -> None:
-    """Running out of descriptors must not pass for a file that is gone."""
-    if error.errno in (errno.EMFILE, errno.ENFILE):
-        raise SystemLimitError(
-            f"onecopy cannot open shared memory: {error.strerror}. Each result of share() or load() holds a "
-            "descriptor: share one list of the parts, or raise `ulimit -n`."
-        ) from None
+class File:
+    """Owns a descriptor."""
+
+    __slots__ = ("fd",)
+
+    def __init__(self, fd: int) -> None:
+        self.fd = fd
+
+    def __del__(self, close: object = os.close) -> None:
+        close(self.fd)  # type: ignore[operator]
 
 
 class Hold:
     """Keeps the file in existence until `close`. `name` is the same in every process."""
-
-    takes_ram: ClassVar[bool] = False
 
     def __init__(self, fd: int, name: str) -> None:
         self.fd = fd
@@ -77,6 +74,17 @@ class Hold:
 
     def seal(self) -> None:
         """Make the contents final, and let `find` see them."""
+        raise NotImplementedError
+
+    def advertise(self) -> None:
+        """Let other processes reach the file through this one."""
+
+    def is_held_by(self, pid: int) -> bool:
+        """Whether that process is known to have the file open."""
+        raise NotImplementedError
+
+    def lock_file(self) -> File:
+        """A new open file description, on which every holder's range locks meet."""
         raise NotImplementedError
 
     def let_go(self) -> None:

@@ -2,17 +2,20 @@
 
 import mmap
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from onecopy._segment.hold import check_descriptors
+from onecopy._segment.hold import File
+from onecopy._segment.refusals import check_descriptors
 
 # Bits 63 and 62 of an entry, with bit 61 (a page of the file) clear.
 _PAGEMAP_PRESENT, _PAGEMAP_SWAPPED = 4, 2
 _PAGES_PER_READ = 1 << 16
+_MEMFD_START, _MEMFD_END = "/memfd:", " (deleted)"
 
 
 class Region(NamedTuple):
@@ -21,44 +24,43 @@ class Region(NamedTuple):
     path: str
 
 
-def reopen(pid: int, fd: int, is_it: Callable[[int], bool], writable: bool = False) -> int | None:
-    """Open descriptor `fd` of process `pid`, if `is_it` accepts a descriptor that only names its file."""
+def anchor(pid: int, fd: int) -> File:
+    """A descriptor that only names the file which process `pid` has as `fd`.
+
+    The number may have been reused for a user's file or a pipe, so look at this before opening it.
+    """
+    return File(os.open(f"/proc/{pid}/fd/{fd}", os.O_PATH))
+
+
+def reopen(anchor: File | None, is_it: Callable[[int], bool], writable: bool = False) -> int | None:
+    """Open an anchor's file, if `is_it` accepts the anchor."""
     try:
-        # The number may have been reused for a user's file or a pipe, so look before opening.
-        anchor = os.open(f"/proc/{pid}/fd/{fd}", getattr(os, "O_PATH", 0))
-        try:
-            flags = os.O_RDWR if writable else os.O_RDONLY
-            return os.open(f"/proc/self/fd/{anchor}", flags) if is_it(anchor) else None
-        finally:
-            os.close(anchor)
+        if anchor is not None and is_it(anchor.fd):
+            return os.open(f"/proc/self/fd/{anchor.fd}", os.O_RDWR if writable else os.O_RDONLY)
     except OSError as error:
         check_descriptors(error)
-        return None
+    return None
 
 
-def descriptors_of(pid: int) -> Iterator[tuple[int, str]]:
-    """Each with the name of its file."""
-    try:
-        entries = os.listdir(f"/proc/{pid}/fd")
-    except OSError as error:
-        check_descriptors(error)
-        return
-    for entry in entries:
-        try:
-            link = os.readlink(f"/proc/{pid}/fd/{entry}")
-        except OSError:
-            continue
-        yield int(entry), link
+def memfd_name(fd: int) -> str | None:
+    link = os.readlink(f"/proc/self/fd/{fd}")
+    return link.removeprefix(_MEMFD_START).removesuffix(_MEMFD_END) if link.startswith(_MEMFD_START) else None
 
 
-def own_processes() -> Iterator[int]:
-    """This user's, the nearest in number first: the ranks of one job start together."""
-    own, user = os.getpid(), os.geteuid()
-    for pid in sorted(map(int, filter(str.isdigit, os.listdir("/proc"))), key=lambda pid: abs(pid - own)):
-        with suppress(OSError):
-            if os.stat(f"/proc/{pid}").st_uid != user and pid != own:
-                continue
-        yield pid
+def has_open(pid: int, path: str) -> bool:
+    with suppress(OSError):
+        for entry in os.listdir(f"/proc/{pid}/fd"):
+            with suppress(FileNotFoundError):
+                if os.readlink(f"/proc/{pid}/fd/{entry}") == path:
+                    return True
+    return False
+
+
+def is_stopped(pid: int) -> bool:
+    """By a signal or a debugger."""
+    with suppress(OSError), open(f"/proc/{pid}/stat", "rb") as status:
+        return status.read().rpartition(b") ")[2].startswith((b"T", b"t"))
+    return False
 
 
 def file_regions() -> list[Region] | None:
@@ -80,6 +82,21 @@ def file_regions() -> list[Region] | None:
 
 def copied_pages(first: int, count: int) -> np.ndarray | None:
     """For `count` pages of a private mapping, whether each was written. None where the kernel won't say."""
+    return _read_pagemap(first, count) if pagemap_shows_writes() else None
+
+
+@cache
+def pagemap_shows_writes() -> bool:
+    """Tried on a file, because a sandbox may fill pagemap with zeros, and then writes would be lost."""
+    with suppress(OSError), open("/proc/self/exe", "rb") as file:
+        pages = np.frombuffer(mmap.mmap(file.fileno(), 1, access=mmap.ACCESS_COPY), np.uint8)
+        pages[0] = 0
+        copied = _read_pagemap(pages.ctypes.data, 1)
+        return copied is not None and bool(copied[0])
+    return False
+
+
+def _read_pagemap(first: int, count: int) -> np.ndarray | None:
     copied = np.empty(count, bool)
     try:
         # Opened for each call: a descriptor inherited through fork would describe the parent.

@@ -5,27 +5,39 @@ They are native so that Ctrl-C, which comes only between bytecodes, cannot part 
 
 cimport cython
 
+from onecopy._segment.ranges cimport RangeLocks
+
 import os
 import threading
 import weakref
 
 from onecopy._segment.hold import no_fork
-from onecopy._segment.live import reopen
-from onecopy._segment.ranges import lock, unlock
+from onecopy._segment.live import lock_file
+from onecopy._segment.ranges import FileLocks, has_file_locks
+
+
+def new_owner(segment):
+    """An owner of locks on a segment, which has none yet."""
+    file = lock_file(segment)
+    if has_file_locks(file.fd):
+        return FileLocks(file)
+    from onecopy._segment.socket_locks import SocketLocks
+
+    return SocketLocks(segment.name)
 
 
 @cython.final
 cdef class Holder:
     """One thread's locks."""
 
-    cdef object file  # None in a child that was forked since
+    cdef RangeLocks owner  # None in a child that was forked since
     cdef dict depths
     cdef object __weakref__
 
     cdef bint acquire(self, byte, bint wait) except -1:
         """Without `wait`, it fails if this thread has it too."""
         depth = self.depths.get(byte, 0)
-        if not (wait if depth else lock(self.file.fd, byte, 1, False, wait)):
+        if not (wait if depth else self.owner.lock(byte, 1, False, wait)):
             return False
         self.depths[byte] = depth + 1
         return True
@@ -33,8 +45,8 @@ cdef class Holder:
     cdef int release(self, byte) except -1:
         if (depth := self.depths.pop(byte, 0)) > 1:
             self.depths[byte] = depth - 1
-        elif self.file is not None:
-            unlock(self.file.fd, byte)
+        elif self.owner is not None:
+            self.owner.unlock(byte)
         return 0
 
 
@@ -50,14 +62,17 @@ cdef class ByteLocks:
 
     cdef Holder holder(self):
         cdef Holder holder = getattr(self.local, "holder", None)
-        if holder is None or holder.file is None:
+        if holder is None or holder.owner is None:
             holder = Holder.__new__(Holder)
             holder.depths = {}
             with no_fork:
                 holders.add(holder)
-                holder.file = reopen(self.segment)
+                holder.owner = new_owner(self.segment)
             self.local.holder = holder
         return holder
+
+    def unlocked_parts(self, start, end):
+        return self.holder().owner.unlocked_parts(start, end)
 
 
 @cython.final
@@ -94,7 +109,9 @@ cdef class Lock:
 def _after_fork():
     """A child's copy of a descriptor would keep its parent's locks after the parent's death."""
     for holder in holders:
-        (<Holder>holder).file = None
+        if (<Holder>holder).owner is not None:
+            (<Holder>holder).owner.disown()
+        (<Holder>holder).owner = None
 
 
 cdef object holders = weakref.WeakSet()

@@ -10,5 +10,6 @@ cdef class Mapping:
     cdef Py_ssize_t* loans
     cdef int loan_count
     cdef Py_ssize_t lent
+    cdef list pieces  # the mappings that own what is left of this one, after `keep_only`
     cdef readonly bint shared
     cdef object __weakref__

@@ -5,30 +5,22 @@
 
 cimport cython
 from cpython.buffer cimport PyBuffer_FillInfo
-from cpython.mem cimport PyMem_RawFree, PyMem_RawMalloc, PyMem_RawRealloc
+from cpython.mem cimport PyMem_RawFree, PyMem_RawRealloc
 from cpython.ref cimport PyObject
 from libc.errno cimport errno
-from libc.string cimport memmove
+from libc.string cimport memcmp, memmove
 from posix.mman cimport (
-    MAP_FAILED, MAP_NORESERVE, MAP_PRIVATE, MAP_SHARED, PROT_READ, PROT_WRITE, mmap, munmap,
+    MAP_FAILED, MAP_NORESERVE, MAP_POPULATE, MAP_PRIVATE, MAP_SHARED, PROT_READ, PROT_WRITE, mmap, mprotect, munmap,
 )
 
-import os
+from mmap import PAGESIZE
 
-from onecopy._errors import SystemLimitError
-
-cdef extern from *:
-    """
-    #ifndef MAP_POPULATE
-    #define MAP_POPULATE 0
-    #endif
-    """
-    enum:
-        POPULATE "MAP_POPULATE"
+from onecopy._segment.refusals import mapping_refusal
 
 cdef enum:
-    MOST_LOANS = 256
-    MOST_LENT = 64 << 20  # written pages stay until the mapping's last array goes
+    MOST_LOANS = 1024
+    FEW_LOANS = 8
+    NO_FILE = -2  # for a piece, which is given its memory afterwards
 
 # The live private mappings in address order. Borrowed: each removes itself, under the GIL.
 cdef PyObject** live = NULL
@@ -41,58 +33,95 @@ cdef Py_ssize_t live_capacity = 0
 cdef class Mapping:
     """Part of a file in memory.
 
-    With a `segment`, it is writable, its writes are private, and it keeps that segment alive.
-    Without one it is read-only. Either way, a `shared` one writes to the file.
+    With a `segment`, it is writable, its writes are private, and it keeps that segment alive. If it is `sparse`,
+    only the parts given to `allow_writes` are writable. Without a segment it is read-only. Either way, a `shared`
+    one writes to the file.
     """
 
-    def __cinit__(self, int fd, Py_ssize_t offset, Py_ssize_t size, segment=None, bint shared=False, bint populate=False):
-        cdef void* address
-        self.shared = shared
-        if shared:
-            address = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | (POPULATE if populate else 0), fd, offset)
-        elif segment is None:
-            address = mmap(NULL, size, PROT_READ, MAP_SHARED, fd, offset)
-        else:
-            address = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, fd, offset)
+    def __cinit__(
+        self, int fd, Py_ssize_t offset, Py_ssize_t size, segment=None, bint shared=False, bint populate=False,
+        bint sparse=False,
+    ):
+        cdef bint is_writable = shared or (segment is not None and not sparse)
+        # Read-only ones are private too: before Linux 6.7, and in gVisor, a sealed file refuses MAP_SHARED.
+        cdef int flags = (MAP_SHARED if shared else MAP_PRIVATE | MAP_NORESERVE) | (MAP_POPULATE if populate else 0)
+        self.shared, self.size, self.offset = shared, size, offset
+        if fd == NO_FILE:
+            return
+        cdef void* address = mmap(NULL, size, PROT_READ | (PROT_WRITE if is_writable else 0), flags, fd, offset)
+        cdef int code = errno
         if address == MAP_FAILED:
-            code = errno
-            raise SystemLimitError(
-                f"onecopy cannot map {size:,} bytes of shared memory: {os.strerror(code)}. "
-                "Raise `ulimit -v` or `vm.max_map_count`, or keep fewer large arrays at once."
-            )
-        self.data, self.size, self.offset = <char*>address, size, offset
+            raise mapping_refusal(code, size, is_writable and not shared)
+        self.data = <char*>address
         if segment is not None:
+            make_room(1)
             enlist(self)
             self.segment = segment
 
     def __dealloc__(self):
-        global live_count
         PyMem_RawFree(self.loans)
-        if self.data == NULL:
-            return
-        cdef Py_ssize_t at = count_up_to(<size_t>self.data) - 1
-        if at >= 0 and live[at] == <PyObject*>self:
-            live_count -= 1
-            memmove(live + at, live + at + 1, (live_count - at) * sizeof(PyObject*))
-        munmap(self.data, self.size)
+        if self.data != NULL and self.pieces is None:
+            delist(self)
+            munmap(self.data, self.size)
 
     def __getbuffer__(self, Py_buffer* view, int flags):
-        PyBuffer_FillInfo(view, self, self.data, self.size, self.segment is None and not self.shared, flags)
+        cdef Mapping mapped = self if self.pieces is None else self.pieces[0]
+        PyBuffer_FillInfo(view, self, mapped.data, mapped.size, self.segment is None and not self.shared, flags)
+
+    def allow_writes(self, Py_ssize_t start, Py_ssize_t end):
+        cdef int code
+        if mprotect(self.data + start, end - start, PROT_READ | PROT_WRITE):
+            code = errno
+            raise mapping_refusal(code, end - start, True)
+
+    def keep_only(self, list runs not None):
+        """Unmap all but these runs of whole pages, which are in order. Each becomes a mapping that this one owns."""
+        cdef Mapping piece
+        cdef char* unused = self.data
+        pieces = [Mapping(NO_FILE, self.offset + start, end - start) for start, end in runs]
+        make_room(len(pieces))
+        delist(self)
+        self.pieces = pieces
+        for piece in pieces:
+            piece.data, piece.segment = self.data + (piece.offset - self.offset), self.segment
+            enlist(piece)
+            if unused < piece.data:
+                munmap(unused, piece.data - unused)
+            unused = piece.data + piece.size
+        if unused < self.data + self.size:
+            munmap(unused, self.data + self.size - unused)
+
+    def differing_pages(self, Mapping original not None, Py_ssize_t start, Py_ssize_t end):
+        """A byte for each page in this range: whether it differs from that in a mapping of the whole file."""
+        cdef Py_ssize_t page, at, page_size = PAGESIZE
+        flags = bytearray((end - start + page_size - 1) // page_size)
+        for page in range(len(flags)):
+            at = start + page * page_size
+            if memcmp(self.data + at, original.data + self.offset + at, min(page_size, end - at)):
+                flags[page] = 1
+        return flags
 
     @property
     def is_spent(self):
-        return self.loan_count == MOST_LOANS or self.lent >= MOST_LENT
+        return self.loan_count == MOST_LOANS or 2 * self.lent >= self.size
 
     def lend(self, Py_ssize_t start, Py_ssize_t end):
-        """Claim these bytes for one array, unless some were lent before. No other thread runs meanwhile."""
+        """Claim these bytes of the file for one array, unless some were lent before or are not mapped here.
+
+        No other thread runs meanwhile.
+        """
         cdef int i
-        if self.loans == NULL:
-            self.loans = <Py_ssize_t*>PyMem_RawMalloc(2 * MOST_LOANS * sizeof(Py_ssize_t))
-        if self.loans == NULL or self.loan_count == MOST_LOANS:
+        cdef void* grown
+        if start < self.offset or end > self.offset + self.size or self.loan_count == MOST_LOANS:
             return False
         for i in range(self.loan_count):
             if start < self.loans[2 * i + 1] and self.loans[2 * i] < end:
                 return False
+        if self.loan_count % FEW_LOANS == 0:
+            grown = PyMem_RawRealloc(self.loans, 2 * (self.loan_count + FEW_LOANS) * sizeof(Py_ssize_t))
+            if grown == NULL:
+                raise MemoryError()
+            self.loans = <Py_ssize_t*>grown
         self.loans[2 * self.loan_count], self.loans[2 * self.loan_count + 1] = start, end
         self.loan_count += 1
         self.lent += end - start
@@ -114,19 +143,32 @@ cdef Py_ssize_t count_up_to(size_t address) noexcept:
     return low
 
 
-cdef int enlist(Mapping mapping) except -1:
-    global live, live_count, live_capacity
+cdef int make_room(Py_ssize_t more) except -1:
+    global live, live_capacity
+    cdef Py_ssize_t wanted = 2 * (live_count + more)
     cdef void* grown
-    if live_count == live_capacity:
-        grown = PyMem_RawRealloc(live, (2 * live_capacity + 16) * sizeof(PyObject*))
+    if live_count + more > live_capacity:
+        grown = PyMem_RawRealloc(live, wanted * sizeof(PyObject*))
         if grown == NULL:
             raise MemoryError()
-        live, live_capacity = <PyObject**>grown, 2 * live_capacity + 16
+        live, live_capacity = <PyObject**>grown, wanted
+    return 0
+
+
+cdef void enlist(Mapping mapping) noexcept:
+    global live_count
     cdef Py_ssize_t at = count_up_to(<size_t>mapping.data)
     memmove(live + at + 1, live + at, (live_count - at) * sizeof(PyObject*))
     live[at] = <PyObject*>mapping
     live_count += 1
-    return 0
+
+
+cdef void delist(Mapping mapping) noexcept:
+    global live_count
+    cdef Py_ssize_t at = count_up_to(<size_t>mapping.data) - 1
+    if at >= 0 and live[at] == <PyObject*>mapping:
+        live_count -= 1
+        memmove(live + at, live + at + 1, (live_count - at) * sizeof(PyObject*))
 
 
 def mapping_at(size_t address):

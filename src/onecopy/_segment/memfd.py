@@ -1,4 +1,4 @@
-"""The Linux back end: anonymous files from `memfd_create`, found again through /proc.
+"""The Linux back end: anonymous files from `memfd_create`, found again through their holders' catalogs.
 
 Such a file has no name on any disk or in /dev/shm. The kernel frees it with its last descriptor or
 mapping, however its users end.
@@ -6,74 +6,78 @@ mapping, however its users end.
 
 import errno
 import fcntl
+import mmap
 import os
 import select
 import socket
-import struct
 import time
 from collections.abc import Iterator
 
-from onecopy._errors import SystemLimitError
-from onecopy._segment import linux
-from onecopy._segment.hold import NAME_PREFIX, Hold, Turn, check_descriptors, live_size, no_fork
+from onecopy._segment import catalog, identity, linux, peers
+from onecopy._segment.hold import NAME_PREFIX, File, Hold, Turn, live_size, no_fork
+from onecopy._segment.refusals import refusal
 from onecopy._segment.syscalls import memfd_create
 
-_LINK_START, _LINK_END = "/memfd:", " (deleted)"
 _MOST_REFUSALS = 200
 # From <linux/fcntl.h>, because conda's `fcntl` lacks them.
 _ADD_SEALS, _GET_SEALS = 1033, 1034
 _NO_SHRINKING, _NO_GROWING, _NO_WRITING = 2, 4, 8
 
 
-def is_available() -> bool:
+def obstacle() -> str | None:
+    """Why this back end does not work here, if so. It is tried, because sandboxes allow any part of it.
+
+    A lack of descriptors or memory raises, since it says nothing of the system.
+    """
+    step = "create a memfd"
     try:
-        fd = memfd_create("probe")
-    except OSError as error:
-        return error.errno in (errno.EMFILE, errno.ENFILE)
-    try:
+        file = File(memfd_create("probe"))
+        os.write(file.fd, b"!")
+        step = "seal a memfd"
+        fcntl.fcntl(file.fd, _ADD_SEALS, _NO_SHRINKING | _NO_GROWING | _NO_WRITING)
+        step = "reopen a memfd through /proc"
         # Under another PID namespace's /proc, our own number would lead to a stranger.
-        reopened = linux.reopen(os.getpid(), fd, lambda anchor: os.path.sameopenfile(anchor, fd))
-        if reopened is not None:
-            os.close(reopened)
-        return reopened is not None
-    except SystemLimitError:
-        return True
-    finally:
-        os.close(fd)
+        fd = linux.reopen(
+            linux.anchor(os.getpid(), file.fd), lambda anchor: os.path.sameopenfile(anchor, file.fd)
+        )
+        if fd is None:
+            return f"it cannot {step}"
+        reopened = File(fd)
+        step = "map a memfd"
+        for source in file, reopened:
+            mmap.mmap(source.fd, 1, access=mmap.ACCESS_COPY).close()
+        step = "list abstract sockets"
+        with socket.socket(socket.AF_UNIX) as endpoint, open("/proc/net/unix", "rb") as table:
+            endpoint.bind(f"\0{NAME_PREFIX}probe-{os.urandom(8).hex()}")
+            table.read(1)
+    except OSError as error:
+        if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOSPC, errno.EFBIG):
+            raise refusal(step, error) from None
+        return f"it cannot {step} ({error.strerror})"
+    return None
 
 
 class Memfd(Hold):
-    takes_ram = True
-
     @classmethod
     def create(cls, label: str) -> Hold:
         try:
-            fd = memfd_create(label)
+            return cls(memfd_create(label), label)
         except OSError as error:
-            check_descriptors(error)
-            raise SystemLimitError(
-                f"onecopy cannot open shared memory: {error.strerror}. Set ONECOPY_DIR to use files instead."
-            ) from None
-        return cls(fd, label)
+            raise refusal("open shared memory", error) from None
 
     @classmethod
     def open(cls, name: str, pid: int, fd: int, writable: bool = False) -> Hold | None:
-        def is_it(anchor: int) -> bool:
-            return os.readlink(f"/proc/self/fd/{anchor}") == _LINK_START + name + _LINK_END
-
-        opened = linux.reopen(pid, fd, is_it, writable or live_size(name) is not None)
+        writable = writable or live_size(name) is not None
+        opened = peers.reopen(pid, fd, lambda anchor: linux.memfd_name(anchor) == name, writable)
         return None if opened is None else cls(opened, name)
 
     @classmethod
     def _open_each(cls, start: str) -> Iterator[Hold]:
         seen = set()
-        for pid in linux.own_processes():
-            for fd, link in linux.descriptors_of(pid):
-                if link.startswith(_LINK_START + start) and link not in seen:
-                    hold = cls.open(link[len(_LINK_START) : -len(_LINK_END)], pid, fd)
-                    if hold is not None:
-                        seen.add(link)
-                        yield hold
+        for pid, fd, name in peers.holding(start):
+            if name not in seen and (hold := cls.open(name, pid, fd)) is not None:
+                seen.add(name)
+                yield hold
 
     @classmethod
     def search(cls, name: str) -> Hold | None:
@@ -81,6 +85,7 @@ class Memfd(Hold):
 
     @classmethod
     def find(cls, topic: str) -> Iterator[Hold]:
+        catalog.announce(serve=True)  # whoever looks for a result will hold it next
         for hold in cls._open_each(NAME_PREFIX + topic):
             # Root may have been handed another user's file, which anyone can give any name.
             is_own = os.fstat(hold.fd).st_uid == os.geteuid()
@@ -91,7 +96,24 @@ class Memfd(Hold):
 
     def seal(self) -> None:
         final = 0 if live_size(self.name) else _NO_WRITING | _NO_GROWING
-        fcntl.fcntl(self.fd, _ADD_SEALS, _NO_SHRINKING | final)
+        try:
+            fcntl.fcntl(self.fd, _ADD_SEALS, _NO_SHRINKING | final)
+        except OSError as error:
+            raise refusal("seal shared memory", error) from None
+        self.advertise()
+
+    def advertise(self) -> None:
+        catalog.add(self.fd, self.name)
+
+    def is_held_by(self, pid: int) -> bool:
+        return peers.holds(pid, self.name)
+
+    def lock_file(self) -> File:
+        return File(os.open(f"/proc/self/fd/{self.fd}", os.O_RDWR))
+
+    def close(self) -> None:
+        catalog.remove(self.fd)
+        super().close()
 
 
 class SocketTurn(Turn):
@@ -106,9 +128,7 @@ class SocketTurn(Turn):
         self._refusals = 0
 
     def _address(self) -> str:
-        # Containers may share a network and not see each other's processes. They must not wait in vain.
-        processes = os.stat("/proc/self/ns/pid").st_ino if os.path.exists("/proc/self/ns/pid") else 0
-        return f"\0{NAME_PREFIX}{os.geteuid()}-{processes}-{self.topic}{self._place}"
+        return f"\0{identity.socket_prefix()}{self.topic}{self._place}"
 
     def take(self, patience: float) -> bool:
         if self._file is None:
@@ -117,8 +137,7 @@ class SocketTurn(Turn):
                     return True
             except OSError as error:
                 self._close_all()
-                check_descriptors(error)
-                raise
+                raise refusal("wait for other processes", error) from None
         if self._file is not None:
             watch = select.poll()
             watch.register(self._file, select.POLLIN)
@@ -150,9 +169,9 @@ class SocketTurn(Turn):
                 self._place, self._refusals = self._place + 1, 0
             return False
         self._refusals = 0
-        pid, user, _ = struct.unpack("iII", endpoint.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
-        if user == os.geteuid():
-            self.holder = pid
-        else:
+        pid, user = peers.user_at(endpoint)
+        if user != os.geteuid():
             self._place += 1
-        return bool(user == os.geteuid())
+            return False
+        self.holder = None if pid == os.getpid() else pid  # old gVisor answers with the asker's own
+        return True

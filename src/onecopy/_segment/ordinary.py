@@ -3,7 +3,8 @@
 import os
 
 from onecopy._segment import linux
-from onecopy._segment.hold import Hold, check_descriptors
+from onecopy._segment.hold import Hold
+from onecopy._segment.refusals import check_descriptors
 
 MARK = "file:"
 
@@ -25,7 +26,12 @@ class OrdinaryFile(Hold):
     @classmethod
     def open(cls, name: str, pid: int, fd: int, writable: bool = False) -> Hold | None:
         # The sender's descriptor comes first: a later save() may have put another file at the path.
-        opened = linux.reopen(pid, fd, lambda anchor: name.startswith(_identity(os.fstat(anchor))))
+        try:
+            anchor = linux.anchor(pid, fd)
+        except OSError as error:
+            check_descriptors(error)
+            return None
+        opened = linux.reopen(anchor, lambda anchor: name.startswith(_identity(os.fstat(anchor))))
         return None if opened is None else cls(opened, name)
 
     @classmethod
@@ -40,3 +46,6 @@ class OrdinaryFile(Hold):
             return cls(fd, name)
         os.close(fd)
         return None
+
+    def is_held_by(self, pid: int) -> bool:
+        return linux.has_open(pid, str(path_of(self.name)))

@@ -31,6 +31,10 @@ class Ranges:
     def __init__(self) -> None:
         self._edges: list[int] = []
 
+    def __len__(self) -> int:
+        """The number of separate ranges."""
+        return len(self._edges) // 2
+
     def add(self, start: int, end: int) -> None:
         left, right = bisect_left(self._edges, start), bisect_right(self._edges, end)
         self._edges[left:right] = [start] * (left % 2 == 0) + [end] * (right % 2 == 0)
@@ -68,11 +72,7 @@ class WrittenPages:
         return self._written.present(start, end)
 
     def _flags(self, start: int, end: int) -> np.ndarray:
-        starts = range(start, end, mmap.PAGESIZE)
-        flags = linux.copied_pages(self._mapping.address + start, len(starts))
+        flags = linux.copied_pages(self._mapping.address + start, len(range(start, end, mmap.PAGESIZE)))
         if flags is not None:
             return flags
-        mine = memoryview(self._mapping)
-        stored = memoryview(self._mapping.segment.buffer)[self._mapping.offset :][: self._mapping.size]
-        pages = (slice(at, at + mmap.PAGESIZE) for at in starts)
-        return np.array([bytes(mine[page]) != bytes(stored[page]) for page in pages])
+        return np.frombuffer(self._mapping.differing_pages(self._mapping.segment.buffer, start, end), bool)

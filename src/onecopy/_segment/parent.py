@@ -9,6 +9,8 @@ from multiprocessing import forkserver
 
 from onecopy._segment.syscalls import pidfd_open
 
+_LOOK_EVERY_MS = 500
+
 
 def preload(*modules: str) -> None:
     """Have the fork server import these, so that its children share their pages."""
@@ -23,11 +25,18 @@ def end_with_parent() -> None:
         return
     watch = select.poll()
     watch.register(parent.sentinel, select.POLLIN)  # which the parent's other children may hold open
-    with suppress(OSError):
-        watch.register(pidfd_open(parent.pid), select.POLLIN)
+    pid, is_own_child = parent.pid, os.getppid() == parent.pid
+    try:
+        watch.register(pidfd_open(pid), select.POLLIN)
+        pause = None
+    except OSError:  # before Linux 5.3
+        pause = _LOOK_EVERY_MS
 
     def wait() -> None:
-        watch.poll()
+        with suppress(ProcessLookupError):
+            while not watch.poll(pause) and (os.getppid() == pid or not is_own_child):
+                with suppress(PermissionError):
+                    os.kill(pid, 0)
         os._exit(1)
 
     threading.Thread(target=wait, name="onecopy parent watch", daemon=True).start()

@@ -2,7 +2,8 @@
 
 A receiver opens the sender's descriptor, so the sender must not close it too early. Each handle carries
 a numbered ticket, and its receiver marks that byte of a small receipts file. When the segment's last
-user goes with tickets still out, a thread waits for the marks and then closes the descriptor.
+user goes with tickets still out, a thread waits for the marks and then closes the descriptor. It does not
+wait for tickets that went to a pool which has ended, or to a queue that has no reader.
 """
 
 import _thread
@@ -10,11 +11,12 @@ import multiprocessing
 import multiprocessing.util
 import os
 import time
+from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from typing import NamedTuple
 
-from onecopy._segment import backends, linux
+from onecopy._segment import backends, destinations
 from onecopy._segment.hold import Hold, new_label
 
 _EXIT_PATIENCE = 5.0
@@ -44,14 +46,23 @@ class Pin:
         if receipts is not None:
             receipts.close()
         self._issued = self._settled = 0
+        # The first ticket of each run of tickets that have one destination.
+        self._runs: deque[tuple[int, destinations.IsClosed | None]] = deque()
         self._lock = _thread.allocate_lock()
 
     def issue(self) -> Ticket:
+        destination = destinations.of_this_thread()
         with self._lock:
+            is_new_run = not self._runs or self._runs[-1][1] is not destination
             if self._receipts is None:
                 self._receipts = backends.for_new_files().create(new_label("receipts-"))
             elif self._issued % _TIDY_EVERY == 0 and not self._count_receipts():
                 os.ftruncate(self._receipts.fd, 0)
+            elif is_new_run:
+                self._count_receipts()  # which forgets the destinations that are done with
+            self._receipts.advertise()
+            if is_new_run:
+                self._runs.append((self._issued, destination))
             self._issued += 1
             ticket = Ticket(
                 os.getpid(), self.hold.fd, self._receipts.name, self._receipts.fd, self._issued - 1
@@ -60,10 +71,16 @@ class Pin:
         return ticket
 
     def _count_receipts(self) -> bool:
-        """Move past the tickets that were marked, and say whether any is still out."""
-        if self._receipts is not None and self._settled < self._issued:
+        """Move past the tickets that were marked or cannot arrive, and say whether any is still out."""
+        while self._receipts is not None and self._settled < self._issued:
             marks = os.pread(self._receipts.fd, self._issued - self._settled, self._settled)
             self._settled += len(marks) - len(marks.lstrip(b"\1"))
+            while len(self._runs) > 1 and self._runs[1][0] <= self._settled:
+                self._runs.popleft()
+            is_closed = self._runs[0][1]
+            if self._settled == self._issued or is_closed is None or not is_closed():
+                break
+            self._settled = self._runs[1][0] if len(self._runs) > 1 else self._issued
         return self._settled < self._issued
 
     def is_awaited(self) -> bool:
@@ -96,14 +113,15 @@ class Pin:
 
 
 def sign(ticket: Ticket) -> None:
-    """Tell the sender, if it still lives, that it need not keep the segment for this ticket."""
+    """Tell the sender, if it still lives, that it need not keep the segment for this ticket.
+
+    If that fails, as on a full disk, the sender only keeps it for longer.
+    """
     name = ticket.receipts_name
-    receipts = backends.for_name(name).open(name, ticket.pid, ticket.receipts_fd, writable=True)
-    if receipts is not None:
-        try:
-            os.pwrite(receipts.fd, b"\1", ticket.number)
-        finally:
-            receipts.close()
+    with suppress(OSError):
+        if receipts := backends.for_name(name).open(name, ticket.pid, ticket.receipts_fd, writable=True):
+            with closing(receipts):
+                os.pwrite(receipts.fd, b"\1", ticket.number)
 
 
 @contextmanager
@@ -140,7 +158,7 @@ def _wait_for_receivers() -> None:
     deadline = time.monotonic() + _EXIT_PATIENCE
     for pin in _pins.copy():
         while pin.is_awaited() and time.monotonic() < deadline and parent.is_alive():
-            if any(pin.hold.name in link for _, link in linux.descriptors_of(parent.pid)):
+            if pin.hold.is_held_by(parent.pid):
                 break
             time.sleep(0.005)
 

@@ -1,13 +1,13 @@
-"""Locks on ranges of a file, and holes in it.
+"""Locks on ranges of a file, and holes in it."""
 
-The locks belong to an open file description, so they exclude threads too, and end with its last descriptor.
-"""
-
+cimport cython
 from cpython.exc cimport PyErr_CheckSignals
-from libc.errno cimport EACCES, EAGAIN, EINTR, errno
+from libc.errno cimport EACCES, EAGAIN, EINTR, EINVAL, errno
 from libc.stdint cimport int64_t
 
 import os
+
+from onecopy._segment.refusals import refusal
 
 cdef extern from *:
     """
@@ -21,15 +21,7 @@ cdef extern from *:
         *start = range.l_start, *size = range.l_type == F_UNLCK ? 0 : range.l_len;
         return 0;
     }
-    static int onecopy_punch(int fd, int64_t start, int64_t size) {
-    #ifdef F_PUNCHHOLE
-        int64_t first = (start + 4095) & ~4095LL, end = (start + size) & ~4095LL;
-        struct fpunchhole hole = {0, 0, first, end - first};
-        return end > first ? fcntl(fd, F_PUNCHHOLE, &hole) : 0;
-    #else
-        return fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, start, size);
-    #endif
-    }
+    #define onecopy_punch(fd, start, size) fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, start, size)
     """
     int control "onecopy_lock"(int fd, int command, int kind, int64_t* start, int64_t* size) nogil
     int punch_hole "onecopy_punch"(int fd, int64_t start, int64_t size) nogil
@@ -37,47 +29,85 @@ cdef extern from *:
 
 
 cdef int fail() except -1:
-    raise OSError(errno, f"onecopy cannot lock shared memory: {os.strerror(errno)}")
+    cdef int code = errno
+    raise refusal("lock shared memory", OSError(code, os.strerror(code)))
 
 
-def lock(int fd, int64_t start, int64_t size=1, bint shared=False, bint wait=True):
-    """Returns whether it has the lock."""
-    cdef int kind = F_RDLCK if shared else F_WRLCK, failed
-    if not control(fd, F_OFD_SETLK, kind, &start, &size):
-        return True
-    if errno != EAGAIN and errno != EACCES:
-        fail()
-    while wait:
-        with nogil:
-            failed = control(fd, F_OFD_SETLKW, kind, &start, &size)
-        if not failed:
+cdef class RangeLocks:
+    """One owner's locks. They exclude other owners, in this process too.
+
+    They end when this object is dropped or its process dies, and then also in each child that was forked meanwhile.
+    """
+
+    cpdef bint lock(self, long long start, long long size, bint shared, bint wait) except -1:
+        """Returns whether it has the lock. An exclusive one covers one byte, where no shared ones are taken."""
+        raise NotImplementedError
+
+    cpdef int unlock(self, long long start) except -1:
+        """End an exclusive lock."""
+        raise NotImplementedError
+
+    cdef void disown(self) noexcept:
+        """Close a forked child's descriptors. Dropping this object would not, if another thread was using it."""
+
+    cpdef list unlocked_parts(self, long long start, long long end):
+        """The parts of a range on which nobody has a shared lock. This owner must have none."""
+        raise NotImplementedError
+
+
+@cython.final
+cdef class FileLocks(RangeLocks):
+    """The kernel's OFD locks, which belong to an open file description."""
+
+    cdef object file
+    cdef int fd
+
+    def __cinit__(self, file):
+        self.file, self.fd = file, file.fd
+
+    cpdef bint lock(self, long long start, long long size, bint shared, bint wait) except -1:
+        cdef int kind = F_RDLCK if shared else F_WRLCK, failed
+        cdef int64_t at = start, length = size
+        if not control(self.fd, F_OFD_SETLK, kind, &at, &length):
             return True
-        if errno != EINTR:
+        if errno != EAGAIN and errno != EACCES:
             fail()
-        PyErr_CheckSignals()
-    return False
-
-
-def unlock(int fd, int64_t start, int64_t size=1):
-    if control(fd, F_OFD_SETLK, F_UNLCK, &start, &size):
-        fail()
-
-
-def unlocked_parts(int fd, int64_t start, int64_t end):
-    """The parts of a range on which no other description has a lock."""
-    cdef int64_t at, size
-    parts, pending = [], [(start, end)]
-    while pending:
-        start, end = pending.pop()
-        if start < end:
-            at, size = start, end - start
-            if control(fd, F_OFD_GETLK, F_WRLCK, &at, &size):
+        while wait:
+            with nogil:
+                failed = control(self.fd, F_OFD_SETLKW, kind, &at, &length)
+            if not failed:
+                return True
+            if errno != EINTR:
                 fail()
-            if size:
-                pending += (start, at), (at + size, end)
-            else:
-                parts.append((start, end))
-    return parts
+            PyErr_CheckSignals()
+        return False
+
+    cpdef int unlock(self, long long start) except -1:
+        cdef int64_t at = start, length = 1
+        return fail() if control(self.fd, F_OFD_SETLK, F_UNLCK, &at, &length) else 0
+
+    cdef void disown(self) noexcept:
+        self.file, self.fd = None, -1
+
+    cpdef list unlocked_parts(self, long long start, long long end):
+        cdef int64_t at, size
+        parts, pending = [], [(start, end)]
+        while pending:
+            start, end = pending.pop()
+            if start < end:
+                at, size = start, end - start
+                if control(self.fd, F_OFD_GETLK, F_WRLCK, &at, &size):
+                    fail()
+                if size:
+                    pending += (start, at), (at + size, end)
+                else:
+                    parts.append((start, end))
+        return parts
+
+
+def has_file_locks(int fd):
+    cdef int64_t at = 0, size = 1
+    return not control(fd, F_OFD_GETLK, F_WRLCK, &at, &size) or errno != EINVAL
 
 
 def punch(int fd, int64_t start, int64_t end):

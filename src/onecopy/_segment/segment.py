@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from onecopy._segment import backends, pins
+from onecopy._segment.array_mappings import Lender
 from onecopy._segment.hold import Hold, live_size, new_label
 from onecopy._segment.mapping import Mapping
 from onecopy._segment.pages import whole_pages
@@ -22,10 +23,11 @@ class Segment:
         self.maker = maker  # the process that built it, if that is this one or its parent by fork
         self.pin = pins.Pin(hold)
         weakref.finalize(self, self.pin.release).atexit = False
+        hold.advertise()
         self.size = live_size(self.name) or os.fstat(self.fd).st_size
         self.buffer = Mapping(self.fd, 0, self.size)
         self._shared: Callable[[], Mapping | None] = lambda: None
-        self._lender: Callable[[], Mapping | None] = lambda: None
+        self._lender: Lender | None = None
         self.nodes: object = None  # the codec's table of this segment's nodes that are in use
         self.companions: list[Segment] = []  # kept for as long as this one is, and by new children too
         _open[self.name] = self
@@ -43,12 +45,9 @@ class Segment:
         return mapping
 
     def untouched(self, start: int, end: int) -> Mapping:
-        """A private mapping in which nothing else has these bytes. Different arrays get the same one."""
-        lender = self._lender()
-        if lender is None or lender.is_spent:
-            lender = self.private(0, self.size)
-            self._lender = weakref.ref(lender)
-        return lender if lender.lend(start, end) else self.private(start, end)
+        """A private mapping in which nothing else has these bytes. Different arrays may get the same one."""
+        self._lender = self._lender or Lender()
+        return self._lender.lend(self, start, end)
 
 
 class Draft:
@@ -62,7 +61,7 @@ class Draft:
     def allow_growth(self, size: int, needed: int, expected: int) -> int:
         from onecopy._segment import room
 
-        return (room.allow_growth if self.hold.takes_ram else room.allow_any_growth)(size, needed, expected)
+        return room.growth_check_for(self.fd)(size, needed, expected)
 
     def seal(self) -> Segment:
         self.hold.seal()

@@ -1,4 +1,4 @@
-"""System calls that `os` lacks wherever Python was built against an old C library, as conda's is."""
+"""System calls that `os` lacks, everywhere or where Python was built against an old C library, as conda's is."""
 
 from libc.errno cimport errno
 
@@ -7,21 +7,48 @@ import os
 cdef extern from *:
     """
     #include <errno.h>
-    #include <unistd.h>
-    #ifdef __linux__
+    #include <fcntl.h>
+    #include <sched.h>
+    #include <signal.h>
+    #include <sys/prctl.h>
     #include <sys/syscall.h>
+    #include <sys/vfs.h>
+    #include <sys/wait.h>
+    #include <unistd.h>
     #ifndef __NR_pidfd_open
     #define __NR_pidfd_open 434
     #endif
     #define onecopy_memfd(name) syscall(__NR_memfd_create, name, 3 /* MFD_CLOEXEC | MFD_ALLOW_SEALING */)
     #define onecopy_pidfd(pid) syscall(__NR_pidfd_open, pid, 0)
-    #else
-    #define onecopy_memfd(name) (errno = ENOSYS, -1)
-    #define onecopy_pidfd(pid) (errno = ENOSYS, -1)
-    #endif
+    #define onecopy_is_dumpable() (prctl(PR_GET_DUMPABLE) == 1)
+
+    static int onecopy_is_on_tmpfs(int fd) {
+        struct statfs system;
+        return fstatfs(fd, &system) == 0 && system.f_type == 0x01021994;
+    }
+
+    __attribute__((no_sanitize("address"))) static int try_to_open(void* path) {
+        return syscall(__NR_openat, AT_FDCWD, path, O_RDONLY) < 0;
+    }
+
+    /* As in posix_spawn, the child borrows this process's memory. It sends no SIGCHLD, so the program cannot tell. */
+    static int onecopy_child_can_open(const char* path) {
+        static char stack[1 << 16] __attribute__((aligned(16)));
+        sigset_t all, before;
+        int status = -1;
+        sigfillset(&all);
+        pthread_sigmask(SIG_SETMASK, &all, &before);
+        pid_t child = clone(try_to_open, stack + sizeof stack, CLONE_VM | CLONE_VFORK, (void*)path);
+        if (child > 0) waitpid(child, &status, __WCLONE);
+        pthread_sigmask(SIG_SETMASK, &before, NULL);
+        return status == 0;
+    }
     """
     long make_memfd "onecopy_memfd"(const char* name)
     long make_pidfd "onecopy_pidfd"(int pid)
+    bint dumpable "onecopy_is_dumpable"()
+    bint on_tmpfs "onecopy_is_on_tmpfs"(int fd)
+    bint child_opens "onecopy_child_can_open"(const char* path)
 
 
 cdef long checked(long result) except -1:
@@ -32,10 +59,25 @@ cdef long checked(long result) except -1:
 
 
 def memfd_create(str name not None):
-    """One that can be sealed."""
+    """An anonymous file that can be sealed."""
     cdef bytes encoded = os.fsencode(name)
     return checked(make_memfd(encoded))
 
 
 def pidfd_open(int pid):
     return checked(make_pidfd(pid))
+
+
+def is_dumpable():
+    """If not, as after setuid, the user's other processes may not look into this one's /proc folder."""
+    return dumpable()
+
+
+def is_on_tmpfs(int fd):
+    return on_tmpfs(fd)
+
+
+def child_can_open(str path not None):
+    """Whether another process, made for the purpose, can open `path`. False also if none can be made."""
+    cdef bytes encoded = os.fsencode(path)
+    return child_opens(encoded)

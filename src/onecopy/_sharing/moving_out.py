@@ -12,6 +12,7 @@ from onecopy._codec.session import Session
 from onecopy._errors import LostError
 from onecopy._segment.handles import Lost
 from onecopy._segment.mapping import Mapping, mapping_at
+from onecopy._segment.pages import whole_pages
 from onecopy._sharing.adapters import adapter_for
 from onecopy._sharing.dense import Dense, as_dense, is_array_type
 from onecopy._sharing.links import Links
@@ -59,16 +60,20 @@ def move_out(obj: Any) -> Any:
 def _private_arrays(arrays: dict[int, tuple[Dense, Mapping]]) -> dict[int, Any]:
     """Copies in which views that overlapped still do."""
     group_of, end, group = {}, 0, 0
+    spans: dict[int, tuple[int, int]] = {}
     for (low, _, high, _), key in sorted((extent(dense.array), key) for key, (dense, _) in arrays.items()):
         group += low >= end
         group_of[key], end = group, max(end, high)
+        spans[group] = spans.get(group, (low, end))[0], end
     sizes = Counter(group_of.values())
     mirrors: dict[int, Mirror] = {}
     copies = {}
     for key, (dense, mapping) in arrays.items():
         group = group_of[key]
         if sizes[group] > 1 and group not in mirrors:
-            mirrors[group] = Mirror(memoryview(mapping))
+            low, high = spans[group]
+            start, end = whole_pages(low - mapping.address, high - mapping.address, mapping.size)
+            mirrors[group] = Mirror(memoryview(mapping)[start:end])
         array: np.ndarray = (
             mirrors[group].twin_of(dense.array) if group in mirrors else private_copy(dense.array)
         )

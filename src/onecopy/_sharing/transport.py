@@ -16,6 +16,7 @@ from onecopy._codec.arrays import array_at, extent, private_copy
 from onecopy._codec.collection import Collection, NodeBase
 from onecopy._codec.node import place_of, reopen_node
 from onecopy._codec.source import Source
+from onecopy._segment.array_mappings import SparseMapping
 from onecopy._segment.handles import Reduced, is_starting_a_process, or_lost, reduce_segment
 from onecopy._segment.mapping import Mapping, mapping_at, private_mappings
 from onecopy._segment.pages import Ranges, WrittenPages
@@ -43,8 +44,8 @@ class Arrival:
     """The receiver's side of one of the sender's mappings. Each message gets a fresh one."""
 
     def __init__(self, segment: Segment, offset: int, size: int) -> None:
-        self._segment, self._offset, self._size = segment, offset, size
-        self._mapping: Mapping | None = None
+        self._segment, self._offset = segment, offset
+        self._space = SparseMapping(segment, offset, offset + size)
         self._copied = 0
 
     def view(
@@ -56,19 +57,17 @@ class Arrival:
         writeable: bool,
         patches: Patches,
     ) -> np.ndarray:
-        if self._mapping is None:
-            if not patches and private_mappings() >= _FEW_MAPPINGS:
-                buffer = self._segment.buffer
-                stored = array_at(
-                    buffer.address + self._offset + first, shape, strides, dtype, buffer, writeable
-                )
-                self._copied += stored.nbytes
-                if self._copied < _SMALL:
-                    return private_copy(stored)
-            self._mapping = self._segment.private(self._offset, self._offset + self._size)
+        buffer = self._segment.buffer
+        stored = array_at(buffer.address + self._offset + first, shape, strides, dtype, buffer, writeable)
+        if self._space.mapping is None and not patches and private_mappings() >= _FEW_MAPPINGS:
+            self._copied += stored.nbytes
+            if self._copied < _SMALL:
+                return private_copy(stored)
+        low, _, high, _ = extent(stored)
+        mapping = self._space.covering(low - buffer.address, high - buffer.address)
         for offset, data in patches:
-            memoryview(self._mapping)[offset : offset + len(data)] = data
-        return array_at(self._mapping.address + first, shape, strides, dtype, self._mapping, writeable)
+            memoryview(mapping)[offset : offset + len(data)] = data
+        return array_at(mapping.address + first, shape, strides, dtype, mapping, writeable)
 
 
 class Departure:

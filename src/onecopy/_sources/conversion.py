@@ -39,7 +39,7 @@ def kind_for(dtype: Any) -> Kind:
         return Kind(stored)
     import torch
 
-    dense = as_dense(torch.empty(1, dtype=dtype))
+    dense = as_dense(torch.empty(1, dtype=dtype, device="cpu"))
     if dense is None:
         raise ArgumentError(f"dtype={dtype} will not do: a quantized tensor needs a scale too.")
     return Kind(dense.array.dtype, dtype, bool(dense.details))

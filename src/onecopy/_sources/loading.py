@@ -10,7 +10,7 @@ from typing import Any
 
 from onecopy._codec.store import Store
 from onecopy._errors import ArgumentError
-from onecopy._segment.hold import check_descriptors
+from onecopy._segment.refusals import check_descriptors
 from onecopy._segment.segment import Segment, draft
 from onecopy._sharing import heap
 from onecopy._sources import by_value

@@ -3,13 +3,16 @@
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
-from onecopy._segment import backends
+from onecopy._segment import backends, spans
+from onecopy._segment.refusals import growth_refusal
 from onecopy._segment.segment import Segment, draft
 
 
 def _write(fd: int, text: bytes) -> None:
-    with open(fd, "wb", closefd=False) as file:
-        file.write(text)
+    try:
+        spans.write(fd, 0, [spans.address_of(text), len(text)])
+    except OSError as error:
+        raise growth_refusal("shared memory", len(text), error.errno, fd) from None
 
 
 @contextmanager

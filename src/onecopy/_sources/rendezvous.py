@@ -13,7 +13,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
-from onecopy._errors import ArgumentError
+from onecopy._errors import ArgumentError, NoRoomError
 from onecopy._segment import backends
 from onecopy._segment.hold import Turn
 from onecopy._segment.segment import Segment, find
@@ -58,7 +58,10 @@ def obtain(key: str, what: str, build: Callable[[str], _T], attach: Callable[[Se
         try:
             result = build(f"result-{topic}")
         except Exception as error:
-            with suppress(OSError), notices.posted(f"failed-{topic}", failures.describe(error, what)):
+            with (
+                suppress(OSError, NoRoomError),
+                notices.posted(f"failed-{topic}", failures.describe(error, what)),
+            ):
                 _hand_over(turn)
             raise
         _hand_over(turn)

@@ -2,12 +2,15 @@
 
 import pickle
 import zipfile
+from contextlib import nullcontext
 from importlib.util import find_spec
 from typing import Any
 
 from onecopy._errors import UntrustedError
 from onecopy._optional import require
 from onecopy._sources.files import InputFile
+
+_SAFE_TORCH = "2.6"
 
 
 def read(file: InputFile) -> Any:
@@ -16,9 +19,16 @@ def read(file: InputFile) -> Any:
 
 def _torch_file(file: InputFile) -> Any:
     torch = require("torch", file.name)
+    if not file.options.trust and torch.__version__ < _SAFE_TORCH:
+        raise UntrustedError(
+            f"Loading {file.name} could run any code, because weights_only is not safe in torch "
+            f"{torch.__version__} (CVE-2025-32434). Upgrade torch to {_SAFE_TORCH} or later. Or, if you "
+            "trust where the file came from, pass trust=True."
+        )
     try:
         can_map = zipfile.is_zipfile(file.path)  # torch's older format is read whole
-        return torch.load(file.path, "cpu", weights_only=not file.options.trust, mmap=can_map)
+        with torch.device("cpu"):  # whatever the program's default device is
+            return torch.load(file.path, "cpu", weights_only=not file.options.trust, mmap=can_map)
     except (MemoryError, ImportError):
         raise
     except Exception as error:
@@ -37,8 +47,10 @@ def _torch_file(file: InputFile) -> Any:
 
 def _safetensors_file(file: InputFile) -> dict[str, Any]:
     safetensors = require("safetensors", file.name)
+    torch = require("torch", file.name) if find_spec("torch") else None
+    on_cpu = torch.device("cpu") if torch else nullcontext()
     try:
-        with safetensors.safe_open(file.path, "pt" if find_spec("torch") else "np") as opened:
+        with on_cpu, safetensors.safe_open(file.path, "pt" if torch else "np") as opened:
             return {name: opened.get_tensor(name) for name in opened.keys()}  # noqa: SIM118
     except (safetensors.SafetensorError, TypeError, RuntimeError) as error:
         raise file.error(

@@ -1,0 +1,81 @@
+"""Decides whether a ring or a cache may grow. The allowance lies in its segment, so all writers draw on one."""
+
+from onecopy._errors import NoRoomError
+from onecopy._segment import room
+from onecopy._segment.room import Room
+from onecopy._text import size_text
+
+_STOPPED = -1
+_LONGEST_STEP = 16 << 20
+
+
+def _reserve_for_job(left: Room) -> int:
+    """What a cache leaves free: workers come and go, and validation needs more than training."""
+    return max(left.limit // 10, min(left.limit // 4, 1 << 30))
+
+
+def _reserve_for_writers(left: Room) -> int:
+    return max(room.MARGIN, min(left.limit // 16, 256 << 20))
+
+
+class Growth:
+    """Its methods need the writers' lock."""
+
+    def __init__(self, word: memoryview, fd: int) -> None:
+        self._allowance = word.cast("q")  # bytes that may be written before anyone looks again
+        self._fd = fd
+
+    def _rooms(self) -> list[Room]:
+        return list(room.rooms()) if room.takes_memory(self._fd) else []
+
+    def _draw(self, size: int, spare: list[tuple[int, Room]]) -> Room | None:
+        """Start a new allowance with `size` bytes, or return the room that they do not fit in."""
+        least, tightest = min(spare, default=(size + _LONGEST_STEP**2, None))
+        if least < size:
+            return tightest
+        self._allowance[0] = min(room.step_within(least - size), _LONGEST_STEP)
+        return None
+
+    def _is_allowed(self, size: int) -> bool:
+        if self._allowance[0] < size:
+            return False
+        self._allowance[0] -= size
+        return True
+
+    def require(self, size: int) -> None:
+        """For data that must not be dropped. Raises before the kernel would have to kill something."""
+        if self._is_allowed(size):
+            return
+        if left := self._draw(
+            size, [(left.free - _reserve_for_writers(left), left) for left in self._rooms()]
+        ):
+            raise NoRoomError(
+                f"The ring cannot take {size_text(size)} more: only {size_text(left.free)} is free {left.where}. "
+                "It keeps the records that it has. Lower its capacity or max_bytes, raise the limit, or set "
+                "ONECOPY_DIR to keep it on a disk."
+            )
+
+    @property
+    def has_stopped(self) -> bool:
+        return self._allowance[0] == _STOPPED
+
+    def request(self, size: int, held: int) -> None:
+        """For a cache of `held` bytes. Raises early enough to leave the job room."""
+        if self._is_allowed(size):
+            return
+        # A small cache is not what fills the machine, so none leaves more free than its own size.
+        spare = [
+            (left.free - max(room.MARGIN, min(_reserve_for_job(left), held)), left) for left in self._rooms()
+        ]
+        if disk := room.disk_room(self._fd):
+            spare.append((disk.free - min(_reserve_for_job(disk), held), disk))
+        if left := self._draw(size, spare):
+            raise NoRoomError(
+                f"Only {size_text(left.free)} is free {left.where}, and the job may need that. "
+                "Lower max_bytes, or raise the limit."
+            )
+
+    def stop(self) -> bool:
+        """For good, or a cache would fill the troughs between the job's peaks. Returns whether it was growing."""
+        was_growing, self._allowance[0] = not self.has_stopped, _STOPPED
+        return was_growing

@@ -1,0 +1,124 @@
+"""This process's list of the memfds that it holds, and how others find it.
+
+The catalog is a memfd with a line for each descriptor. An abstract socket, whose name gives the process and the
+catalog's descriptor, shows in /proc/net/unix for as long as the process lives. Where others cannot open this
+process's descriptors through /proc, that socket also hands them out.
+"""
+
+import os
+import re
+import socket
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+
+from onecopy._segment import descriptor_server, identity, syscalls
+from onecopy._segment.hold import File, no_fork
+from onecopy._segment.refusals import refusal
+
+NAME = "onecopy.catalog"
+_LINE = 128
+
+_text = bytearray()
+_lines: dict[int, int] = {}  # where each descriptor's line starts
+_blank_lines: list[int] = []
+
+
+@cache
+def _others_can_open() -> bool:
+    """A security policy may forbid it."""
+    probe = File(syscalls.memfd_create("probe"))
+    return syscalls.child_can_open(f"/proc/{os.getpid()}/fd/{probe.fd}")
+
+
+class _Listing:
+    """The catalog's file and the socket, for one process and user."""
+
+    def __init__(self) -> None:
+        self.user = os.geteuid()
+        self.file = File(syscalls.memfd_create(NAME))
+        os.pwrite(self.file.fd, _text, 0)
+        endpoint = socket.socket(socket.AF_UNIX)
+        with endpoint:
+            endpoint.setblocking(False)
+            # With a random end, because any user can take any name that can be foreseen.
+            endpoint.bind(
+                f"\0{identity.socket_prefix()}peer-{os.getpid()}-{self.file.fd}-{os.urandom(8).hex()}"
+            )
+            self.socket = File(endpoint.detach())
+        self.is_serving = False
+        self.is_closed_off = identity.in_user_namespace() or not _others_can_open()
+
+    def serve(self) -> None:
+        self.is_serving = True
+        if identity.can_tell_users_apart():
+            with socket.socket(fileno=os.dup(self.socket.fd)) as endpoint:
+                endpoint.listen(socket.SOMAXCONN)
+                try:
+                    descriptor_server.serve(self.socket.fd)
+                except OSError:
+                    endpoint.shutdown(socket.SHUT_RDWR)  # so that nobody waits for an answer
+                    if self.is_closed_off:
+                        raise
+
+
+_listing: _Listing | None = None
+
+
+def announce(serve: bool = False) -> None:
+    """Let others find this process. With `serve`, also those in a user namespace, to which /proc is closed."""
+    global _listing
+    try:
+        with no_fork:
+            if _listing is None or _listing.user != os.geteuid():
+                _listing = _Listing()
+            if not _listing.is_serving and (serve or _listing.is_closed_off or not syscalls.is_dumpable()):
+                _listing.serve()
+    except OSError as error:
+        raise refusal("offer its data to other processes", error) from None
+
+
+def _write(at: int, line: bytes) -> None:
+    _text[at : at + _LINE] = line = line.ljust(_LINE - 1) + b"\n"
+    if (listing := _listing) is not None:
+        os.pwrite(listing.file.fd, line, at)
+
+
+def add(fd: int, name: str) -> None:
+    with no_fork:
+        announce()
+        if fd not in _lines:
+            _lines[fd] = at = _blank_lines.pop() if _blank_lines else len(_text)
+            try:
+                _write(at, f"{fd} {name}".encode())
+            except OSError as error:
+                raise refusal("offer its data to other processes", error) from None
+
+
+def remove(fd: int) -> None:
+    """This runs in finalizers, so it takes no lock."""
+    if (at := _lines.pop(fd, None)) is not None:
+        with suppress(OSError):
+            _write(at, b"")
+        _blank_lines.append(at)
+
+
+def entries(text: bytes, start: str) -> Iterator[tuple[int, str]]:
+    """The descriptors in a catalog whose names have this start. A line may be stale, or half written."""
+    at = 0
+    while (found := text.find(b" " + start.encode(), at)) >= 0:
+        at = found - found % _LINE + _LINE
+        if line := re.match(rb"(\d+) ([!-~]+)", text[at - _LINE : at]):
+            yield int(line[1]), line[2].decode()
+
+
+def _after_fork() -> None:
+    """A child holds all that its parent held, and may outlive it."""
+    global _listing
+    _listing = None
+    if _lines:
+        with suppress(OSError):
+            announce()
+
+
+os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,51 @@
+"""Who this process is to the others on the machine, whatever namespaces it is in."""
+
+import os
+from contextlib import suppress
+
+_ALL_USERS = [(0, 0, 2**32 - 1)]  # the map of a process in no user namespace
+_USUAL_OVERFLOW_UID = 65534
+
+
+def _user_map() -> list[tuple[int, ...]]:
+    """Ranges of user ids: the first inside the namespace, the first outside it, and their number."""
+    with suppress(OSError), open("/proc/self/uid_map", "rb") as file:
+        return [tuple(map(int, line.split())) for line in file]
+    return list(_ALL_USERS)
+
+
+def in_user_namespace() -> bool:
+    return _user_map() != _ALL_USERS
+
+
+def outer_user() -> int:
+    """This process's user id outside its container. Inside theirs, all users may be root."""
+    user = os.geteuid()
+    for inner, outer, count in _user_map():
+        if inner <= user < inner + count:
+            return outer + user - inner
+    return user
+
+
+def can_tell_users_apart() -> bool:
+    """A user namespace shows all users that it does not map as one id. That must not be our own."""
+    overflow = _USUAL_OVERFLOW_UID
+    with suppress(OSError), open("/proc/sys/kernel/overflowuid", "rb") as file:
+        overflow = int(file.read())
+    return os.geteuid() != overflow or not in_user_namespace()
+
+
+def _pid_namespace() -> int:
+    with suppress(OSError):
+        own = os.stat("/proc/self/ns/pid").st_ino
+        if own == os.stat(f"/proc/self/task/{os.getpid()}/ns/pid").st_ino:  # old gVisor makes up a new one
+            return own
+    return 0
+
+
+def socket_prefix() -> str:
+    """Starts the abstract socket names of the processes that can meet this one.
+
+    Containers may share a network and not each other's process ids. Those count as different machines.
+    """
+    return f"onecopy-{outer_user()}-{_pid_namespace()}-"

@@ -1,0 +1,185 @@
+"""This user's other processes that hold shared data, and the way to their descriptors."""
+
+import errno
+import os
+import re
+import select
+import socket
+import struct
+import warnings
+from array import array
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from onecopy._errors import DuplicateWarning
+from onecopy._segment import catalog, identity, linux
+from onecopy._segment.hold import File
+from onecopy._segment.refusals import check_descriptors, refusal
+
+_NUMBER, _CREDENTIALS = struct.Struct("i"), struct.Struct("iII")
+_CONTROL_SPACE = socket.CMSG_SPACE(_CREDENTIALS.size) + socket.CMSG_SPACE(_NUMBER.size)
+# Counted in short waits, so that a job which is suspended and resumed does not give up on itself.
+_WAIT_MS, _MOST_WAITS = 100, 100
+_LONGEST_CATALOG = 1 << 27
+
+
+class Peer(NamedTuple):
+    pid: int
+    catalog: int  # its descriptor
+    address: bytes
+
+
+class _Unreachable(Exception):
+    """A peer may hold what is wanted, and cannot be asked. The text says why."""
+
+
+_known: dict[int, list[Peer]] = {}  # by process, from the latest listing. A stranger can claim any id
+_has_warned = False
+
+
+def listed() -> list[Peer]:
+    """The nearest in number first: the ranks of one job start together."""
+    global _known
+    try:
+        with open("/proc/net/unix", "rb") as table:
+            text = table.read()
+    except OSError as error:
+        raise refusal("look for other processes", error) from None
+    pattern = b" @(" + identity.socket_prefix().encode() + rb"peer-(\d{1,7})-(\d{1,9})-\w+)\n"
+    names = set(re.findall(pattern, text))  # a connection shows under its listener's name
+    found = [Peer(int(pid), int(fd), b"\0" + name) for name, pid, fd in names]
+    known: dict[int, list[Peer]] = {}
+    for peer in found:
+        known.setdefault(peer.pid, []).append(peer)
+    _known, own = known, os.getpid()
+    return sorted(found, key=lambda peer: abs(peer.pid - own))
+
+
+def user_at(endpoint: socket.socket) -> tuple[int, int]:
+    """The process and the user at the other end of a connection."""
+    pid, user, _ = _CREDENTIALS.unpack(
+        endpoint.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+    )
+    return pid, user
+
+
+def _exchange(peer: Peer, fd: int) -> tuple[int, File | None]:
+    """One request to a peer's descriptor server: the errno, and the file if that is 0."""
+    with socket.socket(socket.AF_UNIX) as endpoint:
+        endpoint.setblocking(False)
+        endpoint.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
+        if code := endpoint.connect_ex(peer.address):
+            return code, None
+        if user_at(endpoint)[1] != os.geteuid():
+            return errno.EACCES, None
+        with suppress(BrokenPipeError):  # it has answered already
+            endpoint.send(_NUMBER.pack(fd), socket.MSG_NOSIGNAL)
+        watch = select.poll()
+        watch.register(endpoint, select.POLLIN)
+        if not any(watch.poll(_WAIT_MS) for _ in range(_MOST_WAITS)):
+            raise _Unreachable("it does not answer")
+        answer, control, flags, _ = endpoint.recvmsg(_NUMBER.size, _CONTROL_SPACE, socket.MSG_CMSG_CLOEXEC)
+    attached = {kind: data for _, kind, data in control}
+    files = [File(number) for number in array("i", attached.get(socket.SCM_RIGHTS, b""))]
+    if len(answer) != _NUMBER.size or socket.SCM_CREDENTIALS not in attached:
+        return errno.ECONNRESET, None
+    if _CREDENTIALS.unpack(attached[socket.SCM_CREDENTIALS])[1] not in (os.getuid(), os.geteuid()):
+        return errno.EACCES, None
+    if flags & socket.MSG_CTRUNC:
+        return errno.EMFILE, None
+    return _NUMBER.unpack(answer)[0], files[0] if files else None
+
+
+def _ask(peer: Peer, fd: int) -> File | None:
+    if not identity.can_tell_users_apart():
+        raise _Unreachable("this process's user namespace does not map its user, so it can trust nobody")
+    for _ in range(_MOST_WAITS):
+        try:
+            code, anchor = _exchange(peer, fd)
+        except OSError as error:
+            code, anchor = error.errno or 0, None
+        if code in (errno.EMFILE, errno.ENFILE, errno.ETOOMANYREFS):
+            raise refusal(f"get shared data from process {peer.pid}", OSError(code, os.strerror(code)))
+        if code not in (errno.EAGAIN, errno.ECONNRESET):
+            return anchor
+        select.poll().poll(_WAIT_MS // 10)
+    raise _Unreachable("it does not answer")
+
+
+def _through_proc(pid: int, fd: int) -> File | None:
+    """Raises PermissionError if the process may be there and is closed to this one."""
+    try:
+        return linux.anchor(pid, fd)
+    except FileNotFoundError:
+        if os.path.exists(f"/proc/{pid}"):
+            return None
+        raise PermissionError from None  # hidepid hides what is closed
+    except OSError as error:
+        check_descriptors(error)
+        raise PermissionError from None
+
+
+def _anchor(pid: int, fd: int) -> File | None:
+    with suppress(PermissionError):
+        return _through_proc(pid, fd)
+    for peer in _known.get(pid, ()):
+        if anchor := _ask(peer, fd):
+            return anchor
+    asked = _known.get(pid, ())
+    unasked = (peer for peer in listed() if peer.pid == pid and peer not in asked)
+    return next(filter(None, (_ask(peer, fd) for peer in unasked)), None)
+
+
+def reopen(pid: int, fd: int, is_it: Callable[[int], bool], writable: bool = False) -> int | None:
+    """Open descriptor `fd` of process `pid`, if `is_it` accepts a descriptor that only names its file."""
+    with suppress(_Unreachable):
+        return linux.reopen(_anchor(pid, fd), is_it, writable)
+    return None
+
+
+def _is_catalog(anchor: int) -> bool:
+    return linux.memfd_name(anchor) == catalog.NAME and os.fstat(anchor).st_uid == os.geteuid()
+
+
+def _catalog_of(peer: Peer) -> bytes:
+    try:
+        anchor = _through_proc(peer.pid, peer.catalog)
+    except PermissionError:
+        if linux.is_stopped(peer.pid):
+            raise _Unreachable("it is stopped") from None
+        anchor = _ask(peer, peer.catalog)
+    if (fd := linux.reopen(anchor, _is_catalog)) is None:
+        return b""
+    file = File(fd)
+    return os.pread(file.fd, min(os.fstat(file.fd).st_size, _LONGEST_CATALOG), 0)
+
+
+def holding(start: str) -> Iterator[tuple[int, int, str]]:
+    """The process, descriptor and name of each memfd whose name has this start."""
+    for peer in listed():
+        try:
+            text = _catalog_of(peer)
+        except _Unreachable as cause:
+            _warn(peer, cause)
+            continue
+        for fd, name in catalog.entries(text, start):
+            yield peer.pid, fd, name
+
+
+def holds(pid: int, name: str) -> bool:
+    with suppress(_Unreachable):
+        return any(any(catalog.entries(_catalog_of(peer), name)) for peer in listed() if peer.pid == pid)
+    return False
+
+
+def _warn(peer: Peer, cause: _Unreachable) -> None:
+    global _has_warned
+    if not _has_warned:
+        _has_warned = True
+        warnings.warn(
+            f"onecopy cannot see what process {peer.pid} holds, because /proc is closed and {cause}. This "
+            "process may keep its own copy of the same data. With ONECOPY_DIR set to one folder, they meet.",
+            DuplicateWarning,
+            stacklevel=2,
+        )

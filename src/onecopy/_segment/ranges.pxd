@@ -1,0 +1,5 @@
+cdef class RangeLocks:
+    cpdef bint lock(self, long long start, long long size, bint shared, bint wait) except -1
+    cpdef int unlock(self, long long start) except -1
+    cdef void disown(self) noexcept
+    cpdef list unlocked_parts(self, long long start, long long end)

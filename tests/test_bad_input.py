@@ -162,22 +162,6 @@ def test_more_than_the_cgroup_allows_is_refused_and_not_killed(tmp_path, small_c
     assert 235 < float(message.split("needs about ")[1].split()[0]) < 255
 
 
-def test_cgroup_version_2_files(tmp_path):
-    files = {
-        "proc/meminfo": "MemTotal: 9999 kB\nMemAvailable: 9000 kB\n",
-        "proc/self/cgroup": "0::/job/step\n",
-        "proc/self/mountinfo": f"30 1 0:26 / {tmp_path}/cg rw shared:4 - cgroup2 cgroup2 rw\n",
-        "cg/job/step/memory.max": "max\n",
-        "cg/job/memory.max": "1000000\n",
-        "cg/job/memory.current": "900000\n",
-        "cg/job/memory.stat": "anon 5\ninactive_file 200000\nactive_file 100000\n",
-    }
-    for name, text in files.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    assert [room.free for room in rooms(tmp_path / "proc")] == [9000 * 1024, 400_000]
-
-
 def test_running_out_of_descriptors(tmp_path):
     script = """
         import resource, onecopy

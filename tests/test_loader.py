@@ -1,10 +1,15 @@
 import inspect
 import multiprocessing
+import os
 import random
+import shutil
 import signal
 import subprocess
 import sys
+import tempfile
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 
@@ -401,3 +406,40 @@ def test_200_loaders_leak_nothing(tmp_path):
         assert state() == first and not held(), (state(), first)
     """
     run_script(tmp_path, script)
+
+
+@pytest.mark.parametrize("others", [0, 40], ids=["a recent batch", "one of many that are kept"])
+def test_a_fork_loses_no_writes_that_another_thread_makes_to_a_batch(others):
+    for _ in range(4):
+        sizes = [10_000_000] + [kinds.LARGE] * others
+        batch, *kept = DataLoader(
+            Made(lambda i, sizes=sizes: torch.zeros(sizes[i]), len(sizes)), num_workers=1
+        )
+        stop = threading.Event()
+
+        def work(batch=batch, stop=stop):
+            adds = 0
+            while not stop.is_set():
+                batch.add_(1)
+                adds += 1
+            return adds
+
+        with ThreadPoolExecutor(1) as thread:
+            adding = thread.submit(work)
+            time.sleep(0.05)
+            list(DataLoader(range(2), num_workers=1))
+            stop.set()
+        assert batch.eq(adding.result()).all() and not any(other.any() for other in kept)
+
+
+def test_shared_data_that_was_lost_on_its_way_says_so():
+    class Vanishing:
+        def __reduce__(self):
+            return shutil.rmtree, (os.environ["ONECOPY_DIR"],)
+
+    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ONECOPY_DIR", folder)
+        dataset = Made(lambda _: (Vanishing(), onecopy.share(torch.ones(kinds.LARGE))), 1)
+        ((_, tensor),) = DataLoader(dataset, None, num_workers=1, collate_fn=tuple)
+    with pytest.raises(onecopy.OneCopyError, match="is gone"):
+        tensor.sum()

@@ -6,6 +6,7 @@ import pickle
 import signal
 import time
 from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from multiprocessing.reduction import ForkingPickler
 from multiprocessing.shared_memory import SharedMemory
 from operator import getitem
@@ -257,3 +258,55 @@ def test_thousands_of_handles_are_all_accounted_for():
     late = ForkingPickler.dumps(rows)
     del rows
     assert pickle.loads(late) == records(3)
+
+
+def pause(data):
+    time.sleep(0.02)
+
+
+def wait_until_freed():
+    deadline = time.monotonic() + 30
+    while held():
+        assert time.monotonic() < deadline
+        gc.collect()
+        time.sleep(0.01)
+
+
+def test_a_pool_that_is_left_with_tasks_unread_keeps_nothing(context):
+    data = share(np.ones(MIB))
+    with context.Pool(2) as pool:
+        next(pool.imap_unordered(pause, [data] * 200))
+    del data
+    wait_until_freed()
+
+
+def test_a_pool_that_ended_does_not_free_what_another_still_awaits(context):
+    data, queue = share(np.ones(MIB)), context.Queue()
+    for _ in range(2):
+        with context.Pool(1) as pool:
+            next(pool.imap_unordered(pause, [data] * 200))
+        queue.put(data)
+    del data
+    time.sleep(0.3)
+    assert queue.get().all() and queue.get().all()
+    wait_until_freed()
+
+
+def test_nor_does_a_queue_that_nobody_can_read_any_more(context):
+    queue = context.Queue()
+    queue.put(share(np.ones(MIB)))
+    assert queue._reader.poll(60) and held()
+    del queue
+    wait_until_freed()
+
+
+def end_abruptly(data):
+    time.sleep(0.2)
+    os._exit(1)
+
+
+def test_nor_an_executor_whose_worker_died(context):
+    with ProcessPoolExecutor(1, context) as executor, pytest.raises(BrokenProcessPool):
+        list(executor.map(end_abruptly, [share(np.ones(MIB))] * 9))
+    del executor
+    wait_until_freed()

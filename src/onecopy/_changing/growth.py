@@ -1,4 +1,4 @@
-"""Decides whether a ring or a cache may grow. The allowance lies in its segment, so all writers draw on one."""
+"""Decides whether a ring or a cache may grow. All writers draw on one allowance, in its segment."""
 
 from onecopy._errors import NoRoomError
 from onecopy._segment import room
@@ -50,9 +50,9 @@ class Growth:
             size, [(left.free - _reserve_for_writers(left), left) for left in self._rooms()]
         ):
             raise NoRoomError(
-                f"The ring cannot take {size_text(size)} more: only {size_text(left.free)} is free {left.where}. "
-                "It keeps the records that it has. Lower its capacity or max_bytes, raise the limit, or set "
-                "ONECOPY_DIR to keep it on a disk."
+                f"The ring cannot take {size_text(size)} more: only {size_text(left.free)} is free "
+                f"{left.where}. It keeps the records that it has. Lower its capacity or max_bytes, raise the "
+                "limit, or set ONECOPY_DIR to keep it on a disk."
             )
 
     @property
@@ -72,10 +72,10 @@ class Growth:
         if left := self._draw(size, spare):
             raise NoRoomError(
                 f"Only {size_text(left.free)} is free {left.where}, and the job may need that. "
-                "Lower max_bytes, or raise the limit."
+                "Lower max_bytes, or make more room."
             )
 
     def stop(self) -> bool:
-        """For good, or a cache would fill the troughs between the job's peaks. Returns whether it was growing."""
+        """Returns whether it was growing. If it went on later, it would fill the job's troughs."""
         was_growing, self._allowance[0] = not self.has_stopped, _STOPPED
         return was_growing

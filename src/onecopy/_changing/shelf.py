@@ -49,7 +49,7 @@ class Changing:
 
 
 class Shelf:
-    """The segment starts with its user's header, whose last word is `Growth`'s, and then the table of constants."""
+    """The segment has its user's header, whose last word is `Growth`'s, and then the table of constants."""
 
     def __init__(self, segment: Segment) -> None:
         self.segment, self.mapping = segment, segment.shared()

@@ -9,6 +9,7 @@ from rich.table import Table
 
 from onecopy._cli.screen import plain_console
 from onecopy._cli.trial import Job, Outcome, TrialError, cities_file, measure
+from onecopy._memory.procfs import divides_shared_pages
 from onecopy._text import item_step, printable, size_text
 
 _CREDIT = "Data: GeoNames (geonames.org), CC BY 4.0."
@@ -53,9 +54,8 @@ def demo(file: Path | None, workers: int, epochs: int, start_method: str) -> Non
     for label, cell in rows.items():
         table.add_row(label, cell(plain), cell(shared))
     console.print(table)
-    console.print(
-        "Memory is PSS over all processes. The data's part is what exceeds the same job with no data."
-    )
+    method = "PSS over all processes" if divides_shared_pages() else "that of the whole sandbox"
+    console.print(f"Memory is {method}. The data's part is what exceeds the same job with no data.")
     if plain.memory - empty.memory < _NOISE:
         console.print("This file is too small for its memory to stand out from the noise.")
     if file is None:

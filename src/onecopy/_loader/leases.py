@@ -15,7 +15,7 @@ _MOST_KEPT = 6000  # each costs up to three mappings, of the usual 65,530
 
 # Those whose slabs will go back to the workers, the oldest first.
 _returnable: "OrderedDict[weakref.ref[Loan], tuple[File, weakref.ref[slabs.Spares]]]" = OrderedDict()
-# Those that have given up their descriptors, each with a shared mapping through which its slab can be emptied.
+# Those that have given up their descriptors, each with a shared mapping for emptying its slab.
 _kept: "dict[weakref.ref[Loan], Mapping | None]" = {}
 
 

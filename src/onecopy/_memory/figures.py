@@ -4,7 +4,7 @@ import shlex
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from onecopy._memory.procfs import Pages, Status
+from onecopy._memory.procfs import Pages, Status, divides_shared_pages
 from onecopy._text import size_text
 
 
@@ -73,6 +73,8 @@ class Usage:
         ]
         if self.limit is not None and self.free is not None:
             parts.append(f"{size_text(self.free)} left of {self._limit_name} ({size_text(self.limit)})")
+        if not divides_shared_pages():
+            parts.append("the total is the whole sandbox's")
         if self._unread:
             parts.append(f"{self._unread} more cannot be read")
         return "; ".join(parts)

@@ -159,8 +159,9 @@ class Job:
         held = {inode: size for process in processes for inode, size in process._pages.held.items()}
         shared = max(sum(held.values()), touched := sum(process._pages.pss_shared for process in processes))
         left = self._room()
+        total = sum(process.pss for process in processes) - touched + shared
         return Usage(
-            sum(process.pss for process in processes) - touched + shared,
+            total if procfs.divides_shared_pages() else procfs.used_on_machine(),
             shared,
             sum(process.rss for process in processes),
             left.limit if left else None,

@@ -5,6 +5,7 @@ import os
 import re
 from collections import Counter
 from contextlib import suppress
+from functools import cache
 from typing import NamedTuple
 
 _FORKED_WITHOUT_EXEC = 0x40
@@ -87,6 +88,13 @@ def _figures(text: bytes) -> Counter[bytes]:
     return figures
 
 
+def _totals(pid: int) -> Counter[bytes]:
+    try:
+        return _figures(read(pid, "smaps_rollup"))
+    except FileNotFoundError:  # in some sandboxes
+        return _figures(read(pid, "smaps"))
+
+
 def _shared_by_inode(smaps: bytes) -> Counter[int]:
     sizes: Counter[int] = Counter()
     regions = list(_REGION.finditer(smaps))
@@ -100,16 +108,13 @@ def _shared_by_inode(smaps: bytes) -> Counter[int]:
 def pages_of(pid: int) -> Pages:
     """`pss_shared` is its share of the shared memory that it holds open. Other shared memory is just PSS."""
     maps, held = read(pid, "maps"), _held_by(pid)
-    try:
-        figures = _figures(read(pid, "smaps_rollup"))
-    except FileNotFoundError:  # before Linux 4.14, and in some sandboxes
-        figures = _figures(read(pid, "smaps"))
+    figures = _totals(pid)
     lines = (line for line in maps.splitlines() if b" /usr/" not in line and not line.endswith(b".so"))
     shared = [found for found in _REGION.findall(b"\n".join(lines)) if found[3].startswith(_SHARED_NAMES)]
     unheld = sum(int(end, 16) - int(start, 16) for start, end, inode, _ in shared if int(inode) not in held)
     all_shared = figures[b"Pss_Shmem"]
     pss_shared = all_shared if held else 0
-    if b"Pss_Shmem" not in figures or (held and unheld > _FEW_BYTES):
+    if b"Pss_Shmem" not in figures or (held and unheld > _FEW_BYTES):  # the first before Linux 5.3
         by_inode = _shared_by_inode(read(pid, "smaps"))
         all_shared, pss_shared = by_inode.total(), sum(by_inode[inode] for inode in held)
     unshared = figures[b"Pss"] - all_shared
@@ -124,6 +129,25 @@ def pages_of(pid: int) -> Pages:
         _INTERPRETER + sum(size for name, size in _LIBRARIES.items() if name in maps) + (extensions << 20),
         b"python" in maps,
     )
+
+
+@cache
+def divides_shared_pages() -> bool:
+    """Tried on a file that is mapped twice. gVisor's PSS is just RSS."""
+    with suppress(OSError), open("/proc/self/exe", "rb") as file:
+        twins = [mmap.mmap(file.fileno(), 1, access=mmap.ACCESS_COPY) for _ in range(2)]
+        with twins[0], twins[1]:
+            for twin in twins:
+                twin.read_byte()
+            figures = _totals(os.getpid())
+        return figures[b"Pss"] < figures[b"Rss"]
+    return True
+
+
+def used_on_machine() -> int:
+    with open("/proc/meminfo", "rb") as file:
+        figures = _figures(file.read())
+    return figures[b"MemTotal"] - figures[b"MemFree"]
 
 
 def shm_of(pid: int) -> tuple[int, int]:

@@ -260,6 +260,13 @@ def _all_is_well(history: History) -> Diagnosis:
             evidence,
             "Read its error above. A MemoryError is one allocation that was refused, which no sample shows.",
         )
+    if not history.was_killed and not procfs.divides_shared_pages():
+        return Diagnosis(
+            "sandboxed",
+            "No spikes or leaks were seen. This sandbox does not show which pages are copies.",
+            f"{evidence} That is the whole sandbox's memory.",
+            _AUDIT,
+        )
     if not history.was_killed:
         return Diagnosis("clean", "Nothing is wrong with its memory.", evidence)
     if not history.ran_out:
@@ -280,4 +287,5 @@ def _all_is_well(history: History) -> Diagnosis:
 
 
 def verdict_on(history: History) -> list[Diagnosis]:
-    return [*_limits(history), *_copies(history), *_growth(history)] or [_all_is_well(history)]
+    copies = _copies(history) if procfs.divides_shared_pages() else ()
+    return [*_limits(history), *copies, *_growth(history)] or [_all_is_well(history)]

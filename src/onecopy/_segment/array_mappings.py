@@ -1,7 +1,7 @@
 """Private mappings for arrays to lie on, whose address space follows what is held.
 
-A mapping of the whole segment would be simpler, but `ulimit -v`, `ulimit -d` and strict overcommit count all of
-it. A mapping for each array would run into the kernel's limit on their number.
+A mapping of the whole segment would be simpler, but `ulimit -v`, `ulimit -d` and strict overcommit count all
+of it. A mapping for each array would run into the kernel's limit on their number.
 """
 
 import mmap

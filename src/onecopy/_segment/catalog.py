@@ -1,8 +1,8 @@
 """This process's list of the memfds that it holds, and how others find it.
 
-The catalog is a memfd with a line for each descriptor. An abstract socket, whose name gives the process and the
-catalog's descriptor, shows in /proc/net/unix for as long as the process lives. Where others cannot open this
-process's descriptors through /proc, that socket also hands them out.
+The catalog is a memfd with a line for each descriptor. An abstract socket, whose name gives the process and
+the catalog's descriptor, shows in /proc/net/unix for as long as the process lives. Where others cannot open
+this process's descriptors through /proc, that socket also hands them out.
 """
 
 import os
@@ -66,7 +66,7 @@ _listing: _Listing | None = None
 
 
 def announce(serve: bool = False) -> None:
-    """Let others find this process. With `serve`, also those in a user namespace, to which /proc is closed."""
+    """Let others find this process. With `serve`, also those that are in a user namespace."""
     global _listing
     try:
         with no_fork:

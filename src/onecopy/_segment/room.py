@@ -15,6 +15,7 @@ _SHORTEST_STEP, _LONGEST_STEP, _MOST_WRITERS = 256 << 10, 64 << 20, 16
 _UNLIMITED = 1 << 62  # version 1 writes a huge number
 # Above memory.high nothing is killed, but shared memory cannot be reclaimed, so the job all but stops.
 _LIMIT_FILES = {"cgroup": ["memory.limit_in_bytes"], "cgroup2": ["memory.max", "memory.high"]}
+_DISK = "disk"
 _UNRECLAIMABLE = "SUnreclaim:", "PageTables:", "KernelStack:", "Percpu:"
 
 
@@ -26,6 +27,8 @@ class Room(NamedTuple):
 
     @property
     def where(self) -> str:
+        if self.setting == _DISK:
+            return f"on its disk of {size_text(self.limit)}"
         if not self.cgroup and not self.setting:
             return "on this machine"
         owner = "cgroup" if self.cgroup else "machine"
@@ -96,7 +99,7 @@ def disk_room(fd: int) -> Room | None:
     with suppress(OSError):
         disk = os.fstatvfs(fd)
         if disk.f_blocks:
-            return Room(disk.f_bavail * disk.f_frsize, disk.f_blocks * disk.f_frsize, setting="disk")
+            return Room(disk.f_bavail * disk.f_frsize, disk.f_blocks * disk.f_frsize, setting=_DISK)
     return None
 
 

@@ -55,14 +55,11 @@ def through_a_ring(tensors):
         lambda tensors: onecopy.share([tensors])[0],
         lambda tensors: sent(onecopy.share([tensors]))[1][0],
         lambda tensors: onecopy.unshare(onecopy.share([tensors]))[0],
-        lambda tensors: onecopy.once(list, [tensors])[0],
+        lambda tensors: [vars(onecopy.once(Holder, **tensors)) for _ in range(2)][1],
         lambda tensors: onecopy.cached([tensors], 1 << 20)[0],
-        lambda tensors: next(
-            iter(onecopy.DataLoader([tensors], None, num_workers=1, generator=torch.Generator()))
-        ),
         through_a_ring,
     ],
-    ids=["holder", "record", "sent", "unshare", "once", "cached", "loader", "ring"],
+    ids=["holder", "record", "sent", "unshare", "once", "cached", "ring"],
 )
 def test_tensors_that_pass_through(passage):
     expected = kinds_of_tensor()
@@ -83,6 +80,18 @@ def test_load(tmp_path, extension, dtype):
     with torch.device("meta"):
         got = dict(onecopy.load(path, dtype=dtype))
     assert_on_cpu_and_equal(got, {name: tensor.to(dtype) for name, tensor in tensors.items()})
+
+
+def test_batches():
+    expected = kinds_of_tensor()
+    del expected["coo"], expected["csr"], expected["quantized"]  # torch sends these itself
+    loader = onecopy.DataLoader(
+        [expected], None, num_workers=1, worker_init_fn=lambda _: torch.set_default_device("meta")
+    )
+    batches = iter(loader)  # torch's own iterator cannot start on that device
+    with torch.device("meta"):
+        (got,) = batches
+    assert_on_cpu_and_equal(got, expected)
 
 
 def test_batches_of_graphs():

@@ -7,9 +7,11 @@ import textwrap
 
 import numpy as np
 import pytest
+from kinds_of_record import Holder
 from support import MIB, held, records, run_script, sent
 
 import onecopy
+from onecopy._segment.mapping import mapping_at
 from onecopy._segment.room import rooms
 
 IN_CGROUP = """
@@ -280,7 +282,8 @@ def test_address_space_follows_the_arrays_that_are_held(order):
     shared = onecopy.share([np.broadcast_to(np.int64(number), 8192).copy() for number in range(6000)])
     before = address_space()
     kept = [shared[number] for number in order]
-    assert address_space() - before < 1.6 * len(kept) * 65536 and len(held()) < 5800
+    assert address_space() - before < 2 * len(kept) * 65536
+    assert len(held()) < 5600
     for array in kept:
         array[0] = -1
     assert [array[-1] for array in kept] == list(order) and shared[order[0]][0] == order[0]
@@ -297,6 +300,20 @@ def test_and_the_views_that_arrive():
     row.flags.writeable = True
     assert (part[0], last[-1], messages[8][0][5]) == (-1, 32 * MIB - 1, volume[8, 5])
     assert sent(part)[1][0] == onecopy.unshare([row, part])[1][0] == -1
+
+
+def test_arrays_that_lie_between_records_are_sent_on_without_copies():
+    parts = {}
+    for number in range(100):
+        parts |= {
+            f"x{number}": np.full(20_000, number),
+            f"rows{number}": [os.urandom(9000) for _ in range(40)],
+        }
+    holder = sent(onecopy.share(Holder(**parts)))[1]
+    holder.x99[-1] = holder.x50[0] = -1
+    arrived = sent(holder)[1]
+    assert all(mapping_at(getattr(arrived, f"x{number}").ctypes.data) for number in range(100))
+    assert (arrived.x99[-2:].tolist(), arrived.x50[:2].tolist()) == ([99, -1], [-1, 50])
 
 
 @pytest.mark.measures

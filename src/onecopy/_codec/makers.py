@@ -1,6 +1,7 @@
 """The functions of onecopy that stored values call. Saved files depend on their arguments."""
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,15 @@ def dress_tensor(
     if state:
         vars(tensor).update(state)
     return tensor
+
+
+# Unlike torch's other ways to rebuild a tensor, this one puts it on the program's default device.
+SPARSE_REBUILDER = "_rebuild_sparse_tensor"
+
+
+def on_cpu(rebuild: Callable[..., Any], *arguments: Any) -> Any:
+    with require("torch", "Reading a tensor").device("cpu"):
+        return rebuild(*arguments)
 
 
 def dress_subclass(array: np.ndarray, state: dict[str, Any], cls: type[np.ndarray]) -> np.ndarray:

@@ -34,10 +34,12 @@ from onecopy._codec.source cimport DEEPEST_READ, Lazy, begin, forget_marks, mark
 from onecopy._codec.stack cimport stack_is_low
 
 import pickle
+from types import FunctionType
 from sys import intern
 
 from onecopy._codec.kinds import DICT_TYPES
 from onecopy._codec.known import check_call, named
+from onecopy._codec.makers import SPARSE_REBUILDER, on_cpu
 from onecopy._codec.object_array import filled_array
 from onecopy._errors import DamagedError, TooDeepError
 
@@ -360,6 +362,8 @@ cdef object take_reduced(Source source, Reading* reading, int64_t mark_at):
         return None  # a cycle through the arguments has made it, and take_marked finds it
     if source.guarded:
         check_call(make, arguments, flags)
+    if type(make) is FunctionType and make.__name__ == SPARSE_REBUILDER:
+        make, arguments = on_cpu, (make, *arguments)
     obj = make.__new__(make, *arguments) if flags & BY_NEW else make(*arguments)
     noted(reading, mark_at, obj)
     if flags & HAS_ITEMS:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _LONGEST_READAHEAD = 16 << 20
 # A process that holds many mappings makes larger ones, which later arrays can use too.
-_SMALLEST_WINDOW, _LARGEST_WINDOW, _MAPPINGS_PER_DOUBLING = 64 << 10, 64 << 20, 4096
+_SMALLEST_WINDOW, _LARGEST_WINDOW, _MAPPINGS_PER_DOUBLING = 128 << 10, 64 << 20, 4096
 _WORTH_TRIMMING = 4 << 20
 _RUNS_PER_DOUBLING = 64
 

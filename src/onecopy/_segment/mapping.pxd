@@ -11,5 +11,6 @@ cdef class Mapping:
     cdef int loan_count
     cdef Py_ssize_t lent
     cdef list pieces  # the mappings that own what is left of this one, after `keep_only`
+    cdef readonly tuple origin  # the address, offset and size of the mapping that it is a piece of, or its own
     cdef readonly bint shared
     cdef object __weakref__

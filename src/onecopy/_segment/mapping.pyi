@@ -6,6 +6,7 @@ class Mapping:
     size: int
     segment: Segment
     shared: bool
+    origin: tuple[int, int, int]
     is_spent: bool
     def lend(self, start: int, end: int) -> bool: ...
     def __init__(

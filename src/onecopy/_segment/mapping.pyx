@@ -54,6 +54,7 @@ cdef class Mapping:
             raise mapping_refusal(code, size, is_writable and not shared)
         self.data = <char*>address
         if segment is not None:
+            self.origin = <size_t>address, offset, size
             make_room(1)
             enlist(self)
             self.segment = segment
@@ -84,6 +85,7 @@ cdef class Mapping:
         self.pieces = pieces
         for piece in pieces:
             piece.data, piece.segment = self.data + (piece.offset - self.offset), self.segment
+            piece.origin = self.origin
             enlist(piece)
             if unused < piece.data:
                 munmap(unused, piece.data - unused)

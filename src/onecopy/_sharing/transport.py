@@ -71,17 +71,18 @@ class Arrival:
 
 
 class Departure:
-    """One private mapping in one message: a handle, plus the pages that the sender has written to."""
+    """One private mapping, with all its pieces, in one message: a handle, plus the pages that were written."""
 
-    def __init__(self, mapping: Mapping, written: WrittenPages | None = None) -> None:
+    def __init__(self, mapping: Mapping, written: dict[Mapping, WrittenPages] | None = None) -> None:
         self._mapping = mapping
-        self._written = written or WrittenPages(mapping)
+        self._written = {} if written is None else written
         self._claimed = Ranges()
         self._patched = Ranges()
         self._sent_by_value = 0
 
     def __reduce__(self) -> Reduced:
-        return or_lost, (Arrival, self._mapping.segment, self._mapping.offset, self._mapping.size)
+        _, offset, size = self._mapping.origin
+        return or_lost, (Arrival, self._mapping.segment, offset, size)
 
     def apart_from_others(self, array: np.ndarray) -> "Departure":
         """This one, or a new one if an earlier view overlaps `array`."""
@@ -90,17 +91,23 @@ class Departure:
         departure._claimed.add(low, high)
         return departure
 
-    def reduce_view(self, array: np.ndarray) -> Reduced:
-        low, first, high = (address - self._mapping.address for address in extent(array)[:3])
-        needed = [part for pages in self._written.within(low, high) for part in self._patched.missing(*pages)]
+    def reduce_view(self, array: np.ndarray, piece: Mapping) -> Reduced:
+        low, first, high = (address - piece.address for address in extent(array)[:3])
+        shift = piece.address - piece.origin[0]
+        written = self._written.get(piece) or self._written.setdefault(piece, WrittenPages(piece))
+        needed = [
+            part
+            for start, end in written.within(low, high)
+            for part in self._patched.missing(shift + start, shift + end)
+        ]
         # A small view goes by value, until such views have cost more than their written pages would.
         if needed and self._sent_by_value + array.nbytes < sum(end - start for start, end in needed) // 2:
             self._sent_by_value += array.nbytes
             return _by_value(array)
-        patches = [(start, bytes(memoryview(self._mapping)[start:end])) for start, end in needed]
+        patches = [(start, bytes(memoryview(piece)[start - shift : end - shift])) for start, end in needed]
         for start, end in needed:
             self._patched.add(start, end)
-        geometry = first, array.shape, array.strides, array.dtype, array.flags.writeable
+        geometry = shift + first, array.shape, array.strides, array.dtype, array.flags.writeable
         return or_lost, (Arrival.view, self, *geometry, patches)
 
 
@@ -108,7 +115,7 @@ class Message:
     """What one pickler has sent so far."""
 
     def __init__(self) -> None:
-        self._departures: dict[Mapping, Departure] = {}
+        self._departures: dict[tuple[Segment, tuple[int, int, int]], Departure] = {}
         self._openings: dict[memmaps.File, memmaps.Opening] = {}
         self._segments = 0
         self.holds_several_tasks = False
@@ -171,11 +178,12 @@ class Message:
             )
         if self._goes_by_value(mapping.segment, obj.nbytes):
             return _by_value(obj)
-        if mapping not in self._departures:
-            self._departures[mapping] = Departure(mapping)
+        key = mapping.segment, mapping.origin
+        departure = self._departures.get(key) or Departure(mapping)
         if self.holds_several_tasks:  # and one task's writes must not reach the next
-            self._departures[mapping] = self._departures[mapping].apart_from_others(obj)
-        return self._departures[mapping].reduce_view(obj)
+            departure = departure.apart_from_others(obj)
+        self._departures[key] = departure
+        return departure.reduce_view(obj, mapping)
 
 
 def _by_value(array: np.ndarray) -> Reduced:

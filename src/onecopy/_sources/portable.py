@@ -3,9 +3,11 @@
 import io
 import pickle
 from collections.abc import Container
+from functools import partial
 from typing import Any
 
 from onecopy._codec.collection import Collection, NodeBase
+from onecopy._codec.makers import SPARSE_REBUILDER, on_cpu
 from onecopy._codec.node import place_of
 from onecopy._codec.source import Source
 from onecopy._errors import UnstorableError
@@ -47,6 +49,10 @@ class _Unpickler(pickle.Unpickler):
     def __init__(self, data: bytes, unnamed: list[object], segments: dict[str, Segment]) -> None:
         super().__init__(io.BytesIO(data))
         self._unnamed, self._segments = unnamed, segments
+
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+        return partial(on_cpu, found) if name == SPARSE_REBUILDER else found
 
     def persistent_load(self, name: str | int) -> object:
         return self._segments[name] if isinstance(name, str) else self._unnamed[name]

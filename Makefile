@@ -10,6 +10,7 @@ PYTEST = $(BIN)/python -m pytest -q $(PYTEST_OPTIONS)
 SUITE = $(PYTEST) -n 3 -m 'not large and not long and not alone' && $(PYTEST) -m alone
 
 .PHONY: build demo lint bench clean fuzz sanitized soak
+.PHONY: test-arm64 test-gpu test-systems
 .PHONY: test test-doctor test-files test-install test-kills test-large test-python test-sanitized test-vision
 
 build: $(VENV)/.built
@@ -40,6 +41,26 @@ test-kills: build
 
 soak: build
 	$(PYTEST) -s -m long tests/test_soak.py
+
+test-gpu: build
+	$(PYTEST) -rs tests/test_gpu.py
+
+# The guests see this checkout, and throw away what they write.
+IN_GUEST = PYTHONPATH=$(CURDIR)/tests tests/systems/$(1).sh
+MAIN_PATHS = $(BIN)/python tests/systems/main_paths.py /tmp
+GUEST_TESTS = $(PYTEST) --timeout=900 -k 'not forkserver and not spawn'
+
+test-systems: build
+	$(call IN_GUEST,gvisor) $(MAIN_PATHS) --torch
+	$(call IN_GUEST,gvisor) env ONECOPY_DIR=/tmp $(MAIN_PATHS)
+	$(call IN_GUEST,gvisor) $(BIN)/onecopy demo --epochs 1
+	$(call IN_GUEST,uml) $(MAIN_PATHS) --torch
+	$(call IN_GUEST,uml) sh -c 'ONECOPY_DIR=$$NFS_FOLDER $(MAIN_PATHS)'
+	$(call IN_GUEST,uml) $(GUEST_TESTS) tests/test_limits.py tests/test_namespaces.py
+	UML_SUITE=bullseye $(call IN_GUEST,uml) $(MAIN_PATHS)
+
+test-arm64:
+	tests/systems/arm64.sh
 
 test-install: build
 	$(PYTEST) -m long tests/test_install.py

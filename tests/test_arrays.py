@@ -1,5 +1,6 @@
 """Arrays, tensors and their views."""
 
+import ctypes
 import pickle
 
 import numpy as np
@@ -300,6 +301,14 @@ class TestWrittenArrays:
         for message in (windows, [window for row in windows[0] for window in row]):
             length, arrived = sent(message)
             assert length < 2 * volume.nbytes and arrived[-1].flat[-1] == 3
+
+    @pytest.mark.measures
+    def test_locking_in_place_copies_the_pages_as_the_manual_says(self):
+        array = share(np.arange(MIB // 8))
+        assert sent(array)[0] < 1024
+        assert ctypes.CDLL(None).mlock(ctypes.c_void_p(array.ctypes.data), ctypes.c_size_t(MIB)) == 0
+        length, arrived = sent(array)
+        assert length > MIB and np.array_equal(arrived, array)
 
     def test_without_pagemap(self, monkeypatch):
         monkeypatch.setattr("onecopy._segment.linux.copied_pages", lambda first, count: None)

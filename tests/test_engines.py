@@ -2,6 +2,7 @@ import io
 import pickle
 
 import joblib
+import pytest
 from support import records, run_script
 
 from onecopy import share
@@ -76,3 +77,21 @@ def test_ray_reads_collections_in_its_object_store(tmp_path):
             ray.shutdown()
     """
     run_script(tmp_path, script)
+
+
+def add_one(counts):
+    counts += 1
+
+
+@pytest.mark.parametrize("backend", ["loky", "multiprocessing"])
+def test_joblib_loses_writes_to_zeros_as_the_manual_says(tmp_path, backend):
+    script = """
+        import sys, joblib, onecopy
+        from test_engines import add_one
+
+        if __name__ == "__main__":
+            counts = onecopy.zeros(3)
+            joblib.Parallel(2, sys.argv[1])([joblib.delayed(add_one)(counts)])
+            print(counts.sum())
+    """
+    assert run_script(tmp_path, script, backend) == "0.0\n"

@@ -217,3 +217,11 @@ def test_progress_shows_on_a_terminal_only(tmp_path):
     os.close(main), os.close(terminal)
     assert rb"Loading \x1b[2J.npy [" in shown and b"% of 9.2 MiB" in shown
     assert subprocess.run([sys.executable, "-c", code, path], capture_output=True, check=True).stderr == b""
+
+
+def test_a_torch_whose_weights_only_is_unsafe_needs_trust(tmp_path, monkeypatch):
+    torch.save({"x": torch.ones(3)}, tmp_path / "x.pt")
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.5.1+cu121"))
+    with pytest.raises(ValueError, match=r"not safe in torch 2\.5\.1.*trust=True"):
+        load(tmp_path / "x.pt")
+    assert load(tmp_path / "x.pt", trust=True)["x"].tolist() == [1, 1, 1]

@@ -71,7 +71,7 @@ class Arrival:
 
 
 class Departure:
-    """One private mapping, with all its pieces, in one message: a handle, plus the pages that were written."""
+    """One private mapping, with all its pieces, in one message: a handle, plus the written pages."""
 
     def __init__(self, mapping: Mapping, written: dict[Mapping, WrittenPages] | None = None) -> None:
         self._mapping = mapping

@@ -7,40 +7,68 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+_Hook = Callable[..., None]
+
 
 class _Spy:
+    """Stands in for one function, and passes the arguments of each call to its hooks first."""
+
     def __init__(self, owner: Any, name: str) -> None:
-        self.original = vars(owner)[name]
-        self.listeners: list[tuple[set[threading.Thread], Callable[[], None]]] = []
+        self.owner, self.name, self.original = owner, name, vars(owner)[name]
+        self.hooks: list[_Hook] = []
         function = getattr(owner, name)
 
         @functools.wraps(function)
         def spy(*args: Any, **kwargs: Any) -> Any:
-            for bystanders, listener in self.listeners.copy():
-                if threading.current_thread() not in bystanders:
-                    listener()
+            for hook in self.hooks.copy():
+                hook(*args, **kwargs)
             return function(*args, **kwargs)
 
+        self.function = spy
         setattr(owner, name, spy)
+
+    def remove(self) -> None:
+        if vars(self.owner).get(self.name) is self.function:  # or the build has put its own patch on top
+            setattr(self.owner, self.name, self.original)
 
 
 @contextmanager
-def spying(owner: Any, name: str, listener: Callable[[], None]) -> Iterator[None]:
-    """Call `listener` before each call of `owner.name` in this thread, or in one started meanwhile."""
-    if owner is None or name not in vars(owner):
-        yield
-        return
-    entry = set(threading.enumerate()) - {threading.current_thread()}, listener
+def _hooked(owner: Any, name: str, hook: _Hook) -> Iterator[None]:
     with _lock:
         spy = _spies.get((owner, name)) or _spies.setdefault((owner, name), _Spy(owner, name))
-        spy.listeners.append(entry)
+        spy.hooks.append(hook)
     try:
         yield
     finally:
         with _lock:
-            spy.listeners.remove(entry)
-            if not spy.listeners:
-                setattr(owner, name, _spies.pop((owner, name)).original)
+            spy.hooks.remove(hook)
+            if not spy.hooks:
+                _spies.pop((owner, name)).remove()
+
+
+@contextmanager
+def spying(
+    owner: Any, name: str, listener: Callable[[], None], when: Callable[..., bool] | None = None
+) -> Iterator[None]:
+    """Call `listener` before each call of `owner.name` in this thread, or in one that it starts meanwhile.
+
+    `when` picks the calls by their arguments.
+    """
+    if owner is None or not callable(vars(owner).get(name)):
+        yield
+        return
+    watched = {threading.current_thread()}
+
+    def on_start(thread: threading.Thread) -> None:
+        if threading.current_thread() in watched:
+            watched.add(thread)
+
+    def on_call(*args: Any, **kwargs: Any) -> None:
+        if threading.current_thread() in watched and (when is None or when(*args, **kwargs)):
+            listener()
+
+    with _hooked(threading.Thread, "start", on_start), _hooked(owner, name, on_call):
+        yield
 
 
 def _after_fork() -> None:

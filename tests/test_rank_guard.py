@@ -1,0 +1,12 @@
+"""A build that would wait for the other ranks raises instead."""
+
+from pathlib import Path
+
+import pytest
+from support import run_python
+
+
+def test_every_collective_is_refused_and_other_threads_keep_theirs(tmp_path, monkeypatch):
+    pytest.importorskip("torch")
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    assert run_python(Path(__file__).parent / "jobs" / "collectives.py", tmp_path).count("refused") == 2

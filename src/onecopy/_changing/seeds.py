@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from onecopy import _launch
 from onecopy._errors import ArgumentError
 from onecopy._text import printable
 
@@ -16,14 +17,7 @@ _TORCH_STATE_SIZE, _TORCH_WORDS_AT, _WORDS = 5056, 3, 624
 
 
 def rank() -> tuple[int, int]:
-    distributed: Any = sys.modules.get("torch.distributed")
-    if hasattr(distributed, "is_initialized") and distributed.is_initialized():
-        return distributed.get_rank(), 0
-    for name in "RANK", "LOCAL_RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK":
-        if (value := os.environ.get(name, "")).isdecimal():
-            node = os.environ.get("NODE_RANK", "") if name == "LOCAL_RANK" else ""
-            return int(value), int(node) if node.isdecimal() else 0
-    return 0, 0
+    return _launch.rank_key()
 
 
 def entropy_of(seed: Any) -> int:

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import psutil
 
+from onecopy import _launch
 from onecopy._memory import procfs
 
 LOADER_WORKER = "pt_data_worker"  # torch gives its workers this name
 
-_RANK_VARIABLES = "LOCAL_RANK", "SLURM_LOCALID", "OMPI_COMM_WORLD_LOCAL_RANK"
 _RANK_THREADS = "pt_gloo", "gloo_", "pt_nccl"  # mp.spawn's ranks have no variable to go by
 _SPAWNED = "multiprocessing.spawn", "popen_loky_posix"
 _FORK_SERVER = "multiprocessing.forkserver"
@@ -20,7 +20,7 @@ class Signs(NamedTuple):
     """What stays the same until the process runs another program."""
 
     arguments: list[str]
-    rank: tuple[str | None, ...]
+    place: _launch.Place
 
     def mention(self, *words: str) -> bool:
         return any(word in argument for argument in self.arguments for word in words)
@@ -30,7 +30,7 @@ def signs_of(process: psutil.Process) -> Signs:
     environment = {}
     with suppress(psutil.AccessDenied):
         environment = process.environ()
-    return Signs(process.cmdline(), tuple(map(environment.get, _RANK_VARIABLES)))
+    return Signs(process.cmdline(), _launch.place_in(environment))
 
 
 def start_of(signs: Signs, status: procfs.Status) -> str | None:
@@ -47,10 +47,28 @@ def role_of(pid: int, signs: Signs, status: procfs.Status, python_above: Signs |
     start = start_of(signs, status)
     if start is None and signs.mention(*_HELPERS):
         return "helper"
-    has_own_rank = python_above is not None and start is None and signs.rank != python_above.rank
+    if python_above is None:
+        has_own_rank = _is_task(signs.place)
+    else:
+        has_own_rank = (
+            start is None and signs.place.launcher is not None and signs.place != python_above.place
+        )
     if has_own_rank or any(name.startswith(_RANK_THREADS) for name in procfs.thread_names(pid)):
         return "rank"
     return "main" if python_above is None else "worker" if start else "other"
+
+
+def _is_task(place: _launch.Place) -> bool:
+    """One of several that srun or mpirun started on this node. Those launchers are not Python."""
+    return place.launcher in ("slurm", "mpi") and place.has_siblings
+
+
+def _is_launched(place: _launch.Place, parent: int, parents_place: _launch.Place) -> bool:
+    """Raises PermissionError for a launcher that cannot be measured, such as Slurm's, which is root's."""
+    if place.launcher != "torch" and not _is_task(place):
+        return False
+    is_python = b"python" in procfs.read(parent, "maps")
+    return is_python or _is_task(place) or parents_place.launcher == "torch"
 
 
 def root_of(process: psutil.Process) -> psutil.Process:
@@ -60,9 +78,7 @@ def root_of(process: psutil.Process) -> psutil.Process:
             signs, above = signs_of(process), signs_of(parent)
             status = procfs.status_of(process.pid)
             is_child = start_of(signs, status) or signs.mention(_FORK_SERVER)
-            is_launched = signs.rank[0] is not None and (
-                above.rank[0] is not None or b"python" in procfs.read(parent.pid, "maps")
-            )
+            is_launched = _is_launched(signs.place, parent.pid, above.place)
             if parent.pid == 1 and not is_launched and b"python" not in procfs.read(1, "maps"):
                 break  # it is an orphan
             if not is_child and not is_launched:

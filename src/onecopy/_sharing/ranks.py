@@ -1,6 +1,5 @@
-"""Where this process stands in a training job, and the warning for data that each rank shares by itself."""
+"""The warning for data that each rank shares by itself, and what a warning must know of its caller."""
 
-import os
 import sys
 import threading
 import warnings
@@ -8,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
+from onecopy import _launch
 from onecopy._errors import DuplicateWarning
 from onecopy._text import size_text
 
@@ -48,14 +48,18 @@ def note_shared(result: object) -> None:
 
 
 def warn_if_shared_by_each_rank(size: int) -> None:
-    count = os.environ.get("LOCAL_WORLD_SIZE", "")
-    if size < _WORTH_A_WARNING or not count.isdecimal() or int(count) < 2 or _warned:
+    if size < _WORTH_A_WARNING or _warned or getattr(_thread, "latest", None) is not None:
         return
-    if getattr(_thread, "latest", None) is None and os.environ.get("LOCAL_RANK", "0") == "0":
+    place = _launch.place()
+    if not place.has_siblings:
+        return
+    # Where the launcher does not state the local size, the first rank cannot know that there are others.
+    if place.local_rank == (0 if place.local_size else 1):
+        ranks = f"{place.local_size} ranks" if place.local_size else "ranks"
         warnings.warn(
-            f"Each of the {count} ranks on this machine that calls share() holds its own {size_text(size)}. "
+            f"Each of the {ranks} on this machine that calls share() holds its own {size_text(size)}. "
             "For one copy in all, let onecopy build it: dataset = onecopy.once(MyDataset, *arguments).",
             DuplicateWarning,
             stack_level(),
         )
-        _warned.append(True)
+    _warned.append(True)

@@ -13,7 +13,7 @@ import random
 import sys
 import threading
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
@@ -247,6 +247,8 @@ class Fingerprint:
             return name_of(cls), [np.frombuffer(getattr(value, "shm", value).buf, np.uint8)]
         if library_of(cls) in _MEANS_OF_CONTROL and "Proxy" not in cls.__name__:
             return name_of(cls), ()
+        if _is_config(value):
+            return name_of(cls), _config_parts(value)
         if cls is weakref.ref:
             return cls.__name__, [value()]
         if cls in (MappingProxyType, *_DICT_VIEWS):
@@ -276,8 +278,27 @@ class Fingerprint:
             ) from None
 
 
+def _is_config(value: object) -> bool:
+    """One of Hydra's. It counts by its settings, because its state has the time when its rank started."""
+    return derives_from(type(value), "omegaconf.basecontainer", "BaseContainer")
+
+
+def _config_parts(config: Any) -> list[object]:
+    keys = list(config) if isinstance(config, Mapping) else range(len(config))
+    schema = sys.modules["omegaconf"].OmegaConf.get_type(config)
+    return [schema, *((key, _setting(config, key)) for key in keys)]
+
+
+def _setting(config: Any, key: object) -> object:
+    """What the build would read, with interpolations resolved."""
+    try:
+        return config[key]
+    except Exception as error:  # it is missing or broken, which matters only if the build reads it
+        return type(error)
+
+
 def _reached(value: object, attributes: tuple[str, ...]) -> object:
-    """The part of `value` that a chain of attributes reads. None of the value's own code runs."""
+    """The part of `value` that a chain of attributes reads. Only a config's own code runs."""
     for name in attributes:
         if isinstance(value, ModuleType):
             # A library's attributes may appear on first use, and so differ between processes.
@@ -288,6 +309,9 @@ def _reached(value: object, attributes: tuple[str, ...]) -> object:
         if isinstance(value, type):
             return value
         inherited = next((vars(base)[name] for base in type(value).__mro__ if name in vars(base)), _MISSING)
+        if inherited is _MISSING and _is_config(value) and isinstance(value, Mapping) and name in list(value):
+            value = _setting(value, name)
+            continue
         if name in _ONLY_WRITE and type(value) in (list, set):
             return None
         function = inherited.fget if type(inherited) is property else inherited

@@ -252,6 +252,26 @@ def test_a_file_that_the_build_makes_does_not_part_the_ranks(tmp_path):
     assert once(download, tmp_path / "a") == once(download, tmp_path / "a") and builds(tmp_path) == 1
 
 
+def test_a_folder_that_is_made_during_the_build_or_later_does_not_part_the_ranks(tmp_path):
+    def extract(folder, output):
+        count(folder.parent)
+        folder.mkdir()
+        return records(50)
+
+    first = once(extract, tmp_path / "images", tmp_path / "run")
+    (tmp_path / "run").mkdir(), (tmp_path / "images" / "1.png").touch()
+    assert once(extract, tmp_path / "images", tmp_path / "run") == first and builds(tmp_path) == 1
+
+
+def test_a_link_that_leads_to_another_folder_now(tmp_path):
+    link, kept = tmp_path / "latest", []
+    for name in "ab":
+        (tmp_path / name / name).mkdir(parents=True)
+        link.unlink(missing_ok=True), link.symlink_to(name)
+        kept += [once(lambda root: os.listdir(root) * 50, link), once(lambda: os.listdir(link) * 50)]
+    assert [rows[0] for rows in kept] == list("aabb")
+
+
 def test_each_process_uses_its_own_lambdas(tmp_path):
     first, second = (once(Dataset, tmp_path, transform=[lambda x: x + 1]) for _ in range(2))
     assert (

@@ -19,7 +19,7 @@ from onecopy._sources import misses, notices, portable, randomness
 from onecopy._sources.rank_guard import no_ranks
 from onecopy._sources.rendezvous import Outdated, obtain
 from onecopy._sources.request import Request
-from onecopy._sources.stamps import Stamp, let_settle
+from onecopy._sources.stamps import Stamps, let_settle
 from onecopy._text import type_text
 
 _recent: deque[Segment] = deque(maxlen=16)  # manifests of results with no lifetime to follow, such as numbers
@@ -32,7 +32,7 @@ class Manifest(NamedTuple):
     result: bytes
     places: list[tuple[str, int, int]]  # of its segments: the name, and the builder's process and descriptor
     made: list[str]  # the segments that the build brought in
-    stamps: dict[str, Stamp]
+    stamps: Stamps
     ignored_files: set[str]
     random_changes: dict[str, randomness.Change]
     generator_states: list[object]
@@ -57,7 +57,7 @@ def _build(request: Request, call: int, build: Callable[[], Any], caller: FrameT
     _warn_of_copies(request)
     stamps = request.stamps()
     announcements = [] if ranks.in_loader_worker() else misses.announce_build(request, call, stamps)
-    let_settle(stamps.values())
+    let_settle(stamps.files.values())
     earlier, arguments = open_names(), request.argument_digests()
     with ranks.building_for_all() as shared_by_build:
         with randomness.recording(request.prints.mentions) as random_changes, no_ranks(request.name):
@@ -76,7 +76,7 @@ def _build(request: Request, call: int, build: Callable[[], Any], caller: FrameT
         data,
         [(segment.name, os.getpid(), segment.fd) for segment in segments],
         [segment.name for segment in segments if segment.name not in earlier],
-        *request.inputs(stamps),
+        *request.inputs(stamps.files),
         random_changes,
         list(map(randomness.state_of, request.prints.generators)),
         _repeats[os.getpid(), request.key],
@@ -111,9 +111,11 @@ def _attach(request: Request, published: Segment) -> Any:
     is_new_call = manifest.repeat != _repeats[os.getpid(), request.key]
     if is_new_call and (manifest.is_fleeting or randomness.depends_on_other_states(manifest.random_changes)):
         raise Outdated
-    stamps = request.stamps()
-    files = (stamps.keys() | manifest.stamps.keys()) - manifest.ignored_files
-    if any(stamps.get(path) != manifest.stamps.get(path) for path in files):
+    stamps, built_from = request.stamps(), manifest.stamps
+    files = (stamps.files.keys() | built_from.files.keys()) - manifest.ignored_files
+    if any(stamps.files.get(path) != built_from.files.get(path) for path in files):
+        raise Outdated
+    if built_from.other_folder(stamps) is not None:
         raise Outdated
     segments = []
     for place in manifest.places:

@@ -1,0 +1,78 @@
+"""Tells whether a path leads two processes to the same folder, although each may have mounts of its own.
+
+A folder of the host has the same device and inode in every container that binds it. But each instance of a
+container mounts its root, its tmpfs and its images anew, under new device numbers. A folder on those is
+known by its path within the file system.
+"""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import NamedTuple
+
+_IMAGES = re.compile(r"squashfs|erofs|fuse\.squashfuse.*")
+_PER_INSTANCE = re.compile(r"overlay|fuse\.fuse-overlayfs|tmpfs|ramfs|devtmpfs|devpts|proc|sysfs|cgroup2?")
+
+
+class FolderStamp(NamedTuple):
+    device: int
+    inode: int
+    alias: str | None  # what it is in every instance, if its device is one instance's own
+    changed: int
+
+    def is_same(self, other: "FolderStamp") -> bool:
+        if self.device == other.device:
+            return self.inode == other.inode
+        return self.alias is not None and self.alias == other.alias
+
+
+class _Mount(NamedTuple):
+    point: str
+    root: str  # the folder of the file system that is mounted there
+    type: str
+
+
+def stamps_of(folders: Mapping[str, os.stat_result]) -> dict[str, FolderStamp]:
+    mounts = _mounts()
+    return {
+        path: FolderStamp(status.st_dev, status.st_ino, _alias(path, status, mounts), status.st_ctime_ns)
+        for path, status in folders.items()
+    }
+
+
+def _mounts() -> dict[int, list[_Mount]]:
+    """By device."""
+    mounts = defaultdict(list)
+    with suppress(OSError), open("/proc/self/mountinfo", "rb") as file:
+        for line in file:
+            fields = [_unescaped(field) for field in line.split(b" ")]
+            device = os.makedev(*map(int, fields[2].split(":")))
+            mounts[device].append(_Mount(fields[4], fields[3], fields[fields.index("-", 6) + 1]))
+    return mounts
+
+
+def _unescaped(field: bytes) -> str:
+    return os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), field))
+
+
+def _alias(path: str, status: os.stat_result, mounts: Mapping[int, list[_Mount]]) -> str | None:
+    with suppress(OSError):  # it has just been removed
+        path = os.path.realpath(path)
+        above = [
+            mount
+            for mount in reversed(mounts.get(status.st_dev, []))  # a later mount hides an earlier one
+            if (path + "/").startswith(mount.point.rstrip("/") + "/")
+        ]
+        if not above:  # as in a btrfs subvolume, or a chroot
+            return f"root {path}" if status.st_dev == os.stat("/").st_dev else None
+        mount = max(above, key=lambda mount: len(mount.point))
+        inner = os.path.normpath(os.path.join(mount.root, os.path.relpath(path, mount.point)))
+        if _IMAGES.fullmatch(mount.type):  # which never changes, so its date and size tell it from another
+            return f"image {inner} {status.st_mtime_ns} {os.statvfs(path).f_blocks}"
+        if mount.point == "/":
+            return f"root {path}"
+        if _PER_INSTANCE.fullmatch(mount.type):
+            return f"{mount.type} {inner}"
+    return None

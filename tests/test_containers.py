@@ -1,0 +1,124 @@
+"""once() between processes that see each other and have mounts of their own, as under Apptainer."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+from support import run_python, run_script
+
+JOB = """
+import json, os, sys, uuid, warnings, onecopy
+
+def build(folder):
+    return [uuid.uuid4().hex] * 100
+
+with warnings.catch_warnings(record=True) as caught:
+    rows = onecopy.once(build, sys.argv[1])
+print(json.dumps([rows[0], *(str(warning.message) for warning in caught)]), flush=True)
+sys.stdin.read()
+"""
+# Starts a container for each setup in turn, while the earlier ones hold their results.
+HOST = """
+    import subprocess, sys
+    folder, *setups = sys.argv[1:]
+    jobs = []
+    for setup in setups:
+        shell = f'python=$0 job=$1 folder=$2; {setup} && exec $enter "$python" -c "$job" "$folder"'
+        command = ["unshare", "--mount", "sh", "-c", shell, sys.executable, open("job.py").read(), folder]
+        jobs.append(subprocess.Popen(command, stdin=-1, stdout=-1, text=True))
+        print(jobs[-1].stdout.readline(), end="")
+    for job in jobs:
+        job.communicate()
+        assert job.returncode == 0
+"""
+# A new tmpfs as the root, with the host's top folders bound into it.
+NEW_ROOT = (
+    "mount -t tmpfs none root && for top in /*; do if [ -L $top ]; then cp -P $top root; "
+    "elif [ -d $top ]; then mkdir root$top && mount --rbind $top root$top; fi; done && "
+    'mkdir root/onecopy-data && enter="chroot root"'
+)
+
+
+@pytest.fixture
+def containers(tmp_path, in_namespace):
+    for name in "a/inner", "b/inner", "my data", "root":
+        (tmp_path / name).mkdir(parents=True)
+    (tmp_path / "job.py").write_text(JOB)
+
+    def run(folder, *setups, launcher=None):
+        output = run_script(
+            tmp_path, HOST, folder, *setups, launcher=launcher or in_namespace("true"), cwd=tmp_path
+        )
+        return list(map(json.loads, output.splitlines()))
+
+    return run
+
+
+def builders(results):
+    """For each container, the number of the one whose result it got."""
+    builds = [result[0] for result in results]
+    return list(map(builds.index, builds))
+
+
+def bind(source):
+    return f"mount --bind {source} 'my data'"
+
+
+@pytest.mark.parametrize("folder", ["my data", "my data/inner"])
+def test_an_argument_that_leads_to_other_host_folders(containers, folder):
+    assert builders(containers(folder, bind("a"), bind("b"), bind("a"), bind("b"))) == [0, 1, 0, 1]
+
+
+def test_working_directories_that_are_other_host_folders(containers):
+    assert builders(containers("none", *(f"{bind(name)} && cd 'my data'" for name in "aba"))) == [0, 1, 0]
+
+
+def test_a_folder_that_one_container_lacks(containers):
+    assert builders(containers("my data/inner", "sleep 0.1", bind("a"), "true")) == [0, 1, 0]
+
+
+def test_a_tmpfs_for_each_instance(containers):
+    setup = "mount -t tmpfs none 'my data' && cd 'my data' && mkdir scratch"
+    assert builders(containers("scratch", setup, setup)) == [0, 0]
+
+
+def test_folders_of_a_tmpfs_for_each_instance(containers):
+    setups = (f"mount -t tmpfs none root && mkdir root/x root/y && {bind(f'root/{name}')}" for name in "xyx")
+    assert builders(containers("my data", *setups)) == [0, 1, 0]
+
+
+def test_a_root_for_each_instance(containers):
+    setups = (f"{NEW_ROOT} && mount --bind {name} root/onecopy-data" for name in "aba")
+    assert builders(containers("/onecopy-data", *setups)) == [0, 1, 0]
+
+
+def test_images_that_each_instance_mounts_anew(containers, tmp_path):
+    if os.geteuid() != 0 or shutil.which("mksquashfs") is None:
+        pytest.skip("needs root and mksquashfs")
+    for number, name in enumerate("ab"):
+        os.utime(tmp_path / name, (number, number))
+        subprocess.run(["mksquashfs", name, f"{name}.image"], cwd=tmp_path, check=True, capture_output=True)
+    shutil.copy(tmp_path / "a.image", tmp_path / "c.image")  # so that it gets a loop device of its own
+    setups = [f"mount -o loop,ro {name}.image 'my data'" for name in "abc"]
+    if subprocess.run(["unshare", "--mount", "sh", "-c", setups[0]], cwd=tmp_path).returncode:
+        pytest.skip("this system cannot mount an image")
+    assert builders(containers("my data", *setups, launcher=[sys.executable])) == [0, 1, 0]
+
+
+def test_ranks_with_other_folders_are_told_which(containers):
+    setups = (f"export RANK={rank} MASTER_PORT=1 && {bind(name)}" for rank, name in enumerate("ab"))
+    (_,), (_, warning) = containers("my data", *setups)
+    assert "differ in the folder that my data leads to" in warning
+
+
+def test_the_key_is_the_same_in_each_user_namespace(in_namespace):
+    in_namespace("true")
+    script = "import os; from onecopy._sources.request import key_of; print(os.geteuid(), key_of(1))"
+    first, second = (
+        run_python("-c", script, launcher=["unshare", f"--map-user={user}", sys.executable]).split()
+        for user in (1000, 2000)
+    )
+    assert first[0] != second[0] and first[1] == second[1]

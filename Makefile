@@ -10,7 +10,7 @@ PYTEST = $(BIN)/python -m pytest -q $(PYTEST_OPTIONS)
 SUITE = $(PYTEST) -n 3 -m 'not large and not long and not alone' && $(PYTEST) -m alone
 
 .PHONY: build demo lint bench clean fuzz sanitized soak
-.PHONY: test-arm64 test-gpu test-systems
+.PHONY: test-arm64 test-gpu test-launchers test-systems
 .PHONY: test test-doctor test-files test-install test-kills test-large test-python test-sanitized test-vision
 
 build: $(VENV)/.built
@@ -58,6 +58,10 @@ test-systems: build
 	$(call IN_GUEST,uml) sh -c 'ONECOPY_DIR=$$NFS_FOLDER $(MAIN_PATHS)'
 	$(call IN_GUEST,uml) $(GUEST_TESTS) tests/test_limits.py tests/test_namespaces.py
 	UML_SUITE=bullseye $(call IN_GUEST,uml) $(MAIN_PATHS)
+
+test-launchers: $(VENV)/.test-launchers build
+	bash -c '. tests/systems/debian.sh && need iproute2 slurmctld slurmd slurm-client munge openmpi-bin mpich'
+	$(PYTEST) -m long tests/test_cluster_launchers.py
 
 test-arm64:
 	tests/systems/arm64.sh
@@ -111,7 +115,7 @@ $(VENV)/.installed: pyproject.toml
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 	touch $@ $(VENV)/.built
 
-$(VENV)/.bench $(VENV)/.fuzz: $(VENV)/.installed
+$(VENV)/.bench $(VENV)/.fuzz $(VENV)/.test-launchers: $(VENV)/.installed
 	$(BIN)/python -m pip install --quiet --editable ".[dev,$(subst .,,$(@F))]"
 	touch $@
 

@@ -208,8 +208,6 @@ def _environment_of(pid: int) -> _Environment:
 
 def cores_per_rank() -> int:
     """This rank's share of the job's cores on this node, and no more than the cores that it is bound to."""
-    if not hasattr(os, "sched_getaffinity"):
-        return max((os.cpu_count() or 1) // _local_size(place()), 1)
     own, cores = place(), os.sched_getaffinity(0)
     total = len(cores)
     if own.launcher is not None:

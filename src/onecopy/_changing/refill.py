@@ -14,6 +14,7 @@ from multiprocessing import connection
 from multiprocessing.reduction import ForkingPickler
 from typing import TYPE_CHECKING, Any
 
+from onecopy import _launch
 from onecopy._arguments import whole_number
 from onecopy._changing import generating, seeds
 from onecopy._changing.generating import SIZE, Job
@@ -125,12 +126,6 @@ def _end_all(owner: int, workers: list[_Worker], keep: int = 0) -> None:
         workers.pop().end()
 
 
-def _usual_workers() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
-    return max(cores // max(int(ranks) if ranks.isdecimal() else 1, 1), 1)
-
-
 def _staged_records(staged: File) -> Iterator[bytes]:
     """They are freed as they are read, so that no record is held twice."""
     with os.fdopen(staged.fd, "rb", 1 << 18, closefd=False) as file:
@@ -170,7 +165,9 @@ class Refiller:
             )
         calls, entropy = whole_number(calls, "calls", 0), seeds.entropy_of(seed)
         count = (
-            min(_usual_workers(), max(calls, 1)) if workers is None else whole_number(workers, "workers", 0)
+            min(_launch.cores_per_rank(), max(calls, 1))
+            if workers is None
+            else whole_number(workers, "workers", 0)
         )
         if count and multiprocessing.current_process().daemon:
             if workers is not None or not wait:
@@ -183,7 +180,7 @@ class Refiller:
         with self._starting:
             if self._latest is not None and not self._latest._is_reported:
                 self._latest.wait()
-            rank, torch = seeds.rank(), sys.modules.get("torch")
+            rank, torch = _launch.rank_key(), sys.modules.get("torch")
             streams = seeds.Streams(entropy, (*rank, ring._log.count_refill(rank[0])))
             job = Job(ring, generate, tuple(args), streams, torch and torch.get_default_dtype())
             refill = Refill()

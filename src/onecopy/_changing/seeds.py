@@ -9,15 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from onecopy import _launch
 from onecopy._errors import ArgumentError
 from onecopy._text import printable
 
 _TORCH_STATE_SIZE, _TORCH_WORDS_AT, _WORDS = 5056, 3, 624
-
-
-def rank() -> tuple[int, int]:
-    return _launch.rank_key()
 
 
 def entropy_of(seed: Any) -> int:

@@ -63,6 +63,10 @@ def builders(results):
     return list(map(builds.index, builds))
 
 
+def as_ranks(*setups):
+    return [f"export RANK={rank} MASTER_PORT={os.getpid()} && {setup}" for rank, setup in enumerate(setups)]
+
+
 def bind(source):
     return f"mount --bind {source} 'my data'"
 
@@ -82,17 +86,25 @@ def test_a_folder_that_one_container_lacks(containers):
 
 def test_a_tmpfs_for_each_instance(containers):
     setup = "mount -t tmpfs none 'my data' && cd 'my data' && mkdir scratch"
-    assert builders(containers("scratch", setup, setup)) == [0, 0]
+    assert builders(containers("scratch", *as_ranks(setup, setup))) == [0, 0]
+
+
+def test_separate_jobs_with_any_other_mount_do_not_meet(containers):
+    own_tmpfs = "mount -t tmpfs none 'my data'"
+    below = (f"mount --bind {name} a/inner" for name in ("b", "root", "b"))
+    (first,), (second, warning, *_) = containers("my data", own_tmpfs, own_tmpfs)
+    assert first != second and "has other mounts" in warning
+    assert builders(containers("a", *below)) == [0, 1, 0]
 
 
 def test_folders_of_a_tmpfs_for_each_instance(containers):
     setups = (f"mount -t tmpfs none root && mkdir root/x root/y && {bind(f'root/{name}')}" for name in "xyx")
-    assert builders(containers("my data", *setups)) == [0, 1, 0]
+    assert builders(containers("my data", *as_ranks(*setups))) == [0, 1, 0]
 
 
 def test_a_root_for_each_instance(containers):
     setups = (f"{NEW_ROOT} && mount --bind {name} root/onecopy-data" for name in "aba")
-    assert builders(containers("/onecopy-data", *setups)) == [0, 1, 0]
+    assert builders(containers("/onecopy-data", *as_ranks(*setups))) == [0, 1, 0]
 
 
 def test_images_that_each_instance_mounts_anew(containers, tmp_path):
@@ -105,7 +117,7 @@ def test_images_that_each_instance_mounts_anew(containers, tmp_path):
     setups = [f"mount -o loop,ro {name}.image 'my data'" for name in "abc"]
     if subprocess.run(["unshare", "--mount", "sh", "-c", setups[0]], cwd=tmp_path).returncode:
         pytest.skip("this system cannot mount an image")
-    assert builders(containers("my data", *setups, launcher=[sys.executable])) == [0, 1, 0]
+    assert builders(containers("my data", *as_ranks(*setups), launcher=[sys.executable])) == [0, 1, 0]
 
 
 def test_ranks_with_other_folders_are_told_which(containers):

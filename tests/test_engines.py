@@ -19,7 +19,7 @@ def test_joblib_workers_get_handles(tmp_path):
             x: int
 
         def look(rows, table, i):
-            is_mapped = any("r--s" in line for line in held())
+            is_mapped = any("r--p" in line for line in held())
             return type(rows).__name__, rows[i], table["p7"].x, is_mapped, onecopy.share([i] * 99)
 
         if __name__ == "__main__":

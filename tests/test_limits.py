@@ -81,6 +81,21 @@ def test_a_ring_with_many_writers_raises_and_keeps_its_records(run_in_cgroup):
 
 
 @pytest.mark.measures
+def test_a_ring_that_does_not_grow_goes_on_when_memory_is_short(run_in_cgroup):
+    script = """
+        from onecopy._segment.room import rooms
+        enter()
+        ring = onecopy.Ring(200)
+        ring.extend(bytes(100_000) for _ in range(400))
+        others = np.ones(min(rooms()).free - (12 << 20), "u1")
+        for number in range(2000):
+            ring.append(bytes(100_000))
+        print(len(ring))
+    """
+    assert run_in_cgroup(script) == "200\n"
+
+
+@pytest.mark.measures
 def test_a_refill_that_does_not_fit_raises(run_in_cgroup):
     script = """
         def generate(rng):

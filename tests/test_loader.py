@@ -432,6 +432,52 @@ def test_a_fork_loses_no_writes_that_another_thread_makes_to_a_batch(others):
         assert batch.eq(adding.result()).all() and not any(other.any() for other in kept)
 
 
+def test_a_child_keeps_its_batches_beside_a_thread_that_fetches_and_despite_ctrl_c(tmp_path):
+    script = """
+        import collections, os, signal, sys, threading, time, onecopy
+        from kinds_of_batch import Made, filled
+
+        batches = enumerate(onecopy.DataLoader(Made(filled, 10**6), None, num_workers=1))
+        held, stop = collections.deque([next(batches)], 20), threading.Event()
+
+        def fetch():
+            while not stop.is_set():
+                held.append(next(batches))
+
+        def interrupt(number, frame):
+            if frame.f_globals["__name__"].startswith("onecopy"):
+                raise KeyboardInterrupt
+
+        (thread := threading.Thread(target=fetch)).start()
+        signal.signal(signal.SIGALRM, interrupt)
+        sys.unraisablehook, statuses = lambda _: None, []
+        for attempt in range(12):
+            time.sleep(0.05)
+            signal.setitimer(signal.ITIMER_REAL, 0.005 * (attempt % 2))
+            if not os.fork():
+                time.sleep(0.2)
+                os._exit(any((batch.numpy() != number).any() for number, batch in held))
+            statuses.append(os.wait()[1])
+        stop.set(), thread.join()
+        print(set(statuses))
+    """
+    assert run_script(tmp_path, script) == "{0}\n"
+
+
+@pytest.mark.measures
+def test_batches_that_are_kept_and_edited_are_held_once(tmp_path):
+    script = """
+        import onecopy
+        from kinds_of_batch import Made, filled
+        list(onecopy.DataLoader(Made(filled, 1), None, num_workers=1))[0].add_(1)
+        before = onecopy.usage().total
+        kept = list(onecopy.DataLoader(Made(filled, 100), None, num_workers=1))
+        assert [batch.add_(1)[-1] for batch in kept] == list(range(1, 101))
+        print((onecopy.usage().total - before) / sum(batch.nbytes for batch in kept))
+    """
+    assert 0.9 < float(run_script(tmp_path, script)) < 1.2
+
+
 def test_shared_data_that_was_lost_on_its_way_says_so():
     class Vanishing:
         def __reduce__(self):

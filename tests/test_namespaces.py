@@ -58,7 +58,17 @@ def test_ranks_meet_and_so_does_a_late_one_after_the_builder_is_killed(start_ran
     assert report_of(start_rank(*launcher)) == [builder, loaded, 4]
 
 
-@pytest.mark.parametrize(("first", "second"), [((), AS_APPTAINER), (AS_APPTAINER, ())])
+@pytest.mark.memfd
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ((), AS_APPTAINER),
+        (AS_APPTAINER, ()),
+        ((), (*AS_APPTAINER, *AS_FAKEROOT)),
+        pytest.param((), ("unshare", "--net"), marks=needs_root),
+    ],
+    ids=["host first", "container first", "nested", "another network"],
+)
 def test_the_host_and_a_container_meet(start_rank, first, second):
     builder, loaded, _ = report_of(start_rank(*first))
     assert report_of(start_rank(*second)) == [builder, loaded, 2]
@@ -114,6 +124,32 @@ def test_a_process_that_is_not_dumpable_and_its_children(tmp_path, method):
     assert said == "7.0 True 3145727 [2999]\n"
 
 
+def test_a_handle_reaches_a_child_in_a_container(tmp_path, in_namespace):
+    in_namespace("true")
+    script = """
+        import subprocess, sys, onecopy
+        from multiprocessing.reduction import ForkingPickler
+        message = ForkingPickler.dumps(rows := onecopy.share([1, 2, 3]))
+        child = "import pickle, sys; print(pickle.load(sys.stdin.buffer)[-1])"
+        subprocess.run([*sys.argv[1:], sys.executable, "-c", child], input=bytes(message), check=True)
+    """
+    assert run_script(tmp_path, script, *AS_APPTAINER) == "3\n"
+
+
+def test_a_daemon_that_closes_all_descriptors_keeps_its_files_whole(tmp_path):
+    script = """
+        import os, sys, onecopy
+        onecopy.once(list, range(3000))
+        os.closerange(3, 256)
+        files = [open(f"{sys.argv[1]}/{number}.txt", "w+") for number in range(9)]
+        rows = onecopy.once(list, range(3000))
+        if os.fork():
+            os.wait()
+        print({file.read() for file in files}, rows[-1], flush=True)
+    """
+    assert run_script(tmp_path, script, tmp_path) == "{''} 2999\n" * 2
+
+
 def own_peer():
     (peer,) = (peer for peer in peers.listed() if peer.pid == os.getpid())
     return peer
@@ -150,16 +186,17 @@ def test_another_user_is_handed_nothing():
         assert stranger.apply(request, (own_peer(), rows._handle()[1][0].segment.fd)) == (errno.EACCES, 0)
 
 
-def impersonate(prefix, names, connection):
-    """Offers files with these names under the victim's prefix, and hands them to anyone who asks."""
+def impersonate(names, connection):
+    """Offers files with these names in the victim's name, and hands them to anyone who asks."""
     os.setuid(STRANGER)
-    identity.socket_prefix = lambda: prefix
+    identity.outer_user = lambda: 0
     for name in names:
         fd = syscalls.memfd_create(name)
         os.write(fd, b"planted")
         memfd.Memfd(fd, name).seal()
     with socket.socket(socket.AF_UNIX) as listener:
-        listener.bind(f"\0{prefix}peer-{os.getpid()}-{catalog._listing.file.fd}-forged")
+        # With a process that seems hidden, so that only the check of the connection stands in its way.
+        listener.bind(f"\0{identity.socket_prefix()}peer-0-9999999-{catalog._listing.file.fd}-forged")
         listener.listen()
         connection.send("ready")
         while True:
@@ -178,9 +215,7 @@ def test_another_user_cannot_plant_a_result(start_rank, launcher):
     honest.communicate()
     assert len(names) == 3
     receiver, sender = multiprocessing.Pipe(False)
-    forger = multiprocessing.get_context("fork").Process(
-        target=impersonate, args=(identity.socket_prefix(), names, sender)
-    )
+    forger = multiprocessing.get_context("fork").Process(target=impersonate, args=(names, sender))
     forger.start()
     try:
         receiver.recv()
@@ -204,7 +239,7 @@ def test_looking_for_a_result_reads_no_other_descriptors(tmp_path):
             sys.addaudithook(lambda event, args: event in events and paths.append(str(args[0])))
             assert onecopy.load(sys.argv[1]) == [{"a": 1}]
             other.communicate(b"\\n")
-        print(len({path for path in paths if path.startswith(f"/proc/{other.pid}/")}), "/proc" in paths)
+        print(len({path for path in paths if path.startswith(f"/proc/{other.pid}/")}))
     """
     (tmp_path / "rows.jsonl").write_text('{"a": 1}\n')
-    assert run_script(tmp_path, script, tmp_path / "rows.jsonl") == "1 False\n"
+    assert run_script(tmp_path, script, tmp_path / "rows.jsonl") == "1\n"

@@ -327,9 +327,15 @@ def test_a_worker_returns_nodes(context):
 
 @pytest.mark.measures
 @pytest.mark.parametrize("cls", [n.Plain, n.Stateful])
-def test_walking_everything_does_not_grow_a_worker(cls):
-    root = share(n.tree(cls, 8))
-    assert growth_in_worker(lambda: sum(node.value for node in walk(root))) < 6 * MIB
+def test_walking_everything_does_not_grow_a_worker(tmp_path, cls):
+    """In a new process, because a worker of the test runner also copies the gaps in that one's heap."""
+    script = f"""
+        import kinds_of_node as n, onecopy
+        from support import growth_in_worker
+        root = onecopy.share(n.tree(n.{cls.__name__}, 8))
+        print(growth_in_worker(lambda: sum(node.value for node in n.walk(root))))
+    """
+    assert int(run_script(tmp_path, script)) < 6 * MIB
 
 
 @pytest.mark.measures

@@ -471,3 +471,11 @@ def test_a_class_whose_module_is_no_string():
             return int, (3,)
 
     assert once(lambda odd: [odd] * 2000, Odd())[0] == 3
+
+
+def test_a_configs_own_resolvers_are_not_run_and_its_settings_still_count():
+    configs, calls = pytest.importorskip("omegaconf").OmegaConf, []
+    configs.register_new_resolver("noted", lambda: calls.append(1), replace=True)
+    settings = {"unread": "${noted:}", "data": {"size": "${size}", "other": "${unread}"}}
+    kept = [once(lambda data: [data.size] * 50, configs.create(settings | {"size": n}).data) for n in (1, 2)]
+    assert [rows[0] for rows in kept] == [1, 2] and not calls

@@ -1,12 +1,14 @@
 """One suite, under each start method."""
 
 import gc
+import multiprocessing
 import os
 import pickle
 import signal
 import time
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from multiprocessing.pool import ThreadPool
 from multiprocessing.reduction import ForkingPickler
 from multiprocessing.shared_memory import SharedMemory
 from operator import getitem
@@ -310,3 +312,21 @@ def test_nor_an_executor_whose_worker_died(context):
         list(executor.map(end_abruptly, [share(np.ones(MIB))] * 9))
     del executor
     wait_until_freed()
+
+
+def test_a_handle_that_is_never_received_keeps_no_later_queue_open():
+    data, fork = share(np.ones(MIB)), multiprocessing.get_context("fork")
+    unread, counts = ForkingPickler.dumps(data), []
+    for _ in range(20):
+        queue = fork.Queue()
+        queue.put(data), queue.get(), queue.close(), queue.join_thread()
+        counts.append(len(os.listdir("/proc/self/fd")))
+    assert counts[-1] <= counts[2] and pickle.loads(unread).all()
+
+
+def test_a_handle_that_a_pools_generator_sends_elsewhere_is_awaited():
+    receiver, sender = multiprocessing.Pipe(False)
+    with ThreadPool(1) as pool:
+        list(pool.imap(id, (sender.send(share(np.ones(MIB))) for _ in range(1))))
+    time.sleep(0.3)
+    assert receiver.recv().all()

@@ -41,8 +41,7 @@ def imitating(imitations, tmp_path):
         pytest.param("old-seals no-pidfd no-holes no-ofd-locks blank-pagemap", False, "memfd", id="gVisor"),
         pytest.param("no-holes one-lock-table", True, "files", id="NFS"),
         pytest.param("closed-proc", False, "memfd", id="a policy that closes /proc"),
-        pytest.param("no-seals", False, "files", id="no seals"),
-        pytest.param("no-memfd", False, "files", id="no memfd"),
+        pytest.param("closed-proc closed-sockets", False, "files", id="and sockets too"),
     ],
 )
 def test_the_main_paths(tmp_path, imitating, rules, uses_folder, back_end):
@@ -61,9 +60,16 @@ def test_the_demo_under_the_old_rule_for_seals(imitating):
     )
 
 
-def test_the_doctor_says_why_files_are_used(imitating):
-    said = " ".join(run_python("-m", "onecopy", "doctor", launcher=imitating("no-seals")).split())
-    assert "because it cannot seal a memfd (Invalid argument)" in said
+@pytest.mark.parametrize(
+    ("rule", "cause"),
+    [
+        ("no-seals", "seal a memfd (Invalid argument)"),
+        ("no-memfd", "create a memfd (Function not implemented)"),
+    ],
+)
+def test_the_doctor_says_why_files_are_used(imitating, rule, cause):
+    said = " ".join(run_python("-m", "onecopy", "doctor", launcher=imitating(rule)).split())
+    assert "ok back end files in" in said and f"because it cannot {cause}" in said
 
 
 @pytest.mark.parametrize("direction", ["batches", "tasks"])

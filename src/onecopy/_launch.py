@@ -79,7 +79,7 @@ def place_in(environment: _Environment) -> Place:
     if task is not None:
         # A script may have copied its task's numbers, for init_process_group.
         is_copied = local_size is None and (local_rank == task.local_rank or rank == task.rank)
-        if task.local_size != 1 and (local_rank is None or is_copied):
+        if task.local_size != 1 and is_copied:
             return task
         if local_size is None or node is None:
             node = task.node if task.rank is None else task.rank
@@ -161,6 +161,8 @@ def rank_key() -> tuple[int, int]:
     if distributed := _process_group():
         return distributed.get_rank(), 0
     own = place()
+    if own.rank is None and own.launcher in ("slurm", "mpi") and not _uses_lightning():
+        return own.node, 0  # a task that is alone on its node, and that starts no ranks beside itself
     return (own.local_rank, own.node) if own.rank is None else (own.rank, 0)
 
 

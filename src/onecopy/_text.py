@@ -6,6 +6,8 @@ _LONGEST_KEY = 60
 def size_text(size: float) -> str:
     if abs(size) >= 10 * 2**30:
         return f"{size / 2**30:,.1f} GiB"
+    if 0 < size < 2**10:
+        return f"{size:,.0f} bytes"
     if 0 < size < 2**20 / 10:
         return f"{size / 2**10:.0f} KiB"
     return f"{size / 2**20:,.1f} MiB"

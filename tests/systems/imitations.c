@@ -11,6 +11,7 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #define REAL(name) ((__typeof__(&name))dlsym(RTLD_NEXT, #name))
@@ -99,10 +100,10 @@ int open64(const char* path, int flags, ...) {
     return REAL(open)(path, flags, mode);
 }
 
-/* A policy that closes /proc stops onecopy's probe, which is a bare clone, in the same way. */
-int clone(int (*function)(void*), void* stack, int flags, void* argument, ...) {
-    int (*real)(int (*)(void*), void*, int, void*) = dlsym(RTLD_NEXT, "clone");
-    return real(function, stack, flags, imitates("closed-proc") ? "/proc/closed" : argument);
+int connect(int fd, __CONST_SOCKADDR_ARG address, socklen_t size) {
+    const struct sockaddr_un* name = address.__sockaddr_un__;
+    int is_abstract = name->sun_family == AF_UNIX && name->sun_path[0] == 0;
+    return is_abstract && imitates("closed-sockets") ? failure(EACCES) : REAL(connect)(fd, address, size);
 }
 
 /* The first three sends from a thread other than the main one fail. */

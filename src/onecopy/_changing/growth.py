@@ -1,10 +1,16 @@
 """Decides whether a ring or a cache may grow. All writers draw on one allowance, in its segment."""
 
+import os
+from collections.abc import Callable
+
 from onecopy._errors import NoRoomError
 from onecopy._segment import room
 from onecopy._segment.room import Room
 from onecopy._text import size_text
 
+SIZE = 16  # in the segment
+
+_ALLOWANCE, _CEILING = 0, 1
 _STOPPED = -1
 _LONGEST_STEP = 16 << 20
 
@@ -15,58 +21,64 @@ def _reserve_for_job(left: Room) -> int:
 
 
 def _reserve_for_writers(left: Room) -> int:
-    return max(room.MARGIN, min(left.limit // 16, 256 << 20))
+    return min(left.limit // 16, 256 << 20)
 
 
 class Growth:
     """Its methods need the writers' lock."""
 
-    def __init__(self, word: memoryview, fd: int) -> None:
-        self._allowance = word.cast("q")  # bytes that may be written before anyone looks again
+    def __init__(self, words: memoryview, fd: int) -> None:
+        # The bytes that may be written before anyone looks again, and the size that the last look allowed.
+        self._words = words.cast("q")
         self._fd = fd
 
-    def _rooms(self) -> list[Room]:
-        return list(room.rooms()) if room.takes_memory(self._fd) else []
+    def _spare(self, reserve: Callable[[Room], int], held: int) -> list[tuple[int, Room]]:
+        """What may be taken under each limit on memory. Something small is not what fills the machine, so
+        nothing has to leave more free than its own size."""
+        rooms = room.rooms() if room.takes_memory(self._fd) else ()
+        return [(left.free - max(room.MARGIN, min(reserve(left), held)), left) for left in rooms]
 
     def _draw(self, size: int, spare: list[tuple[int, Room]]) -> Room | None:
         """Start a new allowance with `size` bytes, or return the room that they do not fit in."""
         least, tightest = min(spare, default=(size + _LONGEST_STEP**2, None))
         if least < size:
             return tightest
-        self._allowance[0] = min(room.step_within(least - size), _LONGEST_STEP)
+        self._words[_ALLOWANCE] = min(room.step_within(least - size), _LONGEST_STEP)
         return None
 
     def _is_allowed(self, size: int) -> bool:
-        if self._allowance[0] < size:
+        if self._words[_ALLOWANCE] < size:
             return False
-        self._allowance[0] -= size
+        self._words[_ALLOWANCE] -= size
         return True
 
     def require(self, size: int) -> None:
         """For data that must not be dropped. Raises before the kernel would have to kill something."""
         if self._is_allowed(size):
             return
-        if left := self._draw(
-            size, [(left.free - _reserve_for_writers(left), left) for left in self._rooms()]
-        ):
+        held = 512 * os.fstat(self._fd).st_blocks
+        self._words[_ALLOWANCE] = max(
+            self._words[_CEILING] - held, 0
+        )  # a full ring frees as much as it takes
+        if self._is_allowed(size):
+            return
+        if left := self._draw(size, self._spare(_reserve_for_writers, held)):
             raise NoRoomError(
                 f"The ring cannot take {size_text(size)} more: only {size_text(left.free)} is free "
                 f"{left.where}. It keeps the records that it has. Lower its capacity or max_bytes, raise the "
                 "limit, or set ONECOPY_DIR to keep it on a disk."
             )
+        self._words[_CEILING] = held + size + self._words[_ALLOWANCE]
 
     @property
     def has_stopped(self) -> bool:
-        return self._allowance[0] == _STOPPED
+        return self._words[_ALLOWANCE] == _STOPPED
 
     def request(self, size: int, held: int) -> None:
         """For a cache of `held` bytes. Raises early enough to leave the job room."""
         if self._is_allowed(size):
             return
-        # A small cache is not what fills the machine, so none leaves more free than its own size.
-        spare = [
-            (left.free - max(room.MARGIN, min(_reserve_for_job(left), held)), left) for left in self._rooms()
-        ]
+        spare = self._spare(_reserve_for_job, held)
         if disk := room.disk_room(self._fd):
             spare.append((disk.free - min(_reserve_for_job(disk), held), disk))
         if left := self._draw(size, spare):
@@ -77,5 +89,5 @@ class Growth:
 
     def stop(self) -> bool:
         """Returns whether it was growing. If it went on later, it would fill the job's troughs."""
-        was_growing, self._allowance[0] = not self.has_stopped, _STOPPED
+        was_growing, self._words[_ALLOWANCE] = not self.has_stopped, _STOPPED
         return was_growing

@@ -5,7 +5,7 @@ import weakref
 from typing import Any
 
 from onecopy._arguments import whole_number
-from onecopy._changing.growth import Growth
+from onecopy._changing import growth
 from onecopy._codec.records import TABLE_SIZE, RecordSource, RecordWriter
 from onecopy._errors import NoRoomError
 from onecopy._segment import backends, live, room
@@ -49,14 +49,16 @@ class Changing:
 
 
 class Shelf:
-    """The segment has its user's header, whose last word is `Growth`'s, and then the table of constants."""
+    """The segment has its user's header, whose end is `Growth`'s, and then the table of constants."""
 
     def __init__(self, segment: Segment) -> None:
         self.segment, self.mapping = segment, segment.shared()
         self.source = RecordSource(memoryview(self.mapping)[HEADER_SIZE:SHELF_SIZE])
         self.locks = ByteLocks(segment)
         self._idle_writers: list[RecordWriter] = []
-        self.growth = Growth(memoryview(self.mapping)[HEADER_SIZE - _WORD : HEADER_SIZE], segment.fd)
+        self.growth = growth.Growth(
+            memoryview(self.mapping)[HEADER_SIZE - growth.SIZE : HEADER_SIZE], segment.fd
+        )
 
     @property
     def lock(self) -> Lock:

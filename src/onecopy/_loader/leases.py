@@ -4,72 +4,60 @@ import os
 import weakref
 from collections import OrderedDict
 from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
 
 from onecopy._loader import slabs
-from onecopy._loader.loan import Loan, free_pages
+from onecopy._loader.loan import Loan, leave_slabs
 from onecopy._segment.hold import File, no_fork
-from onecopy._segment.mapping import Mapping
 
-_MOST_RETURNABLE = 4 * slabs.MOST_LARGE  # each costs a descriptor
-_MOST_KEPT = 6000  # each costs up to three mappings, of the usual 65,530
+_MOST_LEASES = 4 * slabs.MOST_LARGE  # each costs a descriptor
+_MOST_LOANS = 8192  # each costs two mappings, of the usual 65,530
+_COPIES_PER_EVICTION = 8
 
-# Those whose slabs will go back to the workers, the oldest first.
-_returnable: "OrderedDict[weakref.ref[Loan], tuple[File, weakref.ref[slabs.Spares]]]" = OrderedDict()
-# Those that have given up their descriptors, each with a shared mapping for emptying its slab.
-_kept: "dict[weakref.ref[Loan], Mapping | None]" = {}
+
+class _Lease(NamedTuple):
+    slab: File
+    spares: "weakref.ref[slabs.Spares]"
+
+
+_leases: "OrderedDict[weakref.ref[Loan], _Lease]" = OrderedDict()  # the oldest first
+_loans: "weakref.WeakSet[Loan]" = weakref.WeakSet()  # also those that have left their slabs
+_refusals = 0
 
 
 def lease(slab: File, size: int, spares: slabs.Spares) -> Loan | None:
-    """None if the user keeps too many."""
-    if len(_kept) >= _MOST_KEPT:
-        return None
+    """None if the user keeps too many. Then a copy is cheapest, because the slab goes straight back."""
+    global _refusals
     with no_fork:
+        if len(_leases) >= _MOST_LEASES or len(_loans) >= _MOST_LOANS:
+            _refusals += 1
+            if _refusals % _COPIES_PER_EVICTION == 0:
+                _evict_oldest()  # or those that are kept for good would make copies of all that follow
+            return None
         loan = slabs.mapped(slab, size)
-        _returnable[weakref.ref(loan, _end)] = slab, weakref.ref(spares)
-        if len(_returnable) > _MOST_RETURNABLE:
-            _keep_oldest()
+        _leases[weakref.ref(loan, _end)] = _Lease(slab, weakref.ref(spares))
+        _loans.add(loan)
     return loan
 
 
-def _keep_oldest() -> None:
-    key, (slab, _) = _returnable.popitem(last=False)
-    if (loan := key()) is None:
-        return
-    _kept[key] = None
-    slabs.forget_mapping(slab)
-    with suppress(OSError):
-        loan.copy_on_write(slab.fd)
-        _kept[key] = Mapping(slab.fd, 0, loan.size, shared=True)
+def _evict_oldest() -> None:
+    with suppress(KeyError):  # another thread may have dropped the last
+        key, oldest = _leases.popitem(last=False)
+        slabs.forget_mapping(oldest.slab)
+        leave_slabs({key: oldest})
 
 
 def _end(key: "weakref.ref[Loan]") -> None:
-    if (mapping := _kept.pop(key, None)) is not None:
-        free_pages(mapping)
-    elif (entry := _returnable.pop(key, None)) is not None:
-        slab, spares = entry[0], entry[1]()
-        if spares is None:
-            slabs.empty(slab)
-        else:
-            spares.give_back(slab)
+    if (ended := _leases.pop(key, None)) is None:
+        return
+    if (spares := ended.spares()) is None:
+        slabs.empty(ended.slab)
+    else:
+        spares.give_back(ended.slab)
 
 
-def _before_fork() -> None:
-    """A child inherits the batches that are held, so they become ordinary, private memory."""
-    with no_fork:
-        with suppress(KeyError):  # another thread may drop the last
-            while _returnable:
-                _keep_oldest()
-        for key in list(_kept):
-            if (loan := key()) is not None and (mapping := _kept[key]) is not None:
-                _kept[key] = None  # if the loan must stay in its slab, that is never emptied
-                if loan.copy_all():
-                    free_pages(mapping)
-
-
-def _in_child() -> None:
-    """Another thread may have taken a lease after `_before_fork`. Its slab is the parent's to give back."""
-    _returnable.clear()
-    _kept.clear()
-
-
-os.register_at_fork(before=_before_fork, after_in_child=_in_child)
+# A child inherits the batches that are held, so they become ordinary, private memory. The hook that is
+# registered last runs first, and keeps other threads from taking a lease until the fork is over.
+os.register_at_fork(before=partial(leave_slabs, _leases))
+os.register_at_fork(before=no_fork.acquire, after_in_parent=no_fork.release, after_in_child=no_fork.release)

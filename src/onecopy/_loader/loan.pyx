@@ -5,9 +5,10 @@ their writes, so the kernel copies it: first it is mapped copy-on-write, and the
 """
 
 from cpython.buffer cimport PyBuffer_FillInfo
-from posix.mman cimport MADV_REMOVE, madvise
 
 from onecopy._segment.mapping cimport Mapping
+
+from onecopy._segment.ranges import punch
 
 cdef extern from *:
     """
@@ -38,7 +39,6 @@ cdef extern from *:
 cdef class Loan:
     cdef readonly Mapping mapping
     cdef readonly Py_ssize_t size
-    cdef bint is_copy_on_write
     cdef object __weakref__
 
     def __cinit__(self, Mapping mapping not None, Py_ssize_t size):
@@ -46,20 +46,23 @@ cdef class Loan:
             raise ValueError("A loan must lie within a shared mapping.")
         self.mapping, self.size = mapping, size
 
-    def copy_on_write(self, int fd):
-        """Keep further writes from the slab, if possible. The slab must never be cut short afterwards."""
-        self.is_copy_on_write = map_privately(self.mapping.data, self.size, fd)
+    def leave_slab(self, int fd):
+        """Become private memory, and empty the slab. If that fails the loan stays in it.
 
-    def copy_all(self):
-        """Returns whether the loan is now independent of its slab's contents."""
-        if self.is_copy_on_write:
+        Either way the slab must not be used again, because cutting it short would unmap the private pages too.
+        """
+        if map_privately(self.mapping.data, self.size, fd):
             write_each_page(self.mapping.data, self.size)
-        return self.is_copy_on_write
+            punch(fd, 0, self.mapping.size)
 
     def __getbuffer__(self, Py_buffer* view, int flags):
         PyBuffer_FillInfo(view, self, self.mapping.data, self.size, False, flags)
 
 
-def free_pages(Mapping mapping not None):
-    """Return the file's memory to the system, whoever else still maps it."""
-    madvise(mapping.data, mapping.size, MADV_REMOVE)
+def leave_slabs(leases):
+    """Make each of these loans private, and forget it. It is native, so that Ctrl-C cannot leave it half done."""
+    ending = [(key(), lease) for key, lease in list(leases.items())]  # held, because finalizers are Python code
+    leases.clear()
+    for loan, lease in ending:
+        if loan is not None:
+            loan.leave_slab(lease.slab.fd)

@@ -25,10 +25,29 @@ _blank_lines: list[int] = []
 
 
 @cache
-def _others_can_open() -> bool:
-    """A security policy may forbid it."""
+def others_can_open() -> bool:
+    """Whether another process can open this one's descriptors through /proc. A policy may forbid it."""
     probe = File(syscalls.memfd_create("probe"))
     return syscalls.child_can_open(f"/proc/{os.getpid()}/fd/{probe.fd}")
+
+
+class _Kept:
+    """A descriptor that lasts as long as the process, unless the program closes them all, as a daemon does.
+
+    Its number may then be a user's file, which must be neither written nor closed.
+    """
+
+    def __init__(self, fd: int) -> None:
+        self.fd, self._status = fd, os.fstat(fd)
+
+    def is_open(self) -> bool:
+        with suppress(OSError):
+            return os.path.samestat(os.fstat(self.fd), self._status)
+        return False
+
+    def close(self) -> None:
+        if self.is_open():
+            os.close(self.fd)
 
 
 class _Listing:
@@ -36,18 +55,23 @@ class _Listing:
 
     def __init__(self) -> None:
         self.user = os.geteuid()
-        self.file = File(syscalls.memfd_create(NAME))
-        os.pwrite(self.file.fd, _text, 0)
-        endpoint = socket.socket(socket.AF_UNIX)
-        with endpoint:
-            endpoint.setblocking(False)
-            # With a random end, because any user can take any name that can be foreseen.
-            endpoint.bind(
-                f"\0{identity.socket_prefix()}peer-{os.getpid()}-{self.file.fd}-{os.urandom(8).hex()}"
-            )
-            self.socket = File(endpoint.detach())
         self.is_serving = False
-        self.is_closed_off = identity.in_user_namespace() or not _others_can_open()
+        self.is_closed_off = identity.in_user_namespace() or not others_can_open()
+        self.file = _Kept(syscalls.memfd_create(NAME))
+        try:
+            os.pwrite(self.file.fd, _text, 0)
+            with socket.socket(socket.AF_UNIX) as endpoint:
+                endpoint.setblocking(False)
+                # With a random end, because any user can take any name that can be foreseen.
+                name = f"{identity.outer_user()}-{os.getpid()}-{self.file.fd}-{os.urandom(8).hex()}"
+                endpoint.bind(f"\0{identity.socket_prefix()}peer-{name}")
+                self.socket = _Kept(endpoint.detach())
+        except BaseException:
+            self.file.close()
+            raise
+
+    def is_current(self) -> bool:
+        return self.user == os.geteuid() and self.file.is_open() and self.socket.is_open()
 
     def serve(self) -> None:
         self.is_serving = True
@@ -58,11 +82,17 @@ class _Listing:
                     descriptor_server.serve(self.socket.fd)
                 except OSError:
                     endpoint.shutdown(socket.SHUT_RDWR)  # so that nobody waits for an answer
-                    if self.is_closed_off:
-                        raise
 
 
 _listing: _Listing | None = None
+
+
+def _withdraw() -> None:
+    global _listing
+    listing, _listing = _listing, None
+    if listing is not None:
+        listing.file.close()
+        listing.socket.close()
 
 
 def announce(serve: bool = False) -> None:
@@ -70,7 +100,8 @@ def announce(serve: bool = False) -> None:
     global _listing
     try:
         with no_fork:
-            if _listing is None or _listing.user != os.geteuid():
+            if _listing is None or not _listing.is_current():
+                _withdraw()
                 _listing = _Listing()
             if not _listing.is_serving and (serve or _listing.is_closed_off or not syscalls.is_dumpable()):
                 _listing.serve()
@@ -80,13 +111,13 @@ def announce(serve: bool = False) -> None:
 
 def _write(at: int, line: bytes) -> None:
     _text[at : at + _LINE] = line = line.ljust(_LINE - 1) + b"\n"
-    if (listing := _listing) is not None:
+    if (listing := _listing) is not None and listing.file.is_open():
         os.pwrite(listing.file.fd, line, at)
 
 
-def add(fd: int, name: str) -> None:
+def add(fd: int, name: str, serve: bool) -> None:
     with no_fork:
-        announce()
+        announce(serve)
         if fd not in _lines:
             _lines[fd] = at = _blank_lines.pop() if _blank_lines else len(_text)
             try:
@@ -114,8 +145,7 @@ def entries(text: bytes, start: str) -> Iterator[tuple[int, str]]:
 
 def _after_fork() -> None:
     """A child holds all that its parent held, and may outlive it."""
-    global _listing
-    _listing = None
+    _withdraw()
     if _lines:
         with suppress(OSError):
             announce()

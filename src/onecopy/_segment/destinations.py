@@ -8,11 +8,14 @@ import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from types import FrameType
 
 from onecopy._segment import linux
 from onecopy._segment.hold import File
 
 IsClosed = Callable[[], bool]
+
+_CO_GENERATOR = 0x20  # as in `inspect`, which is slow to import
 
 _by_thread: "weakref.WeakKeyDictionary[threading.Thread, IsClosed | None]" = weakref.WeakKeyDictionary()
 
@@ -22,7 +25,16 @@ def of_this_thread() -> IsClosed | None:
     thread = threading.current_thread()
     if thread not in _by_thread:
         _by_thread[thread] = _destination_of(thread)
-    return _by_thread[thread]
+    destination = _by_thread[thread]
+    return None if destination is None or _is_in_a_generator() else destination
+
+
+def _is_in_a_generator() -> bool:
+    """A pool's thread also runs the generator that `imap` was given, which may send handles anywhere."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and not frame.f_code.co_flags & _CO_GENERATOR:
+        frame = frame.f_back
+    return frame is not None
 
 
 def _destination_of(thread: threading.Thread) -> IsClosed | None:

@@ -40,9 +40,11 @@ def own_folder() -> str:
     """Named after the host too, because a cluster's nodes may share ONECOPY_DIR but not their locks."""
     import tempfile
 
+    inner, outer = os.geteuid(), identity.outer_user()
+    user = str(inner) if inner == outer else f"{inner}.{outer}"
     try:
         base = os.path.abspath(os.path.expanduser(os.environ.get("ONECOPY_DIR") or tempfile.gettempdir()))
-        folder = os.path.join(base, f"{NAME_PREFIX}{identity.outer_user()}-{os.uname().nodename}")
+        folder = os.path.join(base, f"{NAME_PREFIX}{user}-{os.uname().nodename}")
         os.makedirs(folder, 0o700, exist_ok=True)
         status = os.lstat(folder)
     except OSError as error:

@@ -109,8 +109,8 @@ def _attach(name: str, ticket: pins.Ticket) -> Segment:
     if segment is None:
         raise LostError(
             f"This shared data is gone: process {ticket.pid}, which sent it, and all its other holders "
-            "have exited (or belong to another user, container or machine). Keep the sender alive "
-            "until the data is received, or send onecopy.unshare(data)."
+            "have exited (or are stopped, or belong to another user, container or machine). Keep the "
+            "sender alive until the data is received, or send onecopy.unshare(data)."
         )
     pins.sign(ticket)
     return segment

@@ -76,8 +76,8 @@ class Hold:
         """Make the contents final, and let `find` see them."""
         raise NotImplementedError
 
-    def advertise(self) -> None:
-        """Let other processes reach the file through this one."""
+    def advertise(self, is_sent: bool = False) -> None:
+        """Let other processes reach the file through this one. If it `is_sent`, one of them is about to."""
 
     def is_held_by(self, pid: int) -> bool:
         """Whether that process is known to have the file open."""
@@ -108,6 +108,10 @@ class Turn:
     def take(self, patience: float) -> bool:
         """False if it is another's. Then this has waited until it was released, or for `patience` at most."""
         raise NotImplementedError
+
+    def may_have_waiters(self) -> bool:
+        """For its holder."""
+        return True
 
     def release(self) -> None:
         self._close_all()

@@ -19,7 +19,10 @@ def in_user_namespace() -> bool:
 
 
 def outer_user() -> int:
-    """This process's user id outside its container. Inside theirs, all users may be root."""
+    """This process's user id outside its container. Inside theirs, all users may be root.
+
+    Linux shows only one level, so in nested containers it may still be the same for all users.
+    """
     user = os.geteuid()
     for inner, outer, count in _user_map():
         if inner <= user < inner + count:
@@ -35,10 +38,11 @@ def can_tell_users_apart() -> bool:
     return os.geteuid() != overflow or not in_user_namespace()
 
 
-def _pid_namespace() -> int:
+def namespace(kind: str) -> int:
+    """This process's namespace of a kind, such as "pid". 0 if that is unknown."""
     with suppress(OSError):
-        own = os.stat("/proc/self/ns/pid").st_ino
-        if own == os.stat(f"/proc/self/task/{os.getpid()}/ns/pid").st_ino:  # old gVisor makes up a new one
+        own = os.stat(f"/proc/self/ns/{kind}").st_ino
+        if own == os.stat(f"/proc/self/task/{os.getpid()}/ns/{kind}").st_ino:  # old gVisor makes up a new one
             return own
     return 0
 
@@ -48,4 +52,4 @@ def socket_prefix() -> str:
 
     Containers may share a network and not each other's process ids. Those count as different machines.
     """
-    return f"onecopy-{outer_user()}-{_pid_namespace()}-"
+    return f"onecopy-{namespace('pid')}-"

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onecopy._segment.hold import File
+from onecopy._segment.identity import namespace
 from onecopy._segment.refusals import check_descriptors
 
 # Bits 63 and 62 of an entry, with bit 61 (a page of the file) clear.
@@ -54,6 +55,30 @@ def has_open(pid: int, path: str) -> bool:
                 if os.readlink(f"/proc/{pid}/fd/{entry}") == path:
                     return True
     return False
+
+
+def owner_of(pid: int) -> int | None:
+    with suppress(OSError):
+        return os.stat(f"/proc/{pid}").st_uid
+    return None
+
+
+def unix_sockets(everywhere: bool) -> bytes:
+    """The table of this network namespace, and with `everywhere` those of this user's other ones."""
+    with open("/proc/net/unix", "rb") as table:
+        text = table.read()
+    with suppress(OSError):
+        seen = {namespace("net")}
+        for pid in filter(str.isdecimal, os.listdir("/proc") if everywhere and 0 not in seen else ()):
+            with suppress(OSError):
+                if (
+                    owner_of(int(pid)) == os.geteuid()
+                    and (net := os.stat(f"/proc/{pid}/ns/net").st_ino) not in seen
+                ):
+                    seen.add(net)
+                    with open(f"/proc/{pid}/net/unix", "rb") as table:
+                        text += table.read()
+    return text
 
 
 def is_stopped(pid: int) -> bool:

@@ -13,6 +13,7 @@ import socket
 import time
 from collections.abc import Iterator
 
+from onecopy._errors import SystemLimitError
 from onecopy._segment import catalog, identity, linux, peers
 from onecopy._segment.hold import NAME_PREFIX, File, Hold, Turn, live_size, no_fork
 from onecopy._segment.refusals import refusal
@@ -50,6 +51,11 @@ def obstacle() -> str | None:
         with socket.socket(socket.AF_UNIX) as endpoint, open("/proc/net/unix", "rb") as table:
             endpoint.bind(f"\0{NAME_PREFIX}probe-{os.urandom(8).hex()}")
             table.read(1)
+        step = "pass a memfd to another process"
+        if not peers.is_reachable():
+            return f"it cannot {step}"
+    except SystemLimitError:
+        raise
     except OSError as error:
         if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOSPC, errno.EFBIG):
             raise refusal(step, error) from None
@@ -102,8 +108,8 @@ class Memfd(Hold):
             raise refusal("seal shared memory", error) from None
         self.advertise()
 
-    def advertise(self) -> None:
-        catalog.add(self.fd, self.name)
+    def advertise(self, is_sent: bool = False) -> None:
+        catalog.add(self.fd, self.name, serve=is_sent)
 
     def is_held_by(self, pid: int) -> bool:
         return peers.holds(pid, self.name)
@@ -128,7 +134,7 @@ class SocketTurn(Turn):
         self._refusals = 0
 
     def _address(self) -> str:
-        return f"\0{identity.socket_prefix()}{self.topic}{self._place}"
+        return f"\0{identity.socket_prefix()}{identity.outer_user()}-{self.topic}{self._place}"
 
     def take(self, patience: float) -> bool:
         if self._file is None:
@@ -146,6 +152,12 @@ class SocketTurn(Turn):
         else:
             time.sleep(0.005)
         return False
+
+    def may_have_waiters(self) -> bool:
+        assert self._file is not None
+        watch = select.poll()
+        watch.register(self._file, select.POLLIN)
+        return bool(watch.poll(0))
 
     def _listen_or_connect(self) -> bool:
         with no_fork:

@@ -21,6 +21,8 @@ _NUMBER, _CREDENTIALS = struct.Struct("i"), struct.Struct("iII")
 _CONTROL_SPACE = socket.CMSG_SPACE(_CREDENTIALS.size) + socket.CMSG_SPACE(_NUMBER.size)
 # Counted in short waits, so that a job which is suspended and resumed does not give up on itself.
 _WAIT_MS, _MOST_WAITS = 100, 100
+_PASSING = errno.EAGAIN, errno.ECONNRESET, errno.ETOOMANYREFS  # worth another try
+_PAUSE_MS, _MOST_TRIES, _MOST_TRIES_IN_A_SEARCH = 10, 1000, 50
 _LONGEST_CATALOG = 1 << 27
 
 
@@ -38,17 +40,29 @@ _known: dict[int, list[Peer]] = {}  # by process, from the latest listing. A str
 _has_warned = False
 
 
-def listed() -> list[Peer]:
-    """The nearest in number first: the ranks of one job start together."""
+def _is_own(pid: int, claimed_user: int, own_user: int) -> bool:
+    """Only to save time: each answer's sender is checked. Nested containers may give one user two ids."""
+    owner = linux.owner_of(pid)
+    if claimed_user == own_user:
+        return owner in (None, os.geteuid())
+    return owner == os.geteuid() and identity.can_tell_users_apart()
+
+
+def listed(everywhere: bool = False) -> list[Peer]:
+    """The nearest in number first: the ranks of one job start together. `everywhere` adds other networks."""
     global _known
     try:
-        with open("/proc/net/unix", "rb") as table:
-            text = table.read()
+        text = linux.unix_sockets(everywhere)
     except OSError as error:
         raise refusal("look for other processes", error) from None
-    pattern = b" @(" + identity.socket_prefix().encode() + rb"peer-(\d{1,7})-(\d{1,9})-\w+)\n"
+    pattern = b" @(" + identity.socket_prefix().encode() + rb"peer-(\d{1,10})-(\d{1,7})-(\d{1,9})-\w+)\n"
     names = set(re.findall(pattern, text))  # a connection shows under its listener's name
-    found = [Peer(int(pid), int(fd), b"\0" + name) for name, pid, fd in names]
+    own_user = identity.outer_user()
+    found = [
+        Peer(int(pid), int(fd), b"\0" + name)
+        for name, user, pid, fd in names
+        if _is_own(int(pid), int(user), own_user)
+    ]
     known: dict[int, list[Peer]] = {}
     for peer in found:
         known.setdefault(peer.pid, []).append(peer)
@@ -91,20 +105,22 @@ def _exchange(peer: Peer, fd: int) -> tuple[int, File | None]:
     return _NUMBER.unpack(answer)[0], files[0] if files else None
 
 
-def _ask(peer: Peer, fd: int) -> File | None:
+def _ask(peer: Peer, fd: int, tries: Iterator[int] | None = None) -> File | None:
+    """Calls may share their `tries`, so that a stranger's busy sockets cannot add up to a long wait."""
     if not identity.can_tell_users_apart():
         raise _Unreachable("this process's user namespace does not map its user, so it can trust nobody")
-    for _ in range(_MOST_WAITS):
+    tries = tries or iter(range(_MOST_TRIES))
+    while True:
         try:
             code, anchor = _exchange(peer, fd)
         except OSError as error:
             code, anchor = error.errno or 0, None
-        if code in (errno.EMFILE, errno.ENFILE, errno.ETOOMANYREFS):
-            raise refusal(f"get shared data from process {peer.pid}", OSError(code, os.strerror(code)))
-        if code not in (errno.EAGAIN, errno.ECONNRESET):
-            return anchor
-        select.poll().poll(_WAIT_MS // 10)
-    raise _Unreachable("it does not answer")
+        if code not in _PASSING or next(tries, None) is None:
+            break
+        select.poll().poll(_PAUSE_MS)
+    if code in (errno.EMFILE, errno.ENFILE, errno.ETOOMANYREFS):
+        raise refusal(f"get shared data from process {peer.pid}", OSError(code, os.strerror(code)))
+    return anchor
 
 
 def _through_proc(pid: int, fd: int) -> File | None:
@@ -142,13 +158,13 @@ def _is_catalog(anchor: int) -> bool:
     return linux.memfd_name(anchor) == catalog.NAME and os.fstat(anchor).st_uid == os.geteuid()
 
 
-def _catalog_of(peer: Peer) -> bytes:
+def _catalog_of(peer: Peer, tries: Iterator[int]) -> bytes:
     try:
         anchor = _through_proc(peer.pid, peer.catalog)
     except PermissionError:
         if linux.is_stopped(peer.pid):
             raise _Unreachable("it is stopped") from None
-        anchor = _ask(peer, peer.catalog)
+        anchor = _ask(peer, peer.catalog, tries)
     if (fd := linux.reopen(anchor, _is_catalog)) is None:
         return b""
     file = File(fd)
@@ -157,9 +173,10 @@ def _catalog_of(peer: Peer) -> bytes:
 
 def holding(start: str) -> Iterator[tuple[int, int, str]]:
     """The process, descriptor and name of each memfd whose name has this start."""
-    for peer in listed():
+    tries = iter(range(_MOST_TRIES_IN_A_SEARCH))
+    for peer in listed(everywhere=True):
         try:
-            text = _catalog_of(peer)
+            text = _catalog_of(peer, tries)
         except _Unreachable as cause:
             _warn(peer, cause)
             continue
@@ -169,7 +186,18 @@ def holding(start: str) -> Iterator[tuple[int, int, str]]:
 
 def holds(pid: int, name: str) -> bool:
     with suppress(_Unreachable):
-        return any(any(catalog.entries(_catalog_of(peer), name)) for peer in listed() if peer.pid == pid)
+        catalogs = (_catalog_of(peer, iter(())) for peer in listed() if peer.pid == pid)
+        return any(any(catalog.entries(text, name)) for text in catalogs)
+    return False
+
+
+def is_reachable() -> bool:
+    """Whether another process could get this one's descriptors, through /proc or from its server."""
+    if catalog.others_can_open():
+        return True
+    catalog.announce()
+    with suppress(_Unreachable):
+        return any(_ask(peer, peer.catalog) for peer in listed() if peer.pid == os.getpid())
     return False
 
 

@@ -11,13 +11,13 @@ import multiprocessing
 import multiprocessing.util
 import os
 import time
-from collections import deque
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import NamedTuple
 
 from onecopy._segment import backends, destinations
 from onecopy._segment.hold import Hold, new_label
+from onecopy._segment.pages import Range, Ranges
 
 _EXIT_PATIENCE = 5.0
 _TIDY_EVERY = 4096
@@ -46,23 +46,21 @@ class Pin:
         if receipts is not None:
             receipts.close()
         self._issued = self._settled = 0
-        # The first ticket of each run of tickets that have one destination.
-        self._runs: deque[tuple[int, destinations.IsClosed | None]] = deque()
+        self._sent_to: dict[destinations.IsClosed, Ranges] = {}  # the tickets that went to each destination
         self._lock = _thread.allocate_lock()
 
     def issue(self) -> Ticket:
         destination = destinations.of_this_thread()
         with self._lock:
-            is_new_run = not self._runs or self._runs[-1][1] is not destination
             if self._receipts is None:
                 self._receipts = backends.for_new_files().create(new_label("receipts-"))
             elif self._issued % _TIDY_EVERY == 0 and not self._count_receipts():
                 os.ftruncate(self._receipts.fd, 0)
-            elif is_new_run:
+            elif destination is not None and destination not in self._sent_to:
                 self._count_receipts()  # which forgets the destinations that are done with
-            self._receipts.advertise()
-            if is_new_run:
-                self._runs.append((self._issued, destination))
+            self._receipts.advertise(is_sent=True)
+            if destination is not None:
+                self._sent_to.setdefault(destination, Ranges()).add(self._issued, self._issued + 1)
             self._issued += 1
             ticket = Ticket(
                 os.getpid(), self.hold.fd, self._receipts.name, self._receipts.fd, self._issued - 1
@@ -72,15 +70,14 @@ class Pin:
 
     def _count_receipts(self) -> bool:
         """Move past the tickets that were marked or cannot arrive, and say whether any is still out."""
-        while self._receipts is not None and self._settled < self._issued:
+        if self._receipts is not None and self._settled < self._issued:
+            for is_closed, tickets in list(self._sent_to.items()):
+                if _sign_if_closed(
+                    self._receipts.fd, tickets.present(self._settled, self._issued), is_closed
+                ):
+                    del self._sent_to[is_closed]
             marks = os.pread(self._receipts.fd, self._issued - self._settled, self._settled)
             self._settled += len(marks) - len(marks.lstrip(b"\1"))
-            while len(self._runs) > 1 and self._runs[1][0] <= self._settled:
-                self._runs.popleft()
-            is_closed = self._runs[0][1]
-            if self._settled == self._issued or is_closed is None or not is_closed():
-                break
-            self._settled = self._runs[1][0] if len(self._runs) > 1 else self._issued
         return self._settled < self._issued
 
     def is_awaited(self) -> bool:
@@ -110,6 +107,20 @@ class Pin:
             return True
         finally:
             lock.release()
+
+
+def _sign_if_closed(receipts: int, runs: list[Range], is_closed: destinations.IsClosed) -> bool:
+    """For the tickets that went to one destination. Returns whether they are all signed now."""
+    unsigned = [
+        (start, end) for start, end in runs if os.pread(receipts, end - start, start).count(1) < end - start
+    ]
+    if unsigned and not is_closed():
+        return False
+    with suppress(OSError):
+        for start, end in unsigned:
+            os.pwrite(receipts, b"\1" * (end - start), start)
+        return True
+    return False
 
 
 def sign(ticket: Ticket) -> None:

@@ -17,7 +17,6 @@ _ADVICE = {
     "raise `ulimit -n`.",
     errno.ENFILE: "The whole machine is out of descriptors: end other jobs, or have fs.file-max raised.",
     errno.ETOOMANYREFS: "This user's processes have too many descriptors in transit: raise `ulimit -n`.",
-    errno.EAGAIN: "There are too many threads: raise `ulimit -u`, or the cgroup's pids.max.",
     errno.EFBIG: "Raise `ulimit -f`, which limits shared memory too.",
     errno.ENOSPC: "Free some space in onecopy's folder, or set ONECOPY_DIR to one on another disk.",
     errno.EDQUOT: "Free some of your quota, or set ONECOPY_DIR to a folder on another disk.",

@@ -28,7 +28,7 @@ cdef extern from *:
     }
 
     __attribute__((no_sanitize("address"))) static int try_to_open(void* path) {
-        return syscall(__NR_openat, AT_FDCWD, path, O_RDONLY) < 0;
+        return open(path, O_RDONLY) < 0;
     }
 
     /* As in posix_spawn, the child borrows this process's memory. It sends no SIGCHLD, so the program cannot tell. */
@@ -39,9 +39,10 @@ cdef extern from *:
         sigfillset(&all);
         pthread_sigmask(SIG_SETMASK, &all, &before);
         pid_t child = clone(try_to_open, stack + sizeof stack, CLONE_VM | CLONE_VFORK, (void*)path);
+        int code = errno;
         if (child > 0) waitpid(child, &status, __WCLONE);
         pthread_sigmask(SIG_SETMASK, &before, NULL);
-        return status == 0;
+        return status == 0 || (child < 0 && (code == EAGAIN || code == ENOMEM));
     }
     """
     long make_memfd "onecopy_memfd"(const char* name)
@@ -78,6 +79,6 @@ def is_on_tmpfs(int fd):
 
 
 def child_can_open(str path not None):
-    """Whether another process, made for the purpose, can open `path`. False also if none can be made."""
+    """Whether another process, made for the purpose, can open `path`. True also if the machine is too full to try."""
     cdef bytes encoded = os.fsencode(path)
     return child_opens(encoded)

@@ -117,6 +117,15 @@ def _attach(request: Request, published: Segment) -> Any:
         raise Outdated
     if built_from.other_folder(stamps) is not None:
         raise Outdated
+    if not built_from.view.may_be_trusted_by(stamps.view):
+        if not stamps.view.jobs:
+            warnings.warn(
+                f"This process builds its own {request.name}, because the one that holds it has other mounts. "
+                "If they are ranks of one job, let the launcher's variables into their containers.",
+                DuplicateWarning,
+                ranks.stack_level(),
+            )
+        raise Outdated
     segments = []
     for place in manifest.places:
         if (segment := reach(*place)) is None:

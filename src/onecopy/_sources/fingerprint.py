@@ -10,6 +10,7 @@ import hashlib
 import io
 import os
 import random
+import re
 import sys
 import threading
 import weakref
@@ -41,6 +42,7 @@ _ONLY_WRITE = frozenset({"append", "add", "extend"})  # as in `calls.append(1)`
 _MEANS_OF_CONTROL = ("_thread", "threading", "multiprocessing", "logging")
 _DICT_VIEWS: tuple[type, ...] = type({}.keys()), type({}.values()), type({}.items())
 _LONGEST_PATH = 4096
+_USERS_RESOLVER = re.compile(r"\$\{\s*(?!oc\.|hydra:|now:)[\w.-]+\s*:")
 _MISSING = object()
 # They differ between ranks, and the request covers them in its own way.
 _GLOBAL_GENERATORS = [getattr(method, "__self__", os.environ) for method in (random.seed, np.random.rand)]
@@ -290,8 +292,13 @@ def _config_parts(config: Any) -> list[object]:
 
 
 def _setting(config: Any, key: object) -> object:
-    """What the build would read, with interpolations resolved."""
+    """What the build would read, with interpolations resolved, unless that could run the user's resolvers."""
+    configs = sys.modules["omegaconf"].OmegaConf
     try:
+        if configs.is_interpolation(config, key):
+            whole = repr(configs.to_container(config._get_root()))
+            if _USERS_RESOLVER.search(whole):
+                return whole, configs.to_container(config)[key], re.findall(r"oc\.env:\s*(\w+)", whole)
         return config[key]
     except Exception as error:  # it is missing or broken, which matters only if the build reads it
         return type(error)

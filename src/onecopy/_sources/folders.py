@@ -1,10 +1,11 @@
 """Tells whether a path leads two processes to the same folder, although each may have mounts of its own.
 
 A folder of the host has the same device and inode in every container that binds it. But each instance of a
-container mounts its root, its tmpfs and its images anew, under new device numbers. A folder on those is
-known by its path within the file system.
+container mounts its root, its tmpfs and its images anew, under new device numbers. Between the ranks of
+one job, a folder on those is known by its path within the file system.
 """
 
+import hashlib
 import os
 import re
 from collections import defaultdict
@@ -12,6 +13,10 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
+from onecopy import _launch
+from onecopy._segment import identity
+
+_SYSTEM = re.compile(r"/(proc|sys|dev(?!/shm))(/|$)")
 _IMAGES = re.compile(r"squashfs|erofs|fuse\.squashfuse.*")
 _PER_INSTANCE = re.compile(r"overlay|fuse\.fuse-overlayfs|tmpfs|ramfs|devtmpfs|devpts|proc|sysfs|cgroup2?")
 
@@ -28,18 +33,37 @@ class FolderStamp(NamedTuple):
         return self.alias is not None and self.alias == other.alias
 
 
+class View(NamedTuple):
+    """All the file systems that a process sees, and where."""
+
+    namespace: int
+    digest: str
+    jobs: set[str]
+
+    def may_be_trusted_by(self, other: "View") -> bool:
+        """Other mounts may hide other data, or other code, anywhere. But one job's ranks are set up alike."""
+        return (
+            self.namespace == other.namespace or self.digest == other.digest or bool(self.jobs & other.jobs)
+        )
+
+
 class _Mount(NamedTuple):
     point: str
     root: str  # the folder of the file system that is mounted there
     type: str
 
 
-def stamps_of(folders: Mapping[str, os.stat_result]) -> dict[str, FolderStamp]:
+def stamps_of(folders: Mapping[str, os.stat_result]) -> tuple[dict[str, FolderStamp], View]:
     mounts = _mounts()
-    return {
+    stamps = {
         path: FolderStamp(status.st_dev, status.st_ino, _alias(path, status, mounts), status.st_ctime_ns)
         for path, status in folders.items()
     }
+    with_data = sorted(
+        (mount, device) for device, each in mounts.items() for mount in each if not _SYSTEM.match(mount.point)
+    )
+    digest = hashlib.sha256(ascii(with_data).encode()).hexdigest()
+    return stamps, View(identity.namespace("mnt"), digest, _launch.job_names())
 
 
 def _mounts() -> dict[int, list[_Mount]]:

@@ -94,7 +94,7 @@ def _wait_for(turn: Turn, what: str, existing: Callable[[], list[_T]]) -> list[_
 
 
 def _hand_over(turn: Turn) -> None:
-    waiting = set(notices.read(f"waiting-{turn.topic}"))
+    waiting = set(notices.read(f"waiting-{turn.topic}") if turn.may_have_waiters() else ())
     turn.release()
     deadline = time.monotonic() + _LINGER
     while waiting and time.monotonic() < deadline:

@@ -24,6 +24,7 @@ class Stamps(NamedTuple):
 
     files: dict[str, Stamp]
     folders: dict[str, folders.FolderStamp]
+    view: folders.View
     taken: int
 
     def other_folder(self, later: "Stamps") -> str | None:
@@ -67,7 +68,7 @@ def stamps_of(paths: Iterable[str]) -> Stamps:
             files[path] = _stamp(status)
         elif stat.S_ISDIR(status.st_mode):
             found_folders[path] = status
-    return Stamps(files, folders.stamps_of(found_folders), taken)
+    return Stamps(files, *folders.stamps_of(found_folders), taken)
 
 
 def let_settle(stamps: Iterable[Stamp]) -> None:

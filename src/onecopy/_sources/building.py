@@ -120,7 +120,7 @@ def _attach(request: Request, published: Segment) -> Any:
     if not built_from.view.may_be_trusted_by(stamps.view):
         if not stamps.view.jobs:
             warnings.warn(
-                f"This process builds its own {request.name}, because the one that holds it has other mounts. "
+                f"This process builds its own {request.name}, because its holder has other mounts. "
                 "If they are ranks of one job, let the launcher's variables into their containers.",
                 DuplicateWarning,
                 ranks.stack_level(),

@@ -25,6 +25,7 @@ lint: build
 	$(BIN)/python .ci/layers.py
 
 test: build
+	$(BIN)/python -m compileall -q src tests  # the tests start hundreds of processes
 	$(SUITE)
 
 test-files: build

@@ -165,3 +165,10 @@ def chain(length, cls=Link):
     for value in reversed(range(length)):
         head = Link(value, head) if cls is Link else cls(value, [head] if head else [])
     return head
+
+
+def walk(node):
+    pending = [node]
+    while pending:
+        yield (node := pending.pop())
+        pending += node.children

@@ -220,7 +220,7 @@ LONE_TASK = f"{STEP} SLURM_PROCID=10 SLURM_NODEID=3 SLURM_LOCALID=0"
         (f"{TASK} PMI_RANK=9 PMI_SIZE=11", ("slurm", 9, 2, 1, 2)),
         (f"{TASK} RANK=9 LOCAL_RANK=0", ("slurm", 9, 2, 1, 2)),
         (f"{TASK} RANK=0", ("slurm", 9, 2, 1, 2)),
-        (f"{TASK} SLURM_PTY_PORT=1 RANK=3", ("torch", 3, 9, 0, None)),
+        (f"{TASK} SLURM_PTY_PORT=1 RANK=3", ("torch", None, 9, 3, None)),
         (f"{TASK} SLURM_PTY_PORT=1", ("slurm", 9, 2, 1, None)),
         (LONE_TASK, ("slurm", None, 10, 0, 1)),
         (f"{LONE_TASK} RANK=10 LOCAL_RANK=1 NODE_RANK=0", ("torch", None, 10, 1, None)),

@@ -17,6 +17,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from kinds_of_node import walk
 from kinds_of_record import Holder, Sample
 from support import MIB, growth_in_worker, held, run_script, sent, stored_bytes
 
@@ -37,13 +38,6 @@ WITH_PARENTS = [
 
 def is_lazy(node):
     return type(node) is not node.__class__
-
-
-def walk(node):
-    pending = [node]
-    while pending:
-        yield (node := pending.pop())
-        pending += node.children
 
 
 def values(node):

@@ -79,8 +79,11 @@ def place_in(environment: _Environment) -> Place:
     if task is not None:
         # A script may have copied its task's numbers, for init_process_group.
         is_copied = local_size is None and (local_rank == task.local_rank or rank == task.rank)
-        if task.local_size != 1 and is_copied:
+        if task.local_size != 1 and (is_copied or (local_rank is None and rank == 0)):
             return task
+        if task.local_size != 1 and local_rank is None:
+            # One task may have started these ranks by hand, or all tasks may have inherited one number.
+            return Place("torch", None, task.rank or 0, rank or 0, None)
         if local_size is None or node is None:
             node = task.node if task.rank is None else task.rank
     if local_size is None and rank == node:

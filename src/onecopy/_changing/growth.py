@@ -1,6 +1,7 @@
 """Decides whether a ring or a cache may grow. All writers draw on one allowance, in its segment."""
 
 import os
+import sys
 from collections.abc import Callable
 
 from onecopy._errors import NoRoomError
@@ -33,14 +34,16 @@ class Growth:
         self._fd = fd
 
     def _spare(self, reserve: Callable[[Room], int], held: int) -> list[tuple[int, Room]]:
-        """What may be taken under each limit on memory. Something small is not what fills the machine, so
-        nothing has to leave more free than its own size."""
+        """What may be taken under each limit on memory.
+
+        Something small is not what fills the machine, so nothing has to leave more free than its own size.
+        """
         rooms = room.rooms() if room.takes_memory(self._fd) else ()
         return [(left.free - max(room.MARGIN, min(reserve(left), held)), left) for left in rooms]
 
     def _draw(self, size: int, spare: list[tuple[int, Room]]) -> Room | None:
         """Start a new allowance with `size` bytes, or return the room that they do not fit in."""
-        least, tightest = min(spare, default=(size + _LONGEST_STEP**2, None))
+        least, tightest = min(spare, default=(sys.maxsize, None))
         if least < size:
             return tightest
         self._words[_ALLOWANCE] = min(room.step_within(least - size), _LONGEST_STEP)
@@ -57,9 +60,8 @@ class Growth:
         if self._is_allowed(size):
             return
         held = 512 * os.fstat(self._fd).st_blocks
-        self._words[_ALLOWANCE] = max(
-            self._words[_CEILING] - held, 0
-        )  # a full ring frees as much as it takes
+        # A full ring frees as much as it takes, so it may still be below what the last look allowed.
+        self._words[_ALLOWANCE] = max(self._words[_CEILING] - held, 0)
         if self._is_allowed(size):
             return
         if left := self._draw(size, self._spare(_reserve_for_writers, held)):

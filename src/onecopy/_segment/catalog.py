@@ -54,7 +54,7 @@ class _Listing:
     """The catalog's file and the socket, for one process and user."""
 
     def __init__(self) -> None:
-        self.user = os.geteuid()
+        self.pid, self.user = os.getpid(), os.geteuid()
         self.is_serving = False
         self.is_closed_off = identity.in_user_namespace() or not others_can_open()
         self.file = _Kept(syscalls.memfd_create(NAME))
@@ -71,7 +71,9 @@ class _Listing:
             raise
 
     def is_current(self) -> bool:
-        return self.user == os.geteuid() and self.file.is_open() and self.socket.is_open()
+        """Not in a forked child, where a finalizer may run before the hook that makes a new one."""
+        is_own = self.pid == os.getpid() and self.user == os.geteuid()
+        return is_own and self.file.is_open() and self.socket.is_open()
 
     def serve(self) -> None:
         self.is_serving = True
@@ -111,7 +113,7 @@ def announce(serve: bool = False) -> None:
 
 def _write(at: int, line: bytes) -> None:
     _text[at : at + _LINE] = line = line.ljust(_LINE - 1) + b"\n"
-    if (listing := _listing) is not None and listing.file.is_open():
+    if (listing := _listing) is not None and listing.is_current():
         os.pwrite(listing.file.fd, line, at)
 
 

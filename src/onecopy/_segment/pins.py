@@ -72,9 +72,8 @@ class Pin:
         """Move past the tickets that were marked or cannot arrive, and say whether any is still out."""
         if self._receipts is not None and self._settled < self._issued:
             for is_closed, tickets in list(self._sent_to.items()):
-                if _sign_if_closed(
-                    self._receipts.fd, tickets.present(self._settled, self._issued), is_closed
-                ):
+                runs = tickets.present(self._settled, self._issued)
+                if _sign_if_closed(self._receipts.fd, runs, is_closed):
                     del self._sent_to[is_closed]
             marks = os.pread(self._receipts.fd, self._issued - self._settled, self._settled)
             self._settled += len(marks) - len(marks.lstrip(b"\1"))

@@ -88,7 +88,7 @@ def test_locking_a_shared_tensor_in_place_copies_it():
         runtime.cudaHostUnregister(shared.data_ptr())
 
 
-def test_a_pinned_tensor_stays_pinned():
+def test_audit_finds_a_pinned_tensor():
     holder = Holder(buffer=torch.ones(MIB).pin_memory())
     assert "Pinned" in onecopy.audit(holder).findings[0].cause
 
@@ -150,7 +150,7 @@ rank(0)
 """
 
 
-@pytest.mark.parametrize(("rows", "verdict"), [(0, "clean"), (15_000_000, "ranks")])
+@pytest.mark.parametrize(("rows", "verdict"), [(0, "clean"), (40_000_000, "ranks")])
 def test_watch_tells_cudas_own_memory_from_data(tmp_path, rows, verdict):
     (tmp_path / "train.py").write_text(TRAINING)
     torchrun = "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"

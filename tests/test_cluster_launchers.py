@@ -79,7 +79,7 @@ def batch(options, command):
 def test_srun(slurm, mpi):
     reports = slurm(plain_script(5), f"srun -N2 -n5 --distribution=block --mpi={mpi} {PYTHON} train.py")
     assert_one_job(reports, 4, 1)
-    assert keys(reports) == [(0, 0), (0, 4), (1, 0), (2, 0), (3, 0)]
+    assert keys(reports) == [(rank, 0) for rank in range(5)]
     assert {found["cores"] for found in reports} == {max(CORES // 4, 1), CORES}
 
 

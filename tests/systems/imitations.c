@@ -40,6 +40,8 @@ int fcntl64(int fd, int command, ...) {
     return REAL(fcntl)(fd, command, argument);
 }
 
+int fcntl(int fd, int command, ...) __attribute__((alias("fcntl64")));
+
 /* Before Linux 6.7, a shared mapping through a descriptor that is open for writing counts as writable. */
 void* mmap64(void* address, size_t size, int protection, int flags, int fd, off64_t offset) {
     if (fd >= 0 && flags & MAP_SHARED && imitates("old-seals")) {
@@ -110,6 +112,6 @@ int connect(int fd, __CONST_SOCKADDR_ARG address, socklen_t size) {
 ssize_t sendmsg(int fd, const struct msghdr* message, int flags) {
     static int failures;
     int code = imitates("sends-lack-memory") ? ENOMEM : imitates("sends-are-forbidden") ? EPERM : 0;
-    if (code && gettid() != getpid() && failures++ < 3) return failure(code);
+    if (code && syscall(SYS_gettid) != getpid() && failures++ < 3) return failure(code);
     return REAL(sendmsg)(fd, message, flags);
 }

@@ -71,10 +71,8 @@ def unix_sockets(everywhere: bool) -> bytes:
         seen = {namespace("net")}
         for pid in filter(str.isdecimal, os.listdir("/proc") if everywhere and 0 not in seen else ()):
             with suppress(OSError):
-                if (
-                    owner_of(int(pid)) == os.geteuid()
-                    and (net := os.stat(f"/proc/{pid}/ns/net").st_ino) not in seen
-                ):
+                net = os.stat(f"/proc/{pid}/ns/net").st_ino if owner_of(int(pid)) == os.geteuid() else None
+                if net is not None and net not in seen:
                     seen.add(net)
                     with open(f"/proc/{pid}/net/unix", "rb") as table:
                         text += table.read()

@@ -31,6 +31,9 @@ echo "$(export -p); cd ${PWD@Q} && export TMPDIR=/disk/tmp NFS_FOLDER=/nfs && ex
 cd "$run"
 ln -s / $'\2'
 
+# Each system call in the guest is a switch between two host processes, which is far cheaper on one core.
+taskset -pc "$(awk '{print $39}' /proc/self/stat)" $$ >/dev/null
+
 # The kernel signals its whole process group when it stops, so it has a session of its own. It ends with this script.
 setsid setpriv --pdeathsig TERM "$kernel" mem="${UML_MEMORY:-4G}" ubd0="$run/disk" uml_dir="$run" \
     root=/dev/root rootfstype=hostfs rootflags=/ ro init="$run/init" con=null con0=null,fd:1 \

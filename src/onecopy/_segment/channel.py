@@ -21,6 +21,7 @@ from multiprocessing import util
 from onecopy._errors import SystemLimitError
 from onecopy._segment import backends, memfd, spans
 from onecopy._segment.hold import File, new_label
+from onecopy._segment.polling import is_ready
 from onecopy._segment.refusals import refusal
 
 LARGEST_DATAGRAM = 32 << 10
@@ -184,7 +185,7 @@ class Channel:
             try:
                 return self._send_datagram(parts, files)
             except BlockingIOError:
-                self._wait_for(select.POLLOUT, _PAUSE)
+                is_ready(self.end.fileno(), select.POLLOUT, _PAUSE)
             except OSError as error:
                 if error.errno not in _SHORT_OF_MEMORY or (pauses := pauses + 1) > _MOST_PAUSES:
                     raise
@@ -211,14 +212,9 @@ class Channel:
             self._assemblies[message].add(number, data)
         return None
 
-    def _wait_for(self, event: int, seconds: float) -> bool:
-        watch = select.poll()
-        watch.register(self.end, event)
-        return bool(watch.poll(1000 * seconds))
-
     def wait(self, seconds: float) -> bool:
         """Whether there is something to receive."""
-        return self._wait_for(select.POLLIN, seconds)
+        return is_ready(self.end.fileno(), select.POLLIN, seconds)
 
     def drain(self) -> None:
         self._assemblies.clear()

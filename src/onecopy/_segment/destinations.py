@@ -12,6 +12,7 @@ from types import FrameType
 
 from onecopy._segment import linux
 from onecopy._segment.hold import File
+from onecopy._segment.polling import is_ready
 
 IsClosed = Callable[[], bool]
 
@@ -60,7 +61,5 @@ def _has_no_reader(pipe: File) -> bool:
     """`pipe` only names it, and so keeps neither end open."""
     with suppress(OSError):
         writer = File(os.open(f"/proc/self/fd/{pipe.fd}", os.O_WRONLY | os.O_NONBLOCK))
-        watch = select.poll()
-        watch.register(writer.fd, select.POLLERR)
-        return bool(watch.poll(0))
+        return is_ready(writer.fd, select.POLLERR)
     return False

@@ -2,7 +2,7 @@
 
 import mmap
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
@@ -65,18 +65,27 @@ def owner_of(pid: int) -> int | None:
 
 def unix_sockets(everywhere: bool) -> bytes:
     """The table of this network namespace, and with `everywhere` those of this user's other ones."""
-    with open("/proc/net/unix", "rb") as table:
-        text = table.read()
-    with suppress(OSError):
-        seen = {namespace("net")}
-        for pid in filter(str.isdecimal, os.listdir("/proc") if everywhere and 0 not in seen else ()):
-            with suppress(OSError):
-                net = os.stat(f"/proc/{pid}/ns/net").st_ino if owner_of(int(pid)) == os.geteuid() else None
-                if net is not None and net not in seen:
-                    seen.add(net)
-                    with open(f"/proc/{pid}/net/unix", "rb") as table:
-                        text += table.read()
+    text = _socket_table("/proc")
+    if everywhere and (own := namespace("net")):
+        with suppress(OSError):
+            text += b"".join(_other_socket_tables(own))
     return text
+
+
+def _socket_table(folder: str) -> bytes:
+    with open(f"{folder}/net/unix", "rb") as table:
+        return table.read()
+
+
+def _other_socket_tables(own_network: int) -> Iterator[bytes]:
+    seen = {own_network}
+    for pid in filter(str.isdecimal, os.listdir("/proc")):
+        if owner_of(int(pid)) != os.geteuid():
+            continue
+        with suppress(OSError):
+            if (network := os.stat(f"/proc/{pid}/ns/net").st_ino) not in seen:
+                seen.add(network)
+                yield _socket_table(f"/proc/{pid}")
 
 
 def is_stopped(pid: int) -> bool:

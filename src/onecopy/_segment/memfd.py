@@ -16,6 +16,7 @@ from collections.abc import Iterator
 from onecopy._errors import SystemLimitError
 from onecopy._segment import catalog, identity, linux, peers
 from onecopy._segment.hold import NAME_PREFIX, File, Hold, Turn, live_size, no_fork
+from onecopy._segment.polling import is_ready
 from onecopy._segment.refusals import refusal
 from onecopy._segment.syscalls import memfd_create
 
@@ -144,20 +145,15 @@ class SocketTurn(Turn):
             except OSError as error:
                 self._close_all()
                 raise refusal("wait for other processes", error) from None
-        if self._file is not None:
-            watch = select.poll()
-            watch.register(self._file, select.POLLIN)
-            if watch.poll(1000 * patience):
-                self._close_all()
-        else:
+        if self._file is None:
             time.sleep(0.005)
+        elif is_ready(self._file.fileno(), select.POLLIN, patience):
+            self._close_all()
         return False
 
     def may_have_waiters(self) -> bool:
         assert self._file is not None
-        watch = select.poll()
-        watch.register(self._file, select.POLLIN)
-        return bool(watch.poll(0))
+        return is_ready(self._file.fileno(), select.POLLIN)
 
     def _listen_or_connect(self) -> bool:
         with no_fork:

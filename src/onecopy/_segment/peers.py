@@ -6,6 +6,7 @@ import re
 import select
 import socket
 import struct
+import time
 import warnings
 from array import array
 from collections.abc import Callable, Iterator
@@ -15,14 +16,15 @@ from typing import NamedTuple
 from onecopy._errors import DuplicateWarning
 from onecopy._segment import catalog, identity, linux
 from onecopy._segment.hold import File
+from onecopy._segment.polling import is_ready
 from onecopy._segment.refusals import check_descriptors, refusal
 
 _NUMBER, _CREDENTIALS = struct.Struct("i"), struct.Struct("iII")
 _CONTROL_SPACE = socket.CMSG_SPACE(_CREDENTIALS.size) + socket.CMSG_SPACE(_NUMBER.size)
 # Counted in short waits, so that a job which is suspended and resumed does not give up on itself.
-_WAIT_MS, _MOST_WAITS = 100, 100
+_WAIT, _MOST_WAITS = 0.1, 100
 _PASSING = errno.EAGAIN, errno.ECONNRESET, errno.ETOOMANYREFS  # worth another try
-_PAUSE_MS, _MOST_TRIES, _MOST_TRIES_IN_A_SEARCH = 10, 1000, 50
+_PAUSE, _MOST_TRIES, _MOST_TRIES_IN_A_SEARCH = 0.01, 1000, 50
 _LONGEST_CATALOG = 1 << 27
 
 
@@ -89,9 +91,7 @@ def _exchange(peer: Peer, fd: int) -> tuple[int, File | None]:
             return errno.EACCES, None
         with suppress(BrokenPipeError):  # it has answered already
             endpoint.send(_NUMBER.pack(fd), socket.MSG_NOSIGNAL)
-        watch = select.poll()
-        watch.register(endpoint, select.POLLIN)
-        if not any(watch.poll(_WAIT_MS) for _ in range(_MOST_WAITS)):
+        if not any(is_ready(endpoint.fileno(), select.POLLIN, _WAIT) for _ in range(_MOST_WAITS)):
             raise _Unreachable("it does not answer")
         answer, control, flags, _ = endpoint.recvmsg(_NUMBER.size, _CONTROL_SPACE, socket.MSG_CMSG_CLOEXEC)
     attached = {kind: data for _, kind, data in control}
@@ -117,7 +117,7 @@ def _ask(peer: Peer, fd: int, tries: Iterator[int] | None = None) -> File | None
             code, anchor = error.errno or 0, None
         if code not in _PASSING or next(tries, None) is None:
             break
-        select.poll().poll(_PAUSE_MS)
+        time.sleep(_PAUSE)
     if code in (errno.EMFILE, errno.ENFILE, errno.ETOOMANYREFS):
         raise refusal(f"get shared data from process {peer.pid}", OSError(code, os.strerror(code)))
     return anchor

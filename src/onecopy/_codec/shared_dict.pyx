@@ -327,6 +327,14 @@ cdef Entries entries(SharedDict owner, int parts, bint backwards):
     return made
 
 
+cdef object view_entries(mapping, int parts, bint backwards):
+    """An iterator for a view. A view that was pickled by value is over a plain dict."""
+    if type(mapping) is SharedDict:
+        return entries(mapping, parts, backwards)
+    view = mapping.values() if parts == VALUES else mapping.items()
+    return reversed(view) if backwards else iter(view)
+
+
 class SharedKeys(KeysView):
     def __iter__(self):
         return iter(self._mapping)
@@ -337,10 +345,10 @@ class SharedKeys(KeysView):
 
 class SharedValues(ValuesView):
     def __iter__(self):
-        return entries(self._mapping, VALUES, False)
+        return view_entries(self._mapping, VALUES, False)
 
     def __reversed__(self):
-        return entries(self._mapping, VALUES, True)
+        return view_entries(self._mapping, VALUES, True)
 
     def __contains__(self, value):
         return value in iter(self)
@@ -348,10 +356,10 @@ class SharedValues(ValuesView):
 
 class SharedItems(ItemsView):
     def __iter__(self):
-        return entries(self._mapping, KEYS | VALUES, False)
+        return view_entries(self._mapping, KEYS | VALUES, False)
 
     def __reversed__(self):
-        return entries(self._mapping, KEYS | VALUES, True)
+        return view_entries(self._mapping, KEYS | VALUES, True)
 
     def __contains__(self, item):
         if not isinstance(item, tuple) or len(item) != 2:

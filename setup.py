@@ -19,12 +19,14 @@ extensions = [
     for source in sorted(Path("src").rglob("*.pyx"))
 ]
 
-setup(
-    ext_modules=cythonize(
-        extensions,
-        build_dir="build",
-        include_path=["src"],
-        compiler_directives={"language_level": 3, "auto_pickle": False, "cdivision": True},
-    ),
-    options={"build_ext": {"parallel": os.cpu_count()}},
-)
+if __name__ == "__main__":  # Cython's workers may import this file
+    setup(
+        ext_modules=cythonize(
+            extensions,
+            build_dir="build",
+            nthreads=os.cpu_count(),
+            include_path=["src"],
+            compiler_directives={"language_level": 3, "auto_pickle": False, "cdivision": True},
+        ),
+        options={"build_ext": {"parallel": os.cpu_count()}},
+    )

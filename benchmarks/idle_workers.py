@@ -10,7 +10,7 @@ def job(method):
     import warnings
 
     import onecopy
-    from onecopy._memory.job import job_memory
+    from onecopy._doctor.measure.job import job_memory
 
     warnings.simplefilter("ignore")
     loader = onecopy.DataLoader(

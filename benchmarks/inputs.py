@@ -3,7 +3,7 @@
 import json
 import random
 
-from onecopy._cli.trial import cities_file
+from onecopy._cli.demo.runner import cities_file
 
 
 def cities(times=1):

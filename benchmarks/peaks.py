@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import psutil
 
-from onecopy._memory.job import job_memory
+from onecopy._doctor.measure.job import job_memory
 
 
 def run(command, interval=0.1):

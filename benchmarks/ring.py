@@ -97,7 +97,7 @@ def job(way, refills):
 def measure(way, refills):
     import select
 
-    from onecopy._memory.job import job_memory
+    from onecopy._doctor.measure.job import job_memory
 
     seen = {"idle": [], "steady": [], "refill": []}
     command = [sys.executable, __file__, way, str(refills)]

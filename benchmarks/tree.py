@@ -68,7 +68,7 @@ def job(kind, workers, method):
 
 
 def memory(kind, workers, method):
-    from onecopy._memory.job import job_memory
+    from onecopy._doctor.measure.job import job_memory
 
     def run(kind):
         command, readings = [sys.executable, __file__, kind, str(workers), method], []

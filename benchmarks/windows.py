@@ -47,7 +47,7 @@ def job(kind):
 
 
 def measure(kind):
-    from onecopy._memory.job import job_memory
+    from onecopy._doctor.measure.job import job_memory
 
     command = [sys.executable, __file__, kind]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as child:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import chart
 
-from onecopy._cli.trial import Job, cities_file, measure
+from onecopy._cli.demo.runner import Trial, cities_file, measure
 
 STORES = {"plain": None, "pickled in a tensor": "peers:PickledInTensor", "onecopy": "onecopy:share"}
 MIB = 1 << 20
@@ -33,7 +33,7 @@ if __name__ == "__main__":
     print(f"| MiB for the data, 4 workers | {' | '.join(STORES)} | onecopy, each added worker |")
     print("|---|---|---|---|---|")
     for method in ("fork", "spawn"):
-        cities = Job(str(cities_file()), start_method=method)
+        cities = Trial(str(cities_file()), start_method=method)
         four, runs = memory(cities, STORES)
         sizes, stores = {4: four}, STORES if method == "fork" else ["onecopy"]
         sizes |= {count: memory(replace(cities, workers=count), stores)[0] for count in (1, 8)}

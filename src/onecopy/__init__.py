@@ -1,36 +1,44 @@
 """One copy of a dataset per machine, however many processes read it."""
 
+import sys as _sys
+from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from onecopy._codec.shared_dict import SharedDict
-from onecopy._codec.shared_list import SharedList
-from onecopy._errors import OneCopyError
-from onecopy._sharing import transport as _transport
-from onecopy._sharing.adapters import register
-from onecopy._sharing.api import share, unshare
-from onecopy._sources import engines as _engines
-from onecopy._sources.api import load, once, save
+from onecopy import _hooks, _legacy
+from onecopy import errors as errors
+from onecopy import types as types
+from onecopy._files.api import load, save
+from onecopy._format.lazy.shared_dict import SharedDict
+from onecopy._format.lazy.shared_list import SharedList
+from onecopy._once.api import once
+from onecopy._share.adapters.registry import register
+from onecopy._share.api import share, unshare
+from onecopy._transport import forking_pickler as _forking_pickler
+from onecopy._transport import ray_joblib as _ray_joblib
 from onecopy._version import __version__ as __version__
+from onecopy.errors import OneCopyError
 
 if _TYPE_CHECKING:
     from onecopy import pyg as pyg
-    from onecopy._changing.cache import Cache, cached
-    from onecopy._changing.ring import Ring
-    from onecopy._changing.writable import Locks, full, zeros
+    from onecopy._doctor.audit.api import audit as audit
+    from onecopy._doctor.measure.job import usage as usage
     from onecopy._loader.api import DataLoader as DataLoader
     from onecopy._loader.api import context as context
     from onecopy._loader.api import upgrade as upgrade
-    from onecopy._memory.audit import audit as audit
-    from onecopy._memory.job import usage as usage
+    from onecopy._mutable.arrays import full, zeros
+    from onecopy._mutable.cache.api import Cache, cached
+    from onecopy._mutable.locks import Locks
+    from onecopy._mutable.ring.api import Ring
 
 # Imported on first use, because every spawned worker pays for each import.
 _ON_DEMAND = {
     **dict.fromkeys(("DataLoader", "context", "upgrade"), "onecopy._loader.api"),
-    **dict.fromkeys(("Cache", "cached"), "onecopy._changing.cache"),
-    **dict.fromkeys(("Locks", "full", "zeros"), "onecopy._changing.writable"),
-    "Ring": "onecopy._changing.ring",
-    "audit": "onecopy._memory.audit",
-    "usage": "onecopy._memory.job",
+    **dict.fromkeys(("Cache", "cached"), "onecopy._mutable.cache.api"),
+    **dict.fromkeys(("full", "zeros"), "onecopy._mutable.arrays"),
+    "Locks": "onecopy._mutable.locks",
+    "Ring": "onecopy._mutable.ring.api",
+    "audit": "onecopy._doctor.audit.api",
+    "usage": "onecopy._doctor.measure.job",
     "pyg": "onecopy.pyg",
 }
 
@@ -57,7 +65,7 @@ __all__ = [
 def __getattr__(name: str) -> object:
     if name not in _ON_DEMAND:
         raise AttributeError(f"module 'onecopy' has no attribute {name!r}")
-    from onecopy._optional import require
+    from onecopy._util.optional import require
 
     module = require(_ON_DEMAND[name], f"onecopy.{name}")
     return module if name == "pyg" else getattr(module, name)
@@ -69,7 +77,7 @@ def __dir__() -> list[str]:
 
     needs = {
         "onecopy._loader": "torch",
-        "onecopy._memory": "psutil rich",
+        "onecopy._doctor": "psutil rich",
         "onecopy.pyg": "torch torch_geometric",
     }
     missing = tuple(layer for layer, libraries in needs.items() if not all(map(find_spec, libraries.split())))
@@ -78,5 +86,12 @@ def __dir__() -> list[str]:
     )
 
 
-_transport.install()
-_engines.install()
+_legacy.install()
+_ray_joblib.install()
+_hooks.when_active(_forking_pickler.install)
+
+# The builders are imported now, except in a spawned child (Probe.SPAWNED_CHILD), which mostly only reads. Objects
+# made once the data is loaded fill gaps in its memory, and keep those blocks from going back to the system.
+if not any(_argument.startswith("from multiprocessing.") for _argument in _sys.orig_argv):
+    for _module in "_share.share", "_once.build", "_files.load", "_os.memory_limits":
+        _import_module(f"onecopy.{_module}")

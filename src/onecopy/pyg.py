@@ -1,9 +1,9 @@
 """Batches of PyTorch Geometric graphs, gathered straight from shared memory."""
 
-from onecopy._optional import require as _require
+from onecopy._util.optional import require as _require
 
 _require("torch_geometric", "onecopy.pyg")
 
-from onecopy._loader.graph_loader import DataLoader  # noqa: E402
+from onecopy._loader.pyg.loader import DataLoader  # noqa: E402
 
 __all__ = ["DataLoader"]

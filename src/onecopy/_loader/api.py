@@ -7,17 +7,19 @@ from typing import Any, TypeVar
 
 import torch.utils.data
 
-from onecopy._errors import ArgumentError
-from onecopy._loader import private, worker
-from onecopy._loader.loader_context import LoaderContext
-from onecopy._segment.parent import preload
-from onecopy._text import printable, type_text
+from onecopy._loader import torch_internals, worker
+from onecopy._loader.context import LoaderContext
+from onecopy._os.worker_lifetime import preload
+from onecopy._util.messages import printable, type_text
+from onecopy._util.public_names import public_in
+from onecopy.errors import ArgumentError
 
 _T = TypeVar("_T", covariant=True)
 _Loader = TypeVar("_Loader")
 _stock_context: Any = vars(torch.utils.data.DataLoader)["multiprocessing_context"]
 
 
+@public_in("onecopy")
 def context(method: str | None = None) -> BaseContext:
     """A `multiprocessing_context` for any torch loader, in which batches cross in one piece.
 
@@ -41,14 +43,13 @@ def _upgraded(given: Any) -> BaseContext:
     return context(given) if given is None or isinstance(given, str) else LoaderContext(given)
 
 
+@public_in("onecopy")
 class DataLoader(torch.utils.data.DataLoader[_T]):
     """torch's DataLoader, with the same arguments and batches. They cross faster, and not through /dev/shm.
 
     >>> list(DataLoader(range(4), batch_size=2, num_workers=1))
     [tensor([0, 1]), tensor([2, 3])]
     """
-
-    __module__ = "onecopy"
 
     @property
     def multiprocessing_context(self) -> BaseContext | None:
@@ -60,6 +61,7 @@ class DataLoader(torch.utils.data.DataLoader[_T]):
         _stock_context.fset(self, None if is_unused else given)
 
 
+@public_in("onecopy")
 def upgrade(loader: _Loader) -> _Loader:
     """Give `context()` to a loader that a framework built, and return that loader. Its start method stays.
 
@@ -73,7 +75,7 @@ def upgrade(loader: _Loader) -> _Loader:
             "If it wraps loaders, upgrade each of those."
         )
     if inner.num_workers > 0 and not isinstance(inner.multiprocessing_context, LoaderContext):
-        if private.has_lasting_workers(inner):
+        if torch_internals.has_lasting_workers(inner):
             warnings.warn(
                 "This loader's workers have started, and stay as they are until they end. "
                 "Call onecopy.upgrade() before the first epoch, state_dict() or Accelerate's prepare().",

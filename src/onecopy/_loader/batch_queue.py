@@ -8,11 +8,11 @@ from collections.abc import Callable
 from multiprocessing.process import BaseProcess
 from typing import Any
 
-from onecopy._loader.collation import Direct
-from onecopy._loader.packing import filled, pack, unpack
-from onecopy._loader.slabs import Spares
-from onecopy._segment.channel import Channel, pair
-from onecopy._segment.hold import File
+from onecopy._loader.batch_pickle import filled, pack, unpack
+from onecopy._loader.slabs.pool import SlabPool
+from onecopy._loader.slabs.worker_side import DirectSlab
+from onecopy._os.descriptors import Descriptor
+from onecopy._transport.channel import Channel, pair
 
 _IDLE = 0.5  # seconds without a message, after which a worker frees spares and a loader looks for the dead
 
@@ -22,8 +22,8 @@ class BatchQueue:
 
     def __init__(self, ends: tuple[Channel, ...] = ()) -> None:
         self._inlet, self._outlet = ends or map(Channel, pair())
-        self.spares = Spares(self._outlet, self._inlet)  # they travel the other way
-        self._held: tuple[bytes, list[File | Direct]] | None = None
+        self.spares = SlabPool(self._outlet, self._inlet)  # they travel the other way
+        self._held: tuple[bytes, list[Descriptor | DirectSlab]] | None = None
         self._is_closed = False
         # In a loader's process: who fills this queue, and the queue that this one's receiver fills.
         self.workers: weakref.WeakSet[BaseProcess] = weakref.WeakSet()
@@ -50,7 +50,7 @@ class BatchQueue:
             if self.on_failure is None:
                 raise
             self._held = pack(self.on_failure(obj), self.spares)
-        if not any(type(file) is Direct for file in self._held[1]) or not self.is_in_worker:
+        if not any(type(file) is DirectSlab for file in self._held[1]) or not self.is_in_worker:
             self.send_held()
 
     def send_held(self) -> None:
@@ -58,8 +58,8 @@ class BatchQueue:
         if held is not None:
             self._inlet.send(held[0], [self._slab_of(file) for file in held[1]])
 
-    def _slab_of(self, file: File | Direct) -> File:
-        if isinstance(file, File):
+    def _slab_of(self, file: Descriptor | DirectSlab) -> Descriptor:
+        if isinstance(file, Descriptor):
             return file
         if (kept := file.loan()) is None:
             return file.slab
@@ -122,7 +122,7 @@ class Flag:
         return self._outlet.wait(0)
 
 
-def _discard(owner: int, spares: Spares, inlet: Channel, outlet: Channel) -> None:
+def _discard(owner: int, spares: SlabPool, inlet: Channel, outlet: Channel) -> None:
     """Other loaders' workers may have inherited these sockets, and would keep the slabs in them alive."""
     if os.getpid() == owner:
         inlet.is_abandoned = True

@@ -4,19 +4,19 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from onecopy._loader import private
+from onecopy._loader import torch_internals
 from onecopy._loader.batch_queue import BatchQueue
-from onecopy._loader.collation import new_storage
-from onecopy._loader.gathering import gather
-from onecopy._segment.parent import end_with_parent
+from onecopy._loader.slabs.worker_side import new_storage
+from onecopy._loader.tensor_dataset import gather
+from onecopy._os.worker_lifetime import end_with_parent
 
 
 def run(loop: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
     tasks, results = (arg for arg in args if type(arg) is BatchQueue)
     tasks.results, tasks.is_in_worker, results.is_in_worker = results, True, True
-    results.on_failure = private.failure_for(loop)
+    results.on_failure = torch_internals.failure_for(loop)
     allocate = partial(new_storage, results.spares)
-    private.serve_collation(allocate)
-    private.shortcut_fetching(partial(gather, allocate))
+    torch_internals.serve_collation(allocate)
+    torch_internals.shortcut_fetching(partial(gather, allocate))
     end_with_parent()
     loop(*args, **kwargs)

@@ -1,1 +1,0 @@
-"""Data that changes: Ring, Cache, writable arrays and their locks."""

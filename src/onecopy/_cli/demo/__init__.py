@@ -1,0 +1,1 @@
+"""`onecopy demo`, and the measured job that the benchmarks use too."""

@@ -1,0 +1,62 @@
+"""`onecopy demo`: the same job on plain and on shared data."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from rich.progress import Progress
+from rich.table import Table
+
+from onecopy._cli.demo.runner import Outcome, Trial, TrialError, cities_file, measure
+from onecopy._doctor.measure.process_memory import divides_shared_pages
+from onecopy._doctor.watch.terminal import plain_console
+from onecopy._util.messages import item_step, printable, size_text
+
+_CREDIT = "Data: GeoNames (geonames.org), CC BY 4.0."
+_NOISE = 20 << 20  # differences between runs, and the library's own few MiB, hide any saving below this
+
+
+def demo(file: Path | None, workers: int, epochs: int, start_method: str) -> None:
+    console = plain_console()
+    path = file or cities_file()
+    job = Trial(str(path), workers=workers, epochs=epochs, start_method=start_method)
+    with Progress(console=console) as progress:
+
+        def run(label: str, job: Trial) -> Outcome:
+            task = progress.add_task(label, total=None)
+            return measure(
+                job, lambda now: progress.update(task, total=now.count * epochs, completed=now.done)
+            )
+
+        plain = run("plain", job)
+        shared = run("shared", replace(job, store="onecopy:share"))
+        empty = run("no data", replace(job, path=None, count=plain.count))
+    if shared.checksum != plain.checksum:
+        raise TrialError(
+            "the shared records differ from the plain ones. Unless the file changed, this is a bug."
+        )
+
+    place = printable(path.name) + "".join(map(item_step, plain.keys))
+    console.print(
+        f"\n{place}: {plain.count:,} records, {workers} workers ({start_method}), {epochs} shuffled epochs"
+    )
+    rows: dict[str, Callable[[Outcome], str]] = {
+        "memory for the data": lambda run: size_text(max(run.memory - empty.memory, 0)),
+        "memory of the whole job": lambda run: size_text(run.memory),
+        "time to share": lambda run: f"{run.store_seconds:.2f} s" if run.store_seconds else "",
+        "first batch": lambda run: f"{run.first_batch_seconds:.2f} s",
+        "records per second": lambda run: f"{run.done / run.seconds:,.0f}",
+        "checksum of all batches": lambda run: f"{run.checksum:08x}",
+    }
+    table = Table("", "plain", "shared")
+    for column in table.columns[1:]:
+        column.justify = "right"
+    for label, cell in rows.items():
+        table.add_row(label, cell(plain), cell(shared))
+    console.print(table)
+    method = "PSS over all processes" if divides_shared_pages() else "that of the whole sandbox"
+    console.print(f"Memory is {method}. The data's part is what exceeds the same job with no data.")
+    if plain.memory - empty.memory < _NOISE:
+        console.print("This file is too small for its memory to stand out from the noise.")
+    if file is None:
+        console.print(_CREDIT)

@@ -1,2 +1,0 @@
-cdef class Collection:
-    cdef object __weakref__

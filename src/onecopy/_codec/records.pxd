@@ -1,7 +1,0 @@
-from libc.stdint cimport int64_t, uint8_t
-
-from onecopy._codec.source cimport Source
-
-
-cdef class RecordSource(Source):
-    cdef object decode_at(self, const uint8_t* start, int64_t size)

@@ -1,5 +1,0 @@
-from libc.stdint cimport int64_t
-
-from onecopy._codec.source cimport Source
-
-cpdef object open_list(Source source, int64_t position)

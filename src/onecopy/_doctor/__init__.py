@@ -1,0 +1,1 @@
+"""Shows where memory goes: usage(), audit(), `onecopy watch` and `onecopy doctor`."""

@@ -1,0 +1,1 @@
+"""audit(): predicts what a dataset will cost in workers and ranks."""

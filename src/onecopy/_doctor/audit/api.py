@@ -1,0 +1,181 @@
+"""audit(): what a dataset will cost once workers and ranks have multiplied it."""
+
+import io
+import os
+import shutil
+from contextlib import suppress
+from dataclasses import dataclass
+from html import escape
+from types import FunctionType
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+
+from onecopy._doctor.audit import loader_costs
+from onecopy._doctor.audit.findings import Finding, JobShape, cost_now, cost_shared, findings_in
+from onecopy._doctor.audit.parts import Part, parts_of
+from onecopy._doctor.measure import process_memory
+from onecopy._share.deep_size.sizer import private_bytes
+from onecopy._shm.segment import any_open
+from onecopy._thresholds import NOTABLE
+from onecopy._util.arguments import whole_number
+from onecopy._util.messages import size_text, type_text
+from onecopy._util.optional import derives_from
+from onecopy._util.public_names import public_in
+from onecopy.errors import ArgumentError
+
+_METHODS = "fork", "spawn"
+_MOST_SHOWN = 20
+_FORKED_WORKER = 8 << 20  # what an idle one takes
+_OWN_COST = 8 << 20  # of onecopy in each rank, with what the original leaves behind
+
+
+@public_in("onecopy.types")
+@dataclass(frozen=True, repr=False)
+class Audit:
+    """`data` and `totals` are in bytes, as in `totals["spawn", "now"]` and `totals["fork", "shared"]`."""
+
+    findings: list[Finding]
+    data: dict[tuple[str, str], int]  # for the dataset alone
+    totals: dict[tuple[str, str], int]  # with the interpreters, and all else that this process holds
+    _heading: str
+    _notes: list[str]
+
+    def _tables(self) -> list[list[list[str]]]:
+        findings = [
+            [each.path, size_text(each.bytes) if each.bytes else "", each.cause, each.fix]
+            for each in self.findings[:_MOST_SHOWN]
+        ]
+        projections = [
+            [
+                method,
+                *(
+                    size_text(sizes[method, state])
+                    for sizes in (self.data, self.totals)
+                    for state in ("now", "shared")
+                ),
+            ]
+            for method in _METHODS
+        ]
+        names = ["projected", "data now", "data shared", "whole job now", "whole job shared"]
+        return [[["path", "wasted", "cause", "fix"], *findings]] * bool(findings) + [[names, *projections]]
+
+    def __repr__(self) -> str:
+        width = shutil.get_terminal_size((120, 0)).columns
+        console = Console(
+            file=(text := io.StringIO()),
+            width=width,
+            markup=False,
+            emoji=False,
+            force_jupyter=False,
+            color_system=None,
+        )
+        console.print(self._heading)
+        for head, *rows in self._tables():
+            table = Table(show_lines=head[0] == "path")
+            for name in head:
+                is_text = name in ("path", "cause", "fix", "projected")
+                table.add_column(
+                    name, justify="left" if is_text else "right", overflow="fold", no_wrap=name == "wasted"
+                )
+            for row in rows:
+                table.add_row(*row)
+            console.print(table)
+        for note in self._notes:
+            console.print(note)
+        return text.getvalue().rstrip()
+
+    def _repr_html_(self) -> str:
+        def row(cells: list[str], tag: str) -> str:
+            return (
+                "<tr>"
+                + "".join(f'<{tag} style="text-align:left">{escape(cell)}</{tag}>' for cell in cells)
+                + "</tr>"
+            )
+
+        tables = (
+            f"<table>{row(head, 'th')}{''.join(row(each, 'td') for each in rows)}</table>"
+            for head, *rows in self._tables()
+        )
+        return "".join(
+            [f"<p>{escape(self._heading)}</p>", *tables, *(f"<p>{escape(note)}</p>" for note in self._notes)]
+        )
+
+
+def _loader_findings(loader: Any, job: JobShape, parts: list[Part], notes: list[str]) -> list[Finding]:
+    cause = "The sampler lists its indices as Python ints, in each rank."
+    fix = "Use a sampler that yields from a NumPy array of the indices."
+    findings = [Finding("loader.sampler", job.ranks * loader_costs.index_bytes(loader), cause, fix)]
+    is_stream = derives_from(type(loader.dataset), "torch.utils.data", "IterableDataset")
+    if is_stream or any(part.contents.sums["live"] for part in parts):
+        notes.append("Batches are not counted: reading one could change a stream, or memory that others see.")
+    elif (size := loader_costs.batch_bytes(loader)) is None:
+        notes.append("Batches are not counted: reading one failed, or took too long.")
+    else:
+        count = job.workers * (loader.prefetch_factor or 0) + 1
+        cause = f"Prefetched batches: each rank holds up to {count}, of {size_text(size)} each."
+        fix = "Lower prefetch_factor or num_workers, or convert to float after the batch has arrived."
+        findings.append(Finding("loader.prefetch_factor", job.ranks * count * size, cause, fix))
+    return [finding for finding in findings if finding.bytes >= NOTABLE]
+
+
+def _rest_of_job(parts: list[Part], job: JobShape, method: str) -> int:
+    """Each rank is taken to be like this process."""
+    with suppress(OSError):
+        status, pages = process_memory.status_of(os.getpid()), process_memory.pages_of(os.getpid())
+        own = sum(private_bytes(part.contents.sums) for part in parts)
+        other = max(status.anonymous - own, 0)
+        worker = _FORKED_WORKER if method == "fork" else min(other, pages.libraries)
+        once = pages.pss - pages.pss_anonymous - pages.pss_shared + sum(pages.held.values())
+        return once + job.ranks * (other + job.workers * worker)
+    return 0
+
+
+@public_in("onecopy")
+def audit(dataset: Any, *, workers: int = 4, ranks: int = 1) -> Audit:
+    """Say what is multiplied when `workers` in each of `ranks` processes read `dataset`. It changes nothing.
+
+    Print the result, or read its `findings`, largest first, each with `path`, `bytes`, `cause` and `fix`.
+    Given a DataLoader, it takes the workers and the start method from it, and adds its batches and indices.
+
+    >>> result = audit({"paths": [f"{number}.jpg" for number in range(100_000)]}, workers=8)
+    >>> result.findings[0].fix
+    'dataset = onecopy.share(dataset)'
+    """
+    job = JobShape(whole_number(workers, "workers", 0), whole_number(ranks, "ranks", 1), None)
+    loader = dataset if loader_costs.is_loader(dataset) else None
+    if dataset is None or isinstance(dataset, (str, os.PathLike, type)):
+        raise ArgumentError(
+            f"audit() takes a dataset or a loader that you have built, and not a {type_text(dataset)}."
+        )
+    parts = parts_of(dataset if loader is None else loader.dataset, "dataset")
+    if loader is not None:
+        job = JobShape(loader.num_workers, job.ranks, loader_costs.start_method_of(loader))
+        for name in "collate_fn", "worker_init_fn":
+            if isinstance(function := getattr(loader, name), FunctionType):
+                parts += parts_of(function, f"loader.{name}")
+    rest = {method: _rest_of_job(parts, job, method) for method in _METHODS}
+    notes: list[str] = []
+    of_loader = [] if loader is None else _loader_findings(loader, job, parts, notes)
+    findings = sorted(
+        [*of_loader, *(each for part in parts for each in findings_in(part, job))],
+        key=lambda each: -each.bytes,
+    )
+    data, totals = {}, {}
+    for method in _METHODS:
+        data[method, "now"] = int(sum(cost_now(part, job, method) for part in parts))
+        data[method, "shared"] = int(sum(cost_shared(part, job, method) for part in parts))
+        data[method, "shared"] += job.ranks * _OWN_COST * any(part.can_move for part in parts)
+        for state in "now", "shared":
+            totals[method, state] = data[method, state] + rest[method] + sum(each.bytes for each in of_loader)
+    if len(findings) > _MOST_SHOWN:
+        notes.append(f"{len(findings) - _MOST_SHOWN:,} smaller findings are in .findings.")
+    if job.ranks > 1 and any_open():
+        notes.append(
+            "What is shared already is not counted. Unless once() or load() made it, each rank has its own."
+        )
+    heading = f"With {job.workers} worker{'s' * (job.workers != 1)}"
+    heading += f" in each of {job.ranks} ranks" * (job.ranks > 1) + f" under {job.method}" * bool(job.method)
+    heading += ":" if findings else ", nothing large is multiplied."
+    return Audit(findings, data, totals, heading, notes)

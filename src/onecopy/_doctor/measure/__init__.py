@@ -1,0 +1,1 @@
+"""Measures the memory of a process tree at one moment."""

@@ -1,0 +1,89 @@
+"""Tells from outside what part a process plays in its job."""
+
+from contextlib import suppress
+from typing import NamedTuple
+
+import psutil
+
+from onecopy._doctor.measure import process_memory
+from onecopy._launch import ranks
+
+LOADER_WORKER = "pt_data_worker"  # torch gives its workers this name (Probe.WORKER_NAMES)
+
+_RANK_THREADS = "pt_gloo", "gloo_", "pt_nccl"  # mp.spawn's ranks have no variable to go by
+_SPAWNED = "multiprocessing.spawn", "popen_loky_posix"
+_FORK_SERVER = "multiprocessing.forkserver"
+_HELPERS = _FORK_SERVER, "resource_tracker", "torch_shm_manager"
+
+
+class Invocation(NamedTuple):
+    """What stays the same until the process runs another program."""
+
+    arguments: list[str]
+    place: ranks.Place
+
+    def mention(self, *words: str) -> bool:
+        return any(word in argument for argument in self.arguments for word in words)
+
+
+def invocation_of(process: psutil.Process) -> Invocation:
+    environment = {}
+    with suppress(psutil.AccessDenied):
+        environment = process.environ()
+    return Invocation(process.cmdline(), ranks.place_in(environment))
+
+
+def start_of(signs: Invocation, status: process_memory.ProcessStatus) -> str | None:
+    """Its start method, if it is a child of Python's making."""
+    if status.is_forked:
+        return "forkserver" if signs.mention(_FORK_SERVER) else "fork"
+    return "spawn" if signs.mention(*_SPAWNED) else None
+
+
+def role_of(
+    pid: int, signs: Invocation, status: process_memory.ProcessStatus, python_above: Invocation | None
+) -> str:
+    """For a Python process. `python_above` is the nearest such ancestor in the job."""
+    if status.name == LOADER_WORKER:
+        return "worker"
+    start = start_of(signs, status)
+    if start is None and signs.mention(*_HELPERS):
+        return "helper"
+    if python_above is None:
+        has_own_rank = _is_task(signs.place)
+    else:
+        has_own_rank = (
+            start is None and signs.place.launcher is not None and signs.place != python_above.place
+        )
+    if has_own_rank or any(name.startswith(_RANK_THREADS) for name in process_memory.thread_names(pid)):
+        return "rank"
+    return "main" if python_above is None else "worker" if start else "other"
+
+
+def _is_task(place: ranks.Place) -> bool:
+    """One of several that srun or mpirun started on this node. Those launchers are not Python."""
+    return place.launcher in ("slurm", "mpi") and place.has_siblings
+
+
+def _is_launched(place: ranks.Place, parent: int, parents_place: ranks.Place) -> bool:
+    """Raises PermissionError for a launcher that cannot be measured, such as Slurm's, which is root's."""
+    if place.launcher != "torch" and not _is_task(place):
+        return False
+    is_python = b"python" in process_memory.read(parent, "maps")
+    return is_python or _is_task(place) or parents_place.launcher == "torch"
+
+
+def root_of(process: psutil.Process) -> psutil.Process:
+    """The first process of the job that this one is a worker or a rank of."""
+    with suppress(psutil.Error, OSError):
+        while (parent := process.parent()) is not None:
+            signs, above = invocation_of(process), invocation_of(parent)
+            status = process_memory.status_of(process.pid)
+            is_child = start_of(signs, status) or signs.mention(_FORK_SERVER)
+            is_launched = _is_launched(signs.place, parent.pid, above.place)
+            if parent.pid == 1 and not is_launched and b"python" not in process_memory.read(1, "maps"):
+                break  # it is an orphan
+            if not is_child and not is_launched:
+                break
+            process = parent
+    return process

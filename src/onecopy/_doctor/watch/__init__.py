@@ -1,0 +1,1 @@
+"""`onecopy watch`: samples a running job, and diagnoses it."""

@@ -1,0 +1,292 @@
+"""Puts a job's history into words: what is wrong, how that shows, and what to change."""
+
+import ast
+import os
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from onecopy._doctor.measure import process_memory
+from onecopy._doctor.watch import patterns
+from onecopy._doctor.watch.history import History
+from onecopy._util.messages import printable, size_text
+
+_NEARLY = 0.85
+_ENDED_ON_PURPOSE = None, 0, -2, -15, 128 + 2, 128 + 15  # by SIGINT or SIGTERM
+_SMALL_SHM = 512 << 20
+_LONGEST_SCRIPT = 1 << 20
+_LOADER, _POOL = r"DataLoader\(", r"\b(Pool|Process|ProcessPoolExecutor)\("
+_WORKERS = f"{_LOADER}|{_POOL}"
+_AUDIT = "print(onecopy.audit(dataset)) names the attributes."
+
+
+class Diagnosis(NamedTuple):
+    kind: str
+    headline: str
+    evidence: str
+    advice: str = ""
+    line: str = ""  # of code
+    place: str = ""  # in the user's script
+
+
+def _calls_in(source: bytes) -> Iterator[tuple[int, str]]:
+    with warnings.catch_warnings(), suppress(SyntaxError, ValueError, RecursionError, MemoryError):
+        warnings.simplefilter("ignore")
+        calls = (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Call))
+        return iter(sorted((call.lineno, ast.unparse(call.func) + "(") for call in calls))
+    return iter(())
+
+
+def _place(history: History, pattern: str) -> str:
+    """The first call in the job's script that looks like the cause."""
+    processes = history.peak.usage.processes if history.samples else ()
+    inner = [word for process in processes if process.role == "main" for word in process.command.split()]
+    for argument in *history.arguments, *inner:
+        path = os.path.join(history.folder, argument)
+        if argument.endswith(".py") and os.path.isfile(path):
+            with suppress(OSError), open(path, "rb") as file:
+                for number, called in _calls_in(source := file.read(_LONGEST_SCRIPT)):
+                    if re.search(rf"(?:{pattern})$", called):
+                        line = source.splitlines()[number - 1].decode(errors="replace").strip()
+                        return printable(f"{argument}, line {number}: {line[:120]}")
+    return ""
+
+
+def _count(number: int, noun: str) -> str:
+    return f"1 {noun}" if number == 1 else f"each of {number} {noun}s"
+
+
+def _share_of(found: patterns.Multiplied) -> str:
+    together = size_text(found.each * len(found.processes))
+    return f"That is {together} of the job's {size_text(found.sample.usage.total)}."
+
+
+def _limits(history: History) -> Iterator[Diagnosis]:
+    has_failed = history.status not in (0, None) and not history.was_killed
+    nearest, size = history.most_descriptors, history.shm_size
+    lacks_descriptors = nearest.share >= (0.5 if has_failed else _NEARLY)
+    if lacks_descriptors:
+        yield Diagnosis(
+            "descriptors",
+            "File descriptors are running out.",
+            f"Process {nearest.pid} was seen with {nearest.used:,} open, of a limit of {nearest.limit:,}.",
+            "torch's loader takes one for each tensor that you keep, and this one takes none. "
+            ""
+            "Otherwise look for files that are never closed, in /proc/PID/fd, or raise `ulimit -n`.",
+            "loader = onecopy.DataLoader(...)",
+            _place(history, _LOADER),
+        )
+    is_full = history.most_shm >= _NEARLY * size > 0
+    is_suspect = has_failed and history.status == 1 and history.had_loader and size <= _SMALL_SHM
+    if is_full or (is_suspect and not lacks_descriptors):
+        yield Diagnosis(
+            "shm",
+            "/dev/shm is running out." if is_full else "/dev/shm may have run out.",
+            f"It holds {size_text(size)}, of which {size_text(history.most_shm)} was seen in use."
+            + ' The job failed with DataLoader workers: look above for "bus error" or "No space left".'
+            * (not is_full),
+            "torch's loader sends every batch through it, and this one does not. "
+            "Or give Docker --shm-size=8g.",
+            "loader = onecopy.DataLoader(...)",
+            _place(history, _LOADER),
+        )
+    mappings = max(
+        (process.mappings for sample in history.samples for process in sample.usage.processes), default=0
+    )
+    if (most := process_memory.most_mappings()) and mappings >= _NEARLY * most:
+        yield Diagnosis(
+            "mappings",
+            "Memory mappings are running out.",
+            f"A process had {mappings:,}, and vm.max_map_count is {most:,}.",
+            "torch's loader takes one for each tensor that you keep. Clone those, or change the loader.",
+            "loader = onecopy.DataLoader(...)",
+            _place(history, _LOADER),
+        )
+
+
+def _spike(history: History, spike: patterns.Spike) -> Diagnosis:
+    advice, line = "Share the data first, and it travels as a handle.", "data = onecopy.share(data)"
+    cause = "Their arguments are pickled for each of them, which also expands every view of an array."
+    if spike.workers[0]._start == "fork":
+        line = "ring = onecopy.Ring(capacity); ring.refill(generate, calls)"
+        cause, advice = "That is what they allocate and return.", "Use fewer workers, or smaller tasks."
+        if spike.is_copying:
+            cause = (
+                "Forked workers copy the parent's objects as they run, and their results are pickled back."
+            )
+            advice = "Share what the workers read, with data = onecopy.share(data)."
+        advice += " If they make samples, let them write straight to a ring."
+    workers = f"{len(spike.workers)} new worker{'s' * (len(spike.workers) != 1)}"
+    return Diagnosis(
+        "spike",
+        "Memory spikes when a pool starts.",
+        f"At {spike.sample.seconds:,.0f} s the job stood at {size_text(spike.sample.usage.total)}, which is "
+        f"{size_text(spike.rise)} more than without its {workers}. {cause}",
+        advice,
+        line,
+        _place(history, _POOL) or _place(history, _LOADER),
+    )
+
+
+def _copies(history: History) -> Iterator[Diagnosis]:
+    samples = history.samples
+    if spike := patterns.spike(samples, history.was_killed):
+        yield _spike(history, spike)
+    explained = {worker.pid for worker in spike.workers} if spike else set()
+    alive = [
+        each.seconds for each in samples if explained & {process.pid for process in each.usage.processes}
+    ]
+    is_lasting = bool(alive) and 2 * (alive[-1] - alive[0]) > samples[-1].seconds
+
+    def is_new(found: patterns.Multiplied) -> bool:
+        return (
+            not spike
+            or is_lasting
+            or (
+                explained.isdisjoint(process.pid for process in found.processes)
+                and (found.processes[0]._status.name, found.processes[0].parent)
+                != (spike.workers[0]._status.name, spike.workers[0].parent)
+            )
+        )
+
+    if (found := patterns.copying(samples)) and is_new(found):
+        yield Diagnosis(
+            "copying",
+            "Workers are copying their parent's Python objects.",
+            f"By {found.sample.seconds:,.0f} s, {_count(len(found.processes), 'forked worker')} had made its "
+            f"own copy of {size_text(found.each)} that it inherited. {_share_of(found)} "
+            "Reading an object writes to its reference count, and that copies its page.",
+            f"Share the data before the workers start. {_AUDIT}",
+            "dataset = onecopy.share(dataset)",
+            _place(history, _WORKERS),
+        )
+    if (found := patterns.repeated_in_workers(samples)) and is_new(found):
+        yield Diagnosis(
+            "spawned",
+            "Each spawned worker holds the same data.",
+            f"At {found.sample.seconds:,.0f} s, {_count(len(found.processes), 'worker')} held "
+            f"{size_text(found.each)} beyond its libraries, and its parent has data of its own. "
+            f"{_share_of(found)} A spawned worker gets a pickled copy of the dataset.",
+            f"Share the data before the workers start. {_AUDIT}",
+            "dataset = onecopy.share(dataset)",
+            _place(history, _WORKERS),
+        )
+    if found := patterns.repeated_in_ranks(samples):
+        yield Diagnosis(
+            "ranks",
+            "Each rank seems to hold the same data.",
+            f"At {found.sample.seconds:,.0f} s, {_count(len(found.processes), 'rank')} held "
+            f"{size_text(found.each)} beyond its libraries. {_share_of(found)}",
+            "Unless that is a model on the CPU, load the data once for the machine. For a file, use "
+            f"onecopy.load(path). {_AUDIT}",
+            "dataset = onecopy.once(MyDataset, *arguments)",
+            _place(history, r"\b(np|numpy|json|pickle|torch)\.load\(|\bread_(csv|parquet)\(|Dataset\("),
+        )
+
+
+def _growth(history: History) -> Iterator[Diagnosis]:
+    if (found := patterns.growth(history.samples, history.status == 0)) is None:
+        return
+    rate = found.size / (found.last.seconds - found.first.seconds)
+    where = {
+        "shared": "shared memory",
+        "main": "the main process",
+        "rank": "the ranks",
+        "worker": "the workers",
+    }
+    part = where.get(found.fastest, "other programs")
+    evidence = (
+        f"It grew by {size_text(found.size)} from {found.first.seconds:,.0f} s to "
+        f"{found.last.seconds:,.0f} s ({size_text(60 * rate)} a minute), mostly in {part}."
+    )
+    if found.is_reserved or found.is_slowing:
+        reason = "The memory was reserved earlier, and is being written for the first time."
+        evidence += " " + (reason if found.is_reserved else "The growth is slowing down.")
+        advice, line = "It stops when the buffer is full. Check that a full one fits.", ""
+        if found.fastest != "shared":
+            advice += (
+                " A private buffer is filled once in every process. This one is shared, and taken at once."
+            )
+            line = (
+                "buffer = onecopy.zeros(shape, dtype)"
+                if found.is_reserved
+                else "cache = onecopy.Cache(max_bytes)"
+            )
+        place = _place(history, r"\.(zeros|empty|Array|pin_memory)\(") if line and found.is_reserved else ""
+        yield Diagnosis(
+            "filling", "A bounded buffer is still filling. It is not a leak.", evidence, advice, line, place
+        )
+        return
+    if (free := found.last.usage.free) is not None and not history.was_killed:
+        evidence += f" At that rate, what was free would last {free / rate / 60:,.0f} minutes."
+    advice, line = (
+        (
+            "A cache in the dataset grows in every worker. Share one, with a limit.",
+            "dataset = onecopy.cached(dataset, max_bytes)",
+        )
+        if found.fastest == "worker"
+        else (
+            "Look for what keeps each step's tensors or batches, such as a list of losses.",
+            "losses.append(loss.item())",
+        )
+    )
+    yield Diagnosis(
+        "leak",
+        "Memory leaks steadily.",
+        f"{evidence} It is all newly allocated, and does not slow down.",
+        "Data that is still loading, or a list that is far from its limit, looks the same: for a file, use "
+        f"onecopy.load(path). Otherwise: {advice[0].lower()}{advice[1:]}",
+        line,
+    )
+
+
+def _all_is_well(history: History) -> Diagnosis:
+    if len(history.samples) < 3:
+        return Diagnosis(
+            "short", "The job was too short to judge.", "It takes three samples. Try --interval 0.1."
+        )
+    usage = history.peak.usage
+    evidence = f"Its peak was {size_text(usage.total)}, at {history.peak.seconds:,.0f} s."
+    if usage.rss > 1.2 * usage.total:
+        evidence += (
+            f" RSS, which top shows, added up to {size_text(usage.rss)} only because it counts each shared "
+            "page once for every process."
+        )
+    if history.status not in _ENDED_ON_PURPOSE and not history.was_killed:
+        return Diagnosis(
+            "failed",
+            "The job failed, and no copies, spikes or leaks were seen.",
+            evidence,
+            "Read its error above. A MemoryError is one allocation that was refused, which no sample shows.",
+        )
+    if not history.was_killed and not process_memory.divides_shared_pages():
+        return Diagnosis(
+            "sandboxed",
+            "No spikes or leaks were seen. This sandbox does not show which pages are copies.",
+            f"{evidence} That is the whole sandbox's memory.",
+            _AUDIT,
+        )
+    if not history.was_killed:
+        return Diagnosis("clean", "Nothing is wrong with its memory.", evidence)
+    if not history.ran_out:
+        return Diagnosis(
+            "killed",
+            "The job was killed, but not by the kernel for lack of memory.",
+            f"{evidence} No copies, spikes or leaks were seen.",
+            "Look for a scheduler's limit on time or memory, or a daemon such as earlyoom or systemd-oomd.",
+        )
+    limit = f" {usage._limit_name.capitalize()} is {size_text(usage.limit)}." if usage.limit else ""
+    return Diagnosis(
+        "full",
+        "The job ran out of memory, and no copies, spikes or leaks were seen.",
+        f"{evidence}{limit} One large allocation may have come between two samples.",
+        "Load large files without a peak, set ONECOPY_DIR to keep them on a disk, or ask for more memory.",
+        "data = onecopy.load(path)",
+    )
+
+
+def verdict_on(history: History) -> list[Diagnosis]:
+    copies = _copies(history) if process_memory.divides_shared_pages() else ()
+    return [*_limits(history), *copies, *_growth(history)] or [_all_is_well(history)]

@@ -1,0 +1,91 @@
+"""A file that load() was given: its format, and its bytes."""
+
+import errno
+import io
+import os
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, BinaryIO, cast
+
+from onecopy._files.options import FORMATS, Options
+from onecopy._format.wire.tags import MAGIC_BYTES
+from onecopy._os.file_stamps import stamp_of
+from onecopy._util.messages import printable
+from onecopy._util.progress import Progress
+from onecopy.errors import BadFileError, MissingFileError
+
+_GZIP_START = b"\x1f\x8b"
+_OTHER_EXTENSIONS = {
+    **{"ndjson": "jsonl", "jsonlines": "jsonl", "geojson": "json", "tab": "tsv"},
+    **{"text": "txt", "lst": "txt", "list": "txt", "pq": "parquet", "pth": "pt"},
+}
+_NOT_STREAMED = ("npz", "parquet", "safetensors", "pt", "onecopy")
+
+
+class _Counted(io.FileIO):
+    progress: Progress
+
+    def readinto(self, buffer: Any, /) -> int | None:
+        count = super().readinto(buffer)
+        self.progress.advance(count or 0)
+        return count
+
+
+class InputFile:
+    progress: Progress
+
+    def __init__(self, path: str, options: Options) -> None:
+        self.path, self.name, self.options = path, printable(path), options
+        stamp = stamp_of(path)
+        if stamp is None:
+            if "\0" in path or not os.path.exists(path):
+                where = "" if os.path.isabs(path) else f" in {printable(os.getcwd())}"
+                raise MissingFileError(errno.ENOENT, f"There is no such file{where}", path)
+            raise self.error(
+                "it is a folder, a pipe or a device. Give load() a regular file, or a sorted list of files."
+            )
+        self.stamp = stamp
+        with open(path, "rb") as file:
+            start = file.read(len(MAGIC_BYTES))
+        self.format = options.format or ("onecopy" if start == MAGIC_BYTES else self._format_by_name())
+        is_named_gzip = path.lower().endswith(".gz")
+        self.is_gzipped = start.startswith(_GZIP_START) and (
+            is_named_gzip or self.format not in _NOT_STREAMED
+        )
+        if self.is_gzipped and self.format in _NOT_STREAMED:
+            raise self.error(f"a {self.format} file is read in place, so it cannot be gzipped. Unzip it.")
+        options.check_for(self.format, path)
+
+    def _format_by_name(self) -> str:
+        extension = os.path.splitext(self.path.lower().removesuffix(".gz"))[1][1:]
+        format = _OTHER_EXTENSIONS.get(extension, extension)
+        if format not in FORMATS:
+            raise self.error(
+                "its extension does not name a format that load() reads. "
+                f"Pass format= with one of {', '.join(FORMATS)}, or read it yourself inside onecopy.once()."
+            )
+        return format
+
+    def error(self, cause: str, line: int | None = None) -> BadFileError:
+        return BadFileError(f"{self.name}{'' if line is None else f', line {line}'}: {printable(cause)}")
+
+    @contextmanager
+    def open(self) -> Iterator[BinaryIO]:
+        """Its bytes, unzipped. Reading them moves the progress bar."""
+        with _Counted(self.path) as raw, io.BufferedReader(raw) as file:
+            raw.progress = self.progress
+            if not self.is_gzipped:
+                yield file
+                return
+            import gzip
+
+            try:
+                with gzip.GzipFile(fileobj=file) as unzipped:
+                    yield cast(BinaryIO, unzipped)
+            except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+                raise self.error(f"its gzip data is damaged or cut short ({error}). Copy it again.") from None
+
+    def check_unchanged(self) -> None:
+        if stamp_of(self.path) != self.stamp:
+            raise self.error("it changed while it was being read. Load it once its writer has finished.")

@@ -1,0 +1,103 @@
+"""load(): map a file where it lies, or stream it into one segment for the whole machine."""
+
+import os
+from collections.abc import Iterable
+from contextlib import closing
+from functools import partial
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+from onecopy._files.input_file import InputFile
+from onecopy._files.options import ARRAY_FORMATS, TABLE_FORMATS, Options
+from onecopy._files.readers import native, npy
+from onecopy._format.lazy.store import Store
+from onecopy._os import malloc_trim
+from onecopy._os.file_stamps import let_settle
+from onecopy._os.syscall_errors import check_descriptors
+from onecopy._share import by_value
+from onecopy._shm.rendezvous import key_of, obtain
+from onecopy._shm.segment import Segment, draft
+from onecopy._util.messages import size_text, type_text
+from onecopy._util.progress import Progress
+from onecopy.errors import ArgumentError
+
+_PATHS = (str, bytes, os.PathLike)
+_READERS = {  # for the formats whose module has another name
+    **dict.fromkeys(("csv", "tsv"), "csv.reader"),
+    **dict.fromkeys(("pt", "safetensors"), "tensor_files"),
+    "jsonl": "json",
+    "npz": "npy",
+    "onecopy": "native",
+}
+
+
+def load_files(path_or_paths: Any, options: Options) -> Any:
+    try:
+        return _load(path_or_paths, options)
+    except OSError as error:
+        check_descriptors(error)
+        raise
+
+
+def _load(path_or_paths: Any, options: Options) -> Any:
+    options.check()
+    request = options.identity()
+    files = [InputFile(path, options) for path in _paths(path_or_paths)]
+    in_place = {"npy": npy.mapped, "onecopy": native.mapped}.get(files[0].format)
+    if len(files) == 1 and in_place is not None and (found := in_place(files[0])):
+        return found[0]
+    if len(files) > 1 and all(file.format == "onecopy" for file in files) and (found := native.joined(files)):
+        return found[0]
+    # Without torch, a safetensors file gives arrays.
+    has_torch = files[0].format == "safetensors" and find_spec("torch") is not None
+    key = key_of([(file.stamp, file.format) for file in files], request, has_torch)
+    what = f"load {files[0].name}" + (f" and {len(files) - 1} more" if len(files) > 1 else "")
+    return obtain(key, what, partial(_build, files), _attach)
+
+
+def _paths(given: Any) -> list[str]:
+    if isinstance(given, (set, frozenset)):
+        raise ArgumentError("A set of paths has another order in each process. Pass sorted(paths).")
+    is_many = isinstance(given, Iterable) and not isinstance(given, _PATHS) and not hasattr(given, "read")
+    paths = list(given) if is_many else [given]
+    for path in paths:
+        if not isinstance(path, _PATHS):
+            raise ArgumentError(f"load() takes a path or a list of paths, and not a {type_text(path)}.")
+    if not paths:
+        raise ArgumentError("load() was given an empty list of paths. Check the pattern that made it.")
+    return list(map(os.fsdecode, paths))
+
+
+def _build(files: list[InputFile], topic: str) -> Any:
+    from onecopy._files.concat import join
+
+    let_settle(file.stamp for file in files)
+    label = os.path.basename(files[0].path) if len(files) == 1 else f"{len(files)} files"
+    progress = Progress(f"Loading {label}", sum(file.stamp.size for file in files), size_text)
+    for file in files:
+        file.progress = progress
+    with closing(progress), draft(topic) as started:
+        if all(file.format in TABLE_FORMATS for file in files):
+            value = _reader(files[0]).read_all(files)  # a column has one type in them all
+        else:
+            value = join(files, lambda file: _reader(file).read(file))
+        if any(file.format in ARRAY_FORMATS for file in files):
+            from onecopy._files.array_streams import streamed
+
+            value = streamed(value, files[0])
+        by_value.write(value, started.fd, started.allow_growth, "load", files[0].name)
+        del value
+        for file in files:
+            file.check_unchanged()
+        segment = started.seal()
+    malloc_trim.trim_now()
+    return _attach(segment)
+
+
+def _reader(file: InputFile) -> Any:
+    return import_module(f"onecopy._files.readers.{_READERS.get(file.format, file.format)}")
+
+
+def _attach(segment: Segment) -> Any:
+    return Store(segment.buffer, segment).root()

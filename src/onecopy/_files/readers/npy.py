@@ -1,0 +1,159 @@
+"""NumPy's .npy and .npz."""
+
+import math
+import os
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+from numpy.lib import format as npy_format
+
+from onecopy._files.array_streams import CHUNK_ITEMS, FileArray, Piece, flat_parts
+from onecopy._files.input_file import InputFile
+from onecopy._format.pytypes.rebuilders import rebuild_tensor
+from onecopy._format.wire.ndarray import array_at
+from onecopy._share.arrays.dtypes import ElementType, element_type_for
+from onecopy._shm.backends.user_file import OrdinaryFile
+from onecopy._shm.segment import segment_of
+from onecopy.errors import OneCopyError, UntrustedError
+
+_Opener = Callable[[], AbstractContextManager[IO[bytes]]]
+_LONGEST_HEADER = 1 << 20
+_LARGEST_CHUNK = 4 << 20
+_AGAIN = "Copy it again, or save it again from its source."
+
+
+class Header(NamedTuple):
+    shape: tuple[int, ...]
+    fortran: bool
+    dtype: np.dtype
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+def _header(stream: IO[bytes], file: InputFile, size: int | None) -> Header:
+    """`size` is the stream's, where it is known."""
+    try:
+        version = npy_format.read_magic(stream)
+        if version not in ((1, 0), (2, 0), (3, 0)):
+            raise ValueError(f"it has the unknown version {version}")
+        parse = npy_format.read_array_header_1_0 if version == (1, 0) else npy_format.read_array_header_2_0
+        header = Header(*parse(stream, max_header_size=_LONGEST_HEADER))
+        if version == (3, 0):
+            header = header._replace(dtype=npy_format.descr_to_dtype(_as_utf8(header.dtype.descr)))
+        np.broadcast_to(np.uint8(), header.shape)
+    except (OSError, EOFError):
+        raise
+    except Exception as error:
+        raise file.error(f"it is not a readable .npy array ({str(error)[:200]}). {_AGAIN}") from None
+    if size is not None and not header.dtype.hasobject and stream.tell() + header.size > size:
+        raise _cut_short(file, header)
+    return header
+
+
+def _as_utf8(described: Any) -> Any:
+    """Version 3 differs from 2 in its header's encoding alone, and NumPy has no public parser for it."""
+    if isinstance(described, str):
+        return described.encode("latin-1").decode()
+    return type(described)(map(_as_utf8, described)) if isinstance(described, (list, tuple)) else described
+
+
+def _cut_short(file: InputFile, header: Header) -> Exception:
+    return file.error(
+        f"it is cut short: an array of shape {header.shape} needs {header.size:,} bytes. {_AGAIN}"
+    )
+
+
+def mapped(file: InputFile) -> list[Any]:
+    """The array where it lies, if it needs no conversion."""
+    dtype = file.options.dtype
+    if file.is_gzipped or isinstance(dtype, dict):
+        return []
+    with open(file.path, "rb") as stream:
+        header = _header(stream, file, os.fstat(stream.fileno()).st_size)
+        start = stream.tell()
+        if header.dtype.hasobject or not header.size or start % header.dtype.alignment:
+            return []
+        kind = element_type_for(header.dtype if dtype is None else dtype)
+        if kind.stored != header.dtype or kind.is_carried:
+            return []
+        segment = segment_of(OrdinaryFile.of(os.dup(stream.fileno()), file.path))
+    mapping = segment.private(0, segment.size)
+    flat = array_at(
+        mapping.address + start, (math.prod(header.shape),), (kind.stored.itemsize,), header.dtype, mapping
+    )
+    array = flat.reshape(header.shape, order="F" if header.fortran else "C")
+    return [array if kind.torch_dtype is None else rebuild_tensor(array, None)]
+
+
+def _array(opener: _Opener, file: InputFile, size: int | None) -> Any:
+    with opener() as stream:
+        header, start = _header(stream, file, size), stream.tell()
+    if header.dtype.hasobject or not header.dtype.itemsize:
+        return _whole(opener, file, header)
+
+    def read(fortran: bool) -> Iterator[np.ndarray]:
+        if fortran != header.fortran:
+            is_on_disk = file.format == "npy" and not file.is_gzipped and header.size
+            yield from flat_parts(
+                np.load(file.path, "r") if is_on_disk else _whole(opener, file, header), fortran
+            )
+            return
+        count = min(CHUNK_ITEMS, max(_LARGEST_CHUNK // header.dtype.itemsize, 1))
+        step = count * header.dtype.itemsize
+        with opener() as stream:
+            stream.read(start)
+            for done in range(0, header.size, step):
+                if len(block := stream.read(wanted := min(step, header.size - done))) < wanted:
+                    raise _cut_short(file, header)
+                yield np.frombuffer(block, header.dtype)
+            stream.read(1)  # zip and gzip compare their checksums at the end
+
+    return FileArray(header.shape, [Piece(file, ElementType(header.dtype), read)], header.fortran)
+
+
+def _whole(opener: _Opener, file: InputFile, header: Header) -> np.ndarray:
+    if header.dtype.hasobject and not file.options.trust:
+        raise UntrustedError(
+            f"{file.name} holds pickled Python objects, so loading it could run any code. "
+            "If you trust where it came from, pass trust=True."
+        )
+    if header.dtype.hasobject and file.options.dtype is not None:
+        raise file.error("it holds Python objects, which dtype= cannot convert. Leave dtype= out.")
+    with opener() as stream:
+        try:
+            return npy_format.read_array(stream, file.options.trust, max_header_size=_LONGEST_HEADER)
+        except (OSError, MemoryError, ImportError):
+            raise
+        except Exception as error:
+            raise file.error(f"its array cannot be read ({str(error)[:200]}). {_AGAIN}") from error
+
+
+@contextmanager
+def _in_archive(file: InputFile, name: str | None) -> Iterator[Any]:
+    """The archive, or one of its members. It is opened each time, because there may be thousands of files."""
+    import zipfile
+    import zlib
+
+    try:
+        with file.open() as stream, zipfile.ZipFile(stream) as archive, ExitStack() as stack:
+            yield archive if name is None else stack.enter_context(archive.open(name))
+    except (OneCopyError, RecursionError):
+        raise
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OSError) as error:
+        raise file.error(f"it is not a readable .npz archive ({error}). {_AGAIN}") from None
+
+
+def read(file: InputFile) -> Any:
+    if file.format == "npy":
+        return _array(file.open, file, None if file.is_gzipped else file.stamp.size)
+    with _in_archive(file, None) as archive:
+        sizes = {member.filename: member.file_size for member in archive.infolist() if not member.is_dir()}
+    return {
+        name.removesuffix(".npy"): _array(partial(_in_archive, file, name), file, size)
+        for name, size in sizes.items()
+    }

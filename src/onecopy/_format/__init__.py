@@ -1,0 +1,1 @@
+"""onecopy's binary format: its writers, its reader, and the lazy collections over it."""

@@ -1,0 +1,36 @@
+cimport cython
+from libc.stdint cimport int64_t, uint8_t
+
+from onecopy._format.read.source cimport Source
+
+# One node's stored fields: their names, and how far before the header each begins.
+cdef struct Body:
+    int64_t header
+    const uint8_t* distances
+    int width
+
+
+@cython.final
+cdef class NodeClass:
+    cdef readonly object cls
+    cdef readonly bint stateful
+    cdef object lazy_type
+
+
+@cython.final
+cdef class Anchor:
+    cdef Source source
+    cdef NodeClass node_class
+    cdef int64_t class_number
+    cdef int64_t number
+    cdef tuple names
+    cdef Body body
+    cdef dict overlay
+    cdef object restored
+
+
+cdef NodeClass class_at(Source source, int64_t number)
+cdef object open_node(Source source, int64_t class_number, int64_t number)
+cdef tuple find_body(Source source, int64_t number, Body* body)
+cdef int64_t field_position(const Body* body, Py_ssize_t index) noexcept
+cdef Anchor anchor_of(node)

@@ -1,0 +1,228 @@
+"""Builds the subclass whose instances are a class's lazy nodes.
+
+A class that pickles as its attributes gets a `Field` for each. A class with hooks of its own is
+*stateful*: its hooks run on a scratch instance, whose attributes the node then shows for a while.
+"""
+
+import abc
+import copy
+import sys
+import threading
+import weakref
+from collections import deque
+from collections.abc import Iterable
+from functools import partial
+from typing import Any, NoReturn
+
+from onecopy._format.lazy import node as native
+from onecopy._format.pytypes.attributes import attributes_of, restore, slots_of, with_attributes
+from onecopy._format.pytypes.shared_object import NodeBase, blank
+from onecopy._util.messages import printable
+from onecopy._util.public_names import public_in
+from onecopy.errors import NodeWriteError
+
+_ANCHOR = "_onecopy_anchor"
+_MOST_RESTORED = 256  # a restored node holds its neighbours, so only the latest stay restored
+_ABSENT = object()
+
+_restored: deque[tuple[object, int]] = deque()
+_lazy_types: dict[tuple[type, bool], type] = {}
+_restoring = threading.local()
+
+
+def _refuse(node: Any, action: str) -> NoReturn:
+    raise NodeWriteError(
+        f"Cannot {printable(action)}: this {printable(type(node).__name__)} is a node of a shared graph, "
+        "which is read-only. To change it, leave the graph private with "
+        'share(dataset, keep=["its_attribute"]), get an editable graph with onecopy.unshare(node), or keep '
+        "your results in a dict keyed by node."
+    )
+
+
+def _class_attribute(cls: type, name: str) -> Any:
+    return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), _ABSENT)
+
+
+def _is_property(cls: type, name: str) -> bool:
+    """Whether the class's own descriptor takes precedence over an attribute of this name."""
+    return name not in slots_of(cls) and hasattr(type(_class_attribute(cls, name)), "__set__")
+
+
+@public_in("onecopy.types")
+class NodeRef:
+    """Stands in for a weak reference to a node, which nothing else may be keeping alive."""
+
+    def __init__(self, node: Any) -> None:
+        self._node = node
+
+    def __call__(self) -> Any:
+        return self._node
+
+
+def _restored_attributes(node: Any) -> dict[str, Any]:
+    attributes = native.restored_of(node)
+    if attributes is not None:
+        return attributes
+    scratch = blank(node.__class__)
+    outer, _restoring.pair = getattr(_restoring, "pair", None), (scratch, node)
+    try:
+        restore(scratch, native.stored_fields(node)["reduction"], NodeRef)
+    finally:
+        _restoring.pair = outer
+    attributes = attributes_of(scratch)
+    native.set_restored(node, attributes)
+    _restored.append(native.table_of(node))
+    if len(_restored) > _MOST_RESTORED:
+        native.forget_restored(*_restored.popleft())
+    return attributes
+
+
+class _NodeDict(dict[str, Any]):
+    """A node's `__dict__`: a snapshot. New names can be added through it, as `cached_property` does."""
+
+    __slots__ = ("_node",)
+    _node: Any
+
+    def __setitem__(self, name: str, value: object) -> None:
+        if name in self and name not in native.overlay_of(self._node):
+            _refuse(self._node, f"assign to {name!r}")
+        native.overlay_of(self._node)[name] = value
+        dict.__setitem__(self, name, value)
+        if not isinstance(vars(type(self._node)).get(name), native.Field):
+            object.__setattr__(self._node, name, value)
+
+    def _write(self, *args: Any, **kwargs: Any) -> NoReturn:
+        _refuse(self._node, "change __dict__")
+
+    update = pop = popitem = clear = setdefault = __delitem__ = __ior__ = _write
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
+class _Behaviour:
+    """The methods of every lazy type. They are copied into it, because its bases must keep their layout."""
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        """`type(self)(...)` in the class's own methods makes an ordinary instance."""
+        original: Any = cls.__bases__[1]
+        try:
+            return original(*args, **kwargs)
+        except (TypeError, ValueError):
+            if args or kwargs:
+                raise
+        return original.__new__(original)  # the caller was `cls.__new__(cls)`, and sets the attributes itself
+
+    def __setattr__(self, name: str, value: object) -> None:
+        pair = getattr(_restoring, "pair", None)
+        if pair is None:
+            _refuse(self, f"assign to {name!r}")
+        # A neighbour's __setstate__ is putting back a link, as in `child.parent = self`.
+        scratch, node = pair
+        if type(value) is weakref.ref and value() is scratch:
+            value = NodeRef(node)
+        native.overlay_of(self)[name] = node if value is scratch else value
+        _add_fields(type(self), self.__class__, [name])
+
+    def __delattr__(self, name: str) -> None:
+        _refuse(self, f"delete {name!r}")
+
+    def __copy__(self) -> Any:
+        return copy.copy(_twin(self))
+
+    def __deepcopy__(self, memo: object) -> Any:
+        return self
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return _twin(self).__reduce_ex__(protocol)
+
+
+def _all_attributes(node: Any) -> dict[str, Any]:
+    is_stateful = "__getattribute__" in vars(type(node))
+    return (_restored_attributes(node) if is_stateful else native.stored_fields(node)) | native.overlay_of(
+        node
+    )
+
+
+def _twin(node: Any) -> Any:
+    """An ordinary instance with the same attributes, whose neighbours are still lazy."""
+    return with_attributes(blank(node.__class__), _all_attributes(node))
+
+
+def _dict_view(node: Any) -> _NodeDict:
+    slots = slots_of(node.__class__)
+    view = _NodeDict({name: value for name, value in _all_attributes(node).items() if name not in slots})
+    view._node = node
+    return view
+
+
+def _stateful_getattribute(node: Any, name: str) -> Any:
+    cls: Any = type(node).__bases__[1]
+    if name not in ("__class__", "__dict__") and not _is_property(cls, name):
+        value = native.overlay_of(node).get(name, _ABSENT)
+        if value is _ABSENT:
+            value = _restored_attributes(node).get(name, _ABSENT)
+        if value is not _ABSENT:
+            return value
+    return cls.__getattribute__(node, name)
+
+
+def _on_twins(method: Any) -> Any:
+    """For a comparison that asks `type(self) is type(other)`, which a subclass would fail."""
+
+    def call(*operands: Any) -> Any:
+        twins = {id(each): _twin(each) for each in operands if issubclass(type(each), NodeBase)}
+        return method(*(twins.get(id(each), each) for each in operands))
+
+    return call
+
+
+def lazy_type_for(cls: type, stateful: bool, names: Iterable[str]) -> type:
+    """The class's one lazy subclass, with a field for each of these attribute names."""
+    if (cls, stateful) not in _lazy_types:
+        _lazy_types.setdefault((cls, stateful), _make_lazy_type(cls, stateful))
+    lazy = _lazy_types[cls, stateful]
+    _add_fields(lazy, cls, names)  # all at once: a name without a field would give the class's default
+    return lazy
+
+
+def _make_lazy_type(cls: Any, stateful: bool) -> type:
+    """The subclass adds one slot, which only node.pyx can reach."""
+    namespace = {name: value for name, value in vars(_Behaviour).items() if callable(value)}
+    namespace |= {
+        "__slots__": (_ANCHOR,),
+        "__class__": property(lambda _: cls),
+        "__module__": cls.__module__,
+        "__qualname__": cls.__qualname__,
+        "__doc__": cls.__doc__,
+    }
+    if cls.__dictoffset__:
+        namespace["__dict__"] = property(_dict_view)
+    if cls.__hash__ is object.__hash__:
+        namespace["__hash__"] = lambda node: native.node_hash(node)
+    for name in ("__eq__", "__ne__", "__hash__"):
+        method = getattr(cls, name)
+        if "type" in getattr(getattr(method, "__code__", None), "co_names", ()):
+            namespace[name] = _on_twins(method)
+            namespace.setdefault("__hash__", cls.__hash__)
+    if stateful:
+        namespace["__getattribute__"] = _stateful_getattribute
+    # Past the metaclass and, through NodeBase, past __init_subclass__: no registry should hear of this.
+    make: Any = abc.ABCMeta.__new__ if isinstance(cls, abc.ABCMeta) else type.__new__
+    lazy: type = make(type(cls), cls.__name__, (NodeBase, cls), namespace)
+    type.__delattr__(lazy, _ANCHOR)
+    native.mark_lazy(lazy)
+    return lazy
+
+
+def _add_fields(lazy: type, cls: type, names: Iterable[str]) -> None:
+    for name in names:
+        if name not in vars(lazy) and not _is_property(cls, name):
+            type.__setattr__(lazy, name, native.Field(sys.intern(name), partial(_fall_back, cls, name)))
+
+
+def _fall_back(cls: type, name: str, node: Any) -> Any:
+    found = _class_attribute(cls, name)
+    if found is _ABSENT:
+        raise AttributeError(f"{cls.__name__!r} object has no attribute {name!r}")
+    return found.__get__(node, cls) if hasattr(type(found), "__get__") else found

@@ -1,0 +1,104 @@
+"""A source together with the lazy collections that can be opened on it."""
+
+from cpython.ref cimport PyObject
+from libc.stdint cimport int64_t
+
+from onecopy._format.wire.cursor cimport Cursor, seek, take, take_count, take_position
+from onecopy._format.wire.tags cimport (
+    FILE_HEADER, FILE_ROOT_COUNT, LAZY_DICT, LAZY_LIST, PICKLED, POSITION, load_position,
+)
+from onecopy._format.lazy.node cimport open_node
+from onecopy._format.read.reader cimport constant_at, explain, read_part, take_object_head
+from onecopy._format.lazy.shared_dict cimport open_dict
+from onecopy._format.lazy.shared_list cimport open_list
+from onecopy._format.read.source cimport ReadState, Source, begin, forget_marks
+
+from onecopy import _thresholds
+from onecopy._format.lazy.object_array import SharedObjectArray
+from onecopy._shm.array_mappings import SparseMapping
+
+cdef int64_t ALIGNED_ARRAY = _thresholds.ALIGNED_ARRAY
+
+
+cdef class Store(Source):
+    def __cinit__(self, buffer, segment=None, list referenced=None, list known_constants=None, bint guarded=False):
+        self.open_header(known_constants)
+
+    cdef object open_lazy(self, int64_t position):
+        cdef ReadState reading
+        begin(&reading, self)
+        seek(&reading.cursor, position)
+        cdef int tag = take(&reading.cursor, 1)[0]
+        if tag == LAZY_LIST:
+            return open_list(self, position)
+        if tag == LAZY_DICT:
+            return open_dict(self, position)
+        take_position(&reading.cursor)
+        reading.map_from = ALIGNED_ARRAY
+        dtype, numbers = take_object_head(self, &reading)
+        return SharedObjectArray(open_list(self, reading.cursor.at - reading.cursor.start), numbers, dtype)
+
+    cdef object open_node(self, int64_t class_number, int64_t number):
+        return open_node(self, class_number, number)
+
+    cdef object node_type(self, cls, bint stateful, names):
+        from onecopy._format.lazy.node_types import lazy_type_for  # most data has no nodes
+
+        return lazy_type_for(cls, stateful, names)
+
+    def roots(self, positions):
+        """Open what `StoreWriter.add` wrote. Its arrays are not copied: they lie on one private mapping."""
+        cdef ReadState reading
+        begin(&reading, self)
+        children = {}
+        mapping = None if self.segment is None else SparseMapping(self.segment, 0, self.view.len)
+        reading.children = <PyObject*>children
+        reading.mapping = NULL if mapping is None else <PyObject*>mapping
+        opened = []
+        try:
+            for position in positions:
+                seek(&reading.cursor, position)
+                opened.append(read_part(self, &reading))
+        except Exception as error:
+            explain(self, error)
+            raise
+        finally:
+            forget_marks(&reading)
+        return opened
+
+    def root(self):
+        return self.roots([<int>FILE_HEADER])[0]
+
+    def is_only(self, int64_t position):
+        """Whether the store is nothing but the value at `position`, and needs nothing beside its bytes."""
+        return position == FILE_HEADER and load_position(self.whole.start + FILE_ROOT_COUNT) == 1 and not self.referenced
+
+    def pickles(self):
+        """The constants that only unpickling can give, by their numbers."""
+        cdef Cursor cursor = self.whole
+        cdef int64_t number, size
+        found = {}
+        for number in range(len(self.constants)):
+            seek(&cursor, load_position(self.constant_index + POSITION * number))
+            if take(&cursor, 1)[0] == PICKLED:
+                size = take_count(&cursor)
+                found[number] = (<const char*>take(&cursor, size))[:size]
+        return found
+
+    def constant(self, Py_ssize_t number):
+        return constant_at(self, range(len(self.constants))[number])
+
+    def know(self, dict constants not None):
+        """Use these objects, where this process could not find them by their names."""
+        for number, value in constants.items():
+            self.constants[number] = value
+
+
+def reading_in_place(Source source not None):
+    """A twin whose arrays are all views of one mapping, so that a writer sees which of them overlap."""
+    referenced = [reading_in_place(obj) if isinstance(obj, Source) else obj for obj in source.referenced]
+    cdef Source twin = type(source)(source.buffer, source.segment, referenced, source.constants, source.guarded)
+    twin.strict = False
+    if source.segment is not None:
+        twin.in_place = source.segment.private(0, source.view.len)
+    return twin

@@ -1,0 +1,1 @@
+"""Turns lazy collections and nodes back into plain objects, for unshare()."""

@@ -1,0 +1,28 @@
+"""Private copies of views that overlap, made without expanding each one."""
+
+import mmap
+
+import numpy as np
+
+from onecopy._format.wire.ndarray import array_at, extent
+from onecopy._util.range_set import RangeSet
+
+
+class Mirror:
+    """A private twin of a buffer. Only the parts that are asked for are copied, or take any memory."""
+
+    def __init__(self, buffer: memoryview) -> None:
+        self._source = np.frombuffer(buffer, np.uint8)
+        self._twin = np.frombuffer(mmap.mmap(-1, len(self._source), mmap.MAP_PRIVATE), np.uint8)
+        self._source_address = extent(self._source)[0]
+        self._twin_address = extent(self._twin)[0]
+        self._copied = RangeSet()
+
+    def twin_of(self, view: np.ndarray) -> np.ndarray:
+        """The same view of the twin as `view` is of the buffer."""
+        start, first, end = (address - self._source_address for address in extent(view)[:3])
+        for low, high in self._copied.missing(start, end):
+            self._twin[low:high] = self._source[low:high]
+            self._copied.add(low, high)
+        address = self._twin_address + first
+        return array_at(address, view.shape, view.strides, view.dtype, self._twin, view.flags.writeable)

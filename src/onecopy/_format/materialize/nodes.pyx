@@ -1,0 +1,78 @@
+"""Turns lazy nodes back into ordinary instances, without recursion, so that depth is no limit."""
+
+from cpython.exc cimport PyErr_CheckSignals
+from libc.stdint cimport int64_t
+
+from onecopy._format.wire.cursor cimport seek
+from onecopy._format.wire.tags cimport CONSTANT, SHORT_ASCII
+from onecopy._format.lazy.node cimport Body, NodeClass, class_at, field_position, find_body
+from onecopy._format.read.reader cimport read
+from onecopy._format.read.source cimport ReadState, Source, begin, join
+
+from onecopy._format.pytypes.attributes import restore, set_attribute
+from onecopy._format.pytypes.shared_object import blank
+
+cdef enum:
+    DEEPEST_AT_ONCE = 100
+
+
+cdef class PlainNodes:
+    """`instance` gives each node's instance at once, still empty. `fill_all` gives them their attributes."""
+
+    cdef object session
+    cdef dict made
+    cdef list waiting
+    cdef list reductions
+    cdef int depth
+
+    def __cinit__(self, session):
+        self.session, self.made, self.waiting, self.reductions = session, {}, [], []
+
+    def instance(self, Source source not None, int64_t class_number, int64_t number):
+        cdef dict made = self.made.setdefault(source.nodes, {})
+        obj = made.get(number)
+        if obj is not None:
+            return obj
+        cdef NodeClass node_class = class_at(source, class_number)
+        obj = made[number] = blank(node_class.cls)
+        # One that hashes by its attributes may be about to become a key, so it needs them now.
+        if node_class.cls.__hash__ is not object.__hash__ and node_class.cls.__hash__ is not None:
+            if not node_class.stateful:
+                self.fill(source, number, obj, False, True)
+            if self.depth < DEEPEST_AT_ONCE:
+                self.depth += 1
+                self.fill(source, number, obj, node_class.stateful, False)
+                if node_class.stateful:
+                    restore(*self.reductions.pop())
+                self.depth -= 1
+                return obj
+        self.waiting.append((source, number, obj, node_class.stateful))
+        return obj
+
+    cdef int fill(self, Source source, int64_t number, obj, bint stateful, bint leaves_only) except -1:
+        cdef Body body
+        cdef ReadState reading
+        cdef Py_ssize_t i
+        cdef tuple names = find_body(source, number, &body)
+        for i in range(len(names)):
+            begin(&reading, source)
+            seek(&reading.cursor, field_position(&body, i))
+            if leaves_only and CONSTANT < reading.cursor.at[0] < SHORT_ASCII:
+                set_attribute(obj, names[i], None)  # keeps the attributes' order
+                continue
+            join(&reading, source, self.session)
+            if stateful:
+                self.reductions.append((obj, read(source, &reading)))
+            else:
+                set_attribute(obj, names[i], read(source, &reading))
+        return 0
+
+    def fill_all(self):
+        while self.waiting:
+            PyErr_CheckSignals()
+            source, number, obj, stateful = self.waiting.pop()
+            self.fill(source, number, obj, stateful, False)
+        # The last found first: a parent's hooks expect finished children, as in unpickling.
+        while self.reductions:
+            restore(*self.reductions.pop())
+        self.session = None

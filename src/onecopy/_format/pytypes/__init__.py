@@ -1,0 +1,1 @@
+"""What the format knows about Python's classes, apart from any bytes."""

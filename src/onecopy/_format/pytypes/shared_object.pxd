@@ -1,0 +1,6 @@
+cdef class SharedObject:
+    cdef object __weakref__
+
+
+cdef class Collection(SharedObject):
+    pass

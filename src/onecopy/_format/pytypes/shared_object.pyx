@@ -1,0 +1,132 @@
+"""The protocol of objects that travel between processes as handles, and the bases of lazy types."""
+
+from contextvars import ContextVar
+from types import GenericAlias
+from typing import NamedTuple
+
+from onecopy._format.pytypes.kinds import has_plain_layout
+from onecopy.errors import ReadOnlyError
+
+cdef extern from *:
+    """
+    #define onecopy_allocate(type) (((PyTypeObject*)(type))->tp_alloc((PyTypeObject*)(type), 0))
+    """
+    object allocate "onecopy_allocate"(object)
+
+cdef object briefing = ContextVar("briefing", default=0)
+
+other_picklers = []  # functions that give a reduction if they know the pickler that is calling, and else None
+
+
+def for_other_picklers(obj, protocol):
+    for reduce in other_picklers:
+        if (reduction := reduce(obj, protocol)) is not None:
+            return reduction
+
+
+class Handle(NamedTuple):
+    """What another process needs to open the same object: it calls `reopen(origin, *place)`."""
+
+    reopen: object
+    origin: object  # what has the data: a Source, a Segment, or other shared objects
+    place: tuple = ()  # where in the origin the object lies
+
+    @property
+    def arguments(self):
+        return (self.origin, *self.place)
+
+
+cdef class SharedObject:
+    """An object that travels between processes as a handle, and that plain `pickle` writes by value.
+
+    A subclass gives `_handle`, `_plain` and `__reduce__`.
+    """
+
+    def _handle(self):
+        """The `Handle` that is sent in this object's place."""
+        raise NotImplementedError
+
+    def _plain(self, session):
+        """What unshare() puts in this object's place."""
+        raise NotImplementedError
+
+    def _revision(self):
+        """A value that changes with the contents, for once()'s key. None where the handle alone counts."""
+        return None
+
+    def __init__(self, *args, **kwargs):
+        raise TypeError(f"A {type(self).__name__} is made by onecopy.share(), not by calling the class.")
+
+    @classmethod
+    def __class_getitem__(cls, item):
+        return GenericAlias(cls, item)
+
+    def __reduce_ex__(self, protocol):
+        return for_other_picklers(self, protocol) or self.__reduce__()
+
+    def __copy__(self):
+        return self
+
+    def __deepcopy__(self, memo):
+        return self
+
+    def _refuse(self, action):
+        raise ReadOnlyError(
+            f"Cannot {action}: this {type(self).__name__} is read-only, because every process reads the same "
+            'memory. To change it, leave it private with share(dataset, keep=["its_attribute"]), or get an '
+            "editable one with onecopy.unshare(it) or it.copy()."
+        )
+
+
+cdef class Collection(SharedObject):
+    """A shared object that stands for a list, tuple or dict of records. A subclass also gives `_type`."""
+
+    def _type(self):
+        """The built-in type that it stands for."""
+        raise NotImplementedError
+
+    def _snapshot(self):
+        """A collection of the present records that never changes."""
+        return self
+
+    def _places(self, indices):
+        """Where each of these records is stored, as `columns_of` takes it. None if that cannot be said."""
+        return None
+
+
+class QuietBase:
+    __slots__ = ()
+
+    def __init_subclass__(cls):
+        """Keeps the user's own hook from running."""
+
+
+class NodeBase(QuietBase):
+    """The first base of every lazy node's type."""
+
+    __slots__ = ()
+
+
+def blank(cls):
+    """An instance with no attributes, made without running any of the class's code."""
+    if not has_plain_layout(cls):
+        raise TypeError(f"Instances of {cls!r} have state in C.")
+    return allocate(cls)
+
+
+def brief(value):
+    """A repr that is short whatever the value."""
+    from reprlib import Repr
+
+    from onecopy._util.messages import printable
+
+    shortener = Repr()
+    shortener.maxlevel, shortener.maxdict, shortener.maxlist = 2, 2, 3
+    if (depth := briefing.get()) > 1:  # records may lead back to their collection
+        return "..."
+    briefing.set(depth + 1)
+    try:
+        text = printable(" ".join(shortener.repr(value).split()))
+    finally:
+        briefing.set(depth)
+    return text if len(text) <= 40 else text[:37] + "..."

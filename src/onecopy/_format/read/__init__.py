@@ -1,0 +1,1 @@
+"""Decodes stored bytes into fresh Python values."""

@@ -1,0 +1,75 @@
+"""Gives a reader its own array: a copy if it is small, and else its own part of a private mapping."""
+
+from libc.stdint cimport int64_t, uint8_t
+
+from onecopy._format.wire.ndarray cimport copy_of, plain_itemsize, view_on
+from onecopy._format.wire.cursor cimport Cursor, damaged, seek, take, take_count
+from onecopy._format.wire.tags cimport ELSEWHERE, GATHERED, INLINE, OVERLAPS
+from onecopy._format.wire.array_layout cimport close_gaps
+from onecopy._shm.memory_map cimport MemoryMap
+
+from onecopy.errors import SystemLimitError
+from onecopy._shm.memory_map import private_mappings
+
+cdef enum:
+    MOST_MAPPINGS = 50000  # Linux allows 65,530 by default, and malloc needs some too
+
+
+cdef object take_referenced(Source source, ReadState* reading):
+    cdef int64_t number = take_count(&reading.cursor)
+    if number >= len(source.referenced):
+        damaged(&reading.cursor, "it refers to an object that did not come with it")
+    return source.referenced[number]
+
+
+cdef object take_array(Source source, ReadState* reading, Layout* layout, dtype):
+    """`layout` has just been read."""
+    cdef Source home = source
+    cdef MemoryMap mapping
+    if layout.itemsize == 0 or plain_itemsize(dtype) != layout.itemsize:
+        damaged(&reading.cursor, "an array does not match its dtype")
+    if layout.flags & ELSEWHERE:
+        other = take_referenced(source, reading)
+        if not isinstance(other, Source):
+            other.buffer  # raises, saying why it was lost
+        home = <Source?>other
+    if layout.flags & GATHERED:
+        close_gaps(layout)
+    cdef Cursor data = reading.cursor if home is source else home.whole
+    seek(&data, layout.position)
+    cdef const uint8_t* lowest = take(&data, layout.span)
+    if layout.flags & INLINE:
+        if layout.position < reading.cursor.at - reading.cursor.start:
+            damaged(&reading.cursor, "an array's data lies before it")
+        seek(&reading.cursor, layout.position + layout.span)
+
+    if layout.span and reading.session != NULL and layout.flags & OVERLAPS:
+        return (<object>reading.session).twin_of(home, view_on(layout, dtype, lowest, home))
+    if layout.span and reading.mapping != NULL and home is source:
+        mapping = (<object>reading.mapping).covering(layout.position, layout.position + layout.span)
+    elif layout.span and home.in_place is not None:
+        mapping = <MemoryMap>home.in_place
+    elif reading.session == NULL and home.segment is not None and is_worth_mapping(reading, layout):
+        mapping = home.segment.untouched(layout.position, layout.position + layout.span)
+    else:
+        return copy_of(layout, dtype, lowest)
+    return view_on(layout, dtype, <uint8_t*>mapping.data + (layout.position - mapping.offset), mapping)
+
+
+cdef bint is_worth_mapping(ReadState* reading, Layout* layout) except -1:
+    cdef int64_t copied = min(layout.span, layout.cost)
+    cdef double expanded = layout.itemsize
+    cdef int axis
+    for axis in range(layout.axes):
+        expanded *= layout.shape[axis]
+    # A copy of sliding windows or of a broadcast would be small, but sending it would expand it.
+    if expanded < reading.map_from:
+        return False
+    cdef Py_ssize_t held = private_mappings()
+    if held >= MOST_MAPPINGS and copied >= reading.map_from:
+        raise SystemLimitError(
+            f"This process has read large arrays from shared data {held:,} times and still holds them all. Each "
+            'repeated read needs a mapping, and Linux allows few more. Read the array once (`x = data["x"]`) '
+            "and take views of that."
+        )
+    return held < MOST_MAPPINGS

@@ -1,0 +1,29 @@
+cimport cython
+from cpython.ref cimport PyObject
+from libc.stdint cimport int64_t
+
+cdef struct NodeSlot:
+    int64_t number
+    PyObject* node
+
+
+@cython.final
+cdef class NodeTable:
+    cdef NodeSlot* places
+    cdef size_t mask
+    cdef size_t count
+
+    cdef int resize(self, size_t capacity) except -1
+    cdef int add(self, int64_t number, node) except -1
+    cdef void forget(self, int64_t number, PyObject* node) noexcept
+
+
+cdef inline size_t home_of(NodeTable table, int64_t number) noexcept:
+    return ((<size_t>number * 0x9E3779B97F4A7C15ULL) >> 28) & table.mask
+
+
+cdef inline NodeSlot* slot_for(NodeTable table, int64_t number) noexcept:
+    cdef size_t i = home_of(table, number)
+    while table.places[i].node != NULL and table.places[i].number != number:
+        i = (i + 1) & table.mask
+    return table.places + i

@@ -1,0 +1,491 @@
+# cython: boundscheck=False, wraparound=False
+"""Decodes values into fresh Python objects.
+
+A function that takes `mark_at` records its object there, if that is not zero, before it reads the
+object's parts. That is what closes cycles.
+"""
+
+cimport cython
+from cpython.bytes cimport PyBytes_FromStringAndSize
+from cpython.dict cimport PyDict_SetItem
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.list cimport PyList_New, PyList_SET_ITEM
+from cpython.long cimport PyLong_FromLong
+from cpython.ref cimport Py_INCREF, PyObject
+from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
+from libc.stdint cimport int64_t, uint8_t
+
+from onecopy._format.read.array_reader cimport take_array, take_referenced
+from onecopy._format.wire.ndarray cimport plain_itemsize, scalar_from
+from onecopy._format.wire.cpython cimport PyDict_Copy, item_at, item_count
+from onecopy._format.wire.cursor cimport Cursor, damaged, seek, take, take_count, take_length, take_position
+from onecopy._format.wire.tags cimport (
+    AGAIN, ARRAY, BIG_INT, BY_NEW, BYTES, CONSTANT, DICT, FALSE, FLOAT, FROZENSET, HAS_ITEMS, HAS_PAIRS, INT8,
+    INT64, KNOWN, LATIN1, LAZY_DICT, LAZY_LIST, LAZY_OBJECTS, LIST, LIVE, MARKED, MAX_DEPTH, NAMED_TUPLE, NODE, NONE,
+    OF_DICT, OF_DEFAULT_DICT, OF_TUPLE, PACKED_LIST, PICKLED, POSITION, REDUCED, SCALAR, SET, SHAPE, SHAPED_DICT,
+    SHORT_ASCII, STATE_FOR_SETSTATE, STATE_FOR_SETTER, STATE_IS_ATTRIBUTES, TRUE, TUPLE, UCS2, UNPACKED, UTF8,
+    load_position,
+)
+from onecopy._format.wire.key_table cimport SLOT
+from onecopy._format.wire.array_layout cimport Layout, take_layout
+from onecopy._format.wire.scalars cimport take_big_int, take_float, take_int, take_other_text, take_short_ascii
+from onecopy._format.wire.packed_numbers cimport packed_width, unpack
+from onecopy._format.read.source cimport DEEPEST_READ, Lazy, begin, forget_marks, mark, marked
+from onecopy._format.wire.stack_guard cimport stack_is_low
+
+import pickle
+from types import FunctionType
+from sys import intern
+
+from onecopy._format.pytypes.kinds import DICT_TYPES
+from onecopy._format.wire.known_names import check_call, named
+from onecopy._format.pytypes.rebuilders import SPARSE_REBUILDER, on_cpu
+from onecopy._format.pytypes.rebuilders import filled_array
+from onecopy.errors import DamagedError, TooDeepError
+from onecopy._format.wire.file_header import blame_file
+
+
+cdef enum:
+    MOST_RESERVED = 4096  # a longer list grows as it is read, because its length may be a lie
+    MOST_KEY_PARTS = 1 << 20
+
+
+@cython.final
+cdef class Shape:
+    """The keys that many dicts have. Copying a template is much faster than inserting them."""
+
+    cdef tuple keys
+    cdef dict template
+
+
+cdef object read(Source source, ReadState* reading):
+    """Decode the record at the cursor, and leave the cursor just after it."""
+    try:
+        if not reading.strict or reading.session != NULL:
+            return take_value(source, reading)
+        from onecopy._format.read.strict import frozen
+
+        return frozen(take_value(source, reading), source.referenced)
+    except Exception as error:
+        explain(source, error)
+        raise
+    finally:
+        if reading.mark_count:
+            forget_marks(reading)
+
+
+cdef int explain(Source source, error) except -1:
+    """Raise an error that names the file, if `error` came from reading a damaged one."""
+    if source.segment is not None and (source.guarded or isinstance(error, DamagedError)):
+        blame_file(source.segment.name, error)
+    return 0
+
+
+cdef object read_part(Source source, ReadState* reading):
+    """The same, for several records that belong together. The caller ends with `forget_marks`."""
+    return take_value(source, reading)
+
+
+cdef object constant_at(Source source, int64_t number):
+    cdef ReadState reading
+    begin(&reading, source)
+    return constant(source, &reading, number)
+
+
+cdef tuple keys_at(Source source, int64_t number):
+    cdef Cursor cursor = source.whole
+    shape = constant_at(source, number)
+    if type(shape) is not Shape:
+        damaged(&cursor, "a node's names are missing")
+    return (<Shape>shape).keys
+
+
+cdef inline object take_value(Source source, ReadState* reading):
+    cdef int tag = take(&reading.cursor, 1)[0]
+    if tag >= SHORT_ASCII:
+        return take_short_ascii(&reading.cursor, tag - SHORT_ASCII)
+    if INT8 <= tag <= INT64:
+        return PyLong_FromLong(take_int(&reading.cursor, tag))
+    if tag == FLOAT:
+        return take_float(&reading.cursor)
+    if tag == CONSTANT:
+        return constant(source, reading, take_count(&reading.cursor))
+    return take_tagged(source, reading, tag, 0)
+
+
+cdef inline object constant(Source source, ReadState* reading, int64_t number):
+    if number < item_count(source.constants) and <object>item_at(source.constants, number) is not None:
+        return <object>item_at(source.constants, number)
+    return load_constant(source, reading, number)
+
+
+cdef object load_constant(Source source, ReadState* outer, int64_t number):
+    cdef Cursor cursor = source.whole
+    cdef Shape shape
+    if number >= len(source.constants):
+        damaged(&outer.cursor, "it refers to a constant that it does not have")
+    seek(&cursor, load_position(source.constant_index + POSITION * number))
+    cdef int tag = take(&cursor, 1)[0]
+    cdef int64_t size
+    if tag == KNOWN:
+        value = named(take_text(&cursor, take(&cursor, 1)[0]))
+    elif tag == PICKLED:
+        if source.guarded:
+            damaged(&cursor, "it holds a pickle")
+        size = take_count(&cursor)
+        value = pickle.loads(PyBytes_FromStringAndSize(<const char*>take(&cursor, size), size))
+    elif tag == SHAPE:
+        value = shape = Shape.__new__(Shape)
+        # Interned keys let `record["name"]` match by address.
+        shape.keys = tuple([intern(take_text(&cursor, take(&cursor, 1)[0])) for _ in range(take_length(&cursor))])
+        shape.template = {key: None for key in shape.keys}
+    else:
+        value = take_text(&cursor, tag)
+    source.constants[number] = value
+    return value
+
+
+cdef object take_text(Cursor* cursor, int tag):
+    if tag >= SHORT_ASCII:
+        return take_short_ascii(cursor, tag - SHORT_ASCII)
+    if tag != LATIN1 and tag != UCS2 and tag != UTF8:
+        damaged(cursor, f"tag {tag} means nothing here")
+    return take_other_text(cursor, tag)
+
+
+cdef object take_tagged(Source source, ReadState* reading, int tag, int64_t mark_at):
+    cdef Cursor* cursor = &reading.cursor
+    cdef int64_t size
+    if tag == LATIN1 or tag == UCS2 or tag == UTF8:
+        return take_other_text(cursor, tag)
+    if tag == NODE:
+        if source.guarded:
+            damaged(cursor, "it holds a node without a class")
+        size = take_count(cursor)
+        if reading.session != NULL:
+            return (<object>reading.session).nodes.instance(source, size, take_count(cursor))
+        return source.open_node(size, take_count(cursor))
+    if tag == NONE:
+        return None
+    if tag == TRUE or tag == FALSE:
+        return tag == TRUE
+    if tag == PACKED_LIST:
+        size = take_length(cursor)
+        tag = take(cursor, 1)[0]
+        return unpack_list(take(cursor, packed_width(cursor, tag) * size), size, tag)
+    if reading.depth >= DEEPEST_READ:
+        raise TooDeepError(
+            f"This record leads more than {<int>DEEPEST_READ} levels deep, through the objects that it is linked "
+            "to. Store links as indices, or keep the collection private with share(..., keep=[name])."
+        )
+    if stack_is_low(reading.depth):
+        raise TooDeepError("This record is nested too deep for this thread's stack. Raise threading.stack_size().")
+    reading.depth += 1
+    if tag == SHAPED_DICT:
+        value = take_shaped_dict(source, reading, mark_at)
+    elif tag == LIST:
+        value = take_list(source, reading, mark_at)
+    elif tag == TUPLE:
+        value = take_tuple(source, reading)
+    elif tag == MARKED:
+        reading.depth -= 1
+        if mark_at:
+            damaged(cursor, "a value is marked twice")
+        return take_marked(source, reading)
+    elif tag == AGAIN:
+        value = take_again(source, reading)
+    elif tag == REDUCED:
+        value = take_reduced(source, reading, mark_at)
+    else:
+        value = take_rarer(source, reading, tag, mark_at)
+    reading.depth -= 1
+    return value
+
+
+cdef object take_rarer(Source source, ReadState* reading, int tag, int64_t mark_at):
+    cdef Cursor* cursor = &reading.cursor
+    cdef int64_t size
+    if tag == DICT:
+        return fill_pairs(source, reading, noted(reading, mark_at, {}))
+    if tag == ARRAY:
+        return array_taker(source, reading)
+    if tag == BYTES:
+        size = take_count(cursor)
+        return PyBytes_FromStringAndSize(<const char*>take(cursor, size), size)
+    if tag == SCALAR:
+        dtype = constant(source, reading, take_count(cursor))
+        size = plain_itemsize(dtype)
+        if size == 0:
+            damaged(cursor, "a number has no dtype")
+        return scalar_from(take(cursor, size), dtype)
+    if tag == NAMED_TUPLE:
+        cls = constant(source, reading, take_count(cursor))
+        return tuple.__new__(cls, take_tuple(source, reading))
+    if tag == SET:
+        members = noted(reading, mark_at, set())
+        members.update(as_key(source, take_tuple(source, reading)))
+        return members
+    if tag == FROZENSET:
+        return frozenset(as_key(source, take_tuple(source, reading)))
+    if tag == BIG_INT:
+        return take_big_int(cursor)
+    if tag == LIVE:
+        value = take_referenced(source, reading)
+        return value if reading.session == NULL else (<object>reading.session).plain(value)
+    if tag == LAZY_LIST or tag == LAZY_DICT or tag == LAZY_OBJECTS:
+        return take_lazy(source, reading, tag)
+    if tag == CONSTANT:
+        return constant(source, reading, take_count(cursor))
+    return take_text(cursor, tag)
+
+
+cdef object take_any_array(Source source, ReadState* reading):
+    cdef Layout layout
+    take_layout(&reading.cursor, &layout)
+    return take_array(source, reading, &layout, constant(source, reading, layout.dtype))
+
+
+# Called through a pointer, so that its large frame is not inlined into the recursive functions.
+cdef object (*array_taker)(Source, ReadState*)
+array_taker = take_any_array
+
+
+cdef inline object noted(ReadState* reading, int64_t mark_at, obj):
+    if mark_at:
+        mark(reading, mark_at, obj)
+    return obj
+
+
+cdef object take_marked(Source source, ReadState* reading):
+    cdef int64_t position = reading.cursor.at - reading.cursor.start - 1
+    cdef int64_t end = take_position(&reading.cursor)
+    cdef PyObject* known = marked(reading, position)
+    if known == NULL:
+        value = take_tagged(source, reading, take(&reading.cursor, 1)[0], position)
+        # A cycle may have made this object while its parts were read. Then that one is the object.
+        known = marked(reading, position)
+        if known == NULL:
+            mark(reading, position, value)
+            return value
+    if end < position + 1 + POSITION:
+        damaged(&reading.cursor, "a value ends before it starts")
+    seek(&reading.cursor, end)
+    return <object>known
+
+
+cdef object take_again(Source source, ReadState* reading):
+    cdef int64_t position = take_position(&reading.cursor)
+    cdef const uint8_t* resume = reading.cursor.at
+    seek(&reading.cursor, position)
+    cdef int tag = take(&reading.cursor, 1)[0]
+    # Any other value would be made anew for each link, and links to links could multiply without end.
+    if tag < SHORT_ASCII and tag not in (LATIN1, UCS2, UTF8, MARKED, LAZY_LIST, LAZY_DICT, LAZY_OBJECTS):
+        damaged(&reading.cursor, "a link leads to a value that is not marked")
+    cdef PyObject* known
+    if tag in (LATIN1, UCS2, UTF8) and reading.cursor.at[0] >= 0x80 and reading.cursor.at[1] >= 8:
+        known = marked(reading, position)  # from 1,024 characters, many copies would add up
+        value = <object>known if known != NULL else noted(reading, position, take_other_text(&reading.cursor, tag))
+    else:
+        value = take_tagged(source, reading, tag, 0)
+    reading.cursor.at = resume
+    return value
+
+
+cdef object take_shaped_dict(Source source, ReadState* reading, int64_t mark_at):
+    shape = constant(source, reading, take_count(&reading.cursor))
+    if type(shape) is not Shape:
+        damaged(&reading.cursor, "a dict's keys are missing")
+    record = PyDict_Copy((<Shape>shape).template)
+    if mark_at:
+        mark(reading, mark_at, record)
+    cdef Py_ssize_t i
+    for i in range(len((<Shape>shape).keys)):
+        PyDict_SetItem(record, <object>item_at((<Shape>shape).keys, i), take_value(source, reading))
+    return record
+
+
+cdef object fill_pairs(Source source, ReadState* reading, target):
+    for _ in range(take_length(&reading.cursor)):
+        key = as_key(source, take_value(source, reading))
+        target[key] = take_value(source, reading)
+    return target
+
+
+cdef list append_items(Source source, ReadState* reading, list items, Py_ssize_t count):
+    for _ in range(count):
+        PyErr_CheckSignals()
+        items.append(take_value(source, reading))
+    return items
+
+
+cdef object take_list(Source source, ReadState* reading, int64_t mark_at):
+    cdef Py_ssize_t i, count = take_length(&reading.cursor)
+    cdef list items
+    if mark_at or count > MOST_RESERVED:  # others may see a marked one before it is full
+        return append_items(source, reading, noted(reading, mark_at, []), count)
+    items = PyList_New(count)
+    for i in range(count):
+        item = take_value(source, reading)
+        Py_INCREF(item)
+        PyList_SET_ITEM(items, i, item)
+    return items
+
+
+cdef object unpack_list(const uint8_t* data, Py_ssize_t count, int packing):
+    cdef Py_ssize_t i
+    items = PyList_New(count)
+    for i in range(count):
+        item = unpack(data + i * (packing & 15), packing)
+        Py_INCREF(item)
+        PyList_SET_ITEM(items, i, item)
+    return items
+
+
+cdef tuple take_tuple(Source source, ReadState* reading):
+    cdef Py_ssize_t i, count = take_length(&reading.cursor)
+    if count > MOST_RESERVED:
+        return tuple(append_items(source, reading, [], count))
+    cdef tuple items = PyTuple_New(count)
+    for i in range(count):
+        item = take_value(source, reading)
+        Py_INCREF(item)
+        PyTuple_SET_ITEM(items, i, item)
+    return items
+
+
+cdef object take_reduced(Source source, ReadState* reading, int64_t mark_at):
+    cdef int64_t flags = take_count(&reading.cursor)
+    make = take_value(source, reading)
+    arguments = take_tuple(source, reading)
+    if mark_at and marked(reading, mark_at) != NULL:
+        return None  # a cycle through the arguments has made it, and take_marked finds it
+    if source.guarded:
+        check_call(make, arguments, flags)
+    if type(make) is FunctionType and make.__name__ == SPARSE_REBUILDER:
+        make, arguments = on_cpu, (make, *arguments)
+    obj = make.__new__(make, *arguments) if flags & BY_NEW else make(*arguments)
+    noted(reading, mark_at, obj)
+    if flags & HAS_ITEMS:
+        items = list(take_tuple(source, reading))
+        if hasattr(obj, "extend"):
+            obj.extend(items)
+        else:
+            for item in items:
+                obj.append(item)
+    if flags & HAS_PAIRS:
+        fill_pairs(source, reading, obj)
+    if flags & STATE_FOR_SETTER:
+        setter = take_value(source, reading)
+        setter(obj, take_value(source, reading))
+    elif flags & STATE_FOR_SETSTATE:
+        set_state(obj, take_value(source, reading))
+    elif flags & STATE_IS_ATTRIBUTES:
+        attributes = take_value(source, reading)
+        slots = take_value(source, reading)
+        if isinstance(make, type):
+            set_attributes(obj, attributes, slots)
+        else:  # a function may make another class than the one that was stored
+            set_state(obj, attributes if slots is None else (attributes, slots))
+    return obj
+
+
+cdef int set_state(obj, state) except -1:
+    if hasattr(type(obj), "__setstate__"):
+        obj.__setstate__(state)
+        return 0
+    attributes, slots = state if type(state) is tuple and len(state) == 2 else (state, None)
+    return set_attributes(obj, attributes, slots)
+
+
+cdef inline int set_attributes(obj, attributes, slots) except -1:
+    if attributes is not None:
+        obj.__dict__.update(attributes)
+    if slots is not None:
+        for name, value in slots.items():
+            setattr(obj, name, value)
+    return 0
+
+
+cdef object take_lazy(Source source, ReadState* reading, int tag):
+    cdef int64_t position = reading.cursor.at - reading.cursor.start - 1
+    cdef int64_t end = take_position(&reading.cursor)
+    cdef PyObject* known = marked(reading, position)
+    if end < position + 1 + POSITION:
+        damaged(&reading.cursor, "a collection ends before it starts")
+    if known != NULL:
+        value = <object>known
+    elif reading.session != NULL:
+        value = take_whole_collection(source, reading, tag, position)
+    elif reading.children == NULL:
+        value = source.open_lazy(position)
+    else:
+        value = (<dict>reading.children).get(position)
+        if value is None:
+            value = (<dict>reading.children).setdefault(position, source.open_lazy(position))
+    seek(&reading.cursor, end)
+    return value
+
+
+cdef tuple take_object_head(Source source, ReadState* reading):
+    """The dtype and the cell numbers of an object array. The cursor is left at its cells."""
+    cdef Lazy cells
+    cdef Cursor* cursor = &reading.cursor
+    dtype = constant(source, reading, take_count(cursor)) if take(cursor, 1)[0] == CONSTANT else None
+    if getattr(dtype, "kind", None) not in ("O", "T") or take(cursor, 1)[0] != ARRAY:
+        damaged(cursor, "an array of objects has no dtype")
+    numbers = array_taker(source, reading)
+    source.lazy_at(cursor.at - cursor.start, LAZY_LIST, &cells)
+    if numbers.dtype.kind != "u" or numbers.size != cells.count:
+        damaged(cursor, "an array of objects does not match its cells")
+    return dtype, numbers
+
+
+cdef object as_key(Source source, key):
+    """Python hashes nested tuples by unchecked recursion, and once for each path that leads to them."""
+    if not source.guarded or type(key) not in (tuple, frozenset):
+        return key
+    cdef Cursor cursor = source.whole
+    cdef int64_t allowed = MOST_KEY_PARTS + 8 * source.view.len
+    cdef list level = [key], below
+    for _ in range(MAX_DEPTH):
+        below = []
+        for part in level:
+            if type(part) in (tuple, frozenset):
+                allowed -= len(part)
+                if allowed < 0:
+                    damaged(&cursor, "a key has more parts than the file could hold")
+                below.extend(part)
+        if not (level := below):
+            return key
+    damaged(&cursor, "a key is nested too deep")
+
+
+cdef object take_whole_collection(Source source, ReadState* reading, int tag, int64_t position):
+    """Decode a lazy collection as the plain one that it was."""
+    cdef Lazy lazy
+    cdef int64_t i
+    if tag == LAZY_OBJECTS:
+        dtype, numbers = take_object_head(source, reading)
+        return noted(reading, position, filled_array(take_value(source, reading), numbers.shape, dtype))
+    source.lazy_at(position, tag, &lazy)
+    if tag == LAZY_DICT:
+        whole = noted(reading, position, DICT_TYPES[lazy.plain_kind - OF_DICT]())
+        reading.cursor.at = lazy.table + SLOT * lazy.slots
+        factory = take_value(source, reading)
+        if lazy.plain_kind == OF_DEFAULT_DICT:
+            whole.default_factory = factory
+        for i in range(lazy.count):
+            seek(&reading.cursor, load_position(lazy.index + POSITION * i))
+            PyErr_CheckSignals()
+            key = as_key(source, take_value(source, reading))
+            whole[key] = take_value(source, reading)
+        return whole
+    if lazy.packing != UNPACKED:
+        whole = unpack_list(lazy.index, lazy.count, lazy.packing)
+    else:
+        whole = [] if lazy.plain_kind == OF_TUPLE else noted(reading, position, [])
+        for i in range(lazy.count):
+            seek(&reading.cursor, load_position(lazy.index + POSITION * i))
+            PyErr_CheckSignals()
+            (<list>whole).append(take_value(source, reading))
+    return noted(reading, position, tuple(whole) if lazy.plain_kind == OF_TUPLE else whole)

@@ -1,0 +1,73 @@
+from cpython.ref cimport PyObject
+from libc.stdint cimport int64_t, uint8_t
+
+from onecopy._format.wire.cursor cimport Cursor
+from onecopy._format.read.node_table cimport NodeTable
+
+cdef enum:
+    NEAR_MARKS = 6
+    DEEPEST_READ = 2500  # cycles entered at another point than the writer's can nest deeper than it did
+
+# One read of one record. It lives on the C stack, so that threads share nothing.
+cdef struct ReadState:
+    Cursor cursor
+    int depth
+    int64_t map_from  # arrays of this many bytes are mapped rather than copied
+    PyObject* children  # borrowed dict: position to lazy collection, where the parent keeps them
+    PyObject* mapping  # borrowed SparseMapping of the source, for all arrays to lie on
+    PyObject* session  # borrowed Session, when nothing may be lazy or shared
+    bint strict
+    # The marked objects made so far, all owned: the first few here, and the rest in a dict.
+    int mark_count
+    int64_t mark_positions[NEAR_MARKS]
+    PyObject* mark_objects[NEAR_MARKS]
+    PyObject* far_marks
+
+cdef struct Lazy:
+    int64_t count
+    int64_t slots
+    int plain_kind
+    int packing
+    const uint8_t* index
+    const uint8_t* table
+
+
+cdef class Source:
+    cdef Py_buffer view
+    cdef Cursor whole
+    cdef readonly int64_t version
+    cdef int64_t map_from
+    cdef const uint8_t* constant_index
+    cdef list constants
+    cdef dict key_tables
+    cdef const uint8_t* node_index
+    cdef readonly int64_t node_count
+    cdef readonly NodeTable nodes
+    cdef dict node_classes
+    cdef object recent_class
+    cdef int64_t recent_class_number
+    cdef bint strict
+    cdef readonly bint guarded  # its bytes may come from anyone, so they may call nothing but known.py's makers
+    cdef object in_place  # a private mapping of it all, if every array is to be a view of that
+    cdef readonly object buffer
+    cdef readonly object segment
+    cdef public list referenced
+
+    cdef int open_header(self, list known_constants) except -1
+    cdef object open_lazy(self, int64_t position)
+    cdef object open_node(self, int64_t class_number, int64_t number)
+    cdef object node_type(self, cls, bint stateful, names)
+    cdef int lazy_at(self, int64_t position, int tag, Lazy* lazy) except -1
+
+
+cdef int join(ReadState* reading, Source source, session) except -1
+cdef void forget_marks(ReadState* reading) noexcept
+cdef PyObject* marked(ReadState* reading, int64_t position) except? NULL
+cdef int mark(ReadState* reading, int64_t position, obj) except -1
+
+
+cdef inline void begin(ReadState* reading, Source source) noexcept:
+    reading.cursor = source.whole
+    reading.depth = reading.mark_count = 0
+    reading.map_from, reading.strict = source.map_from, source.strict
+    reading.children = reading.mapping = reading.session = reading.far_marks = NULL

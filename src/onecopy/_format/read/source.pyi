@@ -1,0 +1,18 @@
+from typing import Any
+
+from onecopy._shm.segment import Segment
+
+class Source:
+    version: int
+    buffer: Any
+    segment: Segment | None
+    referenced: list[object]
+    guarded: bool
+    def __init__(
+        self,
+        buffer: object,
+        segment: Segment | None = None,
+        referenced: list[object] | None = None,
+        known_constants: list[object] | None = None,
+        guarded: bool = False,
+    ) -> None: ...

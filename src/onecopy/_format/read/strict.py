@@ -1,0 +1,107 @@
+"""ONECOPY_STRICT=1: records that raise when they are edited, to find code that expects edits to stick."""
+
+from collections import Counter, OrderedDict, defaultdict
+from typing import Any, NoReturn
+
+import numpy as np
+
+from onecopy._format.pytypes.attributes import attributes_of, cached_by_class, set_attribute, with_attributes
+from onecopy._format.pytypes.kinds import HOOKED, RAW, linkage_of
+from onecopy._format.pytypes.shared_object import NodeBase, QuietBase, blank
+from onecopy.errors import ReadOnlyError
+
+_WRITES = (
+    "__setitem__ __delitem__ __iadd__ __imul__ __ior__ __iand__ __isub__ __ixor__ append extend insert pop "
+    "popitem remove clear sort reverse update setdefault add discard move_to_end subtract"
+)
+_CONTAINERS = (list, set, dict, OrderedDict, defaultdict, Counter)
+
+
+def _refuse(self: object, *args: object, **kwargs: object) -> NoReturn:
+    raise ReadOnlyError(
+        f"This {type(self).__name__} is part of a shared record, so the edit would not stick "
+        "(ONECOPY_STRICT is set). If it need not stick, edit a copy.deepcopy of the record. If it must, "
+        'leave the collection private with share(dataset, keep=["its_attribute"]), or unshare the collection.'
+    )
+
+
+def _filled(container: Any, like: Any) -> Any:
+    """Copy the items, past the methods that refuse."""
+    cls: Any = next(base for base in type(like).__mro__ if base in _CONTAINERS)
+    if cls is defaultdict:
+        container.default_factory = like.default_factory
+    if issubclass(cls, dict):
+        for key, value in like.items():
+            cls.__setitem__(container, key, value)
+    else:
+        (list.extend if cls is list else set.update)(container, like)
+    return container
+
+
+def _editable(frozen: Any) -> Any:
+    cls = type(frozen).__bases__[-1]
+    if cls in _CONTAINERS:
+        return _filled(cls(), frozen)
+    return with_attributes(blank(cls), attributes_of(frozen))
+
+
+def _reduce(frozen: Any, protocol: int) -> Any:
+    """Copies and pickles are ordinary, and editable."""
+    editable = _editable(frozen)
+    if type(editable) in (list, dict):
+        return type(editable), (editable,)
+    return editable.__reduce_ex__(protocol)
+
+
+@cached_by_class
+def _frozen_type(cls: type) -> type:
+    is_container = cls in _CONTAINERS
+    writes = (
+        [name for name in _WRITES.split() if hasattr(cls, name)]
+        if is_container
+        else ["__setattr__", "__delattr__"]
+    )
+    namespace = dict.fromkeys(writes, _refuse) | {
+        "__slots__": (),
+        "__module__": cls.__module__,
+        "__qualname__": cls.__qualname__,
+        "__class__": property(lambda _: cls),
+        "__reduce_ex__": _reduce,
+        "__copy__": _editable,
+        # default_collate and the like make a new one of `type(record)`.
+        "__new__": lambda _, *args, **kwargs: cls(*args, **kwargs),
+    }
+    return type.__new__(
+        type(cls), cls.__name__, (QuietBase, cls), namespace | ({"copy": _editable} if is_container else {})
+    )
+
+
+def frozen(record: Any, referenced: list[Any]) -> Any:
+    """`referenced` objects are not the record's own, and stay as they are."""
+    done = {id(obj): (obj, obj) for obj in referenced}
+
+    def visit(value: Any) -> Any:
+        cls = type(value)
+        if id(value) in done:
+            return done[id(value)][1]
+        if cls in _CONTAINERS:
+            result: Any = cls.__new__(_frozen_type(cls))
+            done[id(value)] = value, result
+            for key, item in (
+                value.items() if issubclass(cls, dict) else enumerate(value) if cls is list else ()
+            ):
+                value[key] = visit(item)
+            return _filled(result, value)
+        if cls is tuple or (isinstance(value, tuple) and hasattr(cls, "_fields") and not cls.__dictoffset__):
+            return tuple.__new__(cls, map(visit, value))
+        if cls is np.ndarray:
+            value.flags.writeable = False
+        elif not issubclass(cls, NodeBase) and linkage_of(cls) in (RAW, HOOKED):
+            result = blank(_frozen_type(cls))
+            done[id(value)] = value, result
+            for name, item in attributes_of(value).items():
+                set_attribute(result, name, visit(item))
+            return result
+        return value
+
+    return visit(record)

@@ -1,0 +1,110 @@
+"""Records that are written one at a time, by any process, and share only a table of constants.
+
+The table is a count, a position for each constant, and the constants. It only grows.
+"""
+
+from cpython.bytes cimport PyBytes_AS_STRING
+from libc.string cimport memcpy
+
+from onecopy._format.wire.ndarray cimport describe
+from onecopy._format.wire.cursor cimport Cursor
+from onecopy._format.wire.tags cimport INLINE, POSITION, TAIL, load_position, store_position
+from onecopy._format.wire.array_layout cimport Layout, put_layout
+from onecopy._format.read.reader cimport read
+from onecopy._format.wire.sink cimport put_byte, tell
+from onecopy._format.read.source cimport ReadState, begin
+from onecopy._format.write.value_writer cimport ValueWriter
+from onecopy._os.atomic cimport load, store
+
+from onecopy._format.wire.ndarray import private_copy
+from onecopy.errors import UnstorableError
+
+cdef enum:
+    MOST_CONSTANTS = 1 << 14
+    COUNT = 8
+    FIRST_CONSTANT = COUNT + POSITION * (MOST_CONSTANTS + 1) + TAIL
+
+TABLE_SIZE = 2 << 20
+
+
+cdef class RecordSource(Source):
+    """Its buffer is the table."""
+
+    def __cinit__(self, *args):
+        if self.view.len != TABLE_SIZE or self.view.readonly:
+            raise ValueError("This is no table of constants.")
+        self.whole.end -= TAIL
+        self.constant_index, self.constants = self.whole.start + COUNT, [None] * MOST_CONSTANTS
+
+    cdef object decode_at(self, const uint8_t* start, int64_t size):
+        """TAIL more bytes must be readable."""
+        cdef ReadState reading
+        begin(&reading, self)
+        reading.cursor = Cursor(start, start + 1, start + size)
+        return read(self, &reading)
+
+    def decode(self, bytes padded not None):
+        return self.decode_at(<const uint8_t*>PyBytes_AS_STRING(padded), max(len(padded) - TAIL, 1))
+
+    def number_for(self, bytes constant not None, dict known not None, bint is_optional, allocate):
+        """Find or add a constant, with the writers' lock held. `known` is this process's view of the table.
+
+        `allocate(start, size)` is called for each part of the table before it is first touched.
+        """
+        cdef uint8_t* table = <uint8_t*>self.whole.start
+        cdef int64_t number, count = load(<int64_t*>table)
+        cdef uint8_t* index = table + COUNT
+        for number in range(len(known), count):
+            known[table[load_position(index + POSITION * number) : load_position(index + POSITION * (number + 1))]] = number
+        if constant in known:
+            return known[constant]
+        cdef int64_t start = load_position(index + POSITION * count) if count else <int64_t>FIRST_CONSTANT
+        cdef int share = 2 if is_optional else 1  # dicts' keys must leave room for classes
+        if count >= MOST_CONSTANTS // share or start + len(constant) + TAIL > TABLE_SIZE // share:
+            if is_optional:
+                return -1
+            raise UnstorableError(
+                f"The records name more than {<int>MOST_CONSTANTS // 2:,} different classes, functions and dtypes. "
+                "Store plainer values."
+            )
+        allocate(COUNT + POSITION * count, 2 * POSITION + TAIL)
+        allocate(start, len(constant) + TAIL)
+        memcpy(table + start, <char*>constant, len(constant))
+        store_position(index + POSITION * count, start)
+        store_position(index + POSITION * (count + 1), start + len(constant))
+        store(<int64_t*>table, count + 1)
+        known[constant] = count
+        return count
+
+
+cdef class RecordWriter(ValueWriter):
+    """For one thread at a time. After an error it is spent."""
+
+    def __cinit__(self, *args):
+        self.path.verb, self.path.way_out, self.path.root = "store", "or leave it out", "record"
+
+    def use_table(self, number_for):
+        """`number_for(constant, is_optional)` gives the number of an encoded constant, or -1."""
+        self.constants.shared_table = number_for
+
+    def encode(self, record):
+        put_byte(self.sink, 0)  # to a link, position 0 means none
+        self.put(record, True)
+        self.back_references.written.clear()
+        self.back_references.end_record()
+        return self.sink.take_all()
+
+    cdef int64_t referenced_number(self, obj) except -1:
+        return self.path.refuse(obj, self.rules.objection_to(obj))
+
+    cdef int put_array(self, array, bint aliased) except -1:
+        cdef Layout layout
+        cdef const uint8_t* lowest = describe(array, &layout)
+        if layout.span > layout.cost:
+            array = private_copy(array)
+            lowest = describe(array, &layout)
+        layout.dtype, layout.flags = self.constant(array.dtype), layout.flags | INLINE
+        cdef int64_t descriptor = tell(self.sink)
+        put_layout(self.sink, &layout)
+        self.sink.patch_position(descriptor + 2, tell(self.sink))
+        return self.sink.put(lowest, layout.span)

@@ -1,0 +1,33 @@
+# Public CPython calls that Cython does not declare, or declares with owned references.
+
+from cpython.ref cimport PyObject
+
+cdef extern from "Python.h":
+    bint PyUnicode_IS_ASCII(object)
+    int PyUnicode_KIND(object)
+    void* PyUnicode_DATA(object)
+    Py_ssize_t PyUnicode_GET_LENGTH(object)
+    object PyUnicode_New(Py_ssize_t, Py_UCS4)
+    object PyUnicode_DecodeLatin1(const char*, Py_ssize_t, const char*)
+    object PyUnicode_DecodeUTF8(const char*, Py_ssize_t, const char*)
+    object PyUnicode_FromOrdinal(int)
+    bytes PyUnicode_AsEncodedString(object, const char*, const char*)
+    object PyDict_Copy(object)
+    Py_ssize_t PyDict_GET_SIZE(object)
+    Py_ssize_t item_count "PySequence_Fast_GET_SIZE"(object)
+    PyObject* item_at "PySequence_Fast_GET_ITEM"(object, Py_ssize_t)
+    Py_ssize_t references "Py_REFCNT"(PyObject*)
+
+cdef extern from *:
+    """
+    #if PY_VERSION_HEX < 0x030C0000
+    #define onecopy_ready(text) PyUnicode_READY(text)
+    #else
+    #define onecopy_ready(text) 0
+    #endif
+    #define onecopy_hashes_as(obj, cls) (Py_TYPE(obj)->tp_hash == ((PyTypeObject*)(cls))->tp_hash)
+    #define onecopy_rename_type(cls, name) (((PyTypeObject*)(cls))->tp_name = (name))
+    """
+    int ready "onecopy_ready"(object) except -1
+    bint hashes_as "onecopy_hashes_as"(object obj, object cls)
+    void rename_type "onecopy_rename_type"(object cls, const char* name)  # an extension type's `__module__` is read-only

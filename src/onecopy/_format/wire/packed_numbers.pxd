@@ -1,0 +1,44 @@
+from cpython.float cimport PyFloat_FromDouble
+from cpython.long cimport PyLong_FromLong
+from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint64_t
+from libc.string cimport memcpy
+
+from onecopy._format.wire.cursor cimport Cursor
+from onecopy._format.wire.tags cimport AS_DECIMAL, AS_F32, AS_F64, AS_I8, AS_I16, AS_I32, AS_U8, AS_U16, load_word
+from onecopy._format.wire.sink cimport Sink
+
+cdef extern from *:
+    """
+    static const double onecopy_powers[13] = {1, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12};
+    """
+    const double* POWERS_OF_TEN "onecopy_powers"
+
+cdef int packing_for(sequence) except -1
+cdef int put_packed(Sink sink, sequence, Py_ssize_t count, int packing) except -1
+cdef int packed_width(Cursor* cursor, int packing) except -1
+
+
+cdef inline object unpack(const uint8_t* at, int packing):
+    cdef uint64_t word = load_word(at)
+    cdef double wide
+    cdef float narrow
+    if packing >= AS_DECIMAL:
+        wide = <int32_t><uint16_t>word if packing & 15 == 2 else <int32_t>word
+        return PyFloat_FromDouble(wide / POWERS_OF_TEN[(packing - AS_DECIMAL) >> 4])
+    if packing == AS_F64:
+        memcpy(&wide, at, 8)
+        return PyFloat_FromDouble(wide)
+    if packing == AS_F32:
+        memcpy(&narrow, at, 4)
+        return PyFloat_FromDouble(narrow)
+    if packing == AS_I8:
+        return PyLong_FromLong(<int8_t>word)
+    if packing == AS_U8:
+        return PyLong_FromLong(<uint8_t>word)
+    if packing == AS_I16:
+        return PyLong_FromLong(<int16_t>word)
+    if packing == AS_U16:
+        return PyLong_FromLong(<uint16_t>word)
+    if packing == AS_I32:
+        return PyLong_FromLong(<int32_t>word)
+    return PyLong_FromLong(<int64_t>word)

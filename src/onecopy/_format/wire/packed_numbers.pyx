@@ -1,0 +1,120 @@
+"""Lists of one type of number, stored at the narrowest width that gives every number back exactly."""
+
+from cpython.float cimport PyFloat_AS_DOUBLE
+from cpython.long cimport PyLong_AsLongLongAndOverflow
+from libc.math cimport fabs, signbit
+
+from onecopy._format.wire.cpython cimport item_at, item_count
+from onecopy._format.wire.cursor cimport damaged
+from onecopy._format.wire.tags cimport AS_I64, UNPACKED
+from onecopy._format.wire.sink cimport claim
+
+cdef enum:
+    MOST_DECIMALS = 9
+
+
+cdef inline bint as_decimal(double value, int decimals, int64_t* digits) noexcept:
+    """Whether `value` is exactly 32 bits of digits over a power of ten, as 12.34 is 1234 / 100."""
+    cdef double scaled = value * POWERS_OF_TEN[decimals]
+    if not fabs(scaled) < 2147483647.0 or (value == 0 and signbit(value)):
+        return False
+    digits[0] = <int64_t>(scaled + (0.5 if scaled >= 0 else -0.5))
+    return <double>digits[0] / POWERS_OF_TEN[decimals] == value
+
+
+cdef inline bint fits_float32(double value) noexcept:
+    return fabs(value) < 3e38 and <float>value == value
+
+
+cdef int packing_for(sequence) except -1:
+    """`sequence` is a list or a tuple."""
+    if item_count(sequence) == 0:
+        return UNPACKED
+    return float_packing(sequence) if type(<object>item_at(sequence, 0)) is float else int_packing(sequence)
+
+
+cdef int float_packing(sequence) noexcept:
+    cdef Py_ssize_t i
+    cdef double value, low = 0, high = 0
+    cdef int64_t lowest = 0, highest = 0
+    cdef int decimals = 0
+    cdef bint narrow = True
+    for i in range(item_count(sequence)):
+        if type(<object>item_at(sequence, i)) is not float:
+            return UNPACKED
+        value = PyFloat_AS_DOUBLE(<object>item_at(sequence, i))
+        narrow = narrow and fits_float32(value)
+        # More decimals are the same fraction, so the earlier values stay exact as long as they fit.
+        while decimals <= MOST_DECIMALS and not as_decimal(value, decimals, &highest):
+            decimals += 1
+        low, high = min(low, value), max(high, value)
+    if decimals <= MOST_DECIMALS and as_decimal(low, decimals, &lowest) and as_decimal(high, decimals, &highest):
+        if lowest >= 0 and highest <= 0xFFFF:
+            return AS_DECIMAL + (decimals << 4) + 2
+        if not narrow:
+            return AS_DECIMAL + (decimals << 4) + 4
+    return AS_F32 if narrow else AS_F64
+
+
+cdef int int_packing(sequence) noexcept:
+    cdef Py_ssize_t i
+    cdef int64_t value, low = 0, high = 0
+    cdef int overflow
+    for i in range(item_count(sequence)):
+        if type(<object>item_at(sequence, i)) is not int:
+            return UNPACKED
+        value = PyLong_AsLongLongAndOverflow(<object>item_at(sequence, i), &overflow)
+        if overflow:
+            return UNPACKED
+        low, high = min(low, value), max(high, value)
+    if low >= 0 and high <= 0xFFFF:
+        return AS_U8 if high <= 0xFF else AS_U16
+    if low == <int16_t>low and high == <int16_t>high:
+        return AS_I8 if low == <int8_t>low and high == <int8_t>high else AS_I16
+    return AS_I32 if low == <int32_t>low and high == <int32_t>high else AS_I64
+
+
+cdef inline bint pack(item, int packing, uint8_t* at) noexcept:
+    """False if `item` does not fit. There is room for a whole word at `at`."""
+    cdef int64_t whole = 0
+    cdef int overflow = 0, unused = 64 - 8 * (packing & 15)
+    cdef double wide
+    cdef float narrow
+    if type(item) is not (float if packing >= AS_F32 else int):
+        return False
+    if packing >= AS_DECIMAL:
+        overflow = not as_decimal(PyFloat_AS_DOUBLE(item), (packing - AS_DECIMAL) >> 4, &whole)
+    elif packing == AS_F64:
+        wide = PyFloat_AS_DOUBLE(item)
+        memcpy(at, &wide, 8)
+        return True
+    elif packing == AS_F32:
+        narrow = <float>PyFloat_AS_DOUBLE(item)
+        memcpy(at, &narrow, 4)
+        return fits_float32(PyFloat_AS_DOUBLE(item))
+    else:
+        whole = PyLong_AsLongLongAndOverflow(item, &overflow)
+    memcpy(at, &whole, 8)
+    if packing == AS_U8 or (packing & 15 == 2 and packing != AS_I16):
+        return not overflow and (<uint64_t>whole << unused) >> unused == <uint64_t>whole
+    return not overflow and <int64_t>(<uint64_t>whole << unused) >> unused == whole
+
+
+cdef int put_packed(Sink sink, sequence, Py_ssize_t count, int packing) except -1:
+    """Returns 1 if another thread changed the list so that it no longer fits the packing."""
+    cdef Py_ssize_t i
+    cdef uint8_t* at
+    for i in range(count):
+        at = claim(sink, packing & 15)  # may let other threads run
+        if i >= item_count(sequence) or not pack(<object>item_at(sequence, i), packing, at):
+            return 1
+    return 0
+
+
+cdef int packed_width(Cursor* cursor, int packing) except -1:
+    cdef int width = packing & 15
+    if packing >= AS_DECIMAL and (width == 2 or width == 4):
+        return width
+    if packing not in (AS_I8, AS_I16, AS_I32, AS_I64, AS_U8, AS_U16, AS_F32, AS_F64):
+        damaged(cursor, "a list has an unknown packing")
+    return width

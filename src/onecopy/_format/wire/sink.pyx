@@ -1,0 +1,169 @@
+"""An append-only stream into a file, which can go back to fill in what was not known at first.
+
+`pwrite` fills shared memory faster than page faults on a mapping do, and reports a lack of memory as an
+error rather than a signal.
+"""
+
+cimport cython
+from cpython.buffer cimport PyBUF_READ
+from cpython.memoryview cimport PyMemoryView_FromMemory
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.mem cimport PyMem_RawCalloc, PyMem_RawFree, PyMem_RawMalloc
+from libc.errno cimport EINTR, errno
+from libc.string cimport memcpy, memset
+from posix.mman cimport MADV_DONTFORK, MAP_FAILED, MAP_SHARED, PROT_READ, PROT_WRITE, madvise, mmap, munmap
+from posix.unistd cimport pwrite
+
+import os
+from mmap import PAGESIZE
+
+from onecopy import _thresholds
+from onecopy._os.syscall_errors import growth_error, mapping_error
+
+cdef int64_t UNCHECKED_GROWTH = _thresholds.UNCHECKED_GROWTH
+
+cdef enum:
+    LONGEST_WRITE = 1 << 26  # between two looks for Ctrl-C
+
+
+cdef int refused(int fd, int code, int64_t size) except -1:
+    raise growth_error("shared memory", size, code, fd) from OSError(code, os.strerror(code))
+
+
+@cython.final
+cdef class Sink:
+    def __cinit__(self, int fd, allow_growth):
+        self.fd, self.allow_growth, self.allowed = fd, allow_growth, UNCHECKED_GROWTH
+        self.buffer = <uint8_t*>PyMem_RawMalloc(BUFFER + 8)
+        if self.buffer == NULL:
+            raise MemoryError()
+
+    def __dealloc__(self):
+        PyMem_RawFree(self.buffer)
+
+    cdef int will_reach(self, int64_t size) except -1:
+        if size > self.allowed:
+            self.allowed = self.allow_growth(self.flushed, size, self.expected)
+        return 0
+
+    cdef int write_at(self, int64_t position, const uint8_t* data, int64_t size) except -1:
+        cdef Py_ssize_t written
+        cdef int code
+        if self.fd < 0:
+            if self.spilled is None:
+                self.spilled = bytearray()
+            self.spilled[position : position + size] = PyMemoryView_FromMemory(<char*>data, size, PyBUF_READ)
+            return 0
+        while size > 0:
+            with nogil:
+                written = pwrite(self.fd, data, min(size, <int64_t>LONGEST_WRITE), position)
+                code = errno
+            if written < 0 and code != EINTR:
+                refused(self.fd, code, position + size)
+            if written > 0:
+                data, position, size = data + written, position + written, size - written
+            PyErr_CheckSignals()
+        return 0
+
+    cdef bytes take_all(self):
+        """For a sink with no file, which then starts afresh."""
+        if self.flushed:
+            self.flush()
+        written = bytes(self.spilled) if self.flushed else self.buffer[: self.used]
+        self.spilled, self.flushed, self.used = None, 0, 0
+        return written
+
+    cdef int flush(self) except -1:
+        self.will_reach(tell(self))
+        self.write_at(self.flushed, self.buffer, self.used)
+        self.flushed += self.used
+        self.used = 0
+        return 0
+
+    cdef int put(self, const void* data, int64_t size) except -1:
+        if size <= BUFFER // 4:
+            memcpy(claim(self, size), data, size)
+            return 0
+        self.flush()
+        cdef int64_t start = self.flushed, end = start + size, step
+        self.will_reach(end)
+        while True:
+            step = min(end - self.flushed, max(self.allowed - end, <int64_t>UNCHECKED_GROWTH))
+            self.write_at(self.flushed, <const uint8_t*>data + (self.flushed - start), step)
+            self.flushed += step
+            if self.flushed == end:
+                return 0
+            self.allowed = self.allow_growth(self.flushed, end, self.expected)  # other processes take memory too
+
+    cdef int pad(self, int64_t alignment, uint64_t remainder) except -1:
+        """Add zeros until the position leaves the same remainder. `alignment` is a power of two."""
+        cdef Py_ssize_t size = (remainder - <uint64_t>tell(self)) & (alignment - 1)
+        memset(claim(self, size), 0, size)
+        return 0
+
+    cdef int patch(self, int64_t position, const void* data, int64_t size) except -1:
+        cdef int64_t on_file = max(0, min(size, self.flushed - position))
+        if on_file:
+            self.write_at(position, <const uint8_t*>data, on_file)
+        if on_file < size:
+            memcpy(self.buffer + (position + on_file - self.flushed), <const uint8_t*>data + on_file, size - on_file)
+        return 0
+
+    cdef int patch_position(self, int64_t position, int64_t value) except -1:
+        return self.patch(position, &value, POSITION)
+
+    cdef Window reserve(self, int64_t size):
+        """Skip `size` zero bytes, to be filled in any order through the window."""
+        cdef int64_t position = tell(self)
+        cdef Window window
+        if size > BUFFER:
+            self.flush()
+            self.will_reach(position + size)
+            try:
+                os.posix_fallocate(self.fd, position, size)
+            except OSError as error:
+                refused(self.fd, error.errno, position + size)
+            self.flushed += size
+            return self.window(position, size)
+        claim(self, size)
+        window = Window.__new__(Window)
+        window.sink, window.position, window.size = self, position, size
+        window.data = <uint8_t*>PyMem_RawCalloc(size + 8, 1)
+        if window.data == NULL:
+            raise MemoryError()
+        return window
+
+    cdef Window window(self, int64_t position, int64_t size):
+        """Map bytes that have been flushed."""
+        cdef int64_t lead = position % <int64_t>PAGESIZE
+        cdef Window window = Window.__new__(Window)
+        cdef void* address = mmap(NULL, lead + size, PROT_READ | PROT_WRITE, MAP_SHARED, self.fd, position - lead)
+        cdef int code = errno
+        if address == MAP_FAILED:
+            raise mapping_error(code, lead + size, False)
+        # A writable mapping in a child that another thread forks would stop the file from being sealed.
+        madvise(address, lead + size, MADV_DONTFORK)
+        window.data, window.mapped = <uint8_t*>address + lead, True
+        window.position, window.size = lead, size
+        return window
+
+
+@cython.final
+cdef class Window:
+    """Part of the stream as memory. Large parts are the file's own pages, so they are never held twice."""
+
+    cdef int commit(self) except -1:
+        if not self.mapped:
+            self.sink.patch(self.position, self.data, self.size)
+        self.release()
+        return 0
+
+    cdef void release(self) noexcept:
+        if self.mapped and self.data != NULL:
+            munmap(self.data - self.position, self.position + self.size)
+        elif not self.mapped:
+            PyMem_RawFree(self.data)
+        self.data = NULL
+
+    def __dealloc__(self):
+        self.release()

@@ -1,0 +1,1 @@
+"""Encodes Python values, and decides which collections inside them are lazy."""

@@ -1,0 +1,33 @@
+cimport cython
+from libc.stdint cimport int64_t, uint8_t
+
+from onecopy._format.wire.cursor cimport Cursor
+from onecopy._format.wire.array_layout cimport Layout
+from onecopy._format.wire.sink cimport Sink
+
+cdef struct View:
+    const uint8_t* lowest
+    int64_t descriptor
+
+cdef struct Group:
+    Py_ssize_t stop  # past its last view
+    int64_t span
+    int64_t cost
+    bint whole
+
+
+@cython.final
+cdef class ArrayWriter:
+    cdef Sink sink
+    cdef View* views
+    cdef Py_ssize_t count
+    cdef Py_ssize_t capacity
+    cdef list owners
+    cdef int64_t slack
+
+    cdef int put(self, array, int64_t dtype, bint alone) except -1
+    cdef int put_elsewhere(self, array, int64_t dtype, int64_t referenced, int64_t first) except -1
+    cdef int layout_of(self, Cursor* written, Py_ssize_t view, Layout* layout) except -1
+    cdef Group group_from(self, Cursor* written, Py_ssize_t first) except *
+    cdef int put_group(self, Cursor* written, Py_ssize_t first, Group group) except -1
+    cdef int finish(self) except -1

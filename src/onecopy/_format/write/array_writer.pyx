@@ -1,0 +1,157 @@
+"""Stores arrays' data so that views of one base share it.
+
+An array that nothing else can overlap is written at once. For any other, only a descriptor is written.
+At the end those views are sorted by address, and each run of views that overlap or touch is stored as
+one block. A run that is mostly gaps is stored view by view without them.
+"""
+
+cimport cython
+from cpython.mem cimport PyMem_RawFree, PyMem_RawRealloc
+from libc.stdint cimport uint64_t
+from libc.stdlib cimport qsort
+
+from onecopy._format.wire.ndarray cimport describe, owns_data
+from onecopy._format.wire.cursor cimport seek
+from onecopy._format.wire.tags cimport ELSEWHERE, GATHERED, INLINE, OVERLAPS, TAIL, store_position
+from onecopy._format.wire.array_layout cimport gather, put_layout, take_layout
+from onecopy._format.wire.sink cimport Window, put_count, tell
+
+from mmap import PAGESIZE
+from onecopy import _thresholds
+
+cdef int64_t ALIGNED_ARRAY = _thresholds.ALIGNED_ARRAY
+cdef int64_t PAGE_ALIGNED_ARRAY = _thresholds.PAGE_ALIGNED_ARRAY
+cdef int64_t GAPS_KEPT_IN_STORE = _thresholds.GAPS_KEPT_IN_STORE
+cdef int64_t SPARSE_RATIO = _thresholds.SPARSE_RATIO
+
+cdef enum:
+    TINY = 16  # no larger than the descriptor
+    CACHE_LINE = 64
+
+
+cdef int by_address(const void* left, const void* right) noexcept nogil:
+    return ((<View*>left).lowest > (<View*>right).lowest) - ((<View*>left).lowest < (<View*>right).lowest)
+
+
+cdef int64_t alignment(int64_t size) noexcept:
+    return CACHE_LINE if size >= PAGE_ALIGNED_ARRAY else TINY
+
+
+cdef void point(Cursor* written, int64_t descriptor, int64_t position, int flags) noexcept:
+    cdef uint8_t* head = <uint8_t*>written.start + descriptor
+    head[1] |= flags
+    store_position(head + 2, position)
+
+
+@cython.final
+cdef class ArrayWriter:
+    def __cinit__(self, Sink sink not None):
+        self.sink, self.owners = sink, [None]
+
+    def __dealloc__(self):
+        PyMem_RawFree(self.views)
+
+    cdef int put(self, array, int64_t dtype, bint alone) except -1:
+        """`alone` says that only one reference leads to this array, so no view of it exists."""
+        cdef Layout layout
+        cdef const uint8_t* lowest = describe(array, &layout)
+        cdef int64_t descriptor = tell(self.sink)
+        cdef void* grown
+        layout.dtype = dtype
+        if layout.span == 0 or (alone and (owns_data(array) or layout.span <= TINY)):
+            layout.flags |= INLINE
+            put_layout(self.sink, &layout)
+            if layout.span >= ALIGNED_ARRAY or (layout.span and not owns_data(array)):
+                self.sink.pad(alignment(layout.span), 0)
+            self.sink.patch_position(descriptor + 2, tell(self.sink))
+            return self.sink.put(lowest, layout.span)
+        put_layout(self.sink, &layout)
+        if self.count == self.capacity:
+            grown = PyMem_RawRealloc(self.views, (2 * self.capacity + 64) * sizeof(View))
+            if grown == NULL:
+                raise MemoryError()
+            self.views, self.capacity = <View*>grown, 2 * self.capacity + 64
+        self.views[self.count] = View(lowest, descriptor)
+        self.count += 1
+        owner = array if owns_data(array) or array.base is None else array.base
+        if owner is not self.owners[-1]:
+            self.owners.append(owner)
+        return 0
+
+    cdef int put_elsewhere(self, array, int64_t dtype, int64_t referenced, int64_t first) except -1:
+        cdef Layout layout
+        describe(array, &layout)
+        layout.dtype, layout.position = dtype, first - layout.lead
+        layout.flags |= ELSEWHERE | OVERLAPS
+        put_layout(self.sink, &layout)
+        return put_count(self.sink, referenced)
+
+    cdef int layout_of(self, Cursor* written, Py_ssize_t view, Layout* layout) except -1:
+        seek(written, self.views[view].descriptor + 1)
+        return take_layout(written, layout)
+
+    cdef Group group_from(self, Cursor* written, Py_ssize_t first) except *:
+        cdef Group group = Group(first, 0, 0, True)
+        cdef Layout layout
+        cdef int64_t offset
+        while group.stop < self.count:
+            offset = self.views[group.stop].lowest - self.views[first].lowest
+            if offset > group.span:
+                break
+            self.layout_of(written, group.stop, &layout)
+            group.span = max(group.span, offset + layout.span)
+            group.cost = min(group.cost + layout.cost, <int64_t>1 << 56)
+            group.stop += 1
+        if group.span > SPARSE_RATIO * group.cost:
+            group.whole = group.span <= self.slack
+            self.slack -= group.span if group.whole else 0
+        return group
+
+    cdef int put_group(self, Cursor* written, Py_ssize_t first, Group group) except -1:
+        cdef const uint8_t* lowest = self.views[first].lowest
+        cdef Py_ssize_t i
+        cdef Layout layout
+        cdef Window window
+        if group.whole:
+            if group.span >= PAGE_ALIGNED_ARRAY:
+                self.sink.pad(PAGESIZE, 0)  # so that a write to its neighbour copies none of it
+            self.sink.pad(alignment(group.span), <uint64_t>lowest)
+            for i in range(first, group.stop):
+                point(
+                    written, self.views[i].descriptor, tell(self.sink) + (self.views[i].lowest - lowest),
+                    OVERLAPS if group.cost > group.span else 0,
+                )
+            return self.sink.put(lowest, group.span)
+        for i in range(first, group.stop):
+            self.layout_of(written, i, &layout)
+            self.sink.pad(alignment(layout.cost), 0)
+            point(written, self.views[i].descriptor, tell(self.sink), GATHERED)
+            window = self.sink.reserve(layout.cost)
+            gather(&layout, self.views[i].lowest, window.data)
+            window.commit()
+        return 0
+
+    cdef int finish(self) except -1:
+        if self.count == 0:
+            return 0
+        qsort(self.views, self.count, sizeof(View), by_address)
+        self.sink.put(b"\0\0\0\0\0\0\0\0", TAIL)
+        self.sink.flush()
+        cdef Window window = self.sink.window(0, tell(self.sink))
+        cdef Cursor written = Cursor(window.data, window.data, window.data + window.size - TAIL)
+        cdef Group group
+        cdef Py_ssize_t first = 0
+        cdef int64_t final_size = tell(self.sink)
+        self.slack = GAPS_KEPT_IN_STORE
+        while first < self.count:
+            group = self.group_from(&written, first)
+            final_size += group.span if group.whole else group.cost
+            first = group.stop
+        self.sink.expected = final_size
+        self.sink.will_reach(final_size)
+        first, self.slack = 0, GAPS_KEPT_IN_STORE
+        while first < self.count:
+            group = self.group_from(&written, first)
+            self.put_group(&written, first, group)
+            first = group.stop
+        return window.commit()

@@ -1,0 +1,1 @@
+"""The tables that a writer keeps while it writes."""

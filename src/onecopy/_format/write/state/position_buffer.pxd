@@ -1,0 +1,14 @@
+cimport cython
+from libc.stdint cimport int64_t, uint8_t
+
+from onecopy._format.wire.sink cimport Sink
+
+
+@cython.final
+cdef class PositionBuffer:
+    cdef list blocks
+    cdef uint8_t* last
+    cdef int64_t count
+
+    cdef int add(self, int64_t position) except -1
+    cdef int pour(self, Sink sink) except -1

@@ -1,0 +1,277 @@
+"""Writes a whole store, and decides which lists and dicts inside it are lazy."""
+
+from cpython.dict cimport PyDict_Next
+from cpython.ref cimport PyObject
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
+from libc.string cimport memcpy, memset
+
+from onecopy._format.write.state.back_references cimport note_built
+from onecopy._format.wire.cpython cimport PyDict_GET_SIZE, references
+from onecopy._format.wire.tags cimport (
+    FILE_CONSTANT_COUNT, FILE_CONSTANTS, FILE_HEADER, FILE_NODE_COUNT, FILE_NODES, FILE_ROOT_COUNT, FILE_SIZE,
+    FILE_VERSION, LAZY_COUNT, LAZY_DICT,
+    LAZY_END, LAZY_PLAIN_KIND, LAZY_HEADER, LAZY_INDEX, LAZY_LIST, LAZY_OBJECTS, LAZY_PACKING, LAZY_SLOTS,
+    LAZY_TABLE, MAGIC, OF_DEFAULT_DICT, OF_DICT, OF_LIST, OF_TUPLE, POSITION, TAIL, UNPACKED, VERSION, prefetch,
+    store_position,
+)
+from onecopy._format.write.state.identity_table cimport Entry, IdentityTable
+from onecopy._format.wire.key_table cimport SLOT, first_slot, insert, slots_for
+from onecopy._format.wire.key_hash cimport NO_HASH, identity_part, stable_hash
+from onecopy._format.wire.scalars cimport put_text
+from onecopy._format.write.node_writer cimport NodeWriter
+from onecopy._format.wire.packed_numbers cimport packing_for, put_packed
+from onecopy._format.wire.sink cimport Window, claim, put_link, tell
+from onecopy._format.write.state.error_path cimport INTO_ATTRIBUTE, INTO_ITEM, INTO_KEY, Step, descend
+from onecopy._format.write.value_writer cimport OPEN_COLLECTION
+
+from itertools import islice
+
+import numpy as np
+
+from onecopy import _thresholds
+from onecopy._format.pytypes.kinds import DICT_TYPES, ByReference
+
+cdef Py_ssize_t FEW = _thresholds.FEW
+cdef int64_t LARGE_WEIGHT = _thresholds.LARGE_WEIGHT
+cdef int64_t GIANT_WEIGHT = _thresholds.GIANT_WEIGHT
+
+cdef enum:
+    NOT_A_COLLECTION = -1
+    OF_OBJECTS = -2
+    ESTIMATE_EVERY = 4096
+
+cdef object array_type = np.ndarray
+
+
+cdef int plain_kind_of(obj) except -3:
+    cls = type(obj)
+    if cls is list:
+        return OF_LIST
+    if cls is tuple:
+        return OF_TUPLE if len(<tuple>obj) > FEW else NOT_A_COLLECTION
+    if cls is array_type:
+        return OF_OBJECTS if obj.dtype.kind in "OT" and obj.size > FEW else NOT_A_COLLECTION
+    if isinstance(obj, dict) and cls in DICT_TYPES and not getattr(obj, "__dict__", None):
+        return OF_DICT + DICT_TYPES.index(cls)
+    return NOT_A_COLLECTION
+
+
+def can_be_lazy(obj):
+    return plain_kind_of(obj) != NOT_A_COLLECTION
+
+
+cdef class StoreWriter(NodeWriter):
+    """Use `add` for each root, then `finish`. After an error the writer is spent."""
+
+    def __cinit__(self, int fd, allow_growth, rules):
+        self.collections = IdentityTable()
+        memset(claim(self.sink, FILE_HEADER), 0, FILE_HEADER)
+
+    def leave(self, obj):
+        """Wherever `obj` is met, keep that very object rather than a copy."""
+        self.weigher.set_aside(obj)
+
+    def add_node_class(self, cls):
+        self.weigher.add_node_class(cls)
+
+    def add(self, obj, str name not None):
+        """Write a collection or an array, called `name` in errors.
+
+        Returns its position, and whether reading it may need the live objects.
+        """
+        cdef int64_t position = tell(self.sink)
+        self.path.root, self.used_referenced, self.back_references.earliest_link = name, False, position
+        self.root_count += 1
+        self.put_large(obj, True)
+        self.back_references.end_record()
+        self.put_waiting_nodes()
+        return position, self.used_referenced or (self.back_references.earliest_link < position and len(self.referenced) > 0)
+
+    def finish(self):
+        """Returns the live objects, and the constants that this process need not look up again."""
+        cdef uint8_t header[FILE_HEADER]
+        cdef uint32_t version = VERSION
+        memset(header, 0, FILE_HEADER)
+        self.arrays.finish()
+        store_position(header + FILE_NODES, self.put_node_index())
+        store_position(header + FILE_NODE_COUNT, len(self.queue))
+        store_position(header + FILE_CONSTANTS, self.constants.put_table())
+        store_position(header + FILE_CONSTANT_COUNT, len(self.constants.values))
+        memset(claim(self.sink, TAIL), 0, TAIL)
+        store_position(header + FILE_ROOT_COUNT, self.root_count)
+        memcpy(header, MAGIC, FILE_VERSION)
+        memcpy(header + FILE_VERSION, &version, sizeof(version))
+        store_position(header + FILE_SIZE, tell(self.sink))
+        self.sink.patch(0, header, FILE_HEADER)
+        self.sink.flush()
+        return self.referenced, self.constants.originals
+
+    cdef int put_member(self, owner, name, value, bint aliased) except -1:
+        # Among many items, the first decides for all, so that a member's type is the same in each.
+        lazy = None if self.lazy_members is None else self.lazy_members.get((owner, name))
+        if not lazy:
+            weight = self.weigher.weigh(value, FEW)
+            if lazy is None and self.lazy_members is not None:
+                self.lazy_members[owner, name] = weight > LARGE_WEIGHT
+            lazy = weight > (LARGE_WEIGHT if lazy is None else GIANT_WEIGHT)
+        return self.put_large(value, aliased) if lazy else self.put(value, aliased)
+
+    cdef int put_item(self, item, bint aliased, bint large) except -1:
+        cls = type(item)
+        if cls is str or cls is int or cls is float:
+            self.put(item, aliased)
+        elif large or self.weigher.weigh(item) > GIANT_WEIGHT:
+            self.put_large(item, aliased)
+        else:
+            self.put(item, aliased)
+        return self.back_references.end_record()
+
+    cdef int put_large(self, obj, bint aliased) except -1:
+        cdef int plain_kind = plain_kind_of(obj)
+        if plain_kind == NOT_A_COLLECTION and self.weigher.aside.find(obj) == NULL:
+            self.weigher.make_node_if_linked(obj)
+        if plain_kind == NOT_A_COLLECTION or (aliased and self.weigher.aside.find(obj) != NULL):
+            return self.put(obj, aliased, True)
+        cdef Entry* written = self.collections.find(obj) if aliased else NULL
+        if written != NULL:
+            return self.back_references.put_link(written.value)
+        cdef int64_t start = tell(self.sink)
+        cdef int deepest = self.path.deepest
+        cdef int64_t built = self.back_references.innermost_built
+        outer_members = self.lazy_members
+        if aliased:
+            self.collections.set(obj, start)
+            self.weigher.aside.set(obj, start << 1 | OPEN_COLLECTION)
+        note_built(self.back_references)
+        if plain_kind == OF_OBJECTS:
+            self.put_objects(obj)
+        elif plain_kind < OF_DICT:
+            self.put_list(obj, plain_kind)
+        else:
+            self.put_mapping(obj, plain_kind)
+        self.sink.patch_position(start + LAZY_END, tell(self.sink))
+        self.weigher.aside.remove(obj)
+        self.lazy_members, self.back_references.innermost_built, self.path.deepest = outer_members, built, deepest
+        return 0
+
+    cdef int put_header(self, int tag, int plain_kind, int packing, int64_t count, int64_t slots) except -1:
+        """The index follows the header, and the hash table follows the index."""
+        cdef int64_t index = tell(self.sink) + LAZY_HEADER
+        cdef uint8_t* header = claim(self.sink, LAZY_HEADER)
+        header[0], header[LAZY_PLAIN_KIND], header[LAZY_PACKING] = tag, plain_kind, packing
+        store_position(header + LAZY_COUNT, count)
+        store_position(header + LAZY_INDEX, index)
+        store_position(header + LAZY_TABLE, index + POSITION * count)
+        store_position(header + LAZY_SLOTS, slots)
+        self.lazy_members = {} if count > FEW else None
+        return 0
+
+    cdef void estimate(self, int64_t first, Py_ssize_t done, Py_ssize_t count) noexcept:
+        if done and done % ESTIMATE_EVERY == 0 or done == 8:
+            self.sink.expected = first + <int64_t>((tell(self.sink) - first) * (<double>count / done))
+
+    cdef int put_list(self, sequence, int plain_kind) except -1:
+        """`sequence` is a list, a tuple or a one-dimensional object array."""
+        cdef Py_ssize_t i, count = len(sequence)
+        cdef int packing = UNPACKED if type(sequence) is array_type else packing_for(sequence)
+        cdef Step* step = descend(self.path, sequence)
+        self.put_header(LAZY_LIST, plain_kind, packing, count, 0)
+        if packing != UNPACKED:
+            self.sink.expected = tell(self.sink) + count * (packing & 15)
+            if put_packed(self.sink, sequence, count, packing):
+                self.path.refuse_change(sequence)
+            self.path.depth -= 1
+            return 0
+        cdef bint large = self.weigher.holds_large_items(sequence, count)
+        cdef Window index = self.sink.reserve(POSITION * count)
+        cdef int64_t first = tell(self.sink)
+        for i in range(count):
+            if len(sequence) != count:
+                self.path.refuse_change(sequence)
+            step.move = i
+            self.estimate(first, i, count)
+            store_position(index.data + POSITION * i, tell(self.sink))
+            item = sequence[i]
+            self.put_item(item, references(<PyObject*>item) > 2, large)
+        self.path.depth -= 1
+        return index.commit()
+
+    cdef int put_objects(self, array) except -1:
+        """An object array is a lazy list of its cells, and a plain array of their numbers in that list."""
+        put_link(self.sink, LAZY_OBJECTS, 0)
+        self.put(array.dtype, True)
+        numbers = np.arange(array.size, dtype=np.min_scalar_type(array.size))
+        numbers.resize(array.shape, refcheck=False)  # not a view, so it is written and freed at once
+        self.put(numbers, False)
+        del numbers
+        cdef int64_t start = tell(self.sink)
+        self.put_list(array.reshape(-1), OF_LIST)
+        return self.sink.patch_position(start + LAZY_END, tell(self.sink))
+
+    cdef bint has_stable_keys(self, mapping, Step* step) except -1:
+        cdef bint stable = True
+        step.move = INTO_KEY
+        for key in mapping:
+            if type(key) is not str and type(key) is not int and stable_hash(key) == NO_HASH:
+                if stable:  # the keys may be nodes
+                    self.weigher.holds_large_items(list(islice(mapping, FEW)), min(len(mapping), FEW))
+                stable = False
+                part = identity_part(key)
+                if part is not None and self.weigher.aside.find(part) == NULL and not self.weigher.is_node(part):
+                    self.path.refuse(
+                        part, "such a key equals only itself, so no lookup could find its copy. Use a name or a "
+                        "number as the key",
+                    )
+        return stable
+
+    cdef int put_mapping(self, original, int plain_kind) except -1:
+        cdef Step* step = descend(self.path, original)
+        mapping = in_order(original)
+        cdef Py_ssize_t i, at = 0, count = PyDict_GET_SIZE(mapping)
+        cdef bint large = self.weigher.holds_large_items(mapping, count)
+        cdef int64_t slots = slots_for(count) if self.has_stable_keys(mapping, step) else 0
+        self.put_header(LAZY_DICT, plain_kind, UNPACKED, count, slots)
+        cdef Window index = self.sink.reserve(POSITION * count + SLOT * slots)
+        cdef uint8_t* table = index.data + POSITION * count
+        name = "default_factory"
+        step.move, step.name = INTO_ATTRIBUTE, <PyObject*>name
+        factory = original.default_factory if plain_kind == OF_DEFAULT_DICT else None
+        self.put(ByReference(factory) if "<" in getattr(factory, "__qualname__", "") else factory, True)  # a lambda stays
+        cdef int64_t position, first = tell(self.sink)
+        cdef PyObject* key_pointer
+        cdef PyObject* value_pointer
+        cdef uint64_t digest = 0
+        cdef bint aliased
+        for i in range(count):
+            if PyDict_GET_SIZE(mapping) != count or not PyDict_Next(mapping, &at, &key_pointer, &value_pointer):
+                self.path.refuse_change(original)
+            aliased = references(value_pointer) > (1 if mapping is original else 2)
+            key, value = <object>key_pointer, <object>value_pointer
+            self.estimate(first, i, count)
+            position = tell(self.sink)
+            store_position(index.data + POSITION * i, position)
+            step.move = INTO_KEY
+            if slots:
+                digest = stable_hash(key)
+                prefetch(table + SLOT * first_slot(digest, slots))
+            if type(key) is str:
+                put_text(self.sink, key)  # in place, where a lookup can compare it
+            else:
+                self.put(key, True)
+            step.move, step.name = INTO_ITEM, key_pointer
+            self.put_item(value, aliased, large)
+            if slots:
+                insert(table, slots, digest, position)
+        self.path.depth -= 1
+        return index.commit()
+
+
+cdef object in_order(mapping):
+    """A dict whose own order is the mapping's. An OrderedDict keeps its order apart from its entries."""
+    cdef Py_ssize_t at = 0
+    cdef PyObject* stored
+    if type(mapping) is DICT_TYPES[1]:
+        for key in mapping:
+            if not PyDict_Next(mapping, &at, &stored, NULL) or stored != <PyObject*>key:
+                return dict(mapping.items())
+    return mapping

@@ -1,0 +1,43 @@
+"""Values that are written as they are produced, and so never exist whole outside the store."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from onecopy._format.pytypes.rebuilders import rebuild_tensor
+
+
+class Rows:
+    """Becomes a lazy list. An item may be a stream, which is used up before the next item is asked for."""
+
+    def __init__(self, items: Iterable[Any]) -> None:
+        self.items = items
+
+
+class Pairs:
+    """Becomes a lazy dict of strings to values. A repeated key keeps its first place and its last value."""
+
+    def __init__(self, items: Iterable[tuple[str, Any]]) -> None:
+        self.items = items
+
+
+class Chunks:
+    """Becomes an array. `parts` are its elements in memory's order, as contiguous arrays."""
+
+    def __init__(
+        self, shape: tuple[int, ...], dtype: np.dtype, parts: Iterable[np.ndarray], fortran: bool = False
+    ) -> None:
+        self.shape, self.dtype, self.parts, self.fortran = shape, dtype, parts, fortran
+
+
+class TensorOf:
+    """Becomes a tensor. `details` are `rebuild_tensor`'s last arguments."""
+
+    __slots__ = ("_array", "_details")
+
+    def __init__(self, array: Chunks, *details: object) -> None:
+        self._array, self._details = array, details
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return rebuild_tensor, (self._array, None, *self._details)

@@ -1,0 +1,4 @@
+from onecopy._format.write.store_writer import StoreWriter
+
+class StreamWriter(StoreWriter):
+    def describe_work(self, verb: str, way_out: str) -> None: ...

@@ -1,0 +1,195 @@
+"""Writes a store that stands alone, from values that need not fit in memory: streams and shared collections."""
+
+from cpython.ref cimport PyObject
+from libc.stdint cimport int64_t, uint8_t
+
+from onecopy._format.wire.ndarray cimport describe, plain_itemsize
+from onecopy._format.pytypes.shared_object cimport SharedObject
+from onecopy._format.wire.cpython cimport references
+from onecopy._format.wire.cursor cimport Cursor
+from onecopy._format.wire.tags cimport (
+    INLINE, LAZY_COUNT, LAZY_DICT, LAZY_END, LAZY_HEADER, LAZY_LIST, OF_DICT, OF_LIST, OF_TUPLE, POSITION,
+    UNPACKED, load_position, store_position,
+)
+from onecopy._format.write.state.identity_table cimport IdentityTable
+from onecopy._format.wire.key_table cimport SLOT, insert, slots_for
+from onecopy._format.wire.key_hash cimport NO_HASH, stable_hash
+from onecopy._format.wire.array_layout cimport MAX_AXES, Layout, measure, put_layout
+from onecopy._format.wire.scalars cimport put_text
+from onecopy._format.wire.sink cimport Window, tell
+from onecopy._format.write.state.position_buffer cimport PositionBuffer
+from onecopy._format.write.state.stream_key_table cimport index_texts
+from onecopy._format.write.state.error_path cimport INTO_ATTRIBUTE, INTO_ITEM, INTO_KEY, Step, descend
+from onecopy._format.write.store_writer cimport StoreWriter
+
+from itertools import chain
+from mmap import PAGESIZE
+
+from onecopy import _thresholds
+from onecopy._format.write import stream_values
+from onecopy._format.pytypes.kinds import DICT_TYPES
+from onecopy._format.lazy.shared_dict import SharedDict
+
+cdef Py_ssize_t FEW = _thresholds.FEW
+cdef Py_ssize_t MANY = _thresholds.MANY
+cdef int64_t GIANT_WEIGHT = _thresholds.GIANT_WEIGHT
+cdef int64_t PAGE_ALIGNED_ARRAY = _thresholds.PAGE_ALIGNED_ARRAY
+
+cdef int64_t HEAD_WEIGHT = 2 * GIANT_WEIGHT  # of the first items, which decide whether all are records
+cdef object Rows = stream_values.Rows, Pairs = stream_values.Pairs, Chunks = stream_values.Chunks
+
+
+cdef class StreamWriter(StoreWriter):
+    """Its rules also have `reopened(collection)`: a key for its contents, and the collection to read."""
+
+    cdef dict copied  # the position of each shared collection that has been written, by its key
+
+    def __cinit__(self, *args):
+        self.copied = {}
+
+    def describe_work(self, str verb not None, str way_out not None):
+        self.path.verb, self.path.way_out = verb, way_out
+
+    cdef int64_t referenced_number(self, obj) except -1:
+        return self.path.refuse(obj, "it has a meaning only in this process. Replace it with plain data")
+
+    cdef int put_compound(self, obj, bint aliased, bint large) except -1:
+        cls = type(obj)
+        if cls is dict or cls is list:
+            return StoreWriter.put_compound(self, obj, aliased, large)
+        if cls is Rows or cls is Pairs:
+            return self.put_stream(obj, iter(obj.items), OF_LIST if cls is Rows else OF_DICT)
+        if cls is Chunks:
+            return self.put_chunks(obj)
+        if isinstance(obj, SharedObject):
+            return self.put_shared(obj)
+        return StoreWriter.put_compound(self, obj, aliased, large)
+
+    cdef int put_shared(self, collection) except -1:
+        key, collection = self.rules.reopened(collection)
+        if key in self.copied:
+            return self.back_references.put_link(self.copied[key])
+        self.copied[key] = tell(self.sink)
+        if type(collection) is SharedDict:
+            return self.put_stream(collection, iter(collection.items()), OF_DICT + DICT_TYPES.index(collection._type()))
+        return self.put_stream(collection, iter(collection), OF_TUPLE if collection._type() is tuple else OF_LIST)
+
+    cdef tuple peek(self, items, bint keyed):
+        """The first items, and whether they make the collection one of collections."""
+        cdef int64_t weight = 0
+        cdef list head = [], values = []
+        for item in items:
+            head.append(item)
+            value = item[1] if keyed else item
+            if type(value) is Rows or type(value) is Pairs:
+                if len(head) <= 4 * FEW:
+                    return head, True
+                break
+            values.append(value)
+            weight += self.weigher.weigh(value)
+            if weight > HEAD_WEIGHT or len(head) == MANY:
+                break
+        return head, self.weigher.holds_large_items(dict(enumerate(values)) if keyed else values, len(values))
+
+    cdef int put_stream(self, stream, items, int plain_kind) except -1:
+        cdef int64_t start = tell(self.sink)
+        cdef int deepest = self.path.deepest
+        cdef bint keyed = plain_kind >= OF_DICT, is_decoded = isinstance(stream, SharedObject), large
+        cdef Step* step = descend(self.path, stream)
+        cdef PositionBuffer spool = PositionBuffer()
+        cdef IdentityTable outer_aliases = self.back_references.written
+        outer_members, outer_small = self.lazy_members, self.back_references.small
+        self.put_header(LAZY_DICT if keyed else LAZY_LIST, plain_kind, UNPACKED, 0, 0)
+        head, large = self.peek(items, keyed)
+        self.lazy_members = {} if len(head) > FEW else None
+        self.back_references.written, self.back_references.small = IdentityTable(), []
+        for item in chain(drained(head), items):
+            step.move = INTO_KEY if keyed else spool.count
+            spool.add(tell(self.sink))
+            if keyed:
+                key, item = item
+                put_text(self.sink, key) if type(key) is str else self.put(key, True)
+                step.move, step.name = INTO_ITEM, <PyObject*>key
+            self.put_item(item, is_decoded and references(<PyObject*>item) > 1, large)  # it may lead to itself
+            # No later item can refer to this one's parts, and the tables would keep them all alive.
+            if self.back_references.written.count or self.collections.count or self.weigher.heavy.count:
+                self.forget_item()
+        self.back_references.written, self.back_references.small = outer_aliases, outer_small
+        self.put_index(stream, start, spool, keyed, step)
+        self.path.depth -= 1
+        self.lazy_members, self.path.deepest = outer_members, deepest
+        return self.sink.patch_position(start + LAZY_END, tell(self.sink))
+
+    cdef int forget_item(self) except -1:
+        self.back_references.written.clear()
+        self.weigher.heavy.clear()
+        return self.collections.clear()
+
+    cdef int put_index(self, stream, int64_t start, PositionBuffer spool, bint keyed, Step* step) except -1:
+        """Write what follows the items, and complete the header."""
+        cdef int64_t index = tell(self.sink), count = spool.count, slots = 0
+        cdef int64_t table = index + POSITION * count
+        cdef uint8_t fields[4 * POSITION]
+        cdef Window written
+        cdef Cursor entries
+        spool.pour(self.sink)
+        if keyed and (type(stream) is Pairs or all(stable_hash(key) != NO_HASH for key in stream)):
+            slots = slots_for(count)
+            self.sink.reserve(SLOT * slots).commit()
+            self.sink.flush()
+            written = self.sink.window(start, tell(self.sink) - start)
+            if type(stream) is Pairs:
+                entries = Cursor(written.data, written.data, written.data + (index - start))
+                count = index_texts(&entries, start, written.data + (index - start), count, slots)
+            else:
+                index_keys(stream, written.data + (index - start), count, slots)
+            written.commit()
+        if keyed:
+            name = "default_factory"
+            step.move, step.name = INTO_ATTRIBUTE, <PyObject*>name
+            self.put(getattr(stream, name, None), True)
+        for i, field in enumerate((count, index, table, slots)):
+            store_position(fields + POSITION * <int>i, field)
+        return self.sink.patch(start + LAZY_COUNT, fields, LAZY_HEADER - LAZY_COUNT)
+
+    cdef int put_chunks(self, chunks) except -1:
+        cdef Layout layout, part_layout
+        cdef int axis
+        cdef const uint8_t* lowest
+        cdef int64_t descriptor = tell(self.sink)
+        layout.flags, layout.position, layout.axes = INLINE, 0, len(chunks.shape)
+        layout.dtype, layout.itemsize = self.constant(chunks.dtype), plain_itemsize(chunks.dtype)
+        if layout.axes > MAX_AXES or not layout.itemsize:
+            raise ValueError(f"an array of {layout.axes} axes of {chunks.dtype} cannot be stored")
+        stride = chunks.dtype.itemsize
+        for axis in range(layout.axes) if chunks.fortran else range(layout.axes - 1, -1, -1):
+            layout.shape[axis], layout.strides[axis] = chunks.shape[axis], stride
+            stride *= chunks.shape[axis]
+        if not measure(&layout):
+            raise ValueError(f"an array of shape {chunks.shape} is beyond any memory")
+        put_layout(self.sink, &layout)
+        self.sink.pad(PAGESIZE if layout.span >= PAGE_ALIGNED_ARRAY else 16, 0)
+        cdef int64_t end = tell(self.sink) + layout.span
+        self.sink.patch_position(descriptor + 2, tell(self.sink))
+        self.sink.expected = end
+        self.sink.allow_growth(self.sink.flushed, end, end)  # fail now, and not when memory is full
+        for part in chunks.parts:
+            lowest = describe(part, &part_layout)
+            self.sink.put(lowest, part_layout.span)
+        if tell(self.sink) != end:
+            raise ValueError(f"the elements do not fill an array of shape {chunks.shape}")
+        return 0
+
+
+cdef int index_keys(mapping, uint8_t* index, int64_t count, int64_t slots) except -1:
+    cdef int64_t i = 0
+    for key in mapping:
+        insert(index + POSITION * count, slots, stable_hash(key), load_position(index + POSITION * i))
+        i += 1
+    return 0
+
+
+def drained(list items):
+    items.reverse()
+    while items:
+        yield items.pop()

@@ -1,0 +1,41 @@
+from cpython.ref cimport PyObject
+from libc.stdint cimport int64_t
+
+from onecopy._format.write.state.back_references cimport BackReferences
+from onecopy._format.write.array_writer cimport ArrayWriter
+from onecopy._format.write.state.constant_table cimport ConstantTable
+from onecopy._format.write.state.identity_table cimport IdentityTable
+from onecopy._format.write.weigher cimport Weigher
+from onecopy._format.wire.sink cimport Sink
+from onecopy._format.write.state.error_path cimport Step, ErrorPath
+
+# In Scale.aside, beside a live object's number: the position of a collection that is being written.
+cdef enum:
+    OPEN_COLLECTION = 1
+
+
+cdef class ValueWriter:
+    cdef object rules
+    cdef Sink sink
+    cdef ErrorPath path
+    cdef ConstantTable constants
+    cdef BackReferences back_references
+    cdef ArrayWriter arrays
+    cdef Weigher weigher
+    cdef list referenced
+    cdef bint used_referenced
+    cdef IdentityTable referenced_numbers
+
+    cdef int put_member(self, owner, name, value, bint aliased) except -1
+    cdef int put_node(self, obj) except -1
+    cdef int64_t referenced_number(self, obj) except -1
+    cdef int64_t constant(self, obj) except -1
+    cdef int put(self, obj, bint aliased, bint large=*) except -1
+    cdef int put_compound(self, obj, bint aliased, bint large) except -1
+    cdef int put_contents(self, obj, int kind, bint aliased, bint large) except -1
+    cdef int put_items(self, sequence, Step* step, owner=*) except -1
+    cdef int put_dict(self, mapping, Step* step, Py_ssize_t move, owner=*) except -1
+    cdef int put_array(self, array, bint aliased) except -1
+    cdef int put_reduced(self, obj, reduction, bint large) except -1
+    cdef int put_state(self, obj, state, Step* step, bint large) except -1
+    cdef int refuse_unpicklable(self, obj, error) except -1

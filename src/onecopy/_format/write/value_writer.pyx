@@ -1,0 +1,305 @@
+"""Writes one value whole, as a record's parts are written. Subclasses add nodes and lazy collections."""
+
+from cpython.dict cimport PyDict_Next
+from libc.stdint cimport uint8_t
+
+from onecopy._format.write.state.back_references cimport Mark, is_under_construction, note_built
+from onecopy._format.wire.ndarray cimport owns_data, plain_itemsize, scalar_into
+from onecopy._format.write.state.constant_table cimport LONGEST_RECENT
+from onecopy._format.wire.cpython cimport PyDict_GET_SIZE, item_at, item_count, references
+from onecopy._format.wire.tags cimport (
+    AGAIN, BY_NEW, BYTES, CONSTANT, DICT, FALSE, FROZENSET, HAS_ITEMS, HAS_PAIRS, LIST, LIVE, NAMED_TUPLE,
+    NONE, PACKED_LIST, REDUCED, SCALAR, SET, SHAPED_DICT, STATE_FOR_SETSTATE, STATE_FOR_SETTER,
+    STATE_IS_ATTRIBUTES, TRUE, TUPLE, UNPACKED,
+)
+from onecopy._format.write.state.identity_table cimport Entry
+from onecopy._format.wire.scalars cimport put_float, put_int, put_text
+from onecopy._format.wire.packed_numbers cimport packing_for, put_packed
+from onecopy._format.wire.sink cimport put_byte, put_count, put_head, put_link
+from onecopy._format.write.state.error_path cimport INTO_ATTRIBUTE, INTO_ITEM, INTO_KEY, INTO_STATE, descend
+
+import copyreg
+from weakref import getweakrefcount
+
+from numpy import ndarray
+
+from onecopy._format.pytypes import kinds
+from onecopy.errors import OneCopyError
+from onecopy._util.messages import printable
+
+cdef enum:
+    BUILT_IN = 100  # beside the kinds of kinds.py
+    SHORT_TUPLE = 8
+    SHORT_BYTES = 32
+
+cdef int TRANSPARENT = kinds.TRANSPARENT, CONSTANT_BY_NAME = kinds.CONSTANT_BY_NAME, NAMED = kinds.NAMED
+cdef int NUMPY_SCALAR = kinds.NUMPY_SCALAR, NUMPY_DTYPE = kinds.NUMPY_DTYPE, ADAPTED = kinds.ADAPTED
+cdef object ByReference = kinds.ByReference, Elsewhere = kinds.Elsewhere, array_type = ndarray
+cdef object dispatch_table = copyreg.dispatch_table, new_object = copyreg.__newobj__
+
+
+cdef bint is_short_and_flat(obj) noexcept:
+    cdef Py_ssize_t i
+    if item_count(obj) > SHORT_TUPLE:
+        return False
+    for i in range(item_count(obj)):
+        cls = type(<object>item_at(obj, i))
+        if cls is not str and cls is not int and cls is not float:
+            return False
+    return True
+
+
+cdef class ValueWriter:
+    """Throughout, `aliased` says that more than one reference leads to a value, and `large` that its
+    members may be lazy."""
+
+    def __cinit__(self, int fd, allow_growth, rules):
+        self.rules = rules
+        self.sink, self.path, self.weigher = Sink(fd, allow_growth), ErrorPath(), Weigher(rules)
+        self.constants, self.arrays = ConstantTable(self.sink), ArrayWriter(self.sink)
+        self.back_references = BackReferences(self.sink, self.path)
+        self.referenced, self.referenced_numbers = [], IdentityTable()
+
+    cdef int put_member(self, owner, name, value, bint aliased) except -1:
+        """Write a member of a large tuple or instance."""
+        return self.put(value, aliased)
+
+    cdef int put_node(self, obj) except -1:
+        raise NotImplementedError
+
+    cdef int64_t referenced_number(self, obj) except -1:
+        cdef Entry* entry = self.referenced_numbers.find(obj)
+        self.used_referenced = True
+        if entry != NULL:
+            return entry.value
+        self.referenced_numbers.set(obj, len(self.referenced))
+        self.referenced.append(obj)
+        return len(self.referenced) - 1
+
+    cdef int refuse_unpicklable(self, obj, error) except -1:
+        if isinstance(error, (OneCopyError, MemoryError)):
+            raise error
+        return self.path.refuse(
+            obj,
+            f"it cannot be pickled ({printable(str(error))[:300]}). Replace it with plain data, or with a class "
+            "or function defined at the top of a module",
+            error,
+        )
+
+    cdef int64_t constant(self, obj) except -1:
+        try:
+            if self.weigher.kind_of(obj) == NUMPY_DTYPE:
+                return self.constants.number_of_dtype(obj)
+            return self.constants.number_of(obj)
+        except Exception as error:
+            return self.refuse_unpicklable(obj, error)
+
+    cdef int put(self, obj, bint aliased, bint large=False) except -1:
+        if type(obj) is str:
+            if len(<str>obj) <= LONGEST_RECENT:
+                return self.constants.put_text(obj) if len(<str>obj) > 1 else put_text(self.sink, obj)
+        elif type(obj) is int:
+            return put_int(self.sink, obj)
+        elif type(obj) is float:
+            return put_float(self.sink, obj)
+        elif obj is None:
+            return put_byte(self.sink, NONE)
+        elif type(obj) is bool:
+            return put_byte(self.sink, TRUE if obj is True else FALSE)
+        return self.put_compound(obj, aliased, large)
+
+    cdef int put_compound(self, obj, bint aliased, bint large) except -1:
+        cdef Mark mark
+        cdef Entry* aside
+        cdef int kind = BUILT_IN
+        cdef bint leaf = False
+        cdef long double scalar[8]
+        cls = type(obj)
+        if aliased:
+            aside = self.weigher.aside.find(obj)
+            if aside != NULL and aside.value & OPEN_COLLECTION:
+                return put_link(self.sink, AGAIN, aside.value >> 1)
+            if aside != NULL:
+                return put_head(self.sink, LIVE, self.referenced_number(obj))
+        if cls is tuple or cls is bytes:
+            leaf = is_short_and_flat(obj) if cls is tuple else True
+            aliased = aliased and not (leaf if cls is tuple else len(<bytes>obj) <= SHORT_BYTES)
+        elif cls is str or cls is array_type:
+            leaf = cls is str or plain_itemsize(obj.dtype) > 0
+        elif cls is not dict and cls is not list and cls is not set and cls is not frozenset:
+            kind = self.weigher.kind_of(obj)
+            if kind == CONSTANT_BY_NAME or kind == NUMPY_DTYPE:
+                return put_head(self.sink, CONSTANT, self.constant(obj))
+            if kind == NUMPY_SCALAR:
+                dtype = obj.dtype
+                scalar_into(obj, <uint8_t*>scalar)
+                put_head(self.sink, SCALAR, self.constant(dtype))
+                return self.sink.put(scalar, plain_itemsize(dtype))
+            if cls is ByReference:
+                return put_head(self.sink, LIVE, self.referenced_number(obj.obj))
+            if self.weigher.is_node(obj):
+                return self.put_node(obj)
+            aliased = aliased or getweakrefcount(obj)  # a part's state may lead back through a weak reference
+        # A cycle through a tuple or a constructor's arguments can only be closed at a marked part inside.
+        if not aliased and (leaf or not is_under_construction(self.back_references)):
+            return self.put_contents(obj, kind, False, large)
+        if not self.back_references.put_again(obj):
+            self.back_references.open(obj, &mark)
+            if cls is dict or cls is list or cls is set:
+                note_built(self.back_references)
+            self.put_contents(obj, kind, aliased, large)
+            self.back_references.close(obj, &mark)
+        return 0
+
+    cdef int put_contents(self, obj, int kind, bint aliased, bint large) except -1:
+        cdef int packing
+        cls = type(obj)
+        if cls is dict:
+            self.put_dict(obj, descend(self.path, obj), INTO_ITEM)
+        elif cls is list and (packing := packing_for(obj)) != UNPACKED:
+            count = len(<list>obj)
+            descend(self.path, obj)
+            put_head(self.sink, PACKED_LIST, count)
+            put_byte(self.sink, packing)
+            if put_packed(self.sink, obj, count, packing):
+                self.path.refuse_change(obj)
+        elif cls is list or cls is tuple:
+            put_byte(self.sink, LIST if cls is list else TUPLE)
+            self.put_items(obj, descend(self.path, obj), cls if large else None)
+        elif kind == NAMED:
+            put_head(self.sink, NAMED_TUPLE, self.constant(cls))
+            self.put_items(obj, descend(self.path, obj), cls if large else None)
+        elif cls is set or cls is frozenset:
+            put_byte(self.sink, SET if cls is set else FROZENSET)
+            self.put_items(tuple(obj), descend(self.path, obj))
+        elif cls is str:
+            return put_text(self.sink, obj)
+        elif cls is bytes:
+            put_head(self.sink, BYTES, len(<bytes>obj))
+            return self.sink.put(<char*>obj, len(<bytes>obj))
+        elif cls is array_type and plain_itemsize(obj.dtype):
+            return self.put_array(obj, aliased)
+        else:
+            return self.put_reduced(obj, self.rules.adapt(obj) if kind == ADAPTED else None, large and kind == TRANSPARENT)
+        self.path.depth -= 1
+        return 0
+
+    cdef int put_items(self, sequence, Step* step, owner=None) except -1:
+        """Write a count and the items. `step` is NULL where their indices would mean nothing to a user."""
+        cdef Py_ssize_t i, count = item_count(sequence)
+        cdef bint aliased
+        put_count(self.sink, count)
+        for i in range(count):
+            if item_count(sequence) != count:
+                self.path.refuse_change(sequence)
+            if step != NULL:
+                step.move = i
+            aliased = references(item_at(sequence, i)) > 1
+            item = <object>item_at(sequence, i)
+            if owner is None:
+                self.put(item, aliased)
+            else:
+                self.put_member(owner, i, item, aliased)
+        return 0
+
+    cdef int put_dict(self, mapping, Step* step, Py_ssize_t move, owner=None) except -1:
+        cdef int64_t shape = self.constants.shape_of(mapping)
+        cdef Py_ssize_t at = 0, i, count = PyDict_GET_SIZE(mapping)
+        cdef PyObject* key_pointer
+        cdef PyObject* value_pointer
+        cdef bint key_aliased, aliased
+        keys = self.constants.values[shape] if shape >= 0 else None
+        put_head(self.sink, SHAPED_DICT if shape >= 0 else DICT, shape if shape >= 0 else count)
+        for i in range(count):
+            if PyDict_GET_SIZE(mapping) != count or not PyDict_Next(mapping, &at, &key_pointer, &value_pointer):
+                self.path.refuse_change(mapping)
+            key_aliased, aliased = references(key_pointer) > 1, references(value_pointer) > 1
+            key, value = <object>key_pointer, <object>value_pointer
+            if shape < 0:
+                step.move = INTO_KEY
+                self.put(key, key_aliased)
+            elif key_pointer != item_at(keys, i) and key != <object>item_at(keys, i):
+                self.path.refuse_change(mapping)
+            step.move, step.name = move, key_pointer
+            if owner is None:
+                self.put(value, aliased)
+            else:
+                self.put_member(owner, key, value, aliased)
+        step.move = INTO_STATE
+        return 0
+
+    cdef int put_array(self, array, bint aliased) except -1:
+        found = None if owns_data(array) else self.rules.adapt(array)
+        if found is None:
+            return self.arrays.put(array, self.constant(array.dtype), not aliased)
+        if type(found) is Elsewhere:
+            return self.arrays.put_elsewhere(
+                array, self.constant(array.dtype), self.referenced_number(found.source), found.position
+            )
+        return self.put_reduced(array, found, False)
+
+    cdef int put_reduced(self, obj, reduction, bint large) except -1:
+        """Write an object as pickle would, from `reduction` or else from its own."""
+        cls = type(obj)
+        if type(reduction) is ByReference:
+            return put_head(self.sink, LIVE, self.referenced_number(reduction.obj))
+        try:
+            if reduction is None:
+                reducer = dispatch_table.get(cls)
+                reduction = reducer(obj) if reducer is not None else cls.__reduce_ex__(obj, 4)
+            if not isinstance(reduction, str):
+                make, arguments, state, items, pairs, setter = <tuple?>reduction + (None,) * (6 - len(reduction))
+                if not callable(make) or not isinstance(arguments, tuple):
+                    raise TypeError("__reduce__ must return a callable and a tuple")
+                items = None if items is None else list(items)
+                pairs = None if pairs is None else [(key, value) for key, value in pairs]
+        except Exception as error:
+            self.refuse_unpicklable(obj, error)
+        if isinstance(reduction, str):
+            return put_head(self.sink, CONSTANT, self.constant(obj))
+
+        cdef int flags = (HAS_ITEMS if items else 0) | (HAS_PAIRS if pairs else 0)
+        if make is new_object and arguments:
+            flags |= BY_NEW
+            make, arguments = arguments[0], arguments[1:]
+        if state is not None:
+            if setter is not None:
+                flags |= STATE_FOR_SETTER
+            elif hasattr(make if isinstance(make, type) else cls, "__setstate__"):
+                flags |= STATE_FOR_SETSTATE
+            else:
+                flags |= STATE_IS_ATTRIBUTES
+        put_head(self.sink, REDUCED, flags)
+        self.put(make, True)
+        cdef Step* step = descend(self.path, obj)
+        self.put_items(arguments, NULL)
+        note_built(self.back_references)
+        if flags & HAS_ITEMS:
+            self.put_items(items, step)
+        if flags & HAS_PAIRS:
+            put_count(self.sink, len(pairs))
+            for key, value in pairs:
+                step.move = INTO_KEY
+                self.put(key, True)
+                step.move, step.name = INTO_ITEM, <PyObject*>key
+                self.put(value, True)
+        step.move = INTO_STATE
+        if flags & STATE_FOR_SETTER:
+            self.put(setter, True)
+        if flags & STATE_IS_ATTRIBUTES:
+            self.put_state(obj, state, step, large)
+        elif state is not None:
+            self.put(state, True)
+        self.path.depth -= 1
+        return 0
+
+    cdef int put_state(self, obj, state, Step* step, bint large) except -1:
+        """Write the instance's dict and its slots, each a dict or None."""
+        for part in state if type(state) is tuple and len(state) == 2 else (state, None):
+            if part is None:
+                put_byte(self.sink, NONE)
+            elif isinstance(part, dict):
+                self.put_dict(part, step, INTO_ATTRIBUTE, type(obj) if large else None)
+            else:
+                self.path.refuse(obj, "its state is not a dict, and it has no __setstate__. Give it one")
+        return 0

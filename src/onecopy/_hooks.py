@@ -1,0 +1,130 @@
+"""Everything that onecopy changes in a process, or assumes about another library's internals.
+
+`import onecopy` installs none of it, apart from the fork lock below. `activate` does, when the process first
+makes or receives shared data, or imports the loader. To find an entry's code, search for its name, such as
+`Patch.FORKING_PICKLER`. tests/hooks has a test of the same name for each patch and probe, which fails when
+the other library changes.
+"""
+
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from enum import Enum
+from functools import partial
+from types import FrameType
+
+
+class Patch(Enum):
+    """Changes to other libraries and to the process, each with its moment and its purpose."""
+
+    FORKING_PICKLER = "on activation: multiprocessing's pickler sends shared data as handles"
+    EXIT_FINALIZER = "on activation: a child waits at its exit until its last handles have arrived"
+    GC_CALLBACK = "from share() until the first worker starts: a full collection trims the heap"
+    TORCH_SHARE_MEMORY = "from the first writable array beside torch: share_memory_() leaves it in place"
+    PYG_DATA_PROPERTY = "from the first shared InMemoryDataset: reading `.data` leaves its cache off"
+    TORCH_NEW_SHARED = "in a loader's worker: collation takes its memory from slabs, and not from /dev/shm"
+    COLLATE_FUNCTIONS = "in a loader's worker: torch's and PyG's collation get memory that is not zeroed"
+    TORCH_FETCHER = "in a loader's worker: a TensorDataset's batch is gathered in one step"
+    FORKSERVER_PRELOAD = "before a fork server starts workers: it imports their modules, to share the pages"
+    DESCRIPTOR_LIMIT = "when too many descriptors are in transit: the soft `ulimit -n` rises to the hard one"
+    CSV_FIELD_LIMIT = "while load() reads a table: a cell may have 1 GiB"
+    SEEDERS = "while once() builds: calls that seed a global generator are noted"
+    COLLECTIVES = "while once() builds: torch.distributed's ranks and collectives raise"
+    THREAD_START = "while once() builds: threads that the build starts are watched too"
+
+
+class ForkHook(Enum):
+    """What happens around a fork, once the process is active."""
+
+    MALLOC_TRIM = "before: the heap is trimmed, so that no child inherits the freed original"
+    HELD_BATCHES = "before: the batches that the trainer holds become private memory"
+    SLAB_MAPPINGS = "before: cached mappings of slabs are dropped"
+    COLLATION_SLABS = "before: slabs that collation wrote into stop being reused"
+    DESCRIPTOR_SERVER = "before and after, through pthread_atfork: the server pauses, with no file open"
+    MUTEXES = "in the child: the parent's named mutexes are closed"
+    BYTE_LOCKS = "in the child: the parent's range locks are closed"
+    CATALOG = "in the child: it lists the segments that it inherited"
+    RECEIPTS = "in the child: the parent's handles in transit are forgotten"
+    CALL_WATCH = "in the child: a lock that another thread held is replaced"
+    CHANNELS = "in a multiprocessing child: a channel forgets its parent's unsent messages"
+
+
+class Probe(Enum):
+    """Choices that depend on another library's private names, because it offers no argument for them."""
+
+    # These look up the call stack.
+    POOL_RESULT = "a pool sends results through the same pickler and queue class as its tasks' own messages"
+    POOL_GENERATOR = "a pool's task thread also runs the user's generator, which may send handles elsewhere"
+    RAY_AND_JOBLIB = "their picklers have no lasting hook, and `joblib.dump` must still get values"
+    LOADER_QUEUES = "a loader asks its context for queues just as any other caller does"
+    # These read a name or an attribute.
+    POOL_CHUNKS = "the function that runs a chunk shows that one message holds several tasks"
+    SENDING_THREAD = "a thread's target shows which pool or queue its handles go to"
+    SPAWNED_CHILD = "the interpreter's arguments show that it is a worker, which needs no writer"
+    SPAWN_RANK = "mp.spawn sets no variable, so the rank comes from the process's target"
+    WORKER_LOOP = "the target's name shows a loader's worker, and the form of its error messages"
+    LASTING_WORKERS = "a loader's iterator shows that upgrade() comes too late"
+    TORCH_GENERATOR_STATE = "the layout of torch's generator state, to seed it with more than 32 bits"
+    SPARSE_REBUILDER = "the one function of torch's pickles that obeys the default device"
+    PYG_BATCH_FIELDS = "where a graph keeps its fields, and what a batch needs to take itself apart"
+    WORKER_NAMES = "the names that torch gives to loader workers and to a rank's threads, for `watch`"
+
+
+# Held while a descriptor that carries a lock is open and not yet noted, which a child would not close. It is
+# registered on import, because a fork that is under way in another thread would miss a later registration.
+fork_lock = threading.RLock()
+os.register_at_fork(
+    before=fork_lock.acquire, after_in_parent=fork_lock.release, after_in_child=fork_lock.release
+)
+
+_is_active = False
+_waiting: list[Callable[[], object]] = []
+
+
+def when_active(install: Callable[[], object]) -> None:
+    """Call `install` on activation, or now if that is past."""
+    _waiting.append(install)
+    if _is_active:
+        _install_waiting()
+
+
+def activate() -> None:
+    """Install all that waits, in the order in which it was given."""
+    global _is_active
+    if _waiting or not _is_active:
+        _is_active = True
+        _install_waiting()
+
+
+def _install_waiting() -> None:
+    with fork_lock:
+        while _waiting:
+            _waiting[0]()
+            del _waiting[0]  # only now, so that another thread waits, and Ctrl-C loses nothing
+
+
+def on_fork(hook: ForkHook, **functions: Callable[[], object]) -> None:
+    """`os.register_at_fork`, from activation on."""
+    when_active(partial(os.register_at_fork, **functions))
+
+
+def patch(entry: Patch, owner: object, name: str, replacement: object) -> None:
+    """Replace an attribute of another library."""
+    setattr(owner, name, replacement)
+
+
+def callers(probe: Probe, skipped: int = 0) -> Iterator[FrameType]:
+    """The frames above the calling function, innermost first."""
+    return _frames_from(sys._getframe(1 + skipped).f_back)
+
+
+def _frames_from(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def module_of(frame: FrameType | None) -> str:
+    """The name of the module whose code a frame runs."""
+    return "" if frame is None else str(frame.f_globals.get("__name__"))

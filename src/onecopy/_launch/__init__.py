@@ -1,0 +1,1 @@
+"""Which job, node and rank a process is, under any launcher."""

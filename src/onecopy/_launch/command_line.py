@@ -1,0 +1,89 @@
+"""The command line and working directory, less what a launcher makes different for each rank."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from onecopy._launch.jobs import job_name
+from onecopy._launch.ranks import place, uses_lightning
+
+_RANK_OPTION = re.compile(r"--local[-_]rank(=.*)?")
+
+
+# Lightning adds these to the command line of each rank but the first, under Hydra.
+_HYDRA_RANK = re.compile(r"hydra\.(job\.name=train_ddp_process_\d+|run\.dir=.*|output_subdir=.*)")
+
+
+# The options of a Ray worker that name its node, its cluster, and its own packages and variables.
+_RAY_OPTIONS = "--raylet-name=", "--cluster-id=", "--runtime-env-hash="
+
+
+def working_directory() -> str:
+    """The same in all ranks of a job: where Hydra may give each its own, the one that they started in."""
+    hydra = _hydra_run()
+    return str(hydra.runtime.cwd) if hydra is not None and _starts_apart() else _current_directory()
+
+
+def _current_directory() -> str:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        return ""
+
+
+def _hydra_run() -> Any:
+    """Hydra's own settings, if it has moved this process to a run directory."""
+    holder = getattr(sys.modules.get("hydra.core.hydra_config"), "HydraConfig", None)
+    if holder is None or not holder.initialized():
+        return None
+    output = holder.get().runtime.get("output_dir")
+    return holder.get() if output and os.path.realpath(output) == _current_directory() else None
+
+
+def _starts_apart() -> bool:
+    """Whether each rank runs Hydra from scratch. Lightning and mp.spawn hand on their parent's directory."""
+    own = place()
+    if own.launcher in (None, "spawn"):
+        return False
+    return own.local_size > 1 if own.local_size else not uses_lightning()
+
+
+def command_line() -> list[str]:
+    """The script and its arguments, less what differs by rank. In a Ray worker, what names its job."""
+    line = _ray_job() or [_script(), *_common_arguments()]
+    if (hydra := _hydra_run()) is not None and _starts_apart():
+        # These keep apart what the run directory would have: other jobs, and the runs of a sweep.
+        line += [job_name(place()), str(hydra.job.get("num"))]
+    return line
+
+
+def _ray_job() -> list[str]:
+    ray = sys.modules.get("ray")
+    options = [argument for argument in sys.argv[1:] if argument.startswith(_RAY_OPTIONS)]
+    if not options or ray is None or not ray.is_initialized():
+        return []
+    # RAY_JOB_ID will not do: a worker that was started ahead of its job has a placeholder there.
+    return ["ray", ray.get_runtime_context().get_job_id(), *options]
+
+
+def _script() -> str:
+    """`sys.argv[0]` is relative to where the process started. Python keeps a whole path in `__main__`."""
+    path = sys.argv[0] if sys.argv else ""
+    main = str(getattr(sys.modules.get("__main__"), "__file__", ""))
+    if not os.path.isabs(path) and os.path.basename(path) == os.path.basename(main):
+        path = main
+    if (hydra := _hydra_run()) is not None:
+        path = os.path.join(hydra.runtime.cwd, path)  # `runpy` leaves both relative
+    return os.path.realpath(path) if os.path.isfile(path) else ""
+
+
+def _common_arguments() -> Iterator[str]:
+    arguments = iter(sys.argv[1:])
+    for argument in arguments:
+        if found := _RANK_OPTION.fullmatch(argument):
+            if not found[1]:
+                next(arguments, None)
+        elif not _HYDRA_RANK.fullmatch(argument):
+            yield argument

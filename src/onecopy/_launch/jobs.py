@@ -1,0 +1,85 @@
+"""Which processes on a node belong to one job, and each rank's share of its cores."""
+
+import os
+import sys
+from contextlib import suppress
+
+from onecopy._launch.ranks import (
+    Environment,
+    Place,
+    number_in,
+    place,
+    place_in,
+    process_group,
+    uses_lightning,
+)
+from onecopy._os import procfs
+
+# The variables that name a job. Without the first, its launcher's process does.
+_JOB_VARIABLES: dict[str | None, tuple[str, ...]] = {
+    "slurm": ("SLURM_JOB_ID", "SLURM_STEP_ID"),
+    "mpi": ("PMIX_NAMESPACE",),
+    "torch": ("MASTER_PORT", "MASTER_ADDR", "TORCHELASTIC_RUN_ID"),
+}
+
+
+_LOOPBACK = "localhost", "127.0.0.1", "::1"
+
+
+def job_names() -> set[str]:
+    """Two ranks on a node are of one job if they have a name in common."""
+    own = place()
+    names = set() if own.launcher is None else {job_name(own)}
+    if uses_lightning():
+        # Its first rank has no variable before `fit`, and then starts the others as its children.
+        if own.local_rank == 0:
+            names.add(f"lightning {os.getpid()}")
+        elif own.local_size is None and own.launcher == "torch":
+            names.add(f"lightning {os.getppid()}")
+    return names
+
+
+def job_name(own: Place) -> str:
+    if own.launcher == "spawn":
+        return f"spawn {sys.modules['multiprocessing'].parent_process().pid}"
+    variables = _JOB_VARIABLES[own.launcher]
+    if variables[0] in os.environ:
+        return str([os.environ.get(name) for name in variables])
+    return f"launcher {_launcher_pid()}"
+
+
+def _launcher_pid() -> int:
+    """The nearest ancestor that is not this rank too, as a shell script around the program is."""
+    own, pid = place_in(os.environ), os.getppid()
+    with suppress(OSError):
+        while own.launcher is not None and place_in(_environment_of(pid)) == own:
+            pid = procfs.stat_of(pid).parent
+    return pid
+
+
+def _environment_of(pid: int) -> Environment:
+    with open(f"/proc/{pid}/environ", "rb") as file:
+        entries = (entry.partition("=") for entry in os.fsdecode(file.read()).split("\0"))
+        return {name: value for name, _, value in entries}
+
+
+def cores_per_rank() -> int:
+    """This rank's share of the job's cores on this node, and no more than the cores that it is bound to."""
+    own, cores = place(), os.sched_getaffinity(0)
+    total = len(cores)
+    if own.launcher is not None:
+        with suppress(OSError):  # a launcher that binds its ranks is itself free to run on the cores of all
+            free = len(cores | os.sched_getaffinity(_launcher_pid()))
+            # Slurm's is free to run on those of other jobs too.
+            total = max(total, min(free, number_in(os.environ, "SLURM_CPUS_ON_NODE") or free))
+    return max(min(len(cores), total // _local_size(own)), 1)
+
+
+def _local_size(own: Place) -> int:
+    """Lightning and mp.spawn do not state it. But ranks that meet on loopback are all on this node."""
+    if own.local_size:
+        return own.local_size
+    if own.launcher is None or os.environ.get("MASTER_ADDR") not in _LOOPBACK:
+        return 1
+    distributed = process_group()
+    return int(distributed.get_world_size()) if distributed else number_in(os.environ, "WORLD_SIZE") or 1

@@ -1,0 +1,56 @@
+"""The multiprocessing context that carries the fast path.
+
+It lives here, and not in a DataLoader subclass, because Accelerate replaces a loader and keeps its arguments.
+"""
+
+import multiprocessing
+from functools import partial
+from multiprocessing.context import BaseContext
+from typing import Any
+
+from onecopy._loader import torch_internals, worker
+from onecopy._loader.batch_queue import BatchQueue, Flag
+from onecopy._os.worker_lifetime import preload
+from onecopy._util.public_names import public_in
+
+
+@public_in("onecopy.types")
+class LoaderContext(BaseContext):
+    def __init__(self, base: BaseContext | None) -> None:
+        """Without a `base`, it is the default context at the time of use, as for the stock loader."""
+        self._base = base
+
+    def __repr__(self) -> str:
+        return f"onecopy.context({'' if self._base is None else repr(self._base.get_start_method())})"
+
+    def get_context(self, method: str | None = None) -> Any:
+        return (
+            self._base if method is None and self._base is not None else multiprocessing.get_context(method)
+        )
+
+    def get_start_method(self, allow_none: bool = False) -> Any:
+        return self.get_context().get_start_method()
+
+    def Queue(self, maxsize: int = 0) -> Any:
+        return (
+            BatchQueue()
+            if maxsize <= 0 and torch_internals.is_called_by_a_loader()
+            else self.get_context().Queue(maxsize)
+        )
+
+    def Event(self) -> Any:
+        return Flag() if torch_internals.is_called_by_a_loader() else self.get_context().Event()
+
+    def Process(self, *args: Any, **options: Any) -> Any:
+        base = self.get_context()
+        queues = [arg for arg in options.get("args", ()) if type(arg) is BatchQueue]
+        if len(queues) != 2 or not torch_internals.is_worker_loop(options.get("target")):
+            return base.Process(*args, **options)
+        if base.get_start_method() == "forkserver":
+            preload("torch", worker.__name__)
+        process = base.Process(*args, **options | {"target": partial(worker.run, options["target"])})
+        tasks, results = queues
+        tasks.results = results
+        results.workers.add(process)
+        results.requests.add(tasks)
+        return process

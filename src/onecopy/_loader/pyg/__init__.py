@@ -1,0 +1,1 @@
+"""The loader for PyTorch Geometric graphs."""

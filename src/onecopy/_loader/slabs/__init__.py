@@ -1,0 +1,1 @@
+"""Slabs: the reused blocks of shared memory in which batches cross."""

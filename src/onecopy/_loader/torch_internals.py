@@ -1,0 +1,126 @@
+"""Every use of torch's private names. Where one is missing, batches still arrive, only more slowly."""
+
+import sys
+import threading
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import torch
+
+from onecopy._hooks import Patch, Probe, callers, patch
+
+_STOCK = "torch.utils.data._utils"
+_PYG = "torch_geometric.data.collate"
+
+
+class _Collation(threading.local):
+    """Whether this thread is inside a function that writes every byte of the memory that it asks for."""
+
+    fills_its_output = False
+
+
+_collation = _Collation()
+_wrappers: dict[Callable[..., Any], Callable[..., Any]] = {}
+
+
+def is_worker_loop(target: object) -> bool:
+    """torch's, or a fork of it such as torchdata's."""
+    return getattr(target, "__name__", None) == "_worker_loop"  # Probe.WORKER_LOOP
+
+
+def failure_for(target: object) -> Callable[[Any], Any] | None:
+    """Makes the message that raises the current exception in a batch's place."""
+    wrapper = getattr(sys.modules.get(_STOCK), "ExceptionWrapper", None)
+    module, where = getattr(target, "__module__", None), "while a DataLoader worker was sending its batch"
+    if wrapper is not None and module == f"{_STOCK}.worker":
+        return lambda message: (message[0], wrapper(where=where))
+    if wrapper is not None and module == "torchdata.stateful_dataloader.worker":
+        return lambda message: (message[0], (wrapper(where=where), *message[1][1:]))
+    return None
+
+
+def serve_collation(new_storage: Callable[[int], torch.UntypedStorage]) -> None:
+    """torch's collation and PyG's both ask `_new_shared` for their output."""
+    stock = getattr(torch.UntypedStorage, "_new_shared", None)
+    if stock is None:
+        return
+
+    def new_shared(cls: type, size: int, *, device: Any = "cpu") -> Any:
+        is_on_cpu = (device if type(device) is torch.device else torch.device(device)).type == "cpu"
+        if not is_on_cpu:
+            return stock(size, device=device)
+        storage = new_storage(size)
+        if not _collation.fills_its_output:  # others may count on zeros
+            torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage).zero_()
+        return storage
+
+    patch(Patch.TORCH_NEW_SHARED, torch.UntypedStorage, "_new_shared", classmethod(new_shared))
+    by_type = getattr(sys.modules.get(f"{_STOCK}.collate"), "default_collate_fn_map", {})
+    if _is_stock_collation(by_type.get(torch.Tensor)):
+        by_type[torch.Tensor] = _filling_its_output(by_type[torch.Tensor])
+    if collate := getattr(sys.modules.get(_PYG), "_collate", None):
+        patch(Patch.COLLATE_FUNCTIONS, sys.modules[_PYG], "_collate", _filling_its_output(collate))
+
+
+def _is_stock_collation(function: object) -> bool:
+    """Whether it is torch's own function for collating tensors, or our wrapper of that."""
+    stock = getattr(sys.modules.get(f"{_STOCK}.collate"), "collate_tensor_fn", None)
+    return stock is not None and (function is stock or function is _wrappers.get(stock))
+
+
+def _filling_its_output(collate: Callable[..., Any]) -> Callable[..., Any]:
+    """A wrapper under which new storages are not zeroed, which would cost a pass over each batch."""
+
+    @wraps(collate)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        outer, _collation.fills_its_output = _collation.fills_its_output, True
+        try:
+            return collate(*args, **kwargs)
+        finally:
+            _collation.fills_its_output = outer
+
+    return _wrappers.setdefault(collate, wrapper)
+
+
+def shortcut_fetching(gather: Callable[[Any, Any], Any]) -> None:
+    """`gather(dataset, indices)` may give a batch that stock collation would make, or None."""
+    fetcher = getattr(sys.modules.get(f"{_STOCK}.fetch"), "_MapDatasetFetcher", None)
+    by_type = getattr(sys.modules.get(f"{_STOCK}.collate"), "default_collate_fn_map", {})
+    if fetcher is None:
+        return
+    stock = fetcher.fetch
+
+    def fetch(self: Any, indices: Any) -> Any:
+        is_stock = (
+            getattr(self, "auto_collation", False)
+            and getattr(self, "collate_fn", None) is torch.utils.data.default_collate
+            and _is_stock_collation(by_type.get(torch.Tensor))
+            and tuple not in by_type
+        )
+        batch = gather(self.dataset, indices) if is_stock else None
+        return stock(self, indices) if batch is None else batch
+
+    patch(Patch.TORCH_FETCHER, fetcher, "fetch", fetch)
+
+
+def has_lasting_workers(loader: object) -> bool:
+    """Persistent ones, or those that torchdata's `state_dict` has started for the first epoch."""
+    will_last = getattr(loader, "persistent_workers", False) or getattr(
+        loader, "_initial_iter_for_state_dict", False
+    )
+    return will_last and getattr(loader, "_iterator", None) is not None  # Probe.LASTING_WORKERS
+
+
+def is_called_by_a_loader() -> bool:
+    """Whether the caller's caller is a loader's iterator. Anyone else expects all of a real queue."""
+    base = getattr(torch.utils.data.dataloader, "_BaseDataLoaderIter", ())
+    caller = next(callers(Probe.LOADER_QUEUES, skipped=1), None)
+    return caller is not None and isinstance(caller.f_locals.get("self"), base)
+
+
+def note_parts(batch: Any, count: int, slices: object, increments: object, nodes: list[int] | None) -> None:
+    """What a PyG batch needs to take itself apart again."""
+    batch._num_graphs, batch._slice_dict, batch._inc_dict = count, slices, increments
+    if nodes is not None:
+        batch._store._num_nodes = nodes

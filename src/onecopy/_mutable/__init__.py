@@ -1,0 +1,1 @@
+"""Shared data that processes change for each other: Ring, Cache, writable arrays and locks."""

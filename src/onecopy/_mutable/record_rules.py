@@ -1,0 +1,24 @@
+"""A record of a ring or a cache is stored by value, whatever memory its parts lie in."""
+
+from typing import Any
+
+from onecopy._format.pytypes.kinds import ByReference
+from onecopy._mutable.base import MutableShared
+from onecopy._share.arrays.array_types import is_tensor_type
+from onecopy._share.storage_rules import SharingRules, is_of_multiprocessing, reduction_by_value
+
+
+class RecordRules(SharingRules):
+    def adapt(self, obj: Any) -> Any:
+        cls = type(obj)
+        if reduction := reduction_by_value(obj):
+            return reduction
+        is_on_a_device = is_tensor_type(cls) and not obj.is_cpu
+        is_live = issubclass(cls, MutableShared) or is_of_multiprocessing(cls)
+        return ByReference(obj) if is_on_a_device or is_live else None
+
+    @staticmethod
+    def objection_to(obj: Any) -> str:
+        if is_tensor_type(type(obj)):
+            return f"it is on {obj.device}. Store it on the CPU and move whole batches to the device instead"
+        return "a record holds values, and this is live. Replace it with plain data"

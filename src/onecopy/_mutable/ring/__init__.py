@@ -1,0 +1,1 @@
+"""Ring, its snapshots and its refills."""

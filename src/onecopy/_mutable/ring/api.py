@@ -1,0 +1,254 @@
+"""A rolling buffer of records, and snapshots of it."""
+
+import builtins
+import operator
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from onecopy._format.pytypes.shared_object import Collection, Handle
+from onecopy._mutable.base import MutableShared
+from onecopy._mutable.record_store import RecordStore, checked_budget, new_store_segment, record_store_of
+from onecopy._mutable.ring.log import Log
+from onecopy._os.file_ranges import RangeLocks
+from onecopy._os.syscall_errors import growth_error
+from onecopy._shm.byte_locks import Lock, new_owner
+from onecopy._shm.segment import Segment
+from onecopy._util.arguments import whole_number
+from onecopy._util.messages import size_text
+from onecopy._util.public_names import public_in
+from onecopy.errors import ArgumentError, LostError, OneCopyError
+
+if TYPE_CHECKING:
+    from onecopy._mutable.ring.refill import Refill, Refiller
+
+_PIECE = 1 << 20  # bytes appended under one hold of the lock
+_INDEX_ENTRY = 8
+
+
+class _Records(MutableShared, Collection):
+    _records: RecordStore
+    _log: Log
+
+    def _attach(self, segment: Segment) -> None:
+        self._records = record_store_of(segment)
+        self._log = Log(self._records.mapping, self._records.locks)
+
+    def __len__(self) -> int:
+        raise NotImplementedError
+
+    def _read(self, index: int) -> bytes | None:
+        raise NotImplementedError
+
+    def _encoded(self, index: int) -> bytes:
+        if (
+            not -(1 << 62) < (index := operator.index(index)) < 1 << 62
+            or (record := self._read(index)) is None
+        ):
+            raise IndexError(
+                f"index {index} is out of range for a {type(self).__name__} of {len(self)} records"
+            )
+        return record
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            fixed = self._snapshot()
+            return [fixed[each] for each in range(len(fixed))[index]]
+        return self._records.source.decode(self._encoded(index))
+
+    def __iter__(self) -> Iterator[Any]:
+        fixed = self._snapshot()
+        return map(fixed.__getitem__, range(len(fixed)))
+
+    def _places(self, indices: Iterable[int]) -> list[tuple[object, object]]:
+        source = self._records.source
+        return [(source, self._encoded(index)) for index in indices]
+
+    def _snapshot(self) -> "Snapshot":
+        raise NotImplementedError
+
+    def _type(self) -> type:
+        return list
+
+
+@public_in("onecopy.types")
+class Snapshot(_Records):
+    """A ring's records at one moment. It keeps their memory for as long as any process holds it."""
+
+    def __init__(self, segment: Segment, state: tuple[int, int, int, int] | None = None) -> None:
+        self._attach(segment)
+        pin = new_owner(segment)
+        with self._records.lock:
+            self._state = state or self._log.state()
+            if not self._log.pin(pin, *self._state):
+                raise LostError(
+                    "This snapshot's records were dropped before it arrived. "
+                    "Keep it in the sender until then."
+                )
+        self._first, self._count = self._state[0], self._state[1] - self._state[0]
+        weakref.finalize(self, _unpin, [pin], self._records, self._log).atexit = False
+
+    def __len__(self) -> int:
+        return self._count
+
+    def _read(self, index: int) -> bytes | None:
+        is_there = -self._count <= index < self._count
+        return self._log.read(self._first + index % self._count, True) if is_there else None
+
+    def _snapshot(self, memo: object = None) -> "Snapshot":
+        return self
+
+    __copy__ = __deepcopy__ = _snapshot
+
+    def __repr__(self) -> str:
+        return f"<Snapshot of {len(self):,} records>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (), None, iter(self)
+
+    def _handle(self) -> Handle:
+        return Handle(Snapshot, self._records.segment, (self._state,))
+
+
+def _unpin(pins: list[RangeLocks], records: RecordStore, log: Log) -> None:
+    """This may run inside any code, so it never waits. If it cannot free them, a later append does."""
+    pins.clear()
+    with suppress(OSError), Lock(records.locks, 0, False) as has_lock:
+        if has_lock:
+            log.free_dropped()
+
+
+@public_in("onecopy")
+class Ring(_Records):
+    """A rolling buffer of records of any size and shape, and a map-style dataset.
+
+    Index 0 is the oldest record, and adding to a full ring drops it. `max_bytes` bounds its size too.
+    Any process that holds the ring may read and add, and a reader sees whole records only.
+
+    >>> ring = Ring(3)
+    >>> ring.extend({"step": step} for step in range(5))
+    >>> len(ring), ring[0]
+    (3, {'step': 2})
+    """
+
+    _refiller: "Refiller | None" = None
+
+    def __init__(self, capacity: int, *, max_bytes: int | None = None) -> None:
+        header = Log.new_header(
+            whole_number(capacity, "capacity"), 0 if max_bytes is None else checked_budget(max_bytes)
+        )
+        self._attach(new_store_segment(header))
+
+    @property
+    def capacity(self) -> int:
+        return self._log.limits[0]
+
+    @property
+    def max_bytes(self) -> int | None:
+        return self._log.limits[1] or None
+
+    @property
+    def bytes(self) -> int:
+        """The size of the records that it has now."""
+        _, _, start, end = self._log.state()
+        return end - start
+
+    def __len__(self) -> int:
+        first, end, _, _ = self._log.state()
+        return end - first
+
+    def _read(self, index: int) -> "builtins.bytes | None":
+        return self._log.read_newest(index)
+
+    def append(self, record: Any) -> None:
+        """Store a copy of `record` as the newest."""
+        self._append_encoded([self._encode(record)])
+
+    def extend(self, records: Iterable[Any]) -> None:
+        """If one cannot be stored, those before it have been, as with a list."""
+        self._extend_encoded(map(self._encode, records))
+
+    def _encode(self, record: Any) -> "builtins.bytes":
+        encoded = self._records.encode(record)
+        if 0 < (limit := self._log.limits[1]) < len(encoded):
+            raise ArgumentError(
+                f"A record of {len(encoded):,} bytes cannot fit in a ring with max_bytes={limit:,}. "
+                "Raise that."
+            )
+        return encoded
+
+    def _extend_encoded(self, records: "Iterable[builtins.bytes]") -> None:
+        piece, size = [], 0
+        try:
+            for record in records:
+                piece.append(record)
+                if (size := size + len(record)) >= _PIECE:
+                    full, piece, size = piece, [], 0
+                    self._append_encoded(full)
+        finally:
+            if piece:
+                self._append_encoded(piece)
+
+    def _append_encoded(self, records: "list[builtins.bytes]") -> None:
+        size = sum(map(len, records)) + _INDEX_ENTRY * len(records)
+        with self._records.lock:
+            self._records.growth.require(size)
+            try:
+                self._log.append(records)
+            except OneCopyError:
+                raise
+            except OSError as error:
+                raise growth_error(
+                    "a ring", self.bytes + size, error.errno, self._records.segment.fd
+                ) from None
+
+    def snapshot(self) -> Snapshot:
+        """A dataset of the present records, which stays fixed whatever is added. It copies nothing."""
+        return Snapshot(self._records.segment)
+
+    _snapshot = snapshot
+
+    def _revision(self) -> object:
+        return self._log.state()
+
+    def refill(
+        self,
+        generate: Callable[..., Iterable[Any]],
+        calls: int,
+        *,
+        args: Sequence[Any] = (),
+        workers: int | None = None,
+        seed: int | Sequence[int] | None = None,
+        wait: bool = True,
+    ) -> "Refill":
+        """Call `generate(rng, *args)` `calls` times in workers, and append its records in call order.
+
+        Each call has its own random streams: `rng`, a NumPy Generator, and the global ones. With a `seed`, a
+        rerun gives the same records for any number of workers, and each further refill gives new ones. With
+        `wait=False` it runs in the background, and the result's `wait()` raises what it raised.
+        """
+        from onecopy._mutable.ring.refill import Refiller
+
+        if self._refiller is None or not self._refiller.is_ours():
+            self._refiller = Refiller()
+        return self._refiller.refill(self, generate, calls, args, workers, seed, wait)
+
+    def _count_refill(self, rank: int) -> int:
+        return self._log.count_refill(rank)
+
+    def __repr__(self) -> str:
+        return f"<Ring of {len(self):,} of {self.capacity:,} records, {size_text(self.bytes)}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(Ring, max_bytes=self.max_bytes), (self.capacity,), None, iter(self)
+
+    def _handle(self) -> Handle:
+        return Handle(_reopen, self._records.segment)
+
+
+def _reopen(segment: Segment) -> Ring:
+    ring = Ring.__new__(Ring)
+    ring._attach(segment)
+    return ring

@@ -1,0 +1,159 @@
+"""A ring's bytes: a log that only grows at one end, and is freed at the other.
+
+No address is ever written twice, so a writer that is killed has only written past the published end. A reader
+copies a record out, and then checks that it had not been dropped. The addresses, which `Blocks` places in the
+file, are those of an index, where entries n and n + 1 bound record n, and far beyond that those of the records.
+"""
+
+cimport cython
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from libc.stdint cimport int64_t
+from libc.string cimport memset
+
+from onecopy._mutable.ring.blocks cimport Blocks, BlockTable, open_blocks
+from onecopy._format.wire.tags cimport TAIL
+from onecopy._os.atomic cimport add, after_reads, load, store
+from onecopy._shm.memory_map cimport MemoryMap
+
+from array import array
+
+cdef int64_t INDEX = <int64_t>1 << 22, DATA = <int64_t>1 << 41
+
+cdef enum:
+    ENTRY = 8
+    RANKS = 4096
+    LEAST_FREED = 64 << 10
+
+cdef struct State:
+    int64_t first  # the oldest record's number
+    int64_t end
+    int64_t data_first  # offsets from DATA
+    int64_t data_end
+
+cdef struct Header:
+    int64_t capacity
+    int64_t max_bytes
+    int64_t freed_to
+    int64_t version  # `states[version % 2]` is the published one
+    State states[2]
+    int64_t refills[RANKS]  # by rank, or ranks that share a ring would race for their seeds
+    BlockTable blocks
+
+
+@cython.final
+cdef class Log:
+    """`append`, `free_dropped` and `pin` need the writers' lock."""
+
+    cdef MemoryMap mapping
+    cdef Header* header
+    cdef Blocks blocks
+    cdef object locks
+
+    def __cinit__(self, MemoryMap mapping not None, locks):
+        self.mapping, self.header, self.locks = mapping, <Header*>mapping.data, locks
+        self.blocks = open_blocks(&self.header.blocks, mapping.segment.fd, mapping.size)
+
+    @staticmethod
+    def new_header(int64_t capacity, int64_t max_bytes):
+        return array("q", [capacity, max_bytes]).tobytes()
+
+    @property
+    def limits(self):
+        return self.header.capacity, self.header.max_bytes
+
+    def count_refill(self, rank):
+        return add(self.header.refills + <int>(rank % RANKS), 1)
+
+    cdef State published(self) noexcept:
+        cdef State state
+        cdef int64_t version
+        while True:
+            version = load(&self.header.version)
+            state = self.header.states[version & 1]
+            after_reads()
+            if load(&self.header.version) == version:
+                return state
+
+    def state(self):
+        cdef State state = self.published()
+        return state.first, state.end, state.data_first, state.data_end
+
+    cdef bint read_into(self, void* target, int64_t size, int64_t address, int64_t number, bint is_pinned) except -1:
+        """Read a part of record `number`, and return whether that was still there afterwards."""
+        cdef bint was_found = self.blocks.read(<char*>target, size, address)
+        after_reads()
+        if not is_pinned and number < self.published().first:
+            return False
+        if not was_found:
+            raise OSError("The ring's file cannot be read: it has been changed from outside.")
+        return True
+
+    cdef int64_t start_of(self, int64_t number) except -1:
+        cdef int64_t start
+        self.read_into(&start, ENTRY, INDEX + ENTRY * number, number, True)
+        return start
+
+    cpdef bytes read(self, int64_t number, bint is_pinned):
+        """A record with its padding, or None if it has been dropped."""
+        cdef int64_t bounds[2]
+        if not self.read_into(bounds, 2 * ENTRY, INDEX + ENTRY * number, number, is_pinned):
+            return None
+        cdef int64_t size = bounds[1] - bounds[0]
+        record = PyBytes_FromStringAndSize(NULL, size + TAIL)
+        memset(PyBytes_AS_STRING(record) + size, 0, TAIL)
+        return record if self.read_into(PyBytes_AS_STRING(record), size, DATA + bounds[0], number, is_pinned) else None
+
+    def read_newest(self, int64_t index):
+        """Item `index` as the ring is now, or None if it has no such item."""
+        cdef State state
+        while True:
+            state = self.published()
+            if not state.first - state.end <= index < state.end - state.first:
+                return None
+            if (record := self.read(index + (state.first if index >= 0 else state.end), False)) is not None:
+                return record
+
+    def append(self, list records not None):
+        cdef State state = self.published()
+        cdef int64_t low, high, middle, max_bytes = self.header.max_bytes, at = state.data_end
+        bounds = array("q", [at])
+        for record in records:
+            state.data_end += len(record)
+            bounds.append(state.data_end)
+        self.blocks.write(b"".join(records), DATA + at)
+        self.blocks.write(bounds.tobytes(), INDEX + ENTRY * state.end)
+        state.end += len(records)
+        low, high = max(state.first, state.end - self.header.capacity), state.end
+        if max_bytes and state.data_end - self.start_of(low) > max_bytes:
+            high = min(high, low + 1) if state.data_end - self.start_of(low + 1) <= max_bytes else high
+            while low < high:
+                middle = (low + high) // 2
+                if state.data_end - self.start_of(middle) > max_bytes:
+                    low = middle + 1
+                else:
+                    high = middle
+        if low != state.first:
+            state.first, state.data_first = low, self.start_of(low)
+        cdef int64_t version = self.header.version + 1
+        self.header.states[version & 1] = state
+        store(&self.header.version, version)
+        if state.data_first - self.header.freed_to >= max(<int64_t>LEAST_FREED, (state.data_end - state.data_first) >> 7):
+            self.free_dropped()
+
+    def free_dropped(self):
+        """Apart from what snapshots have locked."""
+        cdef State state = self.published()
+        self.header.freed_to = state.data_first
+        for start, end in (INDEX, INDEX + ENTRY * state.first), (DATA, DATA + state.data_first):
+            for low, high in self.locks.unlocked_parts(start, end):
+                self.blocks.free(low, high)
+
+    def pin(self, owner, int64_t first, int64_t end, int64_t data_first, int64_t data_end):
+        """Keep these records for as long as this owner of locks lasts. False if some are gone."""
+        if first == end:
+            return True
+        if self.locks.unlocked_parts(DATA + data_first, DATA + min(data_end, self.header.freed_to)):
+            return False
+        for start, stop in (INDEX + ENTRY * first, INDEX + ENTRY * (end + 1)), (DATA + data_first, DATA + data_end):
+            owner.lock(start, stop - start, True, True)
+        return True

@@ -1,0 +1,1 @@
+"""once(): one process on the machine builds the data, and the others attach to it."""

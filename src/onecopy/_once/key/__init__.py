@@ -1,0 +1,1 @@
+"""Decides whether two calls of once() ask for the same data."""

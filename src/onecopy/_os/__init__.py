@@ -1,0 +1,1 @@
+"""Linux: system calls, /proc, limits, and the errors that they give."""

@@ -1,0 +1,87 @@
+"""Hands freed memory back to the system once the caller has dropped the original.
+
+glibc keeps freed blocks unless they are at the top of its heap. The original is still alive when share()
+returns, so the heap is trimmed at the moments when it is likely to have gone: after the calling
+statement, after each full garbage collection, and last when the first worker starts.
+"""
+
+from posix.dlfcn cimport dlsym
+
+import gc
+from onecopy._hooks import ForkHook, on_fork
+
+cdef extern from "<dlfcn.h>":
+    void* RTLD_DEFAULT
+
+cdef extern from "Python.h":
+    int Py_AddPendingCall(int (*)(void*) noexcept, void*)
+
+cdef enum:
+    MOST_LOOKS = 4096
+    OLDEST_GENERATION = 2
+
+cdef int (*malloc_trim)(size_t) noexcept nogil
+malloc_trim = <int (*)(size_t) noexcept nogil>dlsym(RTLD_DEFAULT, "malloc_trim")  # other C libraries have none
+
+other_heaps = []  # functions that do the same for libraries with an allocator of their own
+
+cdef object caller = None
+cdef int caller_instruction, looks_left
+cdef bint armed = False
+cdef bint has_cycles = False
+
+
+cdef void trim() noexcept:
+    if malloc_trim != NULL:
+        with nogil:
+            malloc_trim(0)
+    for release in other_heaps:
+        release()
+
+
+cdef void collect_and_trim() noexcept:
+    if has_cycles:
+        gc.collect()
+    trim()
+
+
+cdef int after_statement(void* unused) noexcept:
+    global caller, looks_left
+    looks_left -= 1
+    if looks_left > 0 and caller.f_lasti == caller_instruction and Py_AddPendingCall(after_statement, NULL) == 0:
+        return 0
+    caller = None
+    collect_and_trim()
+    return 0
+
+
+def _after_collection(phase, info):
+    if armed and phase == "stop" and info["generation"] == OLDEST_GENERATION:
+        trim()
+
+
+def trim_now():
+    trim()
+
+
+def trim_soon(frame, bint cyclic):
+    """`frame` is the one that called share(). An original that is `cyclic` goes only with a collection."""
+    global armed, caller, caller_instruction, has_cycles, looks_left
+    has_cycles = cyclic or (armed and has_cycles)
+    armed = True
+    if _after_collection not in gc.callbacks:
+        gc.callbacks.append(_after_collection)  # Patch.GC_CALLBACK
+    if caller is None and Py_AddPendingCall(after_statement, NULL) != 0:
+        return
+    caller, caller_instruction, looks_left = frame, frame.f_lasti, MOST_LOOKS
+
+
+def trim_for_workers():
+    global armed
+    if armed:
+        armed = False
+        gc.callbacks[:] = [callback for callback in gc.callbacks if callback is not _after_collection]
+        collect_and_trim()
+
+
+on_fork(ForkHook.MALLOC_TRIM, before=trim_for_workers)

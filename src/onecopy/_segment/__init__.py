@@ -1,1 +1,0 @@
-"""Shared memory: creating it, mapping it and handing it to other processes."""

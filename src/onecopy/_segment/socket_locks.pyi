@@ -1,4 +1,0 @@
-from onecopy._segment.ranges import RangeLocks
-
-class SocketLocks(RangeLocks):
-    def __init__(self, segment_name: str) -> None: ...

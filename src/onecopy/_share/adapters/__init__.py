@@ -1,0 +1,1 @@
+"""Support for other libraries' classes, one file for each library."""

@@ -1,0 +1,33 @@
+"""Arrow tables and arrays: the same types, over shared buffers."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from onecopy._os import malloc_trim
+from onecopy._share.adapters import by_pickle
+from onecopy._share.adapters.base import Adapter
+
+malloc_trim.other_heaps.append(
+    pa.default_memory_pool().release_unused
+)  # no bytecode, which Ctrl-C could land in
+
+
+def _addresses(obj: Any) -> Iterator[int]:
+    if isinstance(obj, pa.Buffer):
+        yield obj.address
+        return
+    if isinstance(obj, pa.Array):
+        parts = [buffer for buffer in obj.buffers() if buffer is not None]
+        if isinstance(obj, pa.DictionaryArray):
+            parts.append(obj.dictionary)
+    else:
+        parts = obj.chunks if isinstance(obj, pa.ChunkedArray) else obj.columns
+    for part in parts:
+        yield from _addresses(part)
+
+
+def adapter_for(cls: type) -> Adapter | None:
+    holds_buffers = issubclass(cls, (pa.Table, pa.RecordBatch, pa.ChunkedArray, pa.Array, pa.Buffer))
+    return Adapter(by_pickle.take_apart, by_pickle.may_be_shared, _addresses) if holds_buffers else None

@@ -1,0 +1,40 @@
+"""A networkx graph keeps its class, and its dicts of nodes and neighbours become shared."""
+
+from functools import cached_property
+
+import networkx as nx
+
+from onecopy._share.adapters.base import Adapter
+
+_FROZEN_BY_US = "_onecopy_frozen"
+
+
+def _views(graph: nx.Graph) -> list[str]:
+    """Cached views hold the old dicts, some through bound methods."""
+    return [name for name in vars(graph) if isinstance(getattr(type(graph), name, None), cached_property)]
+
+
+def _drop_views(graph: nx.Graph) -> None:
+    for name in _views(graph):
+        del vars(graph)[name]
+
+
+def _settle(graph: nx.Graph) -> None:
+    _drop_views(graph)
+    if not nx.is_frozen(graph):
+        # Otherwise add_edge would edit a copy of a node's neighbours, and the edge would be lost.
+        before = set(vars(graph))
+        nx.freeze(graph)
+        vars(graph)[_FROZEN_BY_US] = tuple(set(vars(graph)) - before)
+
+
+def _unsettle(graph: nx.Graph) -> None:
+    _drop_views(graph)
+    for name in vars(graph).pop(_FROZEN_BY_US, ()):
+        del vars(graph)[name]
+
+
+def adapter_for(cls: type) -> Adapter | None:
+    if issubclass(cls, nx.Graph):
+        return Adapter(has_no_caches=True, written=_views, settle=_settle, unsettle=_unsettle)
+    return None

@@ -1,0 +1,74 @@
+"""DataFrames and Series stay what they are, over shared arrays. Large object columns become lazy."""
+
+import sys
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from onecopy._share.adapters import by_pickle
+from onecopy._share.adapters.base import Adapter, TakenApart
+from onecopy._share.adapters.pandas_column import SharedColumn
+from onecopy._share.arrays.array_types import holds_objects
+
+if "pyarrow" in sys.modules:
+    import_module("onecopy._share.adapters.arrow")  # which has Arrow's freed memory returned too
+
+
+def _columns(table: Any, wanted: Any) -> dict[int, pd.Series]:
+    if isinstance(table, pd.Series):
+        return {0: table} if wanted(table.dtype) else {}
+    return {at: table.iloc[:, at] for at, dtype in enumerate(table.dtypes) if wanted(dtype)}
+
+
+def _with_columns(table: Any, columns: dict[int, Any]) -> Any:
+    """A table like this one, with these arrays in place of the columns at those positions."""
+    if not columns:
+        return table
+    series = {at: pd.Series(array, table.index, array.dtype, copy=False) for at, array in columns.items()}
+    if isinstance(table, pd.Series):
+        return type(table)(series[0], name=table.name, copy=False).__finalize__(table)
+    table = table.copy(deep=False)
+    for at, column in series.items():
+        table.isetitem(at, column)
+    return table
+
+
+def _reduce_arrow(obj: Any) -> Any:
+    """pandas' own way joins the chunks, which copies them."""
+    if issubclass(type(obj), pd.arrays.ArrowExtensionArray):
+        return obj.dtype.__from_arrow__, (obj.__arrow_array__(),)
+    return NotImplemented
+
+
+def _take_apart(table: Any) -> TakenApart:
+    columns = {
+        at: SharedColumn(np.asarray(column.array, dtype=object), column.dtype)
+        for at, column in _columns(table, holds_objects).items()
+    }
+    table = _with_columns(table, columns)
+    wrapped = _columns(table, lambda dtype: dtype == SharedColumn.dtype).values()
+    return _rebuild, by_pickle.take_apart(table, [column.array.cells for column in wrapped], _reduce_arrow)[1]
+
+
+def _rebuild(*parts: Any) -> Any:
+    table = by_pickle.rebuild(*parts)
+    wrapped = _columns(table, lambda dtype: dtype == SharedColumn.dtype)
+    plain = {at: column.array.as_it_was() for at, column in wrapped.items() if not column.array.is_lazy}
+    return _with_columns(table, plain)
+
+
+def _has_shared_columns(table: Any) -> bool:
+    """A frame that was pickled or edited may keep onecopy's dtype over private cells."""
+    return bool(_columns(table, lambda dtype: dtype == SharedColumn.dtype))
+
+
+def adapter_for(cls: type) -> Adapter | None:
+    if issubclass(cls, (pd.DataFrame, pd.Series)):
+        return Adapter(
+            _take_apart, by_pickle.may_be_shared, has_stand_ins=_has_shared_columns, holds_data=True
+        )
+    if issubclass(cls, (pd.Index, pd.api.extensions.ExtensionArray)):
+        return Adapter(lambda array: by_pickle.take_apart(array, (), _reduce_arrow), by_pickle.may_be_shared)
+    return None

@@ -1,0 +1,69 @@
+"""PyTorch Geometric. Its graphs tell per-node lists by their type, and InMemoryDataset caches each graph."""
+
+import weakref
+from functools import cache
+from typing import Any
+
+from torch_geometric.data import InMemoryDataset
+from torch_geometric.data.data import BaseData
+from torch_geometric.data.storage import BaseStorage
+
+from onecopy._format.pytypes.shared_object import Handle, SharedObject
+from onecopy._hooks import Patch, patch
+from onecopy._share.adapters.base import Adapter
+
+
+class NoCache(SharedObject):
+    """Takes the place of the list of cached graphs, and remembers none. By value it is None again."""
+
+    def __init__(self, origin: None = None) -> None:
+        _keep_cache_off()
+
+    def __getitem__(self, index: int) -> None:
+        return None
+
+    def __setitem__(self, index: int, graph: object) -> None:
+        pass
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()
+
+    def _handle(self) -> Handle:
+        return Handle(NoCache, None)
+
+    def _plain(self, session: object) -> None:
+        return None
+
+
+def _stop_caching(dataset: InMemoryDataset) -> None:
+    vars(dataset)["_data_list"] = NoCache()
+
+
+@cache
+def _keep_cache_off() -> None:
+    """Reading `dataset.data` resets the cache to None, which would turn it on again."""
+    data = InMemoryDataset.data
+
+    def get(dataset: InMemoryDataset) -> Any:
+        was_off = type(vars(dataset).get("_data_list")) is NoCache
+        value = data.__get__(dataset)
+        if was_off:
+            _stop_caching(dataset)
+        return value
+
+    patch(Patch.PYG_DATA_PROPERTY, InMemoryDataset, "data", data.getter(get))
+
+
+def _adopt_stores(graph: BaseData) -> None:
+    """A storage points back weakly, and a copy of it still points at the shared graph."""
+    for store in graph.stores:
+        if "_parent" in vars(store):
+            vars(store)["_parent"] = weakref.ref(graph)
+
+
+def adapter_for(cls: type) -> Adapter | None:
+    if issubclass(cls, InMemoryDataset):
+        return Adapter(written=lambda _: ["_data_list"], settle=_stop_caching, needs_real_lists=False)
+    if issubclass(cls, BaseData):
+        return Adapter(holds_data=True, unsettle=_adopt_stores, needs_real_lists=True)
+    return Adapter(holds_data=True) if issubclass(cls, BaseStorage) else None

@@ -1,0 +1,76 @@
+"""What onecopy knows about other libraries' classes. A library's file is imported when one of them is met."""
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+from onecopy._format.pytypes.attributes import cached_by_class
+from onecopy._format.pytypes.kinds import library_of
+from onecopy._share.adapters.base import Adapter, TakenApart
+from onecopy._util.messages import type_text
+from onecopy._util.public_names import public_in
+from onecopy.errors import ArgumentError
+
+_FILES = {
+    "networkx": "networkx",
+    "pandas": "pandas",
+    "PIL": "pillow",
+    "pyarrow": "arrow",
+    "scipy": "scipy",
+    "torch_geometric": "pyg",
+    "ultralytics": "ultralytics",
+}
+
+
+_NONE = Adapter()
+_registered: dict[type, Adapter] = {}
+
+
+@public_in("onecopy")
+def register(cls: type, take_apart: Callable[[Any], TakenApart | None]) -> None:
+    """Teach `share`, `unshare` and multiprocessing to handle a class whose data they cannot reach.
+
+    `take_apart(obj)` returns `(rebuild, parts)`. The large arrays, lists and dicts in the tuple `parts` are
+    shared, and `rebuild(*parts)` takes the object's place. `rebuild` must be picklable, and should not copy
+    them. It covers subclasses too, and None in place of the pair means the usual way.
+
+    >>> class Index:  # stands for a class written in C
+    ...     def __init__(self, vectors):
+    ...         self.vectors = lambda: vectors
+    >>> register(Index, lambda index: (Index, (index.vectors(),)))
+    >>> share(Index(np.ones(100_000))).vectors().flags.owndata
+    False
+    """
+    if not isinstance(cls, type) or not callable(take_apart):
+        raise ArgumentError(
+            f"register() takes a class and a function, not {type_text(cls)} and {type_text(take_apart)}."
+        )
+    _registered[cls] = Adapter(take_apart)
+    adapter_for.cache_clear()
+
+
+@cached_by_class
+def adapter_for(cls: type) -> Adapter:
+    """The user's adapter for this class or a base, or else the built-in one. It may be empty."""
+    for base in cls.__mro__:
+        if base in _registered:
+            return _registered[base]
+    for library in map(library_of, cls.__mro__):
+        if library in _FILES:
+            found: Adapter | None = import_module(f"{__package__}.{_FILES[library]}").adapter_for(cls)
+            if found is not None:
+                return found
+    return _NONE
+
+
+def take_apart(obj: Any) -> TakenApart | None:
+    function = adapter_for(type(obj)).take_apart
+    taken = None if function is None else function(obj)
+    if taken is not None and not (
+        isinstance(taken, tuple) and len(taken) == 2 and callable(taken[0]) and isinstance(taken[1], tuple)
+    ):
+        raise ArgumentError(
+            f"The function registered for {type_text(obj)} returned a {type_text(taken)}. "
+            "It must return (rebuild, parts): a function and a tuple."
+        )
+    return taken

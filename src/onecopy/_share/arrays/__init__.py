@@ -1,0 +1,1 @@
+"""NumPy arrays and torch tensors: their bytes, their dtypes and the memory that they lie in."""

@@ -1,0 +1,13 @@
+from collections.abc import Callable
+from typing import Any
+
+IGNORED: int
+PLAIN: int
+WITH_DICT: int
+SIZED: int
+NOTED: int
+
+class Walker:
+    def __init__(self, classify: Callable[[Any], int], note: Any) -> None: ...
+    def set_aside(self, obj: object) -> None: ...
+    def add(self, obj: object) -> tuple[float, float, float, float, float]: ...

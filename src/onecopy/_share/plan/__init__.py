@@ -1,0 +1,1 @@
+"""Decides which parts of a dataset move. It changes nothing."""

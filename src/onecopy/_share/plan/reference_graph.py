@@ -1,0 +1,108 @@
+"""Who refers to whom among the objects that a walk has met, and how to swap some of them."""
+
+import copy
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from onecopy._format.pytypes.attributes import dict_of
+from onecopy._share.adapters.base import TakenApart
+from onecopy._share.adapters.registry import take_apart
+from onecopy._share.plan.members import Member, members, put, shallow_copy
+
+
+class ReferenceGraph:
+    def __init__(self) -> None:
+        self._referrers: dict[int, list[tuple[Any, Member, Any]]] = {}
+        self._taken_apart: dict[int, TakenApart] = {}
+
+    def add(self, owner: object, member: Member, value: object) -> None:
+        self._referrers.setdefault(id(value), []).append((owner, member, value))
+
+    def take_apart(self, obj: Any) -> bool:
+        """Let an adapter say what the members of `obj` are, if there is one for it."""
+        taken = take_apart(obj)
+        if taken is not None:
+            self._taken_apart[id(obj)] = taken
+        return taken is not None
+
+    def take_apart_keys(self, container: Any) -> None:
+        """Treat a dict's keys or a set's items as members, so that they can be replaced too."""
+        if isinstance(container, (set, frozenset)):
+            self._taken_apart[id(container)] = (lambda *items: type(container)(items)), tuple(container)
+            return
+
+        def rebuild(*flat: Any) -> Any:
+            rebuilt = copy.copy(container)
+            rebuilt.clear()
+            for key, value in zip(flat[::2], flat[1::2], strict=True):
+                rebuilt[key] = value
+            return rebuilt
+
+        self._taken_apart[id(container)] = rebuild, tuple(part for item in container.items() for part in item)
+
+    def members(self, obj: Any) -> Iterator[tuple[Member, Any]]:
+        if id(obj) not in self._taken_apart:
+            return members(obj)
+        return (
+            (Member(index, False, True), part) for index, part in enumerate(self._taken_apart[id(obj)][1])
+        )
+
+    def is_rebuilt(self, owner: object) -> bool:
+        """Whether a new member means a new owner."""
+        return issubclass(type(owner), tuple) or id(owner) in self._taken_apart
+
+    def ancestors(self, ids: set[int], wanted: Callable[[Any], bool] = lambda _: True) -> dict[int, Any]:
+        """All that lead to these objects, through wanted ones only."""
+        found: dict[int, Any] = {}
+        pending = list(ids)
+        while pending:
+            for owner, _, _ in self._referrers.get(pending.pop(), ()):
+                if id(owner) not in found and wanted(owner):
+                    found[id(owner)] = owner
+                    pending.append(id(owner))
+        return found
+
+    def twins(self, ids: set[int], must_copy: Callable[[Any], bool]) -> dict[int, Any]:
+        """Copies of the owners of these objects that may not be edited in place, by the originals' ids."""
+        owners = self.ancestors(ids, lambda owner: self.is_rebuilt(owner) or must_copy(owner))
+        return {key: shallow_copy(owner) for key, owner in owners.items() if not self.is_rebuilt(owner)}
+
+    def replace(self, root: Any, new: dict[int, Any], stale: dict[int, Any] | None = None) -> Any:
+        """Put each new object where the old one of that id was, all or none, and return the root.
+
+        `stale` objects were taken apart, and are rebuilt even if none of their parts is new.
+        """
+        new, stale = dict(new), stale or {}
+        self._rebuild(self.ancestors({*new, *stale}, self.is_rebuilt) | stale, new)
+        edits = [
+            (new.get(id(owner), owner), member, old)
+            for key in new
+            for owner, member, old in self._referrers.get(key, ())
+            if member.is_attribute or not self.is_rebuilt(owner)
+        ]
+        try:
+            for owner, member, old in edits:
+                put(owner, member, new[id(old)])
+        except BaseException:
+            for owner, member, old in edits:
+                with suppress(Exception):
+                    put(owner, member, old)
+            raise
+        return new.get(id(root), root)
+
+    def _rebuild(self, waiting: dict[int, Any], new: dict[int, Any]) -> None:
+        pending, entered = list(waiting.values()), set()
+        while pending:
+            old = pending[-1]
+            rebuild, items = self._taken_apart.get(id(old), (None, old))
+            if id(old) not in entered:
+                entered.add(id(old))
+                pending += [item for item in items if id(item) in waiting and id(item) not in entered]
+            elif id(pending.pop()) not in new:
+                items = [new.get(id(item), item) for item in items]
+                if rebuild is not None:
+                    new[id(old)] = rebuild(*items)
+                else:
+                    new[id(old)] = tuple.__new__(type(old), items)
+                    dict_of(new[id(old)]).update(dict_of(old))

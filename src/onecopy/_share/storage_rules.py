@@ -1,0 +1,131 @@
+"""What one call of share() must not copy, and how it stores other libraries' arrays."""
+
+import mmap
+from typing import Any
+
+import numpy as np
+
+from onecopy._format.pytypes.kinds import ByReference, Elsewhere, library_of
+from onecopy._format.pytypes.shared_object import NodeBase, SharedObject
+from onecopy._format.read.source import Source
+from onecopy._format.wire.ndarray import extent
+from onecopy._share.adapters.registry import adapter_for
+from onecopy._share.arrays import memmaps
+from onecopy._share.arrays.array_types import is_array_type, is_tensor_type
+from onecopy._share.arrays.dense import as_dense
+from onecopy._share.arrays.file_backed import Regions
+from onecopy._shm.dirty_pages import WrittenPages
+from onecopy._shm.lost import Lost
+from onecopy._shm.memory_map import MemoryMap, mapping_at
+from onecopy._shm.segment import Segment
+from onecopy.errors import LostError
+
+
+def is_of_multiprocessing(cls: type) -> bool:
+    return any(library_of(base) == "multiprocessing" for base in cls.__mro__)
+
+
+def is_shared_type(cls: type) -> bool:
+    """Whether the instances mean something only as themselves: shared memory, its locks, and sentinels."""
+    return (
+        cls is object
+        or issubclass(cls, (SharedObject, NodeBase, Lost, mmap.mmap))
+        or is_of_multiprocessing(cls)
+    )
+
+
+def _is_ctypes_type(cls: type) -> bool:
+    return any(base.__module__ == "_ctypes" for base in cls.__mro__)
+
+
+class SharingRules:
+    def __init__(self, notes_memmaps: bool = True) -> None:
+        """A memmap that is noted travels by reference from then on, so a dry run must note none."""
+        self._notes_memmaps = notes_memmaps
+        self._regions = Regions()
+        self._written: dict[MemoryMap, WrittenPages] = {}
+        self._homes: dict[Segment, Source] = {}
+
+    def adapts(self, cls: type) -> bool:
+        return (
+            is_array_type(cls) or is_shared_type(cls) or _is_ctypes_type(cls) or bool(adapter_for(cls).size)
+        )
+
+    def holds_data(self, cls: type) -> bool:
+        return adapter_for(cls).holds_data
+
+    def array_bytes(self, obj: Any) -> int:
+        dense = as_dense(obj)
+        if dense is not None:
+            return dense.array.nbytes
+        size = adapter_for(type(obj)).size
+        return 0 if size is None else size(obj)
+
+    def adapt(self, obj: Any) -> ByReference | Elsewhere | tuple[Any, ...] | None:
+        cls = type(obj)
+        if cls is np.ndarray:
+            return self._adapt_view(obj, obj)
+        dense = as_dense(obj)
+        if dense is None:
+            return ByReference(obj) if self.is_shared(obj) else None
+        if mapping_at(extent(dense.array)[0]) is None and self._is_on_a_file(dense.array):
+            return self._adapt_view(obj, dense.array)
+        return dense.reduction()
+
+    def _adapt_view(self, obj: Any, array: np.ndarray) -> ByReference | Elsewhere | tuple[Any, ...] | None:
+        low, first, high, _ = extent(array)
+        if low == high:
+            return None
+        if (mapping := mapping_at(low)) is not None:
+            if mapping.shared:
+                return ByReference(obj)
+            if mapping not in self._written:
+                self._written[mapping] = WrittenPages(mapping)
+            if self._written[mapping].within(low - mapping.address, high - mapping.address):
+                return None
+            if mapping.segment not in self._homes:
+                self._homes[mapping.segment] = Source(mapping.segment.buffer, mapping.segment)
+            return Elsewhere(self._homes[mapping.segment], first - mapping.address + mapping.offset)
+        if not self._is_on_a_file(array):
+            return None
+        root = memmaps.root_of(array)
+        if root is None or root is obj or type(obj) not in (np.ndarray, np.memmap):
+            return ByReference(obj)
+        return memmaps.view_of, (ByReference(root), *memmaps.geometry(obj, extent(root)[0]))
+
+    def is_shared(self, obj: Any) -> bool:
+        """Whether `obj` lies in shared memory, on a file or on a device already."""
+        cls = type(obj)
+        if not is_array_type(cls):
+            return is_shared_type(cls) or (_is_ctypes_type(cls) and hasattr(obj, "_wrapper"))
+        if isinstance(obj, np.ndarray):
+            return self._is_on_a_file(obj)
+        if (dense := as_dense(obj)) is not None:
+            return self._is_on_a_file(dense.array)
+        from onecopy._share.arrays import tensors
+
+        return is_tensor_type(cls) and tensors.is_elsewhere(obj)
+
+    @staticmethod
+    def is_position(array: np.ndarray) -> bool:
+        """Whether `array` is a view that can be stored as its place in onecopy's memory or in a memmap."""
+        root = memmaps.root_of(array)
+        return mapping_at(extent(array)[0]) is not None or (root is not None and root is not array)
+
+    def _is_on_a_file(self, array: np.ndarray) -> bool:
+        """Shared memory of every kind is a file to the kernel. A memmap is noted, so that it can travel."""
+        is_on_a_file = self._regions.holds(array)
+        if is_on_a_file and self._notes_memmaps and (root := memmaps.root_of(array)) is not None:
+            memmaps.remember(root, str(self._regions.file_of(array)))
+        return is_on_a_file
+
+
+def reduction_by_value(obj: Any) -> tuple[Any, ...] | None:
+    """For an array of any class that is to be copied, whatever memory it lies in."""
+    cls = type(obj)
+    if cls is Lost:
+        raise LostError(obj.reason)
+    if cls is np.memmap:
+        return np.asarray, (np.asarray(obj),)
+    dense = None if cls is np.ndarray else as_dense(obj)
+    return None if dense is None else dense.reduction()

@@ -1,0 +1,85 @@
+"""unshare(): plain, private values again."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from onecopy._format.materialize.mirror import Mirror
+from onecopy._format.materialize.session import Session
+from onecopy._format.pytypes.shared_object import NodeBase, SharedObject
+from onecopy._format.wire.ndarray import extent, private_copy
+from onecopy._share.adapters.registry import adapter_for
+from onecopy._share.arrays.array_types import DenseArray, is_array_type
+from onecopy._share.arrays.dense import as_dense
+from onecopy._share.plan.heuristics import is_keyed_by
+from onecopy._share.plan.members import ATOMS, can_open
+from onecopy._share.plan.reference_graph import ReferenceGraph
+from onecopy._shm.dirty_pages import whole_pages
+from onecopy._shm.lost import Lost
+from onecopy._shm.memory_map import MemoryMap, mapping_at
+from onecopy.errors import LostError
+
+
+def unshare_object(obj: Any) -> Any:
+    links = ReferenceGraph()
+    lazy: dict[int, Any] = {}
+    arrays: dict[int, tuple[DenseArray, MemoryMap]] = {}
+    with_stand_ins: dict[int, Any] = {}
+    pending, seen = [obj], {id(obj)}
+    while pending:
+        value = pending.pop()
+        cls = type(value)
+        if cls is Lost:
+            raise LostError(value.reason)
+        if issubclass(cls, (SharedObject, NodeBase)):
+            lazy[id(value)] = value
+            continue
+        if (has_stand_ins := adapter_for(cls).has_stand_ins) and has_stand_ins(value):
+            with_stand_ins[id(value)] = value
+        if is_keyed_by(value, lambda key_type: issubclass(key_type, NodeBase)):
+            links.take_apart_keys(value)
+        if not links.take_apart(value) and is_array_type(cls):
+            dense = as_dense(value)
+            if dense is not None and (mapping := mapping_at(extent(dense.array)[0])) is not None:
+                arrays[id(value)] = dense, mapping
+        elif links.is_rebuilt(value) or can_open(cls):
+            for member, part in links.members(value):
+                if type(part) not in ATOMS:
+                    links.add(value, member, part)
+                    if id(part) not in seen:
+                        seen.add(id(part))
+                        pending.append(part)
+    twins = links.twins({*lazy, *arrays, *with_stand_ins}, lambda _: True)
+    session = Session(twins)
+    private = {key: session.plain(value) for key, value in lazy.items()}
+    session.finish()
+    result = links.replace(obj, twins | private | _private_arrays(arrays), with_stand_ins)
+    for twin in twins.values():
+        if unsettle := adapter_for(type(twin)).unsettle:
+            unsettle(twin)
+    return result
+
+
+def _private_arrays(arrays: dict[int, tuple[DenseArray, MemoryMap]]) -> dict[int, Any]:
+    """Copies in which views that overlapped still do."""
+    group_of, end, group = {}, 0, 0
+    spans: dict[int, tuple[int, int]] = {}
+    for (low, _, high, _), key in sorted((extent(dense.array), key) for key, (dense, _) in arrays.items()):
+        group += low >= end
+        group_of[key], end = group, max(end, high)
+        spans[group] = spans.get(group, (low, end))[0], end
+    sizes = Counter(group_of.values())
+    mirrors: dict[int, Mirror] = {}
+    copies = {}
+    for key, (dense, mapping) in arrays.items():
+        group = group_of[key]
+        if sizes[group] > 1 and group not in mirrors:
+            low, high = spans[group]
+            start, end = whole_pages(low - mapping.address, high - mapping.address, mapping.size)
+            mirrors[group] = Mirror(memoryview(mapping)[start:end])
+        array: np.ndarray = (
+            mirrors[group].twin_of(dense.array) if group in mirrors else private_copy(dense.array)
+        )
+        copies[key] = dense._replace(state=dense.state and unshare_object(dense.state)).over(array)
+    return copies

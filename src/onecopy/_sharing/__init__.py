@@ -1,1 +1,0 @@
-"""share() and unshare(): what moves to shared memory, and how it reaches other processes."""

@@ -1,0 +1,1 @@
+"""Segments: blocks of shared memory that are created, mapped, found and locked."""

@@ -1,0 +1,102 @@
+"""Private mappings for arrays to lie on, whose address space follows what is held.
+
+A mapping of the whole segment would be simpler, but `ulimit -v`, `ulimit -d` and strict overcommit count all
+of it. A mapping for each array would run into the kernel's limit on their number.
+"""
+
+import mmap
+import weakref
+from collections.abc import Callable
+from typing import Protocol
+
+from onecopy._shm.dirty_pages import whole_pages
+from onecopy._shm.memory_map import MemoryMap, private_mappings
+from onecopy._thresholds import TRIMMED_MAPPING
+from onecopy._util.range_set import RangeSet
+
+_LONGEST_READAHEAD = 16 << 20
+# A process that holds many mappings makes larger ones, which later arrays can use too.
+_SMALLEST_WINDOW, _LARGEST_WINDOW, _MAPPINGS_PER_DOUBLING = 128 << 10, 64 << 20, 4096
+_RUNS_PER_DOUBLING = 64
+
+
+class MappedSegment(Protocol):
+    """What this module needs of a Segment."""
+
+    fd: int
+    size: int
+
+    def private(self, start: int, end: int) -> MemoryMap: ...
+
+
+class MappingPool:
+    """Finds each array that is read from a record a mapping in which no other array has had its bytes."""
+
+    def __init__(self) -> None:
+        self._latest: Callable[[], MemoryMap | None] = lambda: None
+        self._windows: weakref.WeakValueDictionary[tuple[int, int], MemoryMap] = weakref.WeakValueDictionary()
+
+    def lend(self, segment: MappedSegment, start: int, end: int) -> MemoryMap:
+        latest = self._latest()
+        if latest is not None and latest.lend(start, end):
+            return latest
+        if latest is not None and 0 < end - (latest.offset + latest.size) <= 2 * (end - start):
+            ahead = min(2 * latest.size, _LONGEST_READAHEAD)  # the arrays are being read in order
+            mapping = _lent(segment.private(start, max(end, start + ahead)), start, end)
+        else:
+            mapping = self._in_window(segment, start, end) or _lent(segment.private(start, end), start, end)
+        self._latest = weakref.ref(mapping)
+        return mapping
+
+    def _in_window(self, segment: MappedSegment, start: int, end: int) -> MemoryMap | None:
+        if not (doublings := private_mappings() // _MAPPINGS_PER_DOUBLING):
+            return None
+        size = min(_SMALLEST_WINDOW << doublings, _LARGEST_WINDOW)
+        first = start - start % size
+        window = self._windows.get((first, size))
+        if window is not None and window.lend(start, end):
+            return window
+        if window is not None and not window.is_spent:
+            return None
+        window = _lent(segment.private(first, max(first + size, end)), start, end)
+        self._windows[first, size] = window
+        return window
+
+
+def _lent(fresh: MemoryMap, start: int, end: int) -> MemoryMap:
+    fresh.lend(start, end)
+    return fresh
+
+
+class SparseMapping:
+    """One mapping for arrays that may be views of each other, and that become known one at a time.
+
+    Only their pages become writable, and the rest is unmapped when this object is dropped.
+    """
+
+    def __init__(self, segment: MappedSegment, start: int, end: int) -> None:
+        self.mapping: MemoryMap | None = None
+        self._segment = segment
+        self._start, self._end = whole_pages(start, end, segment.size)
+        self._is_sparse = self._end - self._start >= TRIMMED_MAPPING
+        self._used = RangeSet()
+
+    def covering(self, start: int, end: int) -> MemoryMap:
+        """The mapping, with these bytes of the segment ready for an array."""
+        if self.mapping is None:
+            size = self._end - self._start
+            self.mapping = MemoryMap(
+                self._segment.fd, self._start, size, self._segment, sparse=self._is_sparse
+            )
+        if self._is_sparse:
+            # Each run of pages costs a mapping, so many scattered arrays get coarser ones.
+            grain = mmap.PAGESIZE << (len(self._used) // _RUNS_PER_DOUBLING)
+            low, high = start - self._start, end - self._start
+            for run in self._used.missing(low - low % grain, min(high + -high % grain, self.mapping.size)):
+                self.mapping.allow_writes(*run)
+                self._used.add(*run)
+        return self.mapping
+
+    def __del__(self) -> None:
+        if self.mapping is not None and self._used:
+            self.mapping.keep_only(self._used.present(0, self.mapping.size))

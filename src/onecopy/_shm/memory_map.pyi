@@ -1,0 +1,28 @@
+from onecopy._shm.segment import Segment
+
+class MemoryMap:
+    address: int
+    offset: int
+    size: int
+    segment: Segment
+    shared: bool
+    origin: tuple[int, int, int]
+    is_spent: bool
+    def lend(self, start: int, end: int) -> bool: ...
+    def __init__(
+        self,
+        fd: int,
+        offset: int,
+        size: int,
+        segment: object = None,
+        shared: bool = False,
+        populate: bool = False,
+        sparse: bool = False,
+    ) -> None: ...
+    def allow_writes(self, start: int, end: int) -> None: ...
+    def keep_only(self, runs: list[tuple[int, int]]) -> None: ...
+    def differing_pages(self, original: MemoryMap, start: int, end: int) -> bytearray: ...
+    def __buffer__(self, flags: int, /) -> memoryview: ...
+
+def mapping_at(address: int) -> MemoryMap | None: ...
+def private_mappings() -> int: ...

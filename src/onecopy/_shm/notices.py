@@ -1,0 +1,40 @@
+"""Short messages that any process of this user can find by their topic, for as long as their writer lives."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from onecopy._os import vectored_io
+from onecopy._os.syscall_errors import growth_error
+from onecopy._shm.backends import selection
+from onecopy._shm.segment import Segment, draft
+
+
+def _write(fd: int, text: bytes) -> None:
+    try:
+        vectored_io.write(fd, 0, [vectored_io.address_of(text), len(text)])
+    except OSError as error:
+        raise growth_error("shared memory", len(text), error.errno, fd) from None
+
+
+@contextmanager
+def posted(topic: str, text: bytes = b"") -> Iterator[None]:
+    with draft(topic) as started:
+        _write(started.fd, text)
+        started.backing.seal()  # and not the draft, which therefore closes it
+        yield
+
+
+def post(topic: str, text: bytes) -> Segment:
+    """A notice that lasts as long as the result does."""
+    with draft(topic) as started:
+        _write(started.fd, text)
+        return started.seal()
+
+
+def read(topic: str) -> dict[str, bytes]:
+    """Each notice by its name."""
+    found = {}
+    for hold in selection.for_new_files().find(topic):
+        with closing(hold), open(hold.fd, "rb", closefd=False) as file:
+            found[hold.name] = file.read()
+    return found

@@ -1,1 +1,0 @@
-"""Data that is made once per machine: once(), load() and save()."""

@@ -1,0 +1,57 @@
+"""Every size at which onecopy treats data in another way. Buffer sizes and limits stay beside their code.
+
+Cython modules copy these to C variables when they are imported. A *weight* is `Weigher`'s estimate of a
+value: 8 bytes for each part, plus its text. Other sizes are in bytes.
+"""
+
+_KIB, _MIB = 1 << 10, 1 << 20
+
+# What share() moves, and what is lazy inside it. docs/sharing.md states these.
+FEW = 32  # a container of no more items holds named parts, and not records
+MANY = 1024  # a list or dict of so many items moves, however light they are
+WORTH_MOVING = 64 * _KIB  # the weight of a container, or the size of an array, that moves
+WORTH_MOVING_TOGETHER = 1 * _MIB  # the same attribute of many small datasets, added up
+LARGE_WEIGHT = 64 * _KIB  # items that weigh more on average are lazy collections in turn
+GIANT_WEIGHT = 4 * _MIB  # an item that weighs more is lazy, whatever the others weigh
+
+# How arrays are stored.
+ALIGNED_ARRAY = 256  # a smaller array in a record is always read as a copy, so it is stored unaligned
+PAGE_ALIGNED_ARRAY = (
+    64 * _KIB
+)  # starts on a page of its own, so that a write to a neighbour copies none of it
+SPARSE_RATIO = 4  # a view whose span is this many times its elements is copied without the gaps
+GAPS_KEPT_IN_STORE = 1 * _MIB  # for all its sparse views together, so that small ones keep their strides
+GAPS_KEPT_IN_COPY = 4 * _KIB  # the same, for each private copy
+
+# How arrays are read.
+MAPPED_ARRAY = 64 * _KIB  # an array in a record is mapped from this size, and copied below it
+TRIMMED_MAPPING = 4 * _MIB  # from this size, a mapping keeps only the pages that its arrays lie on
+
+# What crosses to another process by value, because a handle costs a descriptor or a mapping.
+SMALL_RESULT = 16 * _MIB  # what a pool's task shared and returns
+FEW_MAPPINGS = 64  # a receiver that holds more gets copies of small arrays,
+COPIED_PER_MESSAGE = 4 * _MIB  # up to this much of each mapping in one message
+
+# Batches.
+OWN_SLAB = 2 * _MIB  # an array of this size has a slab to itself, which the trainer maps and does not copy
+MOST_OWN_SLABS = 8  # in one batch
+TINY_ARRAY = 256  # NumPy's own allocator serves these from a cache
+
+# Files.
+STREAMED_TENSOR = 1 * _MIB  # is copied from its file in parts
+STREAMED_JSON = 4 * _MIB  # characters: a longer array or object is parsed member by member
+ALWAYS_VERIFIED = 4 * _MIB  # load() checks a saved file's checksum up to this size, which takes about 2 ms
+
+# Growth that needs no look at the free memory. The interpreter itself allocates more without asking.
+UNCHECKED_GROWTH = 1 * _MIB
+UNCHECKED_REFILL = 256 * _KIB  # less, because many workers each have such a file
+
+# What is worth telling the user.
+NOTABLE = 1 * _MIB  # data that share() left private, or that audit() finds multiplied
+NOTABLE_IN_EACH_RANK = 4 * _MIB  # data that every rank shares by itself
+
+# What `onecopy watch` takes for a fault. docs/doctor.md states these.
+LEAST_COPIED = 72 * _MIB  # by each worker; one garbage collection copies some 50 MiB of torch's own objects
+LEAST_REPEATED = 160 * _MIB  # in each rank or spawned worker
+LEAST_SPIKE = 128 * _MIB
+LEAST_GROWTH = 48 * _MIB

@@ -1,0 +1,1 @@
+"""Sends shared data to other processes as handles, and not as copies."""

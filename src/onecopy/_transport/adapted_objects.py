@@ -1,0 +1,36 @@
+"""Sends another library's object, such as a DataFrame, as its parts if any of those is shared."""
+
+from typing import Any
+
+from onecopy._format.pytypes.shared_object import NodeBase, SharedObject
+from onecopy._format.wire.ndarray import extent
+from onecopy._share.adapters.registry import adapter_for, take_apart
+from onecopy._share.arrays.dense import as_dense
+from onecopy._shm.memory_map import mapping_at
+from onecopy._shm.segment import any_open
+from onecopy._transport.segment_handles import Reduced, or_lost
+
+
+def reduce_parts(obj: Any) -> Reduced | None:
+    """None if the object has no adapter or no shared part. Then it is pickled as it always is."""
+    adapter = adapter_for(type(obj))
+    if adapter.take_apart is None or not any_open():
+        return None
+    if adapter.may_be_shared is not None and not adapter.may_be_shared(obj):
+        return None
+    taken = take_apart(obj)
+    if taken is None:
+        return None
+    rebuild, parts = taken
+    return (or_lost, (rebuild, *parts)) if any(map(_is_shared, parts)) else None
+
+
+def _is_shared(part: Any) -> bool:
+    """Whether a part is, or holds, something that travels as a handle."""
+    if issubclass(type(part), (SharedObject, NodeBase)):
+        return True
+    if (dense := as_dense(part)) is not None:
+        return mapping_at(extent(dense.array)[0]) is not None
+    if type(part) is tuple:
+        return any(map(_is_shared, part))
+    return reduce_parts(part) is not None

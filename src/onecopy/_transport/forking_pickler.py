@@ -1,0 +1,130 @@
+"""Makes `multiprocessing` send shared data as handles. Plain `pickle` is untouched, and writes values.
+
+One `reducer_override` on ForkingPickler recognises arrays and tensors by their address. Registering
+reducers by type would miss subclasses, and torch would overwrite the one for tensors.
+"""
+
+from multiprocessing.reduction import ForkingPickler
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from onecopy._format.lazy.node import handle_of
+from onecopy._format.pytypes.attributes import cached_by_class
+from onecopy._format.pytypes.shared_object import NodeBase, SharedObject
+from onecopy._format.read.source import Source
+from onecopy._format.wire.ndarray import extent
+from onecopy._hooks import Patch, Probe, callers, module_of, patch
+from onecopy._os import malloc_trim
+from onecopy._share.arrays import memmaps
+from onecopy._share.arrays.array_types import is_array_type
+from onecopy._share.arrays.dense import as_dense
+from onecopy._shm.memory_map import mapping_at, private_mappings
+from onecopy._shm.segment import Segment
+from onecopy._transport import memmap_handles
+from onecopy._transport.adapted_objects import reduce_parts
+from onecopy._transport.array_handles import SentMapping, reduce_by_value
+from onecopy._transport.segment_handles import Reduced, is_starting_a_process, or_lost, reduce_segment
+from onecopy._transport.source_handles import is_small_result, reduce_source
+from onecopy._transport.writable_arrays import reduce_writable_view
+
+_POOL_LOOPS = {("multiprocessing.pool", "worker"), ("concurrent.futures.process", "_sendback_result")}
+
+_CHUNK_RUNNERS = {  # Probe.POOL_CHUNKS
+    ("multiprocessing.pool", "mapstar"),
+    ("multiprocessing.pool", "starmapstar"),
+    ("concurrent.futures.process", "_process_chunk"),
+}
+
+
+def _goes_by_value(segment: Segment, size: int) -> bool:
+    return is_small_result(segment, size) and _is_pool_result()
+
+
+def _is_pool_result() -> bool:
+    """Whether it is a pool's own loop that is putting this message on a queue."""
+    for frame in callers(Probe.POOL_RESULT):
+        if module_of(frame) == "multiprocessing.queues":
+            sender = frame.f_back
+            return sender is not None and (module_of(sender), sender.f_code.co_name) in _POOL_LOOPS
+    return False
+
+
+class Message:
+    """What one pickler has sent so far."""
+
+    def __init__(self) -> None:
+        self._departures: dict[tuple[Segment, tuple[int, int, int]], SentMapping] = {}
+        self._openings: dict[memmaps.MappedFile, memmap_handles.Opening] = {}
+        self._segments = 0
+        self.holds_several_tasks = False
+        if is_starting_a_process():
+            malloc_trim.trim_for_workers()
+
+    def reduce(self, obj: Any) -> Reduced | None:
+        cls = type(obj)
+        if cls is Segment:
+            self._segments += 1
+            return reduce_segment(obj, self._segments - 1)
+        if issubclass(cls, Source):
+            by_value = obj.segment is None or _goes_by_value(obj.segment, obj.segment.size)
+            return reduce_source(obj, bytes(obj.buffer) if by_value else obj.segment)
+        if issubclass(cls, (SharedObject, NodeBase)):
+            handle = handle_of(obj) if issubclass(cls, NodeBase) else obj._handle()
+            return or_lost, (handle.reopen, *handle.arguments)
+        return self._reduce_array(obj)
+
+    def _reduce_array(self, obj: Any) -> Reduced | None:
+        dense = as_dense(obj)
+        if dense is None or dense.array.size == 0:
+            return None
+        address = extent(dense.array)[0]
+        mapping = mapping_at(address)
+        if mapping is None and not memmaps.is_known(address):
+            return None
+        if mapping is None and type(obj) in (np.ndarray, np.memmap):
+            return memmap_handles.reduce_view(obj, {} if self.holds_several_tasks else self._openings)
+        if mapping is None or dense.rebuild is not None:
+            if getattr(obj, "grad_fn", None) is not None:
+                return None  # torch refuses to send part of a graph, and says why
+            rebuild, arguments = dense.reduction()
+            return or_lost, (rebuild, *arguments)
+        if mapping.shared:
+            return reduce_writable_view(obj, mapping)
+        if _goes_by_value(mapping.segment, obj.nbytes):
+            return reduce_by_value(obj)
+        key = mapping.segment, mapping.origin
+        departure = self._departures.get(key) or SentMapping(mapping)
+        if self.holds_several_tasks:  # and one task's writes must not reach the next
+            departure = departure.apart_from_others(obj)
+        self._departures[key] = departure
+        return departure.reduce_view(obj, mapping)
+
+
+def _message_of(pickler: Any) -> Message:
+    message: Message = vars(pickler).get("_onecopy") or vars(pickler).setdefault("_onecopy", Message())
+    return message
+
+
+@cached_by_class
+def _may_be_shared(cls: type) -> bool:
+    """Whether instances may travel as handles by themselves. All others cost one lookup."""
+    return issubclass(cls, (SharedObject, NodeBase, Source, Segment)) or is_array_type(cls)
+
+
+def install() -> None:
+    """Put the override on ForkingPickler, in front of any that another library has put there."""
+    earlier = getattr(ForkingPickler, "reducer_override", None)
+
+    def reducer_override(pickler: Any, obj: Any) -> Any:
+        cls = type(obj)
+        if _may_be_shared(cls):
+            is_private_array = not private_mappings() and not memmaps.any_known() and is_array_type(cls)
+            if not is_private_array and (reduced := _message_of(pickler).reduce(obj)):
+                return reduced
+        elif cls is FunctionType and (obj.__module__, obj.__name__) in _CHUNK_RUNNERS:
+            _message_of(pickler).holds_several_tasks = True  # a chunk names its runner before its tasks
+        return reduce_parts(obj) or (NotImplemented if earlier is None else earlier(pickler, obj))
+
+    patch(Patch.FORKING_PICKLER, ForkingPickler, "reducer_override", reducer_override)

@@ -1,0 +1,74 @@
+"""Handles: what crosses to another process in a segment's place.
+
+Receiving never raises, because an error while unpickling hangs a `Pool` for ever. What cannot be
+attached arrives as a `Lost`, which raises when it is used.
+"""
+
+import os
+from collections.abc import Callable
+from multiprocessing import context, reduction
+from typing import Any
+
+from onecopy._shm import receipts
+from onecopy._shm.backends import selection
+from onecopy._shm.lost import Lost
+from onecopy._shm.segment import Segment, reach, segment_of
+from onecopy.errors import LostError
+
+Reduced = tuple[Any, ...]
+
+_MOST_CARRIED = 64  # a fork server takes about 250 descriptors for one child, its queues' included
+
+
+def is_starting_a_process() -> bool:
+    return context.get_spawning_popen() is not None
+
+
+def reduce_segment(segment: Segment, earlier: int) -> Reduced:
+    """The handle for `segment`, in a message that holds `earlier` segments already."""
+    companions = segment.companions if is_starting_a_process() else []
+    if is_starting_a_process() and earlier < _MOST_CARRIED:
+        return adopt, (segment.name, reduction.DupFd(segment.keep_alive.backing.carried()), *companions)
+    return attach, (segment.name, tuple(segment.keep_alive.issue()), *companions)
+
+
+def or_lost(receive: Callable[..., Any], *args: object) -> Any:
+    """Call `receive`, unless an argument is lost; turn what it raises into a `Lost`."""
+    for arg in args:
+        if type(arg) is Lost:
+            return arg
+    try:
+        return receive(*args)
+    except (OSError, MemoryError) as error:
+        return Lost(str(error) or "There was no memory left to receive this shared data.")
+
+
+def adopt(name: str, carried: Any, *companions: object) -> Segment | Lost:
+    """Receive a descriptor that came with a new process's arguments."""
+    fd = carried.detach()
+    os.set_inheritable(fd, False)
+    return _joined(or_lost(lambda: segment_of(selection.for_name(name).adopt(name, fd))), companions)
+
+
+def attach(name: str, ticket: tuple[Any, ...], *companions: object) -> Segment | Lost:
+    return _joined(or_lost(_attach, name, receipts.Ticket(*ticket)), companions)
+
+
+def _joined(segment: Segment | Lost, companions: tuple[object, ...]) -> Segment | Lost:
+    if type(segment) is Segment:
+        segment.companions += [
+            other for other in companions if type(other) is Segment and other not in segment.companions
+        ]
+    return segment
+
+
+def _attach(name: str, ticket: receipts.Ticket) -> Segment:
+    segment = reach(name, ticket.pid, ticket.fd)
+    if segment is None:
+        raise LostError(
+            f"This shared data is gone: process {ticket.pid}, which sent it, and all its other holders "
+            "have exited (or are stopped, or belong to another user, container or machine). Keep the "
+            "sender alive until the data is received, or send onecopy.unshare(data)."
+        )
+    receipts.sign(ticket)
+    return segment

@@ -1,0 +1,71 @@
+"""Reads and sets the state of Python's, NumPy's and torch's random generators."""
+
+import random
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from onecopy._util.optional import derives_from
+
+
+def is_generator_type(cls: type) -> bool:
+    """Whether its instances are random generators that have a state."""
+    if issubclass(cls, random.Random):
+        return not issubclass(cls, random.SystemRandom)
+    of_numpy = np.random.Generator, np.random.RandomState, np.random.BitGenerator
+    return issubclass(cls, of_numpy) or derives_from(cls, "torch", "Generator")
+
+
+def state_of(generator: Any) -> Any:
+    if isinstance(generator, np.random.Generator):
+        generator = generator.bit_generator
+    if isinstance(generator, np.random.BitGenerator):
+        return generator.state
+    return generator.getstate() if isinstance(generator, random.Random) else generator.get_state()
+
+
+def restore(generator: Any, state: Any) -> None:
+    if isinstance(generator, np.random.Generator):
+        generator = generator.bit_generator
+    if isinstance(generator, np.random.BitGenerator):
+        generator.state = state
+    elif isinstance(generator, random.Random):
+        generator.setstate(state)
+    else:
+        generator.set_state(state)
+
+
+def global_states() -> dict[str, Any]:
+    states = {"random": random.getstate(), "numpy": _plain(np.random.get_state(legacy=False))}
+    if "torch.random" in sys.modules:
+        states["torch"] = sys.modules["torch"].get_rng_state().numpy().tobytes()
+    return states
+
+
+def _plain(state: Any) -> Any:
+    if isinstance(state, dict):
+        return {name: _plain(part) for name, part in state.items()}
+    return state.tolist() if isinstance(state, np.ndarray) else state
+
+
+def set_global_state(generator: str, state: Any) -> None:
+    if generator == "random":
+        random.setstate(state)
+    elif generator == "numpy":
+        np.random.set_state(state)
+    else:
+        torch = sys.modules["torch"]
+        torch.set_rng_state(torch.frombuffer(bytearray(state), dtype=torch.uint8))
+
+
+@contextmanager
+def preserved() -> Iterator[None]:
+    states = global_states()
+    try:
+        yield
+    finally:
+        for generator, state in states.items():
+            set_global_state(generator, state)

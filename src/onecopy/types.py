@@ -1,0 +1,48 @@
+"""The classes of what onecopy returns, for annotations and `isinstance`. Pickles refer to them by these names.
+
+Each is imported on first use, because some need an optional dependency. No name here may ever go away.
+"""
+
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+if _TYPE_CHECKING:
+    from onecopy._doctor.audit.api import Audit as Audit
+    from onecopy._doctor.audit.findings import Finding as Finding
+    from onecopy._doctor.measure.usage import Process as Process
+    from onecopy._doctor.measure.usage import Usage as Usage
+    from onecopy._format.lazy.object_array import SharedObjectArray as SharedObjectArray
+    from onecopy._mutable.cache.api import CachedDataset as CachedDataset
+    from onecopy._mutable.ring.api import Snapshot as Snapshot
+    from onecopy._mutable.ring.refill import Refill as Refill
+
+_MODULES = {
+    "SharedKeys": "_format.lazy.shared_dict",
+    "SharedValues": "_format.lazy.shared_dict",
+    "SharedItems": "_format.lazy.shared_dict",
+    "SharedObjectArray": "_format.lazy.object_array",
+    "NodeRef": "_format.lazy.node_types",
+    "SharedColumn": "_share.adapters.pandas_column",
+    "SharedObjectDtype": "_share.adapters.pandas_column",
+    "Lost": "_shm.lost",
+    "CachedDataset": "_mutable.cache.api",
+    "Snapshot": "_mutable.ring.api",
+    "Refill": "_mutable.ring.refill",
+    "LoaderContext": "_loader.context",
+    "GraphDataset": "_loader.pyg.loader",
+    "identity_collate": "_loader.pyg.loader",
+    "Audit": "_doctor.audit.api",
+    "Finding": "_doctor.audit.findings",
+    "Usage": "_doctor.measure.usage",
+    "Process": "_doctor.measure.usage",
+    "ProcessStatus": "_doctor.measure.process_memory",
+    "ProcessPages": "_doctor.measure.process_memory",
+    "remote_error": "_util.remote_errors",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'onecopy.types' has no attribute {name!r}")
+    from onecopy._util.optional import require
+
+    return getattr(require(f"onecopy.{_MODULES[name]}", f"onecopy.types.{name}"), name)

@@ -10,7 +10,7 @@ from onecopy._files.input_file import InputFile
 from onecopy._format.lazy.shared_dict import SharedDict
 from onecopy._format.lazy.shared_list import SharedList
 from onecopy._format.pytypes.attributes import attributes_of
-from onecopy._format.wire.ndarray import extent
+from onecopy._format.wire.ndarray import extent, lowest_address
 from onecopy._format.write.stream_values import Chunks, Rows, TensorOf
 from onecopy._share.arrays.array_types import is_array_type
 from onecopy._share.arrays.dense import as_dense
@@ -57,8 +57,8 @@ def as_file_array(value: Any, file: InputFile) -> FileArray | None:
         for part in flat_parts(array, fortran):
             yield part
             file.progress.advance(part.nbytes)
-            low, _, high, _ = extent(part)
-            if array.flags.c_contiguous and extent(array)[0] <= low < extent(array)[2]:
+            low, _, high = extent(part)
+            if array.flags.c_contiguous and lowest_address(array) <= low < extent(array).high:
                 drop_unwritten(low, high)  # or the mapped file would count as a second copy
 
     kind = element_type_for(value.dtype)

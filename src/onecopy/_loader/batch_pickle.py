@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from onecopy._format.wire.ndarray import array_at, extent, is_plain
+from onecopy._format.wire.ndarray import array_at, is_plain, lowest_address
 from onecopy._loader.slabs.aligned_block import AlignedBlock
 from onecopy._loader.slabs.pool import SlabPool
 from onecopy._loader.slabs.trainer_side import lease
@@ -98,12 +98,12 @@ class _Pickler(ForkingPickler):
         return self._add((number, tuple(tensor.shape), strides, size), tensor.data_ptr())
 
     def _reduce_array(self, array: np.ndarray) -> Any:
-        if self._is_handle(extent(array)[0], array.nbytes):
+        if self._is_handle(lowest_address(array), array.nbytes):
             return None
         if not array.flags.forc:
             self._copies.append(array := array.copy("K"))
         strides = None if array.flags.c_contiguous else array.strides
-        return self._add((array.dtype, array.shape, strides, array.nbytes), extent(array)[0])
+        return self._add((array.dtype, array.shape, strides, array.nbytes), lowest_address(array))
 
     @staticmethod
     def _is_handle(address: int, size: int) -> bool:
@@ -212,7 +212,7 @@ def _allocate(
             address = part.data_ptr()
         else:
             part = np.empty(shape, dtype)
-            address = extent(part)[0]
+            address = lowest_address(part)
         parts.append(part)
         if slab is not None:
             vectored_io.read(slab.fd, 0, [address, size])
@@ -226,7 +226,9 @@ def _over(memory: Any, dtype: Any, shape: tuple[int, ...], strides: tuple[int, .
     if type(dtype) is not int:
         flat = np.frombuffer(memory, dtype)
         return (
-            flat.reshape(shape) if strides is None else array_at(extent(flat)[0], shape, strides, dtype, flat)
+            flat.reshape(shape)
+            if strides is None
+            else array_at(lowest_address(flat), shape, strides, dtype, flat)
         )
     flat_tensor = torch.frombuffer(memory, dtype=_DTYPES[dtype])
     # Sending the tensor on makes torch move its storage. NumPy views of it must still find their memory.

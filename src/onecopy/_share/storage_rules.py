@@ -8,7 +8,7 @@ import numpy as np
 from onecopy._format.pytypes.kinds import ByReference, Elsewhere, library_of
 from onecopy._format.pytypes.shared_object import NodeBase, SharedObject
 from onecopy._format.read.source import Source
-from onecopy._format.wire.ndarray import extent
+from onecopy._format.wire.ndarray import extent, lowest_address
 from onecopy._share.adapters.registry import adapter_for
 from onecopy._share.arrays import memmaps
 from onecopy._share.arrays.array_types import is_array_type, is_tensor_type
@@ -68,12 +68,12 @@ class SharingRules:
         dense = as_dense(obj)
         if dense is None:
             return ByReference(obj) if self.is_shared(obj) else None
-        if mapping_at(extent(dense.array)[0]) is None and self._is_on_a_file(dense.array):
+        if mapping_at(lowest_address(dense.array)) is None and self._is_on_a_file(dense.array):
             return self._adapt_view(obj, dense.array)
         return dense.reduction()
 
     def _adapt_view(self, obj: Any, array: np.ndarray) -> ByReference | Elsewhere | tuple[Any, ...] | None:
-        low, first, high, _ = extent(array)
+        low, first, high = extent(array)
         if low == high:
             return None
         if (mapping := mapping_at(low)) is not None:
@@ -91,7 +91,7 @@ class SharingRules:
         root = memmaps.root_of(array)
         if root is None or root is obj or type(obj) not in (np.ndarray, np.memmap):
             return ByReference(obj)
-        return memmaps.view_of, (ByReference(root), *memmaps.geometry(obj, extent(root)[0]))
+        return memmaps.view_of, (ByReference(root), *memmaps.geometry(obj, lowest_address(root)))
 
     def is_shared(self, obj: Any) -> bool:
         """Whether `obj` lies in shared memory, on a file or on a device already."""
@@ -110,7 +110,7 @@ class SharingRules:
     def is_position(array: np.ndarray) -> bool:
         """Whether `array` is a view that can be stored as its place in onecopy's memory or in a memmap."""
         root = memmaps.root_of(array)
-        return mapping_at(extent(array)[0]) is not None or (root is not None and root is not array)
+        return mapping_at(lowest_address(array)) is not None or (root is not None and root is not array)
 
     def _is_on_a_file(self, array: np.ndarray) -> bool:
         """Shared memory of every kind is a file to the kernel. A memmap is noted, so that it can travel."""

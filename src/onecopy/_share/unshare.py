@@ -8,7 +8,7 @@ import numpy as np
 from onecopy._format.materialize.mirror import Mirror
 from onecopy._format.materialize.session import Session
 from onecopy._format.pytypes.shared_object import NodeBase, SharedObject
-from onecopy._format.wire.ndarray import extent, private_copy
+from onecopy._format.wire.ndarray import extent, lowest_address, private_copy
 from onecopy._share.adapters.registry import adapter_for
 from onecopy._share.arrays.array_types import DenseArray, is_array_type
 from onecopy._share.arrays.dense import as_dense
@@ -41,7 +41,7 @@ def unshare_object(obj: Any) -> Any:
             links.take_apart_keys(value)
         if not links.take_apart(value) and is_array_type(cls):
             dense = as_dense(value)
-            if dense is not None and (mapping := mapping_at(extent(dense.array)[0])) is not None:
+            if dense is not None and (mapping := mapping_at(lowest_address(dense.array))) is not None:
                 arrays[id(value)] = dense, mapping
         elif links.is_rebuilt(value) or can_open(cls):
             for member, part in links.members(value):
@@ -65,7 +65,7 @@ def _private_arrays(arrays: dict[int, tuple[DenseArray, MemoryMap]]) -> dict[int
     """Copies in which views that overlapped still do."""
     group_of, end, group = {}, 0, 0
     spans: dict[int, tuple[int, int]] = {}
-    for (low, _, high, _), key in sorted((extent(dense.array), key) for key, (dense, _) in arrays.items()):
+    for (low, _, high), key in sorted((extent(dense.array), key) for key, (dense, _) in arrays.items()):
         group += low >= end
         group_of[key], end = group, max(end, high)
         spans[group] = spans.get(group, (low, end))[0], end

@@ -3,7 +3,7 @@
 from typing import Any
 
 from onecopy._format.pytypes.shared_object import NodeBase, SharedObject
-from onecopy._format.wire.ndarray import extent
+from onecopy._format.wire.ndarray import lowest_address
 from onecopy._share.adapters.registry import adapter_for, take_apart
 from onecopy._share.arrays.dense import as_dense
 from onecopy._shm.memory_map import mapping_at
@@ -30,7 +30,7 @@ def _is_shared(part: Any) -> bool:
     if issubclass(type(part), (SharedObject, NodeBase)):
         return True
     if (dense := as_dense(part)) is not None:
-        return mapping_at(extent(dense.array)[0]) is not None
+        return mapping_at(lowest_address(dense.array)) is not None
     if type(part) is tuple:
         return any(map(_is_shared, part))
     return reduce_parts(part) is not None

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from onecopy._format.wire.ndarray import array_at, extent, private_copy
+from onecopy._format.wire.ndarray import array_at, extent, lowest_address, private_copy
 from onecopy._shm.array_mappings import SparseMapping
 from onecopy._shm.dirty_pages import WrittenPages
 from onecopy._shm.memory_map import MemoryMap, private_mappings
@@ -37,7 +37,7 @@ class ReceivedMapping:
             self._copied += stored.nbytes
             if self._copied < COPIED_PER_MESSAGE:
                 return private_copy(stored)
-        low, _, high, _ = extent(stored)
+        low, _, high = extent(stored)
         mapping = self._space.covering(low - buffer.address, high - buffer.address)
         for offset, data in patches:
             memoryview(mapping)[offset : offset + len(data)] = data
@@ -60,13 +60,13 @@ class SentMapping:
 
     def apart_from_others(self, array: np.ndarray) -> "SentMapping":
         """This one, or a new one if an earlier view overlaps `array`."""
-        low, _, high, _ = extent(array)
+        low, _, high = extent(array)
         departure = SentMapping(self._mapping, self._written) if self._claimed.present(low, high) else self
         departure._claimed.add(low, high)
         return departure
 
     def reduce_view(self, array: np.ndarray, piece: MemoryMap) -> Reduced:
-        low, first, high = (address - piece.address for address in extent(array)[:3])
+        low, first, high = (address - piece.address for address in extent(array))
         shift = piece.address - piece.origin[0]
         written = self._written.get(piece) or self._written.setdefault(piece, WrittenPages(piece))
         needed = [
@@ -88,7 +88,7 @@ class SentMapping:
 def reduce_by_value(array: np.ndarray) -> Reduced:
     """NumPy's own reduction would change the byte order and the strides."""
     copy = private_copy(array)
-    low, first, high, _ = extent(copy)
+    low, first, high = extent(copy)
     data = bytearray(array_at(low, (high - low,), (1,), np.dtype(np.uint8), copy).data)
     return _from_bytes, (data, first - low, copy.shape, copy.strides, copy.dtype, copy.flags.writeable)
 
@@ -102,4 +102,4 @@ def _from_bytes(
     writeable: bool,
 ) -> np.ndarray:
     memory = np.frombuffer(data, np.uint8)
-    return array_at(extent(memory)[0] + first, shape, strides, dtype, memory, writeable)
+    return array_at(lowest_address(memory) + first, shape, strides, dtype, memory, writeable)

@@ -14,7 +14,7 @@ from onecopy._format.lazy.node import handle_of
 from onecopy._format.pytypes.attributes import cached_by_class
 from onecopy._format.pytypes.shared_object import NodeBase, SharedObject
 from onecopy._format.read.source import Source
-from onecopy._format.wire.ndarray import extent
+from onecopy._format.wire.ndarray import lowest_address
 from onecopy._hooks import Patch, Probe, callers, module_of, patch
 from onecopy._os import malloc_trim
 from onecopy._share.arrays import memmaps
@@ -79,7 +79,7 @@ class Message:
         dense = as_dense(obj)
         if dense is None or dense.array.size == 0:
             return None
-        address = extent(dense.array)[0]
+        address = lowest_address(dense.array)
         mapping = mapping_at(address)
         if mapping is None and not memmaps.is_known(address):
             return None

@@ -21,7 +21,7 @@ _reopened: "weakref.WeakValueDictionary[MappedFile, np.memmap]" = weakref.WeakVa
 
 def reduce_view(array: np.ndarray, openings: dict[MappedFile, "Opening"]) -> Reduced | None:
     """A reference to the file, if that gives the receiver the same values. `openings` is the message's."""
-    low, _, high, _ = extent(array)
+    low, _, high = extent(array)
     found = find_known(low)
     if found is None or _is_batch():
         return None

@@ -16,7 +16,7 @@ _guards_storages = False
 
 def reduce_writable_view(array: np.ndarray, mapping: MemoryMap) -> Reduced:
     """The handle for an array that lies on this shared mapping."""
-    first = extent(array)[1] - mapping.address
+    first = extent(array).first - mapping.address
     geometry = array.shape, array.strides, array.dtype, array.flags.writeable
     return or_lost, (_writable_view, mapping.segment, first, _guards_storages, *geometry)
 

@@ -4,7 +4,7 @@ import mmap
 
 import numpy as np
 
-from onecopy._format.wire.ndarray import array_at, extent
+from onecopy._format.wire.ndarray import array_at, extent, lowest_address
 from onecopy._util.range_set import RangeSet
 
 
@@ -14,13 +14,13 @@ class Mirror:
     def __init__(self, buffer: memoryview) -> None:
         self._source = np.frombuffer(buffer, np.uint8)
         self._twin = np.frombuffer(mmap.mmap(-1, len(self._source), mmap.MAP_PRIVATE), np.uint8)
-        self._source_address = extent(self._source)[0]
-        self._twin_address = extent(self._twin)[0]
+        self._source_address = lowest_address(self._source)
+        self._twin_address = lowest_address(self._twin)
         self._copied = RangeSet()
 
     def twin_of(self, view: np.ndarray) -> np.ndarray:
         """The same view of the twin as `view` is of the buffer."""
-        start, first, end = (address - self._source_address for address in extent(view)[:3])
+        start, first, end = (address - self._source_address for address in extent(view))
         for low, high in self._copied.missing(start, end):
             self._twin[low:high] = self._source[low:high]
             self._copied.add(low, high)

@@ -8,6 +8,8 @@ from libc.string cimport memcpy
 from onecopy._format.wire.tags cimport READ_ONLY
 from onecopy._format.wire.array_layout cimport MAX_AXES, close_gaps, gather, measure
 
+from typing import NamedTuple
+
 from onecopy import _thresholds
 
 cdef int64_t SPARSE_RATIO = _thresholds.SPARSE_RATIO
@@ -126,11 +128,23 @@ def is_plain(cnp.ndarray array not None):
     return plain_itemsize(array.descr) > 0
 
 
+class Extent(NamedTuple):
+    """The addresses that an array's elements span."""
+
+    low: int  # the lowest byte
+    first: int  # the first element, which lies higher where a stride is negative
+    high: int  # just past the highest byte
+
+
 def extent(array):
-    """The lowest address, the first element's, the end, and the bytes that a copy without gaps takes."""
     cdef Layout layout
     cdef size_t lowest = <size_t>describe(array, &layout)
-    return lowest, lowest + layout.lead, lowest + layout.span, layout.cost
+    return tuple.__new__(Extent, (lowest, lowest + layout.lead, lowest + layout.span))  # skips Python code
+
+
+def lowest_address(array):
+    cdef Layout layout
+    return <size_t>describe(array, &layout)
 
 
 def array_at(size_t first, tuple shape not None, strides, dtype, owner, bint writeable=True):

@@ -26,7 +26,7 @@ from onecopy._format.pytypes.attributes import attributes_of
 from onecopy._format.pytypes.kinds import library_of
 from onecopy._format.pytypes.shared_object import NodeBase, SharedObject
 from onecopy._format.read.source import Source
-from onecopy._format.wire.ndarray import extent, is_plain
+from onecopy._format.wire.ndarray import extent, is_plain, lowest_address
 from onecopy._once.key.bytecode import body_of, is_users, uses_in
 from onecopy._share.arrays import memmaps
 from onecopy._share.arrays.array_types import is_tensor_type
@@ -214,7 +214,7 @@ class Fingerprint:
     @staticmethod
     def _contents(array: np.ndarray) -> tuple[object, ...]:
         """Where it lies, if that says what it holds. Otherwise a digest."""
-        low, first, high, _ = extent(array)
+        low, first, high = extent(array)
         digest = hashlib.sha256()
         if low < high and (mapping := mapping_at(low)) is not None:
             if mapping.shared:
@@ -222,7 +222,7 @@ class Fingerprint:
             elif not WrittenPages(mapping).within(low - mapping.address, high - mapping.address):
                 return mapping.segment.name, first - mapping.address + mapping.offset, array.strides
         elif (root := memmaps.root_of(array)) is not None and root.mode == "r" and root.filename:
-            return os.fspath(root.filename), first - extent(root)[0] + root.offset, array.strides
+            return os.fspath(root.filename), first - lowest_address(root) + root.offset, array.strides
         for part in np.nditer(
             array, ["external_loop", "buffered", "zerosize_ok"], order="C", buffersize=1 << 16
         ):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from onecopy._format.pytypes.shared_object import NodeBase, SharedObject
-from onecopy._format.wire.ndarray import extent, is_plain
+from onecopy._format.wire.ndarray import is_plain, lowest_address
 from onecopy._share.adapters.base import TakenApart
 from onecopy._share.adapters.registry import adapter_for
 from onecopy._shm.memory_map import mapping_at
@@ -76,7 +76,7 @@ def may_be_shared(obj: Any) -> bool:
         if issubclass(cls, (SharedObject, NodeBase)):
             return True
         if issubclass(cls, np.ndarray):
-            addresses: Iterable[int] = [extent(part)[0]]
+            addresses: Iterable[int] = [lowest_address(part)]
         elif find_addresses := adapter_for(cls).addresses:
             addresses = find_addresses(part)
         else:

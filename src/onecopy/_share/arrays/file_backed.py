@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from onecopy._format.wire.ndarray import extent
+from onecopy._format.wire.ndarray import extent, lowest_address
 from onecopy._os import procfs
 from onecopy._share.arrays import memmaps
 from onecopy._share.arrays.array_types import is_tensor_type
@@ -21,7 +21,7 @@ class Regions:
     _regions: list[procfs.Region] | None = None
 
     def holds(self, array: np.ndarray) -> bool:
-        low, _, high, _ = extent(array)
+        low, _, high = extent(array)
         return low < high and not array.flags.owndata and self.file_of(array) is not None
 
     def file_of(self, array: np.ndarray) -> str | None:
@@ -29,7 +29,7 @@ class Regions:
         self._regions = self._regions or procfs.file_regions()
         if self._regions is None:
             return _file_by_owner(array)
-        address = extent(array)[0]
+        address = lowest_address(array)
         at = bisect_right(self._regions, address, key=lambda region: region.start) - 1
         return self._regions[at].path if at >= 0 and address < self._regions[at].end else None
 
@@ -38,7 +38,7 @@ def _file_by_owner(array: np.ndarray) -> str | None:
     """Without /proc, only the objects that own the memory can tell."""
     if (root := memmaps.root_of(array)) is not None:
         return os.fspath(root.filename or "")
-    if mapping_at(extent(array)[0]) is not None:
+    if mapping_at(lowest_address(array)) is not None:
         return ""
     owner: Any = array
     while owner is not None:

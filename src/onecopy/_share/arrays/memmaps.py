@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from onecopy._format.wire.ndarray import array_at, extent
+from onecopy._format.wire.ndarray import array_at, extent, lowest_address
 from onecopy._hooks import activate
 
 
@@ -35,7 +35,7 @@ def root_of(array: Any) -> np.memmap | None:
 
 def remember(root: np.memmap, path: str) -> None:
     """`path` is the kernel's name for the mapped file, which follows it through renames."""
-    start, _, end, _ = extent(root)
+    start, _, end = extent(root)
     if find_known(start) is not None:
         return
     try:
@@ -48,7 +48,7 @@ def remember(root: np.memmap, path: str) -> None:
 
 def add_known(root: np.memmap, file: MappedFile) -> None:
     activate()
-    start = extent(root)[0]
+    start = lowest_address(root)
     _known[start] = weakref.ref(root, lambda _: _known.pop(start, None)), file
     _starts[bisect_left(_starts, start) : bisect_left(_starts, start + file.size)] = [start]
 
@@ -71,7 +71,7 @@ def any_known() -> bool:
 
 def geometry(array: np.ndarray, start: int) -> tuple[object, ...]:
     """The arguments of `view_of` after the root, which begins at address `start`."""
-    first = extent(array)[1] - start
+    first = extent(array).first - start
     return first, array.shape, array.strides, array.dtype, array.flags.writeable, isinstance(array, np.memmap)
 
 

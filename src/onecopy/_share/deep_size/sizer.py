@@ -11,7 +11,7 @@ import numpy as np
 from onecopy._format.pytypes import libraries
 from onecopy._format.pytypes.kinds import library_of
 from onecopy._format.pytypes.shared_object import Collection, NodeBase, SharedObject
-from onecopy._format.wire.ndarray import extent
+from onecopy._format.wire.ndarray import extent, lowest_address
 from onecopy._share.adapters.registry import adapter_for, take_apart
 from onecopy._share.arrays.array_types import is_tensor_type
 from onecopy._share.arrays.file_backed import Regions
@@ -126,7 +126,7 @@ class Sizer:
         sums["size"] += 16 * array.ndim + 16
         if not array.size:
             return []
-        if (mapping := mapping_at(extent(array)[0])) is not None:
+        if (mapping := mapping_at(lowest_address(array))) is not None:
             sums["live"] += mapping.shared
             return []
         sums["pickled"] += array.nbytes
@@ -137,7 +137,7 @@ class Sizer:
         base: Any = array
         while (inner := getattr(base, "base", None)) is not None and hasattr(inner, "__array_interface__"):
             base = inner
-        low, _, high, _ = extent(base if isinstance(base, np.ndarray) else array)
+        low, _, high = extent(base if isinstance(base, np.ndarray) else array)
         if self._is_first(low):
             sums["arrays"] += high - low
         return [array.reshape(-1)] if array.dtype.kind == "O" else []

@@ -340,8 +340,8 @@ class _Planner:
 
         def overlaps(route: Visit) -> bool:
             dense = as_dense(route.value)
-            start, _, end, _ = (0, 0, 0, 0) if dense is None else extent(dense.array)
-            return any(start < high and low < end for low, _, high, _ in kept)
+            start, _, end = (0, 0, 0) if dense is None else extent(dense.array)
+            return any(start < high and low < end for low, _, high in kept)
 
         if kept:
             self.moves = [route for route in self.moves if not overlaps(route)]

@@ -35,20 +35,20 @@ test-large: build
 	$(PYTEST) -m large
 
 test-doctor: build
-	$(PYTEST) -m long tests/test_problems.py
+	$(PYTEST) -m long tests/doctor/test_example_problems.py
 
 test-kills: build
-	ROUNDS=200 $(PYTEST) -s tests/test_interruptions.py -k next_run
+	ROUNDS=200 $(PYTEST) -s tests/system/test_interruptions.py -k next_run
 
 soak: build
-	$(PYTEST) -s -m long tests/test_soak.py
+	$(PYTEST) -s -m long tests/system/test_soak.py
 
 test-gpu: build
-	$(PYTEST) -rs tests/test_gpu.py
+	$(PYTEST) -rs tests/system/test_gpu.py
 
 # The guests see this checkout, and throw away what they write.
-IN_GUEST = PYTHONPATH=$(CURDIR)/tests tests/systems/$(1).sh
-MAIN_PATHS = $(BIN)/python tests/systems/main_paths.py /tmp
+IN_GUEST = PYTHONPATH=$(CURDIR)/tests tests/system/guests/$(1).sh
+MAIN_PATHS = $(BIN)/python tests/system/scripts/main_paths.py /tmp
 GUEST_TESTS = $(PYTEST) --timeout=900 -k 'not forkserver and not spawn'
 
 test-systems: build
@@ -57,18 +57,18 @@ test-systems: build
 	$(call IN_GUEST,gvisor) $(BIN)/onecopy demo --epochs 1
 	$(call IN_GUEST,uml) $(MAIN_PATHS) --torch
 	$(call IN_GUEST,uml) sh -c 'ONECOPY_DIR=$$NFS_FOLDER $(MAIN_PATHS)'
-	$(call IN_GUEST,uml) $(GUEST_TESTS) tests/test_limits.py tests/test_namespaces.py
+	$(call IN_GUEST,uml) $(GUEST_TESTS) tests/shm/test_limits.py tests/shm/test_namespaces.py
 	UML_SUITE=bullseye $(call IN_GUEST,uml) $(MAIN_PATHS)
 
 test-launchers: $(VENV)/.test-launchers build
-	bash -c '. tests/systems/debian.sh && need iproute2 slurmctld slurmd slurm-client munge openmpi-bin mpich'
-	$(PYTEST) -m long tests/test_cluster_launchers.py
+	bash -c '. tests/system/guests/debian.sh && need iproute2 slurmctld slurmd slurm-client munge openmpi-bin mpich'
+	$(PYTEST) -m long tests/launch/test_cluster_launchers.py
 
 test-arm64:
-	tests/systems/arm64.sh
+	tests/system/guests/arm64.sh
 
 test-install: build
-	$(PYTEST) -m long tests/test_install.py
+	$(PYTEST) -m long tests/system/test_install.py
 
 test-vision: .venv-vision/.installed build
 	YOLO_OFFLINE=true YOLO_CONFIG_DIR=$(CURDIR)/.venv-vision .venv-vision/bin/python -m pytest -q tests/vision
@@ -94,7 +94,7 @@ sanitized: $(VENV)/.fuzz build
 	$(BIN)/python setup.py --quiet build --build-base build/sanitized --build-lib build/sanitized/lib
 
 fuzz: sanitized
-	$(SANITIZED) $(BIN)/python tests/jobs/fuzz.py build/corpus -artifact_prefix=build/ \
+	$(SANITIZED) $(BIN)/python tests/format/scripts/fuzz.py build/corpus -artifact_prefix=build/ \
 		-max_total_time=$(FUZZ_SECONDS) -max_len=16384 -timeout=10 -malloc_limit_mb=256 -rss_limit_mb=2048
 
 test-sanitized: ASAN_LOG = :log_path=$(CURDIR)/build/sanitized/report

@@ -1,3 +1,5 @@
+"""Fixtures for every folder, and the check for leaks that follows each test."""
+
 import gc
 import multiprocessing
 import os
@@ -14,8 +16,9 @@ from pathlib import Path
 import psutil
 import pytest
 from hypothesis import HealthCheck, settings
-from support import MIB, held
 
+from helpers.memory import MIB, held
+from helpers.paths import ROOT
 from onecopy._segment.room import cgroups_of
 
 settings.register_profile(
@@ -105,8 +108,10 @@ def in_namespace():
 
 @pytest.fixture
 def real_file():
+    """Finds a data file beside the checkout, or skips. Generated data must cover the same behaviour."""
+
     def find(name):
-        path = Path(__file__).parents[2] / "shared" / "data" / name
+        path = ROOT.parent / "shared" / "data" / name
         if not path.exists():
             pytest.skip(f"{name} is not beside this checkout")
         return path

@@ -9,11 +9,14 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import MIB, assert_same, coco_annotations, growth_in_worker, sent, through_workers
 from timm.data import ImageDataset
 from torchvision import datasets
 from torchvision.transforms import v2
 
+from helpers.compare import assert_same
+from helpers.memory import MIB, growth_in_worker
+from helpers.processes import sent, through_workers
+from helpers.sample_data import coco_annotations
 from onecopy import SharedList, share
 
 pytestmark = pytest.mark.filterwarnings("error:share")

@@ -1,0 +1,43 @@
+"""A store whose bytes are damaged raises, and never crashes."""
+
+import random
+
+import numpy as np
+import pytest
+
+from onecopy import OneCopyError, share, unshare
+from onecopy._codec.store import Store
+
+
+class TestDamagedBytes:
+    @pytest.fixture
+    def stored(self):
+        part = [1, "é", "яя", "\U0001f600", 2**70, b"b", {1: 2.5}, {3}, [1.5], [1, 300], None]
+        rows = [{"a": list(part), "b": (part, np.arange(6).reshape(2, 3).T, np.float32(1))} for _ in range(3)]
+        store, position = share({"rows": rows, "n": 1, 5: list(range(70_000))})._handle()[1]
+        return bytes(store.buffer), position
+
+    def test_the_header_is_checked(self, stored):
+        data, _ = stored
+        for bad, expected in [
+            (b"x" + data[1:], "not in"),
+            (data[:8] + b"\2" + data[9:], "version 2"),
+            (data[:-1], "long"),
+        ]:
+            with pytest.raises(OneCopyError, match=expected):
+                Store(bad)
+
+    def test_mutations_never_crash(self, stored):
+        data, position = stored
+        rng, refused = random.Random(0), 0
+        end = data.index(b"\0\0\0\0\1\0\0\0\2\0\0\0")  # where the long list's numbers start
+        for _ in range(4000):
+            bad = bytearray(data)
+            for _ in range(rng.randint(1, 3)):
+                bad[rng.randrange(32, end)] = rng.choice([0, 255, rng.randrange(40), rng.randrange(256)])
+            try:
+                (root,) = Store(bytes(bad)).roots([position])
+                [list(root["rows"]), root.get(5), list(root), unshare(root["rows"])]
+            except Exception as error:
+                refused += isinstance(error, OneCopyError)
+        assert refused > 1000

@@ -1,0 +1,1 @@
+"""Code that several test folders, and the scripts that they run, have in common."""

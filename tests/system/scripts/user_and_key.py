@@ -1,0 +1,7 @@
+"""Prints this process's user, and the key of a fixed request."""
+
+import os
+
+from onecopy._sources.request import key_of
+
+print(os.geteuid(), key_of(1))

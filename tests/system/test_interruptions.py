@@ -1,0 +1,33 @@
+"""SIGKILL and Ctrl-C at random moments. These tests measure the whole machine's shared memory."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+from helpers.processes import run_python
+
+SCRIPTS = Path(__file__).with_name("scripts")
+
+pytestmark = [pytest.mark.alone, pytest.mark.timeout(0)]
+
+ROUNDS = int(os.environ.get("ROUNDS", 3))
+
+
+@pytest.mark.parametrize("operation", ["share", "once", "load", "save", "loader", "refill"])
+@pytest.mark.parametrize("signal", ["SIGKILL", "SIGINT"])
+def test_nothing_hangs_or_is_left_and_the_next_run_works(tmp_path, signal, operation):
+    script = SCRIPTS / "interrupting.py"
+    rounds = ROUNDS if signal == "SIGKILL" else max(ROUNDS // 4, 2)
+    outcomes = json.loads(run_python(script, operation, signal, rounds, tmp_path, timeout=170 + 5 * rounds))
+    print(f"{operation}, {signal}: {outcomes}")
+    assert sum(outcomes.values()) == rounds
+    assert rounds < 50 or outcomes["interrupted" if signal == "SIGINT" else "killed"] > rounds // 20
+
+
+@pytest.mark.memfd
+def test_a_killed_job_leaves_nothing(
+    context,
+):
+    assert run_python(SCRIPTS / "killed_job.py", context.get_start_method()) == "freed\n"

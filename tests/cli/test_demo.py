@@ -27,23 +27,26 @@ def test_on_the_real_cities():
     done = demo("--workers", 2, "--epochs", 1)
     assert done.returncode == 0, done.stderr
     plain, shared = (float(cell.replace(",", "")) for cell in cells(done.stdout, "memory for the data"))
-    assert plain > 400 and 20 < shared < 70
-    assert len(set(cells(done.stdout, "checksum of all batches"))) == 1 and "GeoNames" in done.stdout
+    assert plain > 400
+    assert 20 < shared < 70
+    assert len(set(cells(done.stdout, "checksum of all batches"))) == 1
+    assert "GeoNames" in done.stdout
 
 
 def test_on_a_users_file_whose_names_stay_text(tmp_path):
     path = tmp_path / "[bold]\x1b[2J.json"
     path.write_text(json.dumps({"info": {}, "[red]\x1b[0m": records(300)}))
     done = demo(path, "--workers", 1, "--epochs", 1, "--start-method", "spawn")
-    assert r'[bold]\x1b[2J.json["[red]\x1b[0m"]: 300 records' in done.stdout and "\x1b" not in done.stdout
+    assert r'[bold]\x1b[2J.json["[red]\x1b[0m"]: 300 records' in done.stdout
+    assert "\x1b" not in done.stdout
 
 
 def test_a_broken_file_is_one_clear_line(tmp_path):
     (tmp_path / "a.json").write_text('[1,\n{"a": }]')
     done = demo(tmp_path / "a.json")
-    assert (
-        done.returncode == 1 and "a.json, line 2, column 7" in done.stderr and "Traceback" not in done.stderr
-    )
+    assert done.returncode == 1
+    assert "a.json, line 2, column 7" in done.stderr
+    assert "Traceback" not in done.stderr
     assert "1 or more" in demo("--workers", 0).stderr
 
 

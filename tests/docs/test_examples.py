@@ -16,7 +16,8 @@ def test_tree(tmp_path):
 def test_coco(tmp_path):
     (tmp_path / "a.json").write_text(json.dumps(coco_annotations(300)))
     output = run_script(tmp_path, (EXAMPLES / "coco.py").read_text(), tmp_path / "a.json")
-    assert "300 images" in output and "SharedDict" in output
+    assert "300 images" in output
+    assert "SharedDict" in output
 
 
 def test_surface_code(tmp_path):
@@ -27,4 +28,5 @@ def test_surface_code(tmp_path):
 
 def test_shape_buffer(tmp_path):
     output = run_script(tmp_path, (EXAMPLES / "shape_buffer.py").read_text())
-    assert "radius: 0.0000" in output and "192 refills served 640" in output
+    assert "radius: 0.0000" in output
+    assert "192 refills served 640" in output

@@ -52,7 +52,8 @@ def test_each_public_name_has_an_example_that_works(tmp_path, monkeypatch, name)
     result = doctest.DocTestRunner().run(
         doctest.DocTestParser().get_doctest(public.__doc__, names, name, None, 0)
     )
-    assert result.attempted and not result.failed
+    assert result.attempted
+    assert not result.failed
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

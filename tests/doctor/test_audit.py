@@ -75,7 +75,8 @@ def strings(count=100_000):
 )
 def test_each_cause_is_named_at_its_attribute(make, path, cause):
     ((found_path, found_cause),) = causes(Holder(inner=Holder(it=make()), size=3, name="x"))
-    assert found_path == f"dataset.inner.it{path}" and cause in found_cause
+    assert found_path == f"dataset.inner.it{path}"
+    assert cause in found_cause
 
 
 def test_what_is_shared_or_small_is_not_reported():
@@ -83,14 +84,16 @@ def test_what_is_shared_or_small_is_not_reported():
     parts = {"rows": records(20_000), "array": np.ones(MIB), "tensor": torch.ones(MIB), "tree": Node(None, 7)}
     dataset = Holder(**parts, frame=frame, table=pa.table({"a": np.ones(MIB)}), counts=zeros(MIB, int), n=[1])
     assert len(causes(dataset, ranks=2)) >= 7
-    assert causes(share(dataset), ranks=2) == [] and "nothing large" in str(audit(dataset))
+    assert causes(share(dataset), ranks=2) == []
+    assert "nothing large" in str(audit(dataset))
 
 
 def test_findings_are_largest_first_and_scale_with_the_job():
     dataset = Holder(few=strings(30_000), many=strings(300_000), array=np.ones(MIB))
     result = audit(dataset, workers=2, ranks=3)
     assert [each.path for each in result.findings] == ["dataset.many", "dataset.array", "dataset.few"]
-    assert result.findings[1].bytes == 8 * 8 * MIB and "once" in result.findings[1].fix
+    assert result.findings[1].bytes == 8 * 8 * MIB
+    assert "once" in result.findings[1].fix
     assert result.data["spawn", "now"] > result.data["fork", "now"] > 4 * result.data["fork", "shared"]
     assert causes(dataset, workers=0) == []
 
@@ -177,7 +180,8 @@ def test_it_changes_nothing(tmp_path):
     before = state()
     audit(DataLoader(dataset, 4, shuffle=True, num_workers=2))
     assert state() == before
-    assert "Batches are not counted" in str(audit(DataLoader(Stream()))) and not (tmp_path / "read").exists()
+    assert "Batches are not counted" in str(audit(DataLoader(Stream())))
+    assert not (tmp_path / "read").exists()
 
 
 def test_odd_objects_do_no_harm():
@@ -201,8 +205,10 @@ def test_odd_objects_do_no_harm():
 def test_names_stay_text_in_a_terminal_and_a_notebook(monkeypatch):
     monkeypatch.setenv("COLUMNS", "250")
     result = audit(Holder(parts={"[red]<script>\x1b[2J": strings()}))
-    assert r'dataset.parts["[red]<script>\x1b[2J"]' in str(result) and "whole job shared" in str(result)
-    assert "&lt;script&gt;" in result._repr_html_() and "<script>" not in result._repr_html_()
+    assert r'dataset.parts["[red]<script>\x1b[2J"]' in str(result)
+    assert "whole job shared" in str(result)
+    assert "&lt;script&gt;" in result._repr_html_()
+    assert "<script>" not in result._repr_html_()
 
 
 @pytest.mark.parametrize("options", [{"workers": -1}, {"workers": "4"}, {"ranks": 0}, {"ranks": None}])

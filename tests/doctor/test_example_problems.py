@@ -32,9 +32,11 @@ def watched(script, tmp_path):
 def test_verdicts_before_and_after(name, tmp_path):
     before, verdict = watched(ROOT / f"examples/problems/{name}_before.py", tmp_path)
     assert [each["kind"] for each in verdict] == [FAULTS[name]], before.stderr
-    assert "onecopy." in verdict[0]["line"] and f"{name}_before.py, line" in verdict[0]["place"]
+    assert "onecopy." in verdict[0]["line"]
+    assert f"{name}_before.py, line" in verdict[0]["place"]
     after, verdict = watched(ROOT / f"examples/problems/{name}_after.py", tmp_path)
-    assert after.returncode == 0 and [each["kind"] for each in verdict] == ["clean"], after.stderr
+    assert after.returncode == 0, after.stderr
+    assert [each["kind"] for each in verdict] == ["clean"], after.stderr
     if name not in ("e_batches", "g_buffer"):  # one fails, and the other loses its counts
         assert after.stdout == before.stdout
 

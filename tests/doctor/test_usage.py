@@ -41,6 +41,9 @@ def test_it_is_ready_to_log():
     ballast = np.ones(50 * MIB, np.uint8)
     now = onecopy.usage()
     (own,) = (process for process in now.processes if process.pid == os.getpid())
-    assert ballast.nbytes < own.private <= own.pss <= now.total and own.descriptors >= 3 and own.mappings > 10
+    assert ballast.nbytes < own.private <= own.pss <= now.total
+    assert own.descriptors >= 3
+    assert own.mappings > 10
     assert json.loads(json.dumps(now.as_dict()))["total"] == now.total
-    assert "\n" not in str(now) and "/dev/shm" in str(now)
+    assert "\n" not in str(now)
+    assert "/dev/shm" in str(now)

@@ -41,8 +41,10 @@ def watch_script(folder, script, *arguments, launcher=(sys.executable,)):
 
 def test_input_output_and_status_are_the_jobs():
     done = watch("--", "sh", "-c", "cat; echo err >&2; exit 7", input="in\n")
-    assert (done.returncode, done.stdout) == (7, "in\n") and done.stderr.startswith("err\n")
-    assert "exited with status 7" in done.stderr and "\x1b" not in done.stderr
+    assert (done.returncode, done.stdout) == (7, "in\n")
+    assert done.stderr.startswith("err\n")
+    assert "exited with status 7" in done.stderr
+    assert "\x1b" not in done.stderr
 
 
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1"])
@@ -58,7 +60,8 @@ def test_signals_reach_the_job_once(name):
 @pytest.mark.measures
 def test_a_killed_job_gets_a_verdict_and_the_watcher_dies_alike(tmp_path):
     done, _, verdict = watch_script(tmp_path, "import os, time; time.sleep(1.5); os.kill(os.getpid(), 9)")
-    assert done.returncode == -9 and "was ended by SIGKILL" in done.stderr
+    assert done.returncode == -9
+    assert "was ended by SIGKILL" in done.stderr
     assert list(verdict) in (["killed"], ["full"])  # the latter if another test ran out of memory meanwhile
 
 
@@ -81,14 +84,17 @@ def test_a_killed_job_gets_a_verdict_and_the_watcher_dies_alike(tmp_path):
 )
 def test_bad_commands(arguments, status, message):
     done = watch(*arguments)
-    assert (done.returncode, done.stdout) == (status, "") and message in done.stderr
+    assert (done.returncode, done.stdout) == (status, "")
+    assert message in done.stderr
     assert "Traceback" not in done.stderr
 
 
 def test_an_earlier_report_is_replaced_only_once_the_job_has_started(tmp_path):
     (path := tmp_path / "run.jsonl").write_text("earlier")
-    assert watch("--json", path, "--", "no-such-program").returncode == 127 and path.read_text() == "earlier"
-    assert watch("--json", path, "--", "true").returncode == 0 and "earlier" not in path.read_text()
+    assert watch("--json", path, "--", "no-such-program").returncode == 127
+    assert path.read_text() == "earlier"
+    assert watch("--json", path, "--", "true").returncode == 0
+    assert "earlier" not in path.read_text()
 
 
 @pytest.mark.measures
@@ -97,7 +103,8 @@ def test_a_job_that_fails_inside_a_shell_is_not_called_clean(tmp_path):
     _, samples, verdict = watch_script(
         tmp_path, "import time; time.sleep(1.5); bytes(1 << 60)", launcher=shell
     )
-    assert list(verdict) == ["failed"] and [each["role"] for each in samples[3]["processes"]] == [
+    assert list(verdict) == ["failed"]
+    assert [each["role"] for each in samples[3]["processes"]] == [
         "other",
         "main",
     ]
@@ -108,7 +115,8 @@ def test_a_pool_that_reads_a_mapped_file_is_healthy(tmp_path):
     with (tmp_path / "data").open("wb") as file:
         file.truncate(300 * MIB)
     _, samples, verdict = watch_script(tmp_path, SCRIPTS / "reads_mapped_file.py", tmp_path / "data")
-    assert max(each["total"] for each in samples) > 300 * MIB and list(verdict) == ["clean"]
+    assert max(each["total"] for each in samples) > 300 * MIB
+    assert list(verdict) == ["clean"]
 
 
 @pytest.mark.measures
@@ -118,24 +126,29 @@ def test_a_cache_that_grows_in_each_epochs_workers(tmp_path):
 
 def test_without_proc(in_namespace):
     done = watch("--", "echo", "ran", launcher=in_namespace("mount -t tmpfs none /proc"))
-    assert (done.returncode, done.stdout) == (1, "") and "/proc is not mounted" in done.stderr
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "/proc is not mounted" in done.stderr
 
 
 def test_a_process_that_cannot_be_read(in_namespace):
     done = watch("--pid", os.getpid(), launcher=in_namespace("true"))  # from another user namespace
-    assert done.returncode == 1 and f"/proc/{os.getpid()} cannot be read" in done.stderr
+    assert done.returncode == 1
+    assert f"/proc/{os.getpid()} cannot be read" in done.stderr
 
 
 def test_processes_that_end_while_they_are_read():
     done = watch(
         "--interval", 0.01, "--", "sh", "-c", "for i in $(seq 600); do sleep 0.003 & sleep 0.002; done"
     )
-    assert done.returncode == 0 and "Nothing is wrong" in done.stderr and "unwatched" not in done.stderr
+    assert done.returncode == 0
+    assert "Nothing is wrong" in done.stderr
+    assert "unwatched" not in done.stderr
 
 
 def test_a_full_disk_does_not_stop_the_job():
     done = watch("--json", "/dev/full", "--report", "/dev/full", "--", "sh", "-c", "sleep 0.5; echo ran")
-    assert (done.returncode, done.stdout) == (0, "ran\n") and "No space left" in done.stderr
+    assert (done.returncode, done.stdout) == (0, "ran\n")
+    assert "No space left" in done.stderr
 
 
 def test_a_running_job_is_followed_to_its_end_and_left_alone():
@@ -147,15 +160,18 @@ def test_a_running_job_is_followed_to_its_end_and_left_alone():
             (process,) = json.loads(watcher.stdout.readline())["processes"]
             assert (process["pid"], process["role"], process["command"]) == (job.pid, "main", "cat")
             job.stdin.close() if outcome == "job ended" else watcher.terminate()
-            assert outcome in watcher.communicate(timeout=30)[1] and watcher.returncode == 0
+            assert outcome in watcher.communicate(timeout=30)[1]
+            assert watcher.returncode == 0
 
 
 @pytest.mark.measures
 def test_a_healthy_job_with_one_large_array(tmp_path):
     done, samples, verdict = watch_script(tmp_path, SCRIPTS / "reads_large_array.py")
-    assert list(verdict) == ["clean"] and "counts each shared page" in verdict["clean"]["evidence"]
+    assert list(verdict) == ["clean"]
+    assert "counts each shared page" in verdict["clean"]["evidence"]
     sample = [each for each in samples if len(each["processes"]) == 4][3]
-    assert 400 * MIB < sample["total"] < 480 * MIB and sample["rss"] > 1600 * MIB
+    assert 400 * MIB < sample["total"] < 480 * MIB
+    assert sample["rss"] > 1600 * MIB
     assert [process["role"] for process in sample["processes"]] == ["main", "worker", "worker", "worker"]
     assert all(process["private"] < 30 * MIB < process["pss"] for process in sample["processes"][1:])
     assert "worker: private" in done.stderr
@@ -167,10 +183,8 @@ def test_workers_that_copy(tmp_path, method, kind):
     lines = (SCRIPTS / "copying_workers.py").read_text().splitlines()
     (starts,) = (number for number, line in enumerate(lines, 1) if "context.Process(" in line)
     verdict = watch_script(tmp_path, SCRIPTS / "copying_workers.py", method)[2]
-    assert (
-        "onecopy.share" in verdict[kind]["line"]
-        and f"copying_workers.py, line {starts}" in verdict[kind]["place"]
-    )
+    assert "onecopy.share" in verdict[kind]["line"]
+    assert f"copying_workers.py, line {starts}" in verdict[kind]["place"]
 
 
 @pytest.mark.measures
@@ -200,8 +214,10 @@ def test_dev_shm_that_runs_out(tmp_path, in_namespace):
 @pytest.mark.measures
 def test_a_job_that_its_cgroup_kills(tmp_path, small_cgroup):
     done, samples, verdict = watch_script(tmp_path, SCRIPTS / "exceeds_cgroup.py", small_cgroup)
-    assert done.returncode == -9 and "for lack of memory" in done.stderr
-    assert samples[3]["limit"] == 400 * MIB and 350 * MIB < samples[3]["free"] <= 400 * MIB
+    assert done.returncode == -9
+    assert "for lack of memory" in done.stderr
+    assert samples[3]["limit"] == 400 * MIB
+    assert 350 * MIB < samples[3]["free"] <= 400 * MIB
     assert "limit is 400.0 MiB" in verdict["full"]["evidence"]
 
 
@@ -224,9 +240,12 @@ def test_the_report_stands_alone_and_commands_stay_text(tmp_path):
     job = "sh", "-c", "sleep 2 & sleep 2; wait", trap, os.fsdecode(b"\xff")
     done = watch("--interval", 0.2, "--report", tmp_path / "run.html", "--", *job)
     page = Page((tmp_path / "run.html").read_text("utf-8"))
-    assert not {"script", "img", "link"} & set(page.tags) and not {"src", "href"} & page.attributes
-    assert page.text.count(trap.replace("\x1b", r"\x1b")) == 3 and "\x1b" not in done.stderr
-    assert page.tags.count("polygon") == 4 and "Nothing is wrong" in page.text
+    assert not {"script", "img", "link"} & set(page.tags)
+    assert not {"src", "href"} & page.attributes
+    assert page.text.count(trap.replace("\x1b", r"\x1b")) == 3
+    assert "\x1b" not in done.stderr
+    assert page.tags.count("polygon") == 4
+    assert "Nothing is wrong" in page.text
     assert "the machine's memory" in page.text or "the cgroup's limit" in page.text
 
 
@@ -245,7 +264,8 @@ def test_on_a_terminal_the_job_keeps_it_and_ctrl_c_comes_once():
             while True:
                 shown += os.read(ours, 1 << 16)
     os.close(ours)
-    assert (
-        watcher.returncode == 0 and b"result True 1" in shown and b"main" in shown and b"descriptors" in shown
-    )
+    assert watcher.returncode == 0
+    assert b"result True 1" in shown
+    assert b"main" in shown
+    assert b"descriptors" in shown
     assert shown.rindex(b"\x1b[r") > shown.rindex(b"\x1b[1;2")  # the scrolling region is undone

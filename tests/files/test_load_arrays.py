@@ -59,11 +59,14 @@ def test_an_npy_larger_than_ram_is_mapped_where_it_lies(tmp_path):
     on_disk = np.lib.format.open_memmap(tmp_path / "sparse.npy", "w+", np.uint8, (size,))
     on_disk[[0, -1]] = 3, 4
     array = load(tmp_path / "sparse.npy")
-    assert type(array) is np.ndarray and (array[0], array[-1], stored_bytes()) == (3, 4, 0)
+    assert type(array) is np.ndarray
+    assert (array[0], array[-1], stored_bytes()) == (3, 4, 0)
     array[0] = 9
-    assert on_disk[0] == 3 and load(tmp_path / "sparse.npy", dtype=torch.uint8)[0] == 3
+    assert on_disk[0] == 3
+    assert load(tmp_path / "sparse.npy", dtype=torch.uint8)[0] == 3
     size, arrived = sent(array[-(1 << 20) :])
-    assert size < 1024 and arrived[-1] == 4
+    assert size < 1024
+    assert arrived[-1] == 4
     (tmp_path / "sparse.npy").unlink()
 
 
@@ -79,9 +82,9 @@ def test_dtype_converts(tmp_path, dtype):
     expected = torch.from_numpy(GRID).to(dtype) if dtype in TORCH_DTYPES else GRID.astype(dtype)
     for array in GRID, np.asfortranarray(GRID), GRID.astype(">f4"):
         loaded = load(saved(tmp_path, array), dtype=dtype)
-        assert (
-            type(loaded) is type(expected) and loaded.dtype == expected.dtype and (loaded == expected).all()
-        )
+        assert type(loaded) is type(expected)
+        assert loaded.dtype == expected.dtype
+        assert (loaded == expected).all()
 
 
 @pytest.mark.parametrize(
@@ -140,7 +143,8 @@ def test_torch_files(tmp_path, zipped):
     assert torch.equal(load(tmp_path / "a.pt", dtype=torch.float32)["weights"]["a"], big.bfloat16().float())
     torch.save((big, torch.arange(600)), tmp_path / "pair.pth")
     x, y = load([tmp_path / "pair.pth"] * 2)
-    assert torch.equal(x, torch.cat([big, big])) and y[-1] == 599
+    assert torch.equal(x, torch.cat([big, big]))
+    assert y[-1] == 599
 
 
 def test_safetensors(tmp_path):
@@ -194,9 +198,11 @@ def test_one_copy_for_each_file_and_options(tmp_path):
     (tmp_path / "link.npy").symlink_to(path)
     first, second = load(path, dtype="f8"), load(tmp_path / "link.npy", dtype=np.float64)
     first[0] = -1
-    assert stored_bytes() < 1.1 * first.nbytes and second[0, 0, 0] == 0
+    assert stored_bytes() < 1.1 * first.nbytes
+    assert second[0, 0, 0] == 0
     np.save(path, GRID + 1)
-    assert load(path, dtype="f8")[0, 0, 0] == 1 and second[0, 0, 0] == 0
+    assert load(path, dtype="f8")[0, 0, 0] == 1
+    assert second[0, 0, 0] == 0
 
 
 @pytest.mark.measures
@@ -214,7 +220,8 @@ def test_progress_shows_on_a_terminal_only(tmp_path):
     subprocess.run(command, stderr=terminal, check=True)
     shown = os.read(main, 4096)
     os.close(main), os.close(terminal)
-    assert rb"Loading \x1b[2J.npy [" in shown and b"% of 9.2 MiB" in shown
+    assert rb"Loading \x1b[2J.npy [" in shown
+    assert b"% of 9.2 MiB" in shown
     assert subprocess.run(command, capture_output=True, check=True).stderr == b""
 
 

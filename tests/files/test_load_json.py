@@ -80,8 +80,10 @@ def test_an_object_that_holds_huge_arrays_and_objects(tmp_path):
     path = tmp_path / "huge.json"
     path.write_text(json.dumps(data)[:-1] + ', "last": 5}')
     loaded = load(path)
-    assert type(loaded["annotations"]) is SharedList and type(loaded["by_name"]) is SharedDict
-    assert type(loaded["annotations"][-1]) is dict and loaded["by_name"]["name 149999"] == [
+    assert type(loaded["annotations"]) is SharedList
+    assert type(loaded["by_name"]) is SharedDict
+    assert type(loaded["annotations"][-1]) is dict
+    assert loaded["by_name"]["name 149999"] == [
         149999,
         149999 / 7,
     ]

@@ -74,7 +74,9 @@ def path(tmp_path):
 def test_a_file_of_format_1_opens_whole():
     loaded = load(PINNED)
     assert_same(unshare(loaded), pinned_value())
-    assert loaded["table"]["key 39"] == 39 and loaded[2, "tuple"] == 2 and type(loaded["rows"]) is SharedList
+    assert loaded["table"]["key 39"] == 39
+    assert loaded[2, "tuple"] == 2
+    assert type(loaded["rows"]) is SharedList
 
 
 @pytest.mark.parametrize("prepare", [lambda value: value, share], ids=["plain", "shared"])
@@ -97,11 +99,14 @@ def test_slices_joins_and_views_are_saved_by_value(path):
 def test_a_loaded_file_is_mapped_and_travels_as_a_handle(path):
     save({"rows": records(20_000), "x": np.ones(MIB)}, path)
     data = load(path)
-    assert type(data) is SharedDict and stored_bytes() == 0
+    assert type(data) is SharedDict
+    assert stored_bytes() == 0
     data["x"][0] = 5
     save("another", path)
     size, arrived = sent(data["rows"])
-    assert size < 1024 and arrived[-1] == records(20_000)[-1] and load(path) == "another"
+    assert size < 1024
+    assert arrived[-1] == records(20_000)[-1]
+    assert load(path) == "another"
 
 
 def test_saved_files_join_and_convert(tmp_path):
@@ -122,8 +127,11 @@ def test_datasets_trees_and_frames_need_trust(path):
     with pytest.raises(ValueError, match=r"pandas\..*trust=True"):
         load(path)
     loaded = load(path, trust=True)
-    assert type(loaded.rows) is SharedList and loaded.rows == records(5000) and loaded.frame.equals(frame)
-    assert loaded.chain.next.next.number == 2997 and b"onecopy._" not in path.read_bytes()
+    assert type(loaded.rows) is SharedList
+    assert loaded.rows == records(5000)
+    assert loaded.frame.equals(frame)
+    assert loaded.chain.next.next.number == 2997
+    assert b"onecopy._" not in path.read_bytes()
 
 
 class Bomb:
@@ -138,7 +146,8 @@ def test_loading_runs_no_code(path, tmp_path, capsys):
     save([Bomb(str(tmp_path / "ran"))], path)
     with pytest.raises(OneCopyError, match="mkdir"):
         load(path)
-    assert main(["info", str(path)]) == 0 and "trust=True" in capsys.readouterr().out
+    assert main(["info", str(path)]) == 0
+    assert "trust=True" in capsys.readouterr().out
     assert not (tmp_path / "ran").exists()
 
 
@@ -184,10 +193,12 @@ def test_a_value_that_cannot_be_saved_leaves_the_earlier_file(path):
     path.chmod(0o640)
     with pytest.raises(TypeError, match=r'save data\[1\]\["f"\]'):
         save([0, {"f": lambda: 0}], path)
-    assert load(path) == [1] and os.listdir(path.parent) == [path.name]
+    assert load(path) == [1]
+    assert os.listdir(path.parent) == [path.name]
     (path.parent / "link").symlink_to(path)
     save([2], path.parent / "link")
-    assert load(path) == [2] and path.stat().st_mode & 0o777 == 0o640
+    assert load(path) == [2]
+    assert path.stat().st_mode & 0o777 == 0o640
     with pytest.raises(FileNotFoundError, match="absent"):
         save([1], path.parent / "absent" / "a")
     with pytest.raises(ValueError, match="folder"):
@@ -204,7 +215,8 @@ def test_a_refused_write_leaves_the_earlier_file(path, prepare):
             save(data, path)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert load(path) == [1] and os.listdir(path.parent) == [path.name]
+    assert load(path) == [1]
+    assert os.listdir(path.parent) == [path.name]
 
 
 def test_a_full_disk_leaves_the_earlier_file(tmp_path, in_namespace):
@@ -223,7 +235,8 @@ def test_a_kill_leaves_the_earlier_file(path):
     ) as saver:
         assert saver.stdout.readline()
         saver.send_signal(signal.SIGKILL)
-    assert load(path) == [1] and os.listdir(path.parent) == [path.name]
+    assert load(path) == [1]
+    assert os.listdir(path.parent) == [path.name]
 
 
 def test_a_record_of_a_slice_still_leads_to_itself(path):

@@ -62,14 +62,18 @@ def test_list_reading():
     for index in (3, -1, True, np.int64(-2), np.uint8(4), np.array(5), torch.tensor(6)):
         assert shared[index] == plain[index]
     assert shared[np.int64(1) : torch.tensor(4)] == plain[1:4]
-    assert plain[4] in shared and 4 not in shared
+    assert plain[4] in shared
+    assert 4 not in shared
     assert (shared.index(plain[4]), shared.index(plain[8], -3), shared.count(plain[4])) == (4, 8, 1)
     assert_same(shared + [1], [*plain, 1])  # noqa: RUF005
     assert_same([1] + shared, [1, *plain])  # noqa: RUF005
-    assert shared != tuple(plain) and shared and not share([])
+    assert shared != tuple(plain)
+    assert shared
+    assert not share([])
     assert random.Random(0).sample(shared, 3) == random.Random(0).sample(plain, 3)
     assert np.array(share([[1, 2], [3, 4]])).tolist() == torch.tensor(share([[1, 2], [3, 4]])).tolist()
-    assert isinstance(shared, Sequence) and SharedList[int].__origin__ is SharedList
+    assert isinstance(shared, Sequence)
+    assert SharedList[int].__origin__ is SharedList
     match shared:
         case [first, *_]:
             assert first == plain[0]
@@ -87,7 +91,8 @@ def test_joining_slices_in_a_loop_builds_no_chain():
 def test_torch_takes_a_slice_as_a_list():
     pytest.importorskip("torch", "2.13", "older releases refuse it before they ask its class")
     frames = share([torch.full((2,), i) for i in range(9)])
-    assert torch.stack(frames[2:4]).tolist() == [[2, 2], [3, 3]] and len(torch.cat(tensors=frames)) == 18
+    assert torch.stack(frames[2:4]).tolist() == [[2, 2], [3, 3]]
+    assert len(torch.cat(tensors=frames)) == 18
     assert torch.arange(9)[share([1, 4])].tolist() == [1, 4]
 
 
@@ -111,7 +116,8 @@ def test_list_errors():
 
 def test_an_instance_that_was_never_opened_is_empty():
     assert list(SharedList.__new__(SharedList)) == list(SharedDict.__new__(SharedDict)) == []
-    assert unshare(SharedList.__new__(SharedList)) == [] and unshare(SharedDict.__new__(SharedDict)) == {}
+    assert unshare(SharedList.__new__(SharedList)) == []
+    assert unshare(SharedDict.__new__(SharedDict)) == {}
     assert SharedDict.__new__(SharedDict).get(1) is None
 
 
@@ -119,7 +125,9 @@ def test_a_long_tuple_stays_like_a_tuple():
     plain = tuple(f"path {i}" for i in range(2000))
     shared = share(plain)
     assert type(shared) is SharedList
-    assert shared == plain and shared != list(plain) and hash(shared) == hash(plain)
+    assert shared == plain
+    assert shared != list(plain)
+    assert hash(shared) == hash(plain)
     assert_same(unshare(shared[:5]), plain[:5])
     assert_same(pickle.loads(pickle.dumps(shared)), plain)
 
@@ -127,18 +135,29 @@ def test_a_long_tuple_stays_like_a_tuple():
 def test_dict_reading():
     plain = {f"k{i}": record for i, record in enumerate(records(50))}
     shared = share(plain)
-    assert shared == plain and plain == shared and shared == share(dict(reversed(plain.items())))
-    assert shared != {**plain, "k1": 0} and shared != {} and shared != list(plain)
+    assert shared == plain
+    assert plain == shared
+    assert shared == share(dict(reversed(plain.items())))
+    assert shared != {**plain, "k1": 0}
+    assert shared != {}
+    assert shared != list(plain)
     assert (shared.get("k3"), shared.get("no"), shared.get("no", 5)) == (plain["k3"], None, 5)
-    assert "k3" in shared and "no" not in shared and len(shared) == 50
+    assert "k3" in shared
+    assert "no" not in shared
+    assert len(shared) == 50
     for view in ("keys", "values", "items"):
         got, expected = getattr(shared, view)(), getattr(plain, view)()
-        assert list(got) == list(expected) and list(reversed(got)) == list(reversed(expected))
-        assert len(got) == 50 and next(iter(expected)) in got and ("no", 1) not in got
-    assert shared.keys() & {"k1", "no"} == {"k1"} and shared.keys() == plain.keys()
+        assert list(got) == list(expected)
+        assert list(reversed(got)) == list(reversed(expected))
+        assert len(got) == 50
+        assert next(iter(expected)) in got
+        assert ("no", 1) not in got
+    assert shared.keys() & {"k1", "no"} == {"k1"}
+    assert shared.keys() == plain.keys()
     assert_same(shared | {"x": 1}, plain | {"x": 1})
     assert_same({"x": 1} | shared, {"x": 1} | plain)
-    assert dict(shared) == {**shared} == plain and isinstance(shared, Mapping)
+    assert dict(shared) == {**shared} == plain
+    assert isinstance(shared, Mapping)
     with pytest.raises(KeyError) as caught:
         shared[1, 2]
     assert caught.value.args == ((1, 2),)
@@ -204,14 +223,17 @@ def test_kinds_of_dict_keep_their_behaviour():
     lists, counts, ordered = defaultdict(list, a=[1]), Counter("aab"), OrderedDict(a=1, b=2)
     ordered.move_to_end("a")
     shared = share(lists)
-    assert shared["no"] == [] and "no" not in shared and shared.get("no") is None and len(shared) == 1
-    assert share(counts).total() == 3 and sorted(share(counts).elements()) == ["a", "a", "b"]
-    assert share(counts)["z"] == 0 and share(counts).most_common(1) == [("a", 2)]
-    assert (
-        share(ordered) == ordered
-        and share(ordered) != OrderedDict(a=1, b=2)
-        and share(ordered) == {"a": 1, "b": 2}
-    )
+    assert shared["no"] == []
+    assert "no" not in shared
+    assert shared.get("no") is None
+    assert len(shared) == 1
+    assert share(counts).total() == 3
+    assert sorted(share(counts).elements()) == ["a", "a", "b"]
+    assert share(counts)["z"] == 0
+    assert share(counts).most_common(1) == [("a", 2)]
+    assert share(ordered) == ordered
+    assert share(ordered) != OrderedDict(a=1, b=2)
+    assert share(ordered) == {"a": 1, "b": 2}
     for plain in (lists, counts, ordered):
         for editable in (
             unshare(share(plain)),
@@ -240,7 +262,9 @@ def test_writing_raises_and_names_the_remedies(plain, writes):
 def test_repr_is_short_and_inert():
     long = ["\x1b[2J" + "x" * 10_000] * 10_000
     for shared in (share(long), share(dict.fromkeys(range(9000), long[0])), share(records(9))):
-        assert len(repr(shared)) < 200 and repr(shared).isprintable() and f"len={len(shared)}" in repr(shared)
+        assert len(repr(shared)) < 200
+        assert repr(shared).isprintable()
+        assert f"len={len(shared)}" in repr(shared)
 
 
 def test_copies():
@@ -290,4 +314,6 @@ def test_threads_read_at_once():
 def test_default_collation_accepts_lazy_items():
     shared = share([{"x": list(range(20_000)), "y": i} for i in range(2)])
     batch = torch.utils.data.default_collate(list(shared))
-    assert type(shared[0]) is SharedDict and batch["y"].tolist() == [0, 1] and len(batch["x"]) == 20_000
+    assert type(shared[0]) is SharedDict
+    assert batch["y"].tolist() == [0, 1]
+    assert len(batch["x"]) == 20_000

@@ -84,7 +84,8 @@ def test_many_links_to_a_long_string_make_it_once(tmp_path):
     )
     save(None, path := tmp_path / "file")
     path.write_bytes(with_values(path.read_bytes(), lambda _: values))
-    assert peak_of(lambda: load(path)) < 2 * MIB and load(path) == ["x" * 100_000] * 5001
+    assert peak_of(lambda: load(path)) < 2 * MIB
+    assert load(path) == ["x" * 100_000] * 5001
 
 
 def test_a_key_that_cannot_be_hashed(tmp_path):

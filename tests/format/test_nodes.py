@@ -51,47 +51,64 @@ def values(node):
 def test_a_tree_of_each_kind_of_class(cls):
     plain = n.tree(cls)
     root = share(plain)
-    assert root is not plain and all(map(is_lazy, walk(root))) and not any(map(is_lazy, walk(plain)))
-    assert isinstance(root, cls) and root.__class__ is cls and type(root.children) is type(plain.children)
-    assert values(root) == values(plain) and root.total() == plain.total()
-    assert root.children[2] is root.children[2] and not hasattr(root, "unset")
+    assert root is not plain
+    assert all(map(is_lazy, walk(root)))
+    assert not any(map(is_lazy, walk(plain)))
+    assert isinstance(root, cls)
+    assert root.__class__ is cls
+    assert type(root.children) is type(plain.children)
+    assert values(root) == values(plain)
+    assert root.total() == plain.total()
+    assert root.children[2] is root.children[2]
+    assert not hasattr(root, "unset")
     # Pickle cannot load even a plain Forwarding: its __getattr__ recurses on an empty instance.
     for again in [unshare(root)] + ([] if cls is n.Forwarding else [pickle.loads(pickle.dumps(root))]):
-        assert {type(node) for node in walk(again)} == {cls} and values(again) == values(plain)
+        assert {type(node) for node in walk(again)} == {cls}
+        assert values(again) == values(plain)
         assert cls is n.Model or again.children[3].children[0].parent.parent is again
     length, arrived = sent(root.children[1])
-    assert length < 1024 and arrived is root.children[1]
+    assert length < 1024
+    assert arrived is root.children[1]
 
 
 @pytest.mark.parametrize("cls", WITH_PARENTS)
 def test_parents_and_properties(cls):
     root = share(n.tree(cls))
     assert all(child.parent is node for node in walk(root) for child in node.children)
-    assert root.parent is None and not root.is_leaf and root.unit == "m"
+    assert root.parent is None
+    assert not root.is_leaf
+    assert root.unit == "m"
 
 
 @pytest.mark.parametrize("cls", [n.Data, n.Frozen, n.Attrs, n.Model])
 def test_equality_and_repr_are_the_classs_own(cls):
     plain = n.tree(cls, 3)
     root = share(plain)
-    assert is_lazy(root) and root == plain and plain == root and root != plain.children[0]
+    assert is_lazy(root)
+    assert root == plain
+    assert plain == root
+    assert root != plain.children[0]
     assert repr(root) == repr(plain)
 
 
 def test_the_libraries_own_functions():
     plain = n.tree(n.Model, 3)
     root = share(plain)
-    assert root.model_dump() == plain.model_dump() and root._note == "private"
-    assert root.model_copy(update={"value": 9}).value == 9 and root.value == 1
+    assert root.model_dump() == plain.model_dump()
+    assert root._note == "private"
+    assert root.model_copy(update={"value": 9}).value == 9
+    assert root.value == 1
     frozen = share(n.tree(n.Frozen, 3))
-    assert dataclasses.replace(frozen, value=7).value == 7 and hash(frozen) == hash(n.tree(n.Frozen, 3))
+    assert dataclasses.replace(frozen, value=7).value == 7
+    assert hash(frozen) == hash(n.tree(n.Frozen, 3))
 
 
 @pytest.mark.parametrize("cls", [n.Plain, n.Frozen, n.Stateful])
 def test_nodes_are_dict_keys(cls):
     root = share(n.tree(cls, 3))
     by_node = {node: node.value for node in walk(root)}
-    assert len(by_node) == 85 and all(by_node[node] == node.value for node in walk(root))
+    assert len(by_node) == 85
+    assert all(by_node[node] == node.value for node in walk(root))
 
 
 @pytest.mark.parametrize("cls", [n.Plain, n.Slots, n.Frozen, n.Model, n.Stateful])
@@ -120,7 +137,9 @@ def test_cached_property():
     plain = n.tree(n.Plain, 3)
     assert plain.children[0].size == [21]  # stored for some nodes, and not for others
     root = share(plain)
-    assert root.size == [85] and root.size is root.size and root.children[0].size == [21]
+    assert root.size == [85]
+    assert root.size is root.size
+    assert root.children[0].size == [21]
 
 
 @pytest.mark.parametrize("cls", [n.Stateful, n.Reducing])
@@ -150,7 +169,10 @@ def test_weak_parents():
 def test_equality_that_asks_for_the_exact_type():
     plain = n.tree(n.ByType, 3)
     root = share(plain)
-    assert root == plain and plain == root and root != root.children[0] and hash(root) == hash(plain)
+    assert root == plain
+    assert plain == root
+    assert root != root.children[0]
+    assert hash(root) == hash(plain)
 
 
 def test_a_named_sentinel_stays_itself():
@@ -172,7 +194,8 @@ def test_forwarded_attributes_and_class_defaults():
 
 
 def test_no_hook_of_the_class_hears_of_the_subclass():
-    assert is_lazy(share(n.tree(n.Registered, 3))) and n.Registered.subclasses == 0
+    assert is_lazy(share(n.tree(n.Registered, 3)))
+    assert n.Registered.subclasses == 0
 
 
 def test_only_what_is_in_use_is_alive():
@@ -180,7 +203,8 @@ def test_only_what_is_in_use_is_alive():
     leaf = root
     while leaf.children:
         leaf = leaf.children[1]
-    assert root.total() and sum(type(obj) is type(root) for obj in gc.get_objects()) == 2
+    assert root.total()
+    assert sum(type(obj) is type(root) for obj in gc.get_objects()) == 2
 
 
 @pytest.mark.parametrize(("cls", "length"), [(n.Link, 1_000_000), (n.Data, 100_000), (n.Stateful, 20_000)])
@@ -193,7 +217,8 @@ def test_depth_is_no_limit(cls, length):
             node = node.next if cls is n.Link else next(iter(node.children), None)
 
     head = share(n.chain(length, cls))
-    assert count(head) == count(unshare(head)) == length and sent(head)[0] < 1024
+    assert count(head) == count(unshare(head)) == length
+    assert sent(head)[0] < 1024
     del head
     gc.collect()
     assert held() == set()
@@ -216,7 +241,8 @@ def test_any_graph_keeps_its_edges(seed, size):
         return found
 
     shared = share(vertices[0])
-    assert is_lazy(shared) and edges(shared) == edges(unshare(shared)) == edges(vertices[0])
+    assert is_lazy(shared)
+    assert edges(shared) == edges(unshare(shared)) == edges(vertices[0])
 
 
 class TestInsideOtherData:
@@ -225,7 +251,8 @@ class TestInsideOtherData:
         leaves = [node for node in walk(root) if node.is_leaf]
         labels = {leaf: leaf.value for leaf in leaves}
         holder = share(Holder(leaves=leaves, first=leaves[0], root=root, labels=labels))
-        assert type(holder.leaves) is SharedList and holder.first is holder.leaves[0]
+        assert type(holder.leaves) is SharedList
+        assert holder.first is holder.leaves[0]
         for each in (holder, unshare(holder)):
             leaf = each.leaves[77]
             assert each.labels[leaf] == leaf.value == leaves[77].value
@@ -240,16 +267,15 @@ class TestInsideOtherData:
         holder = share(Holder(labels=labels, chosen={root.children[0]}, config=config, root=root))
         assert holder.root.config is config
         for each in (holder, unshare(holder)):
-            assert each.labels[each.root.children[1]] == 5 and each.root.children[0] in each.chosen
+            assert each.labels[each.root.children[1]] == 5
+            assert each.root.children[0] in each.chosen
 
     def test_records_that_point_into_a_tree_stay_records(self):
         rows = [{"node": node, "label": node.value} for node in walk(n.tree(n.Plain, 6))]
         shared = share(rows)
-        assert (
-            type(shared[9]) is dict
-            and is_lazy(shared[9]["node"])
-            and shared[1]["node"].parent is shared[0]["node"]
-        )
+        assert type(shared[9]) is dict
+        assert is_lazy(shared[9]["node"])
+        assert shared[1]["node"].parent is shared[0]["node"]
 
     def test_small_trees_are_records_and_a_giant_is_lazy_alone(self):
         trees = [n.tree(n.Plain, 2) for _ in range(2000)]
@@ -260,7 +286,9 @@ class TestInsideOtherData:
     def test_a_wrapper_stays_a_holder_that_its_nodes_point_to(self):
         forest = Holder(trees=[n.tree(n.Plain, 6) for _ in range(2)])
         forest.trees[0].parent = forest
-        assert share(forest) is forest and is_lazy(forest.trees[0]) and forest.trees[0].parent is forest
+        assert share(forest) is forest
+        assert is_lazy(forest.trees[0])
+        assert forest.trees[0].parent is forest
         plain = unshare(forest)
         assert plain.trees[0].parent is plain is not forest
 
@@ -269,8 +297,11 @@ class TestInsideOtherData:
         root.table, root.rows, root.payload = np.arange(MIB), list(range(50_000)), Sample("s")
         shared = share(root)
         shared.table[0] = 9
-        assert shared.table[0] == 0 and type(shared.rows) is SharedList and shared.payload is shared.payload
-        assert shared.payload == Sample("s") and type(unshare(shared).rows) is list
+        assert shared.table[0] == 0
+        assert type(shared.rows) is SharedList
+        assert shared.payload is shared.payload
+        assert shared.payload == Sample("s")
+        assert type(unshare(shared).rows) is list
 
     def test_an_unstorable_attribute_is_named(self):
         root = n.tree(n.Plain, 6)
@@ -331,7 +362,8 @@ def test_the_standard_librarys_syntax_trees():
         warnings.simplefilter("ignore")
         modules = [ast.parse(path.read_bytes()) for path in files]
     shared = share(modules)
-    assert all(map(is_lazy, shared)) and stored_bytes() < 40 * MIB
+    assert all(map(is_lazy, shared))
+    assert stored_bytes() < 40 * MIB
     for mine, theirs in zip(shared, modules, strict=True):
         assert ast.dump(mine, include_attributes=True) == ast.dump(theirs, include_attributes=True)
     assert ast.unparse(shared[3]) == ast.unparse(unshare(shared[3])) == ast.unparse(modules[3])

@@ -55,8 +55,10 @@ class TestStrict:
             assert_same(ordinary, self.record())
         for shallow in (shared[0].copy(), copy.copy(shared[0])):
             shallow["new"] = 1
-        assert share(records(3)) == records(3) and share(n.tree(n.Stateful, 3)).restored
+        assert share(records(3)) == records(3)
+        assert share(n.tree(n.Stateful, 3)).restored
 
     def test_collation_works(self):
         batch = torch.utils.data.default_collate(list(share(records(3))))
-        assert batch["id"].tolist() == [0, 1, 2] and len(batch["box"]) == 3
+        assert batch["id"].tolist() == [0, 1, 2]
+        assert len(batch["box"]) == 3

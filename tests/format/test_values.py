@@ -173,7 +173,8 @@ def test_packed_floats_are_exact(numbers):
 
 def test_coordinates_take_two_bytes_each():
     shared = share([digits / 100 for digits in range(65_536)])
-    assert stored_bytes() < 2 * 65_536 + 200 and shared[-1] == 655.35
+    assert stored_bytes() < 2 * 65_536 + 200
+    assert shared[-1] == 655.35
 
 
 def test_repeated_and_unique_strings_and_shapes():
@@ -231,7 +232,9 @@ def test_a_cycle_can_be_entered_from_any_record():
     parent.parts += [k.Sample(i, parent) for i in range(20)]
     shared = share([parent, *parent.parts])
     child = shared[8]
-    assert child.name == 7 and child.parts.parts[7] is child and len(child.parts.parts) == 20
+    assert child.name == 7
+    assert child.parts.parts[7] is child
+    assert len(child.parts.parts) == 20
 
 
 def test_a_collection_may_contain_itself():
@@ -264,7 +267,8 @@ def test_what_many_records_have_in_common_is_stored_once():
 def test_more_aliased_records_than_are_remembered():
     items = [[str(i)] for i in range(1_700_000)]
     shared = share({"a": items, "b": items[::-1]})
-    assert shared["a"] == items and shared["b"] == items[::-1]
+    assert shared["a"] == items
+    assert shared["b"] == items[::-1]
 
 
 class TestRecordsAndCollections:
@@ -330,10 +334,12 @@ class TestRecordsAndCollections:
         inner = share(records(20_000))
         size = stored_bytes()
         outer = share({"inner": inner, "again": [inner[5:]]})
-        assert share(inner) is inner and outer["inner"] is inner
+        assert share(inner) is inner
+        assert outer["inner"] is inner
         assert stored_bytes() < size + 1000
         length, arrived = sent(outer)
-        assert length < 1024 and arrived["again"][0][0] == inner[5]
+        assert length < 1024
+        assert arrived["again"][0][0] == inner[5]
         assert_same(unshare(outer), {"inner": records(20_000), "again": [records(20_000)[5:]]})
 
 

@@ -26,7 +26,8 @@ def assert_same(got, expected, path="value"):
         )
         assert _tensor_bytes(got) == _tensor_bytes(expected), path
     elif isinstance(expected, np.generic):
-        assert got.dtype == expected.dtype and repr(got) == repr(expected), path
+        assert got.dtype == expected.dtype, path
+        assert repr(got) == repr(expected), path
     elif isinstance(expected, float):
         assert struct.pack("d", got) == struct.pack("d", expected), path
     elif isinstance(expected, (dict, OrderedDict)):

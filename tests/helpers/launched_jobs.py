@@ -144,7 +144,8 @@ def assert_one_job(reports, *ranks_by_node):
             assert said == []
         else:
             assert len(said) == 2, said
-            assert "that calls share()" in said[0] and "own _shard, because they differ in" in said[1]
+            assert "that calls share()" in said[0]
+            assert "own _shard, because they differ in" in said[1]
     assert len({found["draw"] for found in reports}) == len(reports), reports
 
 

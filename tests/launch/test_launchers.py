@@ -124,7 +124,8 @@ def test_ranks_that_a_shell_starts_through_a_script_each(tmp_path):
 def test_two_jobs_do_not_warn_of_each_other(tmp_path):
     command = f"RANK=0 MASTER_PORT=1 {PYTHON} train.py & RANK=1 MASTER_PORT=2 {PYTHON} train.py && wait $!"
     reports = launch(tmp_path, plain_script(2), command)
-    assert keys(reports) == [(0, 0), (1, 0)] and not any(found["warnings"] for found in reports)
+    assert keys(reports) == [(0, 0), (1, 0)]
+    assert not any(found["warnings"] for found in reports)
 
 
 @pytest.mark.skipif(CORES < 2, reason="needs two cores")

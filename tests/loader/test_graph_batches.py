@@ -56,7 +56,8 @@ def _stored(records, store):
 
 
 def _assert_same_batch(got, expected):
-    assert type(got) is type(expected) and got.num_graphs == expected.num_graphs
+    assert type(got) is type(expected)
+    assert got.num_graphs == expected.num_graphs
     assert_same(got.to_dict(), expected.to_dict())
     for mine, theirs in zip(got.to_data_list(), expected.to_data_list(), strict=True):
         assert_same(mine.to_dict(), theirs.to_dict())
@@ -90,7 +91,9 @@ def test_graphs_inside_other_records():
     graph = Data(x=torch.ones(2, 1))
     ring = _stored([(graph, 1), (graph, 2), {"graph": graph}], "ring")
     (batch, labels), named = (loader := DataLoader(ring, 2))
-    assert batch.ptr.tolist() == [0, 2, 4] and labels.tolist() == [1, 2] and named["graph"].num_graphs == 1
+    assert batch.ptr.tolist() == [0, 2, 4]
+    assert labels.tolist() == [1, 2]
+    assert named["graph"].num_graphs == 1
     assert len(loader.dataset.snapshot()) == 3
 
 

@@ -119,9 +119,9 @@ def test_arguments_and_the_three_ways_in():
     assert inspect.signature(DataLoader.__init__) == inspect.signature(StockLoader.__init__)
     dataset = Made(kinds.on_fast_path, 1)
     stock = StockLoader(dataset, None, num_workers=1)
-    assert (
-        list(stock) == [False] and onecopy.upgrade(stock) is stock and list(onecopy.upgrade(stock)) == [True]
-    )
+    assert list(stock) == [False]
+    assert onecopy.upgrade(stock) is stock
+    assert list(onecopy.upgrade(stock)) == [True]
     assert list(StockLoader(dataset, None, num_workers=1, multiprocessing_context=onecopy.context())) == [
         True
     ]
@@ -132,13 +132,15 @@ def test_arguments_and_the_three_ways_in():
     with pytest.raises(ValueError, match="fork, spawn"):
         onecopy.context("thread")
     with onecopy.context().Pool(1) as pool:
-        assert pool.map(abs, [-1]) == [1] and onecopy.context().Queue().qsize() == 0
+        assert pool.map(abs, [-1]) == [1]
+        assert onecopy.context().Queue().qsize() == 0
 
 
 def test_out_of_order():
     loader = DataLoader(Made(partial(kinds.troubled, "stalls"), 40), None, num_workers=2, in_order=False)
     got = list(loader)
-    assert sorted(got) == list(range(40)) and got.index(3) > 4
+    assert sorted(got) == list(range(40))
+    assert got.index(3) > 4
 
 
 def test_more_in_flight_than_a_socket_holds():
@@ -159,9 +161,13 @@ def test_aliases_strides_and_shared_data():
     for index, [(first, second, part, small, large, many)] in enumerate(
         DataLoader(dataset, None, num_workers=1, collate_fn=list)
     ):
-        assert first is second and first.stride() == image.stride() and torch.equal(first, image)
-        assert part == rows[index:] and [tensor[-1] for tensor in many] == list(range(12))
-        assert small.add_(1)[0] == large.add_(1)[0] == 1 and volume[0] == 0
+        assert first is second
+        assert first.stride() == image.stride()
+        assert torch.equal(first, image)
+        assert part == rows[index:]
+        assert [tensor[-1] for tensor in many] == list(range(12))
+        assert small.add_(1)[0] == large.add_(1)[0] == 1
+        assert volume[0] == 0
 
 
 @pytest.mark.parametrize(
@@ -392,7 +398,8 @@ def test_a_fork_loses_no_writes_that_another_thread_makes_to_a_batch(others):
             time.sleep(0.05)
             list(DataLoader(range(2), num_workers=1))
             stop.set()
-        assert batch.eq(adding.result()).all() and not any(other.any() for other in kept)
+        assert batch.eq(adding.result()).all()
+        assert not any(other.any() for other in kept)
 
 
 def test_a_child_keeps_its_batches_beside_a_thread_that_fetches_and_despite_ctrl_c():

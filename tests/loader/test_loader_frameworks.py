@@ -27,7 +27,9 @@ def test_pyg():
 
     for number, batch in enumerate(onecopy.upgrade(DataLoader(Made(graph, 12), 4, num_workers=1))):
         expected = Batch.from_data_list([graph(i) for i in range(4 * number, 4 * number + 4)])
-        assert type(batch) is type(expected) and batch.name == expected.name and batch.fast.all()
+        assert type(batch) is type(expected)
+        assert batch.name == expected.name
+        assert batch.fast.all()
         assert all(torch.equal(batch[key], expected[key]) for key in ("x", "edge_index", "batch", "ptr"))
         assert torch.equal(batch[3].edge_index, expected[3].edge_index)
     mixed = Made(lambda i: HeteroData(paper={"x": torch.ones(i + 1, 2)}), 3)
@@ -78,5 +80,6 @@ def test_a_tokenizers_output():
         num_workers=1,
         collate_fn=lambda texts: tokenizer(texts, padding=True, return_tensors="pt"),
     )
-    assert type(batch) is BatchEncoding and batch.input_ids.tolist() == [[1, 2], [2, 0]]
+    assert type(batch) is BatchEncoding
+    assert batch.input_ids.tolist() == [[1, 2], [2, 0]]
     assert batch.word_ids(1) == [0, None]

@@ -30,7 +30,8 @@ def test_it_is_a_dict(steps):
             del cache[key], model[key]
         else:
             cache[key] = model[key] = value
-    assert dict(cache) == model and len(cache) == len(model)
+    assert dict(cache) == model
+    assert len(cache) == len(model)
 
 
 def test_keys():
@@ -52,9 +53,13 @@ def test_when_full_it_keeps_what_it_has():
     cache = Cache(10 * MIB)
     for key in range(300):
         cache[key] = np.full(100_000, key % 256, np.uint8)
-    assert list(cache) == list(range(104)) and cache[103][-1] == 103 and cache.get(104) is None
-    assert 9.9 * MIB < cache.bytes <= 10 * MIB and allocated_bytes() < 10.5 * MIB
-    assert (cache.hits, cache.misses) == (1, 1) and "104 records" in repr(cache)
+    assert list(cache) == list(range(104))
+    assert cache[103][-1] == 103
+    assert cache.get(104) is None
+    assert 9.9 * MIB < cache.bytes <= 10 * MIB
+    assert allocated_bytes() < 10.5 * MIB
+    assert (cache.hits, cache.misses) == (1, 1)
+    assert "104 records" in repr(cache)
     cache[0] = np.ones(100_000, np.uint8)
     assert 0 not in cache  # and not the stale value
 
@@ -89,15 +94,19 @@ def test_workers_of_each_epoch_fill_and_use_it(context):
     loader = onecopy.DataLoader(dataset, 10, True, num_workers=2, multiprocessing_context=context)
     samples = torch.cat([*loader, *loader])
     assert sorted(samples[:, 0].tolist()) == sorted([*range(40)] * 2)
-    assert len(samples[:, 1].unique()) == 80 and samples[:, 1].max() < 1
-    assert set(dataset.dataset.decoded) == {1} and (dataset.cache.hits, dataset.cache.misses) == (40, 40)
+    assert len(samples[:, 1].unique()) == 80
+    assert samples[:, 1].max() < 1
+    assert set(dataset.dataset.decoded) == {1}
+    assert (dataset.cache.hits, dataset.cache.misses) == (40, 40)
 
 
 def test_a_transform_in_place_cannot_damage_the_dataset():
     samples = [np.zeros(2)]
     for budget in 8, MIB:
         dataset = cached(samples, budget, transform=_augment)
-        assert dataset[0][1] > 0 and dataset[-1][1] > 0 and not samples[0].any()
+        assert dataset[0][1] > 0
+        assert dataset[-1][1] > 0
+        assert not samples[0].any()
     assert len(list(dataset)) == 1
 
 

@@ -89,7 +89,10 @@ def test_calls_may_give_any_number_of_records():
         ring.refill(refill_functions.some, 0, args=(5,), workers=workers, seed=0)
         ring.refill(refill_functions.some, 500, args=(5,), workers=workers, seed=0)
     here, there, small = ([record["tag"] for record in ring] for ring in rings)
-    assert len(here) > 1000 and here == there and small == here[-50:] and all(map(is_whole, rings[1]))
+    assert len(here) > 1000
+    assert here == there
+    assert small == here[-50:]
+    assert all(map(is_whole, rings[1]))
 
 
 def test_workers_last_and_lack_the_trainers_heap(monkeypatch):
@@ -98,7 +101,9 @@ def test_workers_last_and_lack_the_trainers_heap(monkeypatch):
     ring.refill(refill_functions.who, 20, workers=2)
     first = set(ring)
     ring.refill(refill_functions.who, 20, workers=2)
-    assert set(ring) == first and len(first) == 2 and not any(has_heap for _, has_heap in first)
+    assert set(ring) == first
+    assert len(first) == 2
+    assert not any(has_heap for _, has_heap in first)
 
 
 def test_a_refill_in_the_background():
@@ -107,16 +112,20 @@ def test_a_refill_in_the_background():
     snapshot, value = ring.snapshot(), ["new"]
     refill = ring.refill(refill_functions.held_back, 3, args=(gate, value), workers=2, wait=False)
     value.append("too late")
-    assert not refill.wait(0.05) and list(ring) == list("abcd")
+    assert not refill.wait(0.05)
+    assert list(ring) == list("abcd")
     gate[()] = True
-    assert refill.wait() and refill.done()
-    assert list(ring) == ["d", ["new"], ["new"], ["new"]] and list(snapshot) == list("abcd")
+    assert refill.wait()
+    assert refill.done()
+    assert list(ring) == ["d", ["new"], ["new"], ["new"]]
+    assert list(snapshot) == list("abcd")
 
 
 def test_arguments_stay_shared():
     ring, counts = Ring(100), onecopy.zeros(1, int)
     ring.refill(refill_functions.counting, 100, args=(counts, onecopy.Locks(1)), workers=2)
-    assert sorted(ring) == list(range(1, 101)) and counts[0] == 100
+    assert sorted(ring) == list(range(1, 101))
+    assert counts[0] == 100
 
 
 @pytest.mark.parametrize(
@@ -133,7 +142,8 @@ def test_a_failure_raises_and_the_ring_goes_on(how, error, words):
         ring.refill(refill_functions.some, 1, args=(3,))
     before = len(ring)
     ring.refill(refill_functions.some, 50, args=(3,), workers=2, seed=1)
-    assert len(ring) > before and all(map(is_whole, ring))
+    assert len(ring) > before
+    assert all(map(is_whole, ring))
 
 
 def test_mistakes_are_named():

@@ -63,8 +63,10 @@ def test_records_keep_their_values_and_types():
     ring.extend(values)
     assert_same(list(ring), values)
     ring.extend([Sample(3), onecopy.share(records(2000))[:3], onecopy.full(2, 7)])
-    assert type(ring[-3]) is Sample and ring[-3].rows.tolist() == [0, 1, 2]
-    assert ring[-2] == records(3) and ring[-1].tolist() == [7, 7]
+    assert type(ring[-3]) is Sample
+    assert ring[-3].rows.tolist() == [0, 1, 2]
+    assert ring[-2] == records(3)
+    assert ring[-1].tolist() == [7, 7]
 
 
 def test_cycles_and_repeats_within_a_record_are_kept():
@@ -74,7 +76,9 @@ def test_cycles_and_repeats_within_a_record_are_kept():
     node.parent.child = node
     ring.extend([record, node])
     record, node = ring
-    assert record[1] is record and record[2] is record[0] and node.parent.child is node
+    assert record[1] is record
+    assert record[2] is record[0]
+    assert node.parent.child is node
 
 
 def test_a_record_is_a_copy_both_ways():
@@ -83,14 +87,16 @@ def test_a_record_is_a_copy_both_ways():
     for changed in record, ring[0]:
         changed["x"] += 1
         changed["live"] += 1
-    assert not ring[0]["x"].any() and not ring[0]["live"].any()
+    assert not ring[0]["x"].any()
+    assert not ring[0]["live"].any()
 
 
 def test_more_kinds_of_dict_than_the_table_of_shapes_holds():
     ring, values = Ring(20_000), [{f"key {i}": i, "other": -i} for i in range(20_000)]
     ring.extend(values)
     ring.append(Sample(2))
-    assert ring[:-1] == values[1:] and ring[-1].number == 2
+    assert ring[:-1] == values[1:]
+    assert ring[-1].number == 2
 
 
 def test_max_bytes_drops_the_oldest():
@@ -151,7 +157,8 @@ def test_a_snapshot_stays_fixed_and_then_frees_its_records():
     size, arrived = sent(snapshot)
     del snapshot
     ring.extend(checked(number, 100_000) for number in range(150, 900))
-    assert size < 1024 and all(map(is_whole, arrived))
+    assert size < 1024
+    assert all(map(is_whole, arrived))
     assert [record["tag"] for record in arrived] == list(range(50, 150))
     assert allocated_bytes() < 2.1 * ring.bytes
     del arrived

@@ -37,10 +37,12 @@ def test_shapes_and_dtypes():
     for shape in (), 3, (2, 0), [2, 3], torch.Size([4]), np.int64(2), np.array([2, 3]):
         for dtype in float, "u1", bool, "i4,f2":
             assert type(array := zeros(shape, dtype)) is np.ndarray
-            assert np.array_equal(array, np.zeros(shape, dtype)) and array.dtype == dtype
+            assert np.array_equal(array, np.zeros(shape, dtype))
+            assert array.dtype == dtype
     for dtype in torch.float32, torch.bfloat16, torch.bool, torch.complex64:
         assert torch.equal(full((2, 3), 1, dtype), torch.ones(2, 3, dtype=dtype))
-    assert full((2, 2), [1, 2]).tolist() == [[1, 2], [1, 2]] and full((), 0.5).dtype == float
+    assert full((2, 2), [1, 2]).tolist() == [[1, 2], [1, 2]]
+    assert full((), 0.5).dtype == float
     for shape, dtype in (-1, int), (1.5, int), (3, object), (3, "nonsense"), ((2**40, 2**40), int):
         with pytest.raises(onecopy.OneCopyError):
             zeros(shape, dtype)
@@ -95,10 +97,12 @@ def test_memory_is_taken_at_once():
 def test_share_memory_changes_nothing():
     tensor = zeros(9, torch.int64)
     address, twin = tensor.data_ptr(), sent(tensor)[1]
-    assert tensor.share_memory_().data_ptr() == address and tensor.is_shared()
+    assert tensor.share_memory_().data_ptr() == address
+    assert tensor.is_shared()
     twin[2:].share_memory_().add_(1)
     assert tensor.sum() == 7
-    assert not (plain := torch.ones(2)).is_shared() and plain.share_memory_().is_shared()
+    assert not (plain := torch.ones(2)).is_shared()
+    assert plain.share_memory_().is_shared()
 
 
 def test_copies_and_checkpoints_hold_values(tmp_path):

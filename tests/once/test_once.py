@@ -116,10 +116,14 @@ def test_one_process_builds_and_a_late_one_attaches_through_any_holder(tmp_path,
         dataset = once(Dataset, tmp_path)
     with holders(1, lambda: once(Dataset, tmp_path)) as late:
         assert next(iter(late.values())).recv() == records(5000)[-1]
-    assert builds(tmp_path) == 1 and type(dataset.rows) is SharedList and dataset.x[-1] == 499_999
+    assert builds(tmp_path) == 1
+    assert type(dataset.rows) is SharedList
+    assert dataset.x[-1] == 499_999
     assert dataset.small == {"classes": ["a", "b"]}
     del dataset
-    assert stored_bytes() == 0 and once(Dataset, tmp_path).rows and builds(tmp_path) == 2
+    assert stored_bytes() == 0
+    assert once(Dataset, tmp_path).rows
+    assert builds(tmp_path) == 2
 
 
 def test_waiters_say_what_they_wait_for_and_take_over_from_a_killed_builder(tmp_path):
@@ -132,7 +136,9 @@ def test_waiters_say_what_they_wait_for_and_take_over_from_a_killed_builder(tmp_
         wait_for(lambda: builds(tmp_path) == 2)
         (tmp_path / "go").touch()
         first, second = (receiver.recv() for receiver in processes.values())
-    assert first == second and first[0] in processes and builds(tmp_path) == 2
+    assert first == second
+    assert first[0] in processes
+    assert builds(tmp_path) == 2
 
 
 def test_waiters_raise_the_builders_error(tmp_path):
@@ -141,7 +147,8 @@ def test_waiters_raise_the_builders_error(tmp_path):
         (tmp_path / "go").touch()
         reports = [receiver.recv() for receiver in processes.values()]
     assert all(is_key_error and "no such split" in message for is_key_error, message, _ in reports)
-    assert sum("in gated" in cause for *_, cause in reports) == 2 and builds(tmp_path) == 1
+    assert sum("in gated" in cause for *_, cause in reports) == 2
+    assert builds(tmp_path) == 1
 
 
 def test_the_same_script_started_twice_although_its_builder_ends_at_once(tmp_path):
@@ -155,14 +162,17 @@ def test_the_same_script_started_twice_although_its_builder_ends_at_once(tmp_pat
     assert select.select([run.stderr for run in runs], [], [], 60)[0]
     (tmp_path / "go").mkdir()
     first, second, third = (run.communicate()[0] for run in runs)
-    assert first == second != third and first and third
+    assert first == second != third
+    assert first
+    assert third
 
 
 def test_threads_build_once(tmp_path):
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(lambda _: once(Dataset, tmp_path), range(4)))
     results[0].x += 1
-    assert builds(tmp_path) == 1 and [result.x[0] for result in results] == [1, 0, 0, 0]
+    assert builds(tmp_path) == 1
+    assert [result.x[0] for result in results] == [1, 0, 0, 0]
 
 
 def test_equal_requests_meet_and_different_ones_do_not(tmp_path):
@@ -190,7 +200,8 @@ def test_equal_requests_meet_and_different_ones_do_not(tmp_path):
     shared = share(records(50))
     kept = [once(describe, value) for value in arguments()]
     assert builds(tmp_path) == len(kept)
-    assert [once(describe, value) for value in arguments()] == kept and builds(tmp_path) == len(kept)
+    assert [once(describe, value) for value in arguments()] == kept
+    assert builds(tmp_path) == len(kept)
 
 
 def scaled():
@@ -231,7 +242,8 @@ def test_only_the_settings_that_the_build_reads_count(tmp_path):
             return records(self.settings.size)
 
     kept = [once(Module(rank, size).build) for rank, size in [(0, 50), (1, 50), (0, 60)]]
-    assert list(map(len, kept)) == [50, 50, 60] and builds(tmp_path) == 2
+    assert list(map(len, kept)) == [50, 50, 60]
+    assert builds(tmp_path) == 2
 
 
 def test_a_changed_file_is_read_again(tmp_path):
@@ -249,7 +261,8 @@ def test_a_file_that_the_build_makes_does_not_part_the_ranks(tmp_path):
         path.write_text("data")
         return records(50)
 
-    assert once(download, tmp_path / "a") == once(download, tmp_path / "a") and builds(tmp_path) == 1
+    assert once(download, tmp_path / "a") == once(download, tmp_path / "a")
+    assert builds(tmp_path) == 1
 
 
 def test_a_folder_that_is_made_during_the_build_or_later_does_not_part_the_ranks(tmp_path):
@@ -260,7 +273,8 @@ def test_a_folder_that_is_made_during_the_build_or_later_does_not_part_the_ranks
 
     first = once(extract, tmp_path / "images", tmp_path / "run")
     (tmp_path / "run").mkdir(), (tmp_path / "images" / "1.png").touch()
-    assert once(extract, tmp_path / "images", tmp_path / "run") == first and builds(tmp_path) == 1
+    assert once(extract, tmp_path / "images", tmp_path / "run") == first
+    assert builds(tmp_path) == 1
 
 
 def test_a_link_that_leads_to_another_folder_now(tmp_path):
@@ -274,11 +288,9 @@ def test_a_link_that_leads_to_another_folder_now(tmp_path):
 
 def test_each_process_uses_its_own_lambdas(tmp_path):
     first, second = (once(Dataset, tmp_path, transform=[lambda x: x + 1]) for _ in range(2))
-    assert (
-        builds(tmp_path) == 1
-        and second.transform[0](1) == 2
-        and second.transform[0] is not first.transform[0]
-    )
+    assert builds(tmp_path) == 1
+    assert second.transform[0](1) == 2
+    assert second.transform[0] is not first.transform[0]
 
 
 @pytest.mark.parametrize(
@@ -306,7 +318,8 @@ def test_bad_calls():
 
 def test_a_build_may_share_with_keep(tmp_path):
     kept = [once(lambda: share(Dataset(tmp_path), keep="rows")) for _ in range(2)]
-    assert [type(dataset.rows) for dataset in kept] == [list, list] and builds(tmp_path) == 1
+    assert [type(dataset.rows) for dataset in kept] == [list, list]
+    assert builds(tmp_path) == 1
 
 
 def seed_all(seed):
@@ -357,7 +370,9 @@ def test_a_generator_that_the_build_uses_advances_in_waiters_too(tmp_path, make)
         ] * 50
 
     builder, waiter = ([once(draw, rng), once(draw, rng)] for rng in (make(0), make(0)))
-    assert builder == waiter and builder[0] != builder[1] and builds(tmp_path) == 2
+    assert builder == waiter
+    assert builder[0] != builder[1]
+    assert builds(tmp_path) == 2
 
 
 def test_a_build_that_reads_what_cannot_be_compared_never_gets_other_data():
@@ -467,4 +482,5 @@ def test_a_configs_own_resolvers_are_not_run_and_its_settings_still_count():
     configs.register_new_resolver("noted", lambda: calls.append(1), replace=True)
     settings = {"unread": "${noted:}", "data": {"size": "${size}", "other": "${unread}"}}
     kept = [once(lambda data: [data.size] * 50, configs.create(settings | {"size": n}).data) for n in (1, 2)]
-    assert [rows[0] for rows in kept] == [1, 2] and not calls
+    assert [rows[0] for rows in kept] == [1, 2]
+    assert not calls

@@ -96,10 +96,12 @@ def test_sparse_quantized_and_meta_tensors_in_records():
     dense = torch.eye(4)
     quantized = torch.quantize_per_tensor(dense, 0.5, 1, torch.quint8)
     got = share([[dense.to_sparse(), dense.to_sparse_csr(), quantized, dense.to("meta")]])[0]
-    assert (
-        got[0].is_sparse and torch.equal(got[0].to_dense(), dense) and torch.equal(got[1].to_dense(), dense)
-    )
-    assert got[2].dtype == torch.quint8 and torch.equal(got[2].dequantize(), dense) and got[3].is_meta
+    assert got[0].is_sparse
+    assert torch.equal(got[0].to_dense(), dense)
+    assert torch.equal(got[1].to_dense(), dense)
+    assert got[2].dtype == torch.quint8
+    assert torch.equal(got[2].dequantize(), dense)
+    assert got[3].is_meta
 
 
 def test_subclasses_keep_their_class_and_attributes():
@@ -118,7 +120,8 @@ def test_masked_and_record_arrays():
     length, arrived = sent(share(masked))
     assert length < 2048
     for got in (arrived, share([masked])[0], unshare(share(masked))):
-        assert type(got) is np.ma.MaskedArray and got.sum() == 15
+        assert type(got) is np.ma.MaskedArray
+        assert got.sum() == 15
     table = share(np.rec.fromarrays([np.arange(9), np.ones(9)], names="a,b"))
     assert table.a[8] == table[8].a == 8
 
@@ -193,7 +196,8 @@ def test_views_keep_their_strides_and_share_one_base():
     for holder in (shared, sent(shared)[1], unshare(shared)):
         for name, original in made.items():
             got = getattr(holder, name)
-            assert np.asarray(got).strides == np.asarray(original).strides and got.shape == original.shape
+            assert np.asarray(got).strides == np.asarray(original).strides
+            assert got.shape == original.shape
             assert np.array_equal(got[-1], original[-1])
         holder.volume[0, 0, 0] = -1
         assert holder.turned[0, 0, 0] == holder.corner[0] == holder.as_tensor[0, 0, 0] == -1
@@ -211,11 +215,13 @@ def test_a_million_windows_store_the_volume_once():
     grid = sliding_window_view(volume, (37, 37, 37))
     windows = [window for plane in grid for row in plane for window in row]
     shared = share(windows)
-    assert len(shared) == 1_000_000 and stored_bytes() < volume.nbytes + 32 * len(shared)
+    assert len(shared) == 1_000_000
+    assert stored_bytes() < volume.nbytes + 32 * len(shared)
     for index in (0, 123_456, -1):
         assert_same(shared[index], windows[index])
     plain = unshare(shared[::50])
-    assert np.shares_memory(plain[0], plain[2]) and plain[-1].strides == windows[0].strides
+    assert np.shares_memory(plain[0], plain[2])
+    assert plain[-1].strides == windows[0].strides
     assert_same(plain[-1], windows[-50])
 
 
@@ -225,7 +231,8 @@ def test_windows_of_a_shared_volume_refer_to_it():
     windows = share([volume[i : i + 5000] for i in range(0, MIB - 5000, 1000)])
     assert stored_bytes() < volume.nbytes + MIB // 4
     for got in (windows, sent(windows)[1], unshare(windows)):
-        assert got[0][:2].tolist() == [-1, 1] and got[500][0] == 500_000
+        assert got[0][:2].tolist() == [-1, 1]
+        assert got[500][0] == 500_000
 
 
 @pytest.mark.parametrize("wrap", [np.asarray, lambda array: torch.from_numpy(array)])
@@ -243,7 +250,8 @@ def test_an_array_reached_twice_is_stored_once():
     shared = share([{"a": array, "b": array} for _ in range(50)])
     assert stored_bytes() < array.nbytes + 10_000
     record = shared[49]
-    assert record["a"] is record["b"] and record["a"][-1] == MIB - 1
+    assert record["a"] is record["b"]
+    assert record["a"][-1] == MIB - 1
 
 
 @pytest.mark.parametrize("size", [10, 20_000, MIB])
@@ -274,7 +282,9 @@ def test_slices_of_a_large_record_copy_nothing():
 def test_small_windows_read_from_a_record_are_not_expanded():
     windows = sliding_window_view(np.arange(3000.0), 1500)
     length, arrived = sent(share([windows, np.broadcast_to(np.int8(1), (9000, 9000))])[:].copy())
-    assert length < 1024 and np.array_equal(arrived[0], windows) and arrived[1][-1, -1] == 1
+    assert length < 1024
+    assert np.array_equal(arrived[0], windows)
+    assert arrived[1][-1, -1] == 1
 
 
 class TestWrittenArrays:
@@ -282,7 +292,8 @@ class TestWrittenArrays:
         array = share(np.zeros(MIB))
         array[500_000] = 1
         length, arrived = sent(array)
-        assert length < 6000 and np.array_equal(arrived, array)
+        assert length < 6000
+        assert np.array_equal(arrived, array)
         assert sent(arrived)[1][500_000] == 1
         assert sent(array[:1000])[0] < 1024
 
@@ -290,7 +301,8 @@ class TestWrittenArrays:
         tensor = share(torch.zeros(1000, 1000))
         tensor.add_(2)
         length, arrived = sent(tensor[:, 3])
-        assert length < 6000 and arrived.tolist() == [2] * 1000
+        assert length < 6000
+        assert arrived.tolist() == [2] * 1000
 
     def test_a_small_written_view_keeps_its_byte_order(self):
         array = share(np.zeros(MIB, ">f8"))
@@ -303,7 +315,8 @@ class TestWrittenArrays:
         windows = sliding_window_view(volume, (30, 30, 30))
         for message in (windows, [window for row in windows[0] for window in row]):
             length, arrived = sent(message)
-            assert length < 2 * volume.nbytes and arrived[-1].flat[-1] == 3
+            assert length < 2 * volume.nbytes
+            assert arrived[-1].flat[-1] == 3
 
     @pytest.mark.measures
     def test_locking_in_place_copies_the_pages_as_the_manual_says(self):
@@ -311,7 +324,8 @@ class TestWrittenArrays:
         assert sent(array)[0] < 1024
         assert ctypes.CDLL(None).mlock(ctypes.c_void_p(array.ctypes.data), ctypes.c_size_t(MIB)) == 0
         length, arrived = sent(array)
-        assert length > MIB and np.array_equal(arrived, array)
+        assert length > MIB
+        assert np.array_equal(arrived, array)
 
     def test_without_pagemap(self, monkeypatch):
         monkeypatch.setattr("onecopy._segment.linux.copied_pages", lambda first, count: None)
@@ -349,12 +363,15 @@ class TestLargeObjectArrays:
         shared = share(plain)
         assert (shared.shape, shared.dtype, len(shared), shared.T.shape) == ((500, 4), object, 500, (4, 500))
         assert (shared[1:, 2] == 6).tolist() == (plain[1:, 2] == 6).tolist()
-        assert shared[:, 2].astype(int).sum() == plain[:, 2].sum() and "x" in shared[1:]
-        assert shared.item(6) == 6 and shared.take([6, 7]).tolist() == [6, "x"]
+        assert shared[:, 2].astype(int).sum() == plain[:, 2].sum()
+        assert "x" in shared[1:]
+        assert shared.item(6) == 6
+        assert shared.take([6, 7]).tolist() == [6, "x"]
         assert_same(list(shared), list(plain))
         assert_same(pickle.loads(pickle.dumps(shared)), plain)
         length, arrived = sent(shared)
-        assert length < 1024 and arrived[499, 0] == "text 1996"
+        assert length < 1024
+        assert arrived[499, 0] == "text 1996"
 
     def test_refuse_writes(self, plain):
         shared = share(plain)[:, 2]
@@ -365,5 +382,6 @@ class TestLargeObjectArrays:
     def test_are_lazy_inside_a_dict(self):
         paths = np.array([f"path {i}" for i in range(20_000)], object)
         shared = share({"paths": paths})
-        assert not isinstance(shared["paths"], np.ndarray) and shared["paths"][-1] == "path 19999"
+        assert not isinstance(shared["paths"], np.ndarray)
+        assert shared["paths"][-1] == "path 19999"
         assert_same(unshare(shared), {"paths": paths})

@@ -50,9 +50,13 @@ def test_an_unstorable_value_is_named(value):
     with pytest.raises(TypeError) as caught:
         share(data)
     message = str(caught.value)
-    assert 'data["train"][14]["fn"]' in message and type(value).__name__ in message and "keep=" in message
-    assert isinstance(caught.value, OneCopyError) and held() == set()
-    assert data["train"][14].pop("fn") is value and data["train"] == records(5000)
+    assert 'data["train"][14]["fn"]' in message
+    assert type(value).__name__ in message
+    assert "keep=" in message
+    assert isinstance(caught.value, OneCopyError)
+    assert held() == set()
+    assert data["train"][14].pop("fn") is value
+    assert data["train"] == records(5000)
     assert str(pickle.loads(pickle.dumps(caught.value))) == message
 
 
@@ -63,7 +67,10 @@ def test_a_holder_changes_all_or_nothing():
     with pytest.raises(OneCopyError) as caught:
         share(holder)
     assert r'dataset.helper.bad[1999].parts["\x1b[2J"][1]' in str(caught.value)
-    assert holder.good is good and holder.array is array and holder.helper.bad is bad and held() == set()
+    assert holder.good is good
+    assert holder.array is array
+    assert holder.helper.bad is bad
+    assert held() == set()
 
 
 def test_other_unstorable_things_are_named():

@@ -47,7 +47,8 @@ def test_a_dataset_is_changed_in_place():
     dataset = Rows(5000)
     classes, closure = dataset.classes, lambda index: dataset[index]
     assert share(dataset) is dataset
-    assert type(dataset.rows) is SharedList and dataset.classes is classes
+    assert type(dataset.rows) is SharedList
+    assert dataset.classes is classes
     assert closure(7) == records(8)[7]
     rows = dataset.rows
     assert share(dataset).rows is rows
@@ -58,7 +59,8 @@ def test_nothing_bulky_means_nothing_happens():
     dataset.small = np.zeros(5)
     before = dict(vars(dataset))
     share(dataset)
-    assert all(getattr(dataset, name) is value for name, value in before.items()) and stored_bytes() == 0
+    assert all(getattr(dataset, name) is value for name, value in before.items())
+    assert stored_bytes() == 0
 
 
 def test_through_torch_wrappers():
@@ -69,7 +71,8 @@ def test_through_torch_wrappers():
     expected = [dataset[i] for i in range(0, len(dataset), 97)]
     share(dataset)
     assert_same([dataset[i] for i in range(0, len(dataset), 97)], expected)
-    assert type(dataset.datasets) is list and type(tensors.tensors) is tuple
+    assert type(dataset.datasets) is list
+    assert type(tensors.tensors) is tuple
     assert type(rows.rows) is type(dataset.datasets[0].indices) is SharedList
     assert all(map(is_shared, tensors.tensors))
 
@@ -77,26 +80,23 @@ def test_through_torch_wrappers():
 def test_many_small_datasets_are_bulk_together():
     dataset = share(utilities.ConcatDataset([Rows(100) for _ in range(1500)]))
     assert {type(part.rows) for part in dataset.datasets} == {SharedList}
-    assert dataset[149_999] == records(100)[99] and type(dataset.datasets[0].classes) is list
+    assert dataset[149_999] == records(100)[99]
+    assert type(dataset.datasets[0].classes) is list
 
 
 def test_a_list_or_tuple_of_datasets():
     pytest.importorskip("torch")
     given = [Rows(2000), Rows(2000), records(2000)]
     result = share(given)
-    assert (
-        result[0] is given[0]
-        and type(given[1].rows) is type(result[2]) is SharedList
-        and type(given[2]) is list
-    )
+    assert result[0] is given[0]
+    assert type(given[1].rows) is type(result[2]) is SharedList
+    assert type(given[2]) is list
     splits = {"train": records(2000)}
     pair = share(Point(splits, np.arange(50_000)))
-    assert (
-        type(pair) is Point
-        and type(pair.x) is SharedDict
-        and is_shared(pair.y)
-        and type(splits["train"]) is list
-    )
+    assert type(pair) is Point
+    assert type(pair.x) is SharedDict
+    assert is_shared(pair.y)
+    assert type(splits["train"]) is list
 
 
 def test_through_helpers_of_every_build():
@@ -133,13 +133,15 @@ def test_through_helpers_of_every_build():
         holder.config["rows"],
     )
     assert {type(rows) for rows in (*found, holder.steps[0].table[0][0], holder.paths)} == {SharedList}
-    assert type(holder.space.index) is SharedDict and type(holder.splits) is dict
+    assert type(holder.space.index) is SharedDict
+    assert type(holder.splits) is dict
 
 
 def test_reached_twice_is_stored_once():
     rows, array = records(5000), np.zeros(MIB)
     holder = share(Holder(a=rows, b=rows, helper=Holder(c=rows, x=array), y=array))
-    assert holder.a is holder.b is holder.helper.c and holder.y is holder.helper.x
+    assert holder.a is holder.b is holder.helper.c
+    assert holder.y is holder.helper.x
     assert stored_bytes() < array.nbytes + MIB // 2
 
 
@@ -155,7 +157,8 @@ def test_records_that_point_back_find_the_dataset_itself():
 def test_a_back_pointer_travels_only_with_the_records_that_have_it():
     holder = Holder(rows=records(2000), other=list(range(5000)), lock=threading.Lock())
     holder.rows[0]["owner"] = holder
-    assert is_shared(share(holder).other) and holder.rows[0]["owner"] is holder
+    assert is_shared(share(holder).other)
+    assert holder.rows[0]["owner"] is holder
 
 
 def test_bulk_spread_over_small_nested_dicts():
@@ -163,7 +166,8 @@ def test_bulk_spread_over_small_nested_dicts():
         return {f"k{i}": tree(depth - 1) for i in range(16)} if depth else [f"path {i}" for i in range(20)]
 
     holder = share(Holder(tree=tree(3)))
-    assert stored_bytes() > 100_000 and holder.tree == tree(3)
+    assert stored_bytes() > 100_000
+    assert holder.tree == tree(3)
 
 
 class Shard:
@@ -181,8 +185,10 @@ def test_lambdas_beside_the_bulk_are_left():
     vocabulary = defaultdict(lambda: -1, {str(i): i for i in range(5000)})
     steps = [{"fn": lambda x: x, "table": np.zeros(MIB)}]
     holder = share(Holder(vocabulary=vocabulary, steps=steps, shards=[Shard() for _ in range(40)]))
-    assert type(holder.vocabulary) is SharedDict and holder.vocabulary["unknown"] == -1
-    assert is_shared(holder.steps[0]["table"]) and type(holder.shards[39].rows) is SharedList
+    assert type(holder.vocabulary) is SharedDict
+    assert holder.vocabulary["unknown"] == -1
+    assert is_shared(holder.steps[0]["table"])
+    assert type(holder.shards[39].rows) is SharedList
 
 
 class TestKeep:
@@ -190,33 +196,40 @@ class TestKeep:
         inner = Rows(2000)
         inner.order = list(range(2000))
         share(utilities.Subset(inner, list(range(2000))), keep=["order"])
-        assert type(inner.order) is list and type(inner.rows) is SharedList
+        assert type(inner.order) is list
+        assert type(inner.rows) is SharedList
 
     def test_a_dotted_path_and_a_bare_string(self):
         holder = share(Holder(a=Rows(2000), b=Rows(2000)), keep="a.rows")
-        assert type(holder.a.rows) is list and type(holder.b.rows) is SharedList
+        assert type(holder.a.rows) is list
+        assert type(holder.b.rows) is SharedList
 
     def test_holds_under_every_name_and_for_views(self):
         helper, array = Rows(2000), np.zeros(MIB)
         holder = Holder(first=helper, view=array[5:], deep=Holder(kept=helper, array=array))
         share(holder, keep=["kept", "array"])
-        assert type(helper.rows) is list and holder.deep.array is array and holder.view.base is array
+        assert type(helper.rows) is list
+        assert holder.deep.array is array
+        assert holder.view.base is array
 
     def test_a_key_of_a_dict(self):
         function, cache = (lambda: 1), []
         shared = share({"rows": records(5000), "fn": function, "cache": cache}, keep=["fn", "cache"])
-        assert shared["fn"] is function and shared["cache"] is cache
+        assert shared["fn"] is function
+        assert shared["cache"] is cache
 
     def test_a_key_deeper_in_a_dict_and_a_cache(self):
         data = {"part": {"order": [0] * 5000, "rows": records(5000)}, "cache": [None] * 5000}
         shared = share(data, keep="order")
-        assert shared["part"]["order"] is data["part"]["order"] and shared["cache"] is data["cache"]
+        assert shared["part"]["order"] is data["part"]["order"]
+        assert shared["cache"] is data["cache"]
 
     def test_a_mistake_is_an_error(self):
         dataset = Rows(2000)
         with pytest.raises(ValueError, match="Did you mean 'rows'") as caught:
             share(dataset, keep=["rowz"])
-        assert isinstance(caught.value, OneCopyError) and type(dataset.rows) is list
+        assert isinstance(caught.value, OneCopyError)
+        assert type(dataset.rows) is list
         with pytest.raises(ValueError, match="names of attributes"):
             share(dataset, keep=[dataset.rows])
 
@@ -253,7 +266,8 @@ def test_what_is_left_exactly_as_it_is(tmp_path):
         }
         mean = left["model"].running_mean
         holder = share(Holder(rows=records(2000), **left))
-    assert type(holder.rows) is SharedList and holder.model.running_mean is mean
+    assert type(holder.rows) is SharedList
+    assert holder.model.running_mean is mean
     assert [name for name in left if getattr(holder, name) is not left[name]] == []
     del holder, left
     block.close()
@@ -263,7 +277,8 @@ def test_what_is_left_exactly_as_it_is(tmp_path):
 def test_shared_memory_inside_records_stays_itself():
     counter, value = torch.zeros(1).share_memory_(), mp.Value("i")
     shared = share([{"id": i, "seen": counter, "value": value} for i in range(2000)])
-    assert shared[5]["seen"] is counter and shared[5]["value"] is value
+    assert shared[5]["seen"] is counter
+    assert shared[5]["value"] is value
 
 
 def test_unshare_copies_the_holders_and_leaves_the_shared_ones():
@@ -272,7 +287,8 @@ def test_unshare_copies_the_holders_and_leaves_the_shared_ones():
     inner.me = (inner,)
     shared = share(utilities.Subset(inner, [0, 5]))
     plain = unshare(shared)
-    assert type(inner.rows) is SharedList and plain.dataset.me[0] is plain.dataset
+    assert type(inner.rows) is SharedList
+    assert plain.dataset.me[0] is plain.dataset
     assert plain.dataset.function is inner.function
     del shared, inner.rows, inner.x
     assert stored_bytes() == 0
@@ -293,7 +309,8 @@ def test_the_result_refers_to_nothing_of_the_original():
 @pytest.mark.parametrize("way", ["rebound", "in a holder", "dropped later"])
 def test_the_original_goes_back_to_the_system(kind, way):
     full, after = map(int, run_python(SCRIPTS / "original_is_freed.py", kind, way).split())
-    assert full > 180 and after < 15
+    assert full > 180
+    assert after < 15
 
 
 def test_sparse_data_that_is_taken_for_a_cache_is_reported():

@@ -37,9 +37,12 @@ def test_one_warning_names_all_that_is_left():
     (warning,) = caught
     lines = {line.split()[0]: line for line in str(warning.message).splitlines()[1:-1]}
     names = ["helper.corpus", "helper.queue", "lookup", "numbers", "table", "tags", "words"]
-    assert sorted(lines) == [f"dataset.{name}" for name in names] and warning.filename == __file__
-    assert "5.0 MiB" in lines["dataset.helper.corpus"] and "no shared set" in lines["dataset.words"]
-    assert 6 < float(lines["dataset.words"].split()[2]) < 12 and type(holder.rows) is SharedList
+    assert sorted(lines) == [f"dataset.{name}" for name in names]
+    assert warning.filename == __file__
+    assert "5.0 MiB" in lines["dataset.helper.corpus"]
+    assert "no shared set" in lines["dataset.words"]
+    assert 6 < float(lines["dataset.words"].split()[2]) < 12
+    assert type(holder.rows) is SharedList
 
 
 def test_many_small_objects_that_cannot_be_nodes_are_reported():

@@ -27,10 +27,12 @@ def path(tmp_path):
 @pytest.mark.parametrize("mode", ["r", "r+", "c"])
 def test_it_and_its_views_travel_by_reference(path, mode):
     memmap = np.load(path, mode)
-    assert share(memmap) is memmap and stored_bytes() == 0
+    assert share(memmap) is memmap
+    assert stored_bytes() == 0
     for view in (memmap, memmap[::-2, 5], np.asarray(memmap).T):
         length, arrived = sent(view)
-        assert length < 1024 and arrived.flags.writeable == (mode != "r")
+        assert length < 1024
+        assert arrived.flags.writeable == (mode != "r")
         assert_same(arrived, view)
         assert sent(arrived)[0] < 1024
 
@@ -39,7 +41,9 @@ def test_it_and_its_views_travel_by_reference(path, mode):
 def test_a_tensor_over_a_read_only_file_can_be_written_where_it_arrives(path):
     holder = share(Holder(memmap=np.load(path, "r")))
     length, arrived = sent(torch.from_numpy(holder.memmap))
-    assert length < 1024 and arrived.add_(1)[0, 0] == 1 and np.load(path)[0, 0] == 0
+    assert length < 1024
+    assert arrived.add_(1)[0, 0] == 1
+    assert np.load(path)[0, 0] == 0
 
 
 def test_private_writes_arrive(path):
@@ -68,5 +72,6 @@ def test_a_long_list_of_slices(path):
     rows = list(np.load(path, "r"))
     holder = share(Holder(rows=rows))
     length, arrived = sent(holder)
-    assert length < 1500 and stored_bytes() < VALUES.nbytes / 8
+    assert length < 1500
+    assert stored_bytes() < VALUES.nbytes / 8
     assert_same(list(arrived.rows), rows)

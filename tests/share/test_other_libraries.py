@@ -38,7 +38,8 @@ class Detection:
 
 def check_coco(path, context):
     plain, shared = Detection(path), share(Detection(path))
-    assert type(shared.coco.anns) is SharedDict and type(shared.coco.dataset["annotations"]) is SharedList
+    assert type(shared.coco.anns) is SharedDict
+    assert type(shared.coco.dataset["annotations"]) is SharedList
     assert_same(through_workers(shared, context), [plain[i] for i in range(len(plain))])
     category = plain.coco.getCatIds()[0]
     for query in (
@@ -50,7 +51,8 @@ def check_coco(path, context):
         assert_same(query(shared.coco), query(plain.coco))
     again = unshare(shared).coco
     first = again.dataset["annotations"][0]
-    assert first == plain.coco.dataset["annotations"][0] and first is again.anns[first["id"]]
+    assert first == plain.coco.dataset["annotations"][0]
+    assert first is again.anns[first["id"]]
 
 
 def test_real_coco(real_file, context):
@@ -75,7 +77,8 @@ def test_cocos_indexes_store_each_annotation_once(tmp_path):
     size = stored_bytes()
     del alone
     share(coco)
-    assert stored_bytes() < 1.8 * size and growth_in_worker(read) < 4 * MIB
+    assert stored_bytes() < 1.8 * size
+    assert growth_in_worker(read) < 4 * MIB
 
 
 def graph(i):
@@ -126,7 +129,8 @@ def test_one_large_graph():
 def test_a_graphs_list_of_names_still_follows_its_nodes():
     names = [str(i) for i in range(5000)]
     shared = share(Data(torch.ones(5000, 8), torch.zeros(2, 9).long(), name=names))
-    assert shared.subgraph(torch.arange(3)).name == ["0", "1", "2"] and sent(shared.x)[0] < 1024
+    assert shared.subgraph(torch.arange(3)).name == ["0", "1", "2"]
+    assert sent(shared.x)[0] < 1024
 
 
 @pytest.mark.measures
@@ -158,14 +162,16 @@ def test_networkx(cls, context):
     rng = random.Random(0)
     graph = cls((rng.randrange(3000), rng.randrange(3000), {"w": rng.random()}) for _ in range(12_000))
     expected = describe(graph)
-    assert share(graph) is graph and sent(graph)[0] < 2000
+    assert share(graph) is graph
+    assert sent(graph)[0] < 2000
     with context.Pool(1) as pool:
         assert describe(graph) == pool.apply(describe, (graph,)) == expected
     with pytest.raises(nx.NetworkXError, match="Frozen"):
         graph.add_edge(0, 1)
     for editable in (unshare(graph), graph.copy()):
         editable.add_edge(0, "new")
-        assert "new" in editable[0] and "new" not in graph
+        assert "new" in editable[0]
+        assert "new" not in graph
 
 
 def test_both_ends_of_an_unshared_edge_have_one_dict():
@@ -194,6 +200,7 @@ def test_pil_images(tmp_path, context, count):
     images[2].save(tmp_path / "a.png")
     images[2] = Image.open(tmp_path / "a.png")
     shared = share(Holder(images=images)).images
-    assert type(shared) is SharedList and type(shared[2]) is type(images[2])
+    assert type(shared) is SharedList
+    assert type(shared[2]) is type(images[2])
     assert through_workers(shared, context) == images
     assert growth_in_worker(lambda: sum(image.width for image in shared)) < 3 * MIB

@@ -55,7 +55,9 @@ def cells(series):
 def test_a_frame_keeps_its_cells_and_dtypes():
     plain = frame()
     shared = share(plain)
-    assert type(shared) is pd.DataFrame and shared.attrs == plain.attrs and shared.index.equals(plain.index)
+    assert type(shared) is pd.DataFrame
+    assert shared.attrs == plain.attrs
+    assert shared.index.equals(plain.index)
     assert [name for name in plain if shared[name].dtype != plain[name].dtype] == ["text", "vector", "word"]
     for name in plain:
         assert_same(cells(shared[name]), cells(plain[name]))
@@ -105,14 +107,18 @@ def test_a_series_and_writes():
     plain = frame()
     for name in ("text", "x", "path", "word"):
         shared = share(plain[name])
-        assert type(shared) is pd.Series and shared.name == name and sent(shared)[0] < 2500
+        assert type(shared) is pd.Series
+        assert shared.name == name
+        assert sent(shared)[0] < 2500
         pd.testing.assert_series_equal(unshare(shared), plain[name])
     shared = share(plain)
     shared.iloc[0, 0] = -1
-    assert shared.iloc[0, 0] == sent(shared)[1].iloc[0, 0] == -1 and plain.iloc[0, 0] == 0
+    assert shared.iloc[0, 0] == sent(shared)[1].iloc[0, 0] == -1
+    assert plain.iloc[0, 0] == 0
     edited = shared.copy()
     edited.loc[5, "text"] = "x"
-    assert edited.loc[5, "text"] == "x" and shared.loc[5, "text"] == plain.loc[5, "text"]
+    assert edited.loc[5, "text"] == "x"
+    assert shared.loc[5, "text"] == plain.loc[5, "text"]
     assert "caption 1" in repr(shared[["x", "text"]])
 
 
@@ -155,17 +161,19 @@ def test_arrow(context):
     )
     chunked = pa.concat_tables([pa.table({"n": np.arange(i, i + 500)}) for i in range(400)])
     holder = share(Holder(table=table, column=table["tokens"], chunked=chunked))
-    assert type(holder.table) is pa.Table and stored_bytes() < 1.1 * (table.nbytes + chunked.nbytes)
-    assert sent(holder.table)[0] < 10_000 and sent(holder.chunked)[0] < chunked.nbytes / 10
+    assert type(holder.table) is pa.Table
+    assert stored_bytes() < 1.1 * (table.nbytes + chunked.nbytes)
+    assert sent(holder.table)[0] < 10_000
+    assert sent(holder.chunked)[0] < chunked.nbytes / 10
     with context.Pool(1) as pool:
         assert (
             pool.apply(pa.Table.to_pydict, (holder.table.slice(49_000),)) == table.slice(49_000).to_pydict()
         )
     plain = unshare(holder)
     del holder
-    assert (
-        plain.table.equals(table) and plain.column.equals(table["tokens"]) and plain.chunked.equals(chunked)
-    )
+    assert plain.table.equals(table)
+    assert plain.column.equals(table["tokens"])
+    assert plain.chunked.equals(chunked)
     assert sent(plain.table)[0] > table.nbytes / 2
 
 
@@ -177,10 +185,8 @@ def row_sum(matrix, row):
 def test_scipy(cls, context):
     plain = cls(sparse.random(20_000, 20_000, 0.0005, random_state=np.random.default_rng(0)))
     shared = share(plain)
-    assert (
-        type(shared) is cls
-        and sent(shared)[0] < 2000
-        and (shared != plain).nnz == (unshare(shared) != plain).nnz == 0
-    )
+    assert type(shared) is cls
+    assert sent(shared)[0] < 2000
+    assert (shared != plain).nnz == (unshare(shared) != plain).nnz == 0
     with context.Pool(1) as pool:
         assert pool.apply(row_sum, (shared, 7)) == row_sum(plain, 7)

@@ -27,7 +27,8 @@ def test_a_registered_class_is_shared_sent_and_unshared():
     contents = np.arange(MIB), records(2000), "cosine"
     holder = share(Holder(index=(Hidden(*contents),)))
     length, arrived = sent(holder)
-    assert length < 1024 and type(arrived.index[0].contents()[1]) is SharedList
+    assert length < 1024
+    assert type(arrived.index[0].contents()[1]) is SharedList
     assert_same(unshare(holder).index[0].contents(), contents)
 
 

@@ -22,23 +22,27 @@ def files(tmp_path, monkeypatch):
 
 
 def test_a_job_runs_on_files_and_leaves_none(tmp_path, files):
-    assert run_python(SCRIPTS / "job_on_files.py", tmp_path) == "True\n" and files() == []
+    assert run_python(SCRIPTS / "job_on_files.py", tmp_path) == "True\n"
+    assert files() == []
 
 
 def test_without_proc_files_are_chosen(tmp_path, files, in_namespace, monkeypatch):
     monkeypatch.delenv("ONECOPY_DIR")
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     launcher = in_namespace("mount -t tmpfs none /proc")
-    assert run_python(SCRIPTS / "job_on_files.py", tmp_path, launcher=launcher) == "True\n" and files() == []
+    assert run_python(SCRIPTS / "job_on_files.py", tmp_path, launcher=launcher) == "True\n"
+    assert files() == []
 
 
 def test_a_file_is_private_and_goes_with_its_last_user(files):
     rows = share(records(100))
     (file,) = files()
-    assert file.stat().st_mode & 0o777 == 0o600 and file.parent.stat().st_mode & 0o777 == 0o700
+    assert file.stat().st_mode & 0o777 == 0o600
+    assert file.parent.stat().st_mode & 0o777 == 0o700
     _, arrived = sent(rows)
     del rows
-    assert file.exists() and arrived == records(100)
+    assert file.exists()
+    assert arrived == records(100)
     del arrived
     assert files() == []
 
@@ -49,7 +53,8 @@ def test_the_next_run_sweeps_what_a_killed_one_left(files):
     subprocess.run([sys.executable, "-c", "import os, onecopy; x = onecopy.once(list, 'ab'); os.abort()"])
     assert len(files()) > len(own)
     subprocess.run([sys.executable, "-c", "import onecopy; onecopy.share([1])"], check=True)
-    assert files() == own and alive[-1] == 1
+    assert files() == own
+    assert alive[-1] == 1
 
 
 def test_a_folder_that_others_can_use_is_refused(tmp_path, files):

@@ -30,13 +30,15 @@ def run_in_cgroup(small_cgroup):
 @pytest.mark.measures
 def test_a_cache_that_new_workers_fill_leaves_the_job_room(run_in_cgroup):
     (warning,) = run_in_cgroup("fill_cache").splitlines()
-    assert "stopped growing" in warning and "cgroup's limit of 400.0 MiB" in warning
+    assert "stopped growing" in warning
+    assert "cgroup's limit of 400.0 MiB" in warning
 
 
 @pytest.mark.measures
 def test_a_ring_with_many_writers_raises_and_keeps_its_records(run_in_cgroup):
     size, is_whole = run_in_cgroup("fill_ring").split()
-    assert 300 < int(size) < 400 and is_whole == "True"
+    assert 300 < int(size) < 400
+    assert is_whole == "True"
 
 
 @pytest.mark.measures
@@ -152,7 +154,8 @@ def test_address_space_follows_the_arrays_that_are_held(order):
     assert len(held()) < 5600
     for array in kept:
         array[0] = -1
-    assert [array[-1] for array in kept] == list(order) and shared[order[0]][0] == order[0]
+    assert [array[-1] for array in kept] == list(order)
+    assert shared[order[0]][0] == order[0]
 
 
 def test_and_the_views_that_arrive():
@@ -187,7 +190,8 @@ def test_arrays_that_lie_between_records_are_sent_on_without_copies():
 def test_a_file_that_is_too_large_for_a_limit_names_that_limit(tmp_path, option, name, field):
     np.lib.format.open_memmap(tmp_path / "large.npy", "w+", np.uint8, (1 << 30,))
     said = run_python(SCRIPTS / "load_under_ulimit.py", name, field, tmp_path / "large.npy")
-    assert f"`ulimit {option}`" in said and said.count("ulimit") == 1
+    assert f"`ulimit {option}`" in said
+    assert said.count("ulimit") == 1
 
 
 @pytest.mark.measures
@@ -210,7 +214,8 @@ def test_strict_overcommit_is_named():
         while True:
             kept.append(shared[0])
     del kept[1:]
-    assert kept[0].all() and onecopy.share(records(9)) == records(9)
+    assert kept[0].all()
+    assert onecopy.share(records(9)) == records(9)
 
 
 def test_two_loaders_with_a_low_hard_limit_on_descriptors(in_namespace):
@@ -233,7 +238,8 @@ def test_more_than_free_memory_is_refused_with_both_numbers():
         MemoryError, match=r"needs about [\d,.]+ [MG]iB .* only [\d,.]+ [MG]iB is free"
     ) as caught:
         onecopy.share(untouched)
-    assert isinstance(caught.value, onecopy.OneCopyError) and held() == set()
+    assert isinstance(caught.value, onecopy.OneCopyError)
+    assert held() == set()
 
 
 @pytest.mark.measures

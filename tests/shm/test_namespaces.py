@@ -189,7 +189,8 @@ def test_another_user_cannot_plant_a_result(start_rank, launcher):
         receiver.recv()
         victim = start_rank(*launcher)
         builder, loaded, _ = report_of(victim)
-        assert builder == victim.pid and loaded not in names
+        assert builder == victim.pid
+        assert loaded not in names
     finally:
         forger.kill()
         forger.join()

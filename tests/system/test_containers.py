@@ -75,7 +75,8 @@ def test_separate_jobs_with_any_other_mount_do_not_meet(containers):
     own_tmpfs = "mount -t tmpfs none 'my data'"
     below = (f"mount --bind {name} a/inner" for name in ("b", "root", "b"))
     (first,), (second, warning, *_) = containers("my data", own_tmpfs, own_tmpfs)
-    assert first != second and "has other mounts" in warning
+    assert first != second
+    assert "has other mounts" in warning
     assert builders(containers("a", *below)) == [0, 1, 0]
 
 
@@ -116,4 +117,5 @@ def test_the_key_is_the_same_in_each_user_namespace(in_namespace):
         ).split()
         for user in (1000, 2000)
     )
-    assert first[0] != second[0] and first[1] == second[1]
+    assert first[0] != second[0]
+    assert first[1] == second[1]

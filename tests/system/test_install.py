@@ -55,7 +55,8 @@ def test_the_readme_and_the_demo(forms, python_with_torch, tmp_path, form):
     assert run_block(tmp_path, ROOT / "README.md", example, launcher=python_with_torch) == "ran\n"
     command = (python_with_torch[0].with_name("onecopy"),)
     output = run_python("demo", "--workers=2", "--epochs=1", launcher=command, cwd=tmp_path)
-    assert "234,908 records" in output and "checksum of all batches" in output
+    assert "234,908 records" in output
+    assert "checksum of all batches" in output
 
 
 def test_with_numpy_alone(forms, tmp_path):

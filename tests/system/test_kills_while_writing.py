@@ -68,11 +68,15 @@ def test_nothing_is_torn_lost_or_stuck():
     for process in readers + writers:
         process.join()
 
-    assert [reader.exitcode for reader in readers] == [0, 0] and reads > 100
+    assert [reader.exitcode for reader in readers] == [0, 0]
+    assert reads > 100
     assert faults.tolist() == [0, 0, 0]
     expected = {(writer, number) for writer, count in enumerate(acknowledged) for number in range(count)}
     stored = list(complete)
-    assert expected <= set(stored) and len(stored) == len(set(stored))
-    assert expected <= set(cache) and len(cache) == len(list(cache))
+    assert expected <= set(stored)
+    assert len(stored) == len(set(stored))
+    assert expected <= set(cache)
+    assert len(cache) == len(list(cache))
     small.append("after")
-    assert small[-1] == "after" and all(map(is_whole, small[:-1]))
+    assert small[-1] == "after"
+    assert all(map(is_whole, small[:-1]))

@@ -15,7 +15,8 @@ def test_an_array(tmp_path):
     on_disk[[0, 2**30, -1]] = 1, 2, 3
     array = load(tmp_path / "a.npy", dtype=np.float32)
     for seen in array, load(tmp_path / "a.npy", dtype=np.float32), sent(array)[1]:
-        assert seen.nbytes > 2**32 and seen[[0, 2**30, -2, -1]].tolist() == [1, 2, 0, 3]
+        assert seen.nbytes > 2**32
+        assert seen[[0, 2**30, -2, -1]].tolist() == [1, 2, 0, 3]
 
 
 def test_records(tmp_path):

@@ -70,7 +70,8 @@ def test_the_demo_under_the_old_rule_for_seals(imitating):
 )
 def test_the_doctor_says_why_files_are_used(imitating, rule, cause):
     said = " ".join(run_python("-m", "onecopy", "doctor", launcher=imitating(rule)).split())
-    assert "ok back end files in" in said and f"because it cannot {cause}" in said
+    assert "ok back end files in" in said
+    assert f"because it cannot {cause}" in said
 
 
 @pytest.mark.parametrize("direction", ["batches", "tasks"])

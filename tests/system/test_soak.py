@@ -22,5 +22,6 @@ def test_memory_descriptors_and_mappings_stay_flat(epochs):
     memory, descriptors, mappings = (
         last - second for second, last in zip(fifths[1], fifths[-1], strict=True)
     )
-    assert descriptors <= 4 and mappings <= 16
+    assert descriptors <= 4
+    assert mappings <= 16
     assert epochs < 500 or memory < 6 * MIB  # beside other tests, this job's share of the libraries varies

@@ -37,7 +37,8 @@ def plain_data():
 def check(holder):
     """Runs in the other process."""
     plain = plain_data()
-    assert type(holder.rows) is SharedList and stored_bytes() > holder.array.nbytes
+    assert type(holder.rows) is SharedList
+    assert stored_bytes() > holder.array.nbytes
     assert_same(vars(unshare(holder)), plain)
     assert all(
         getattr(holder, name)[key] == plain[name][key] for name in ("index", "by_key") for key in plain[name]
@@ -181,7 +182,8 @@ def test_what_a_pool_worker_shares_outlives_it(context):
 def test_many_small_results_hold_no_descriptors(context):
     with ProcessPoolExecutor(1, context) as executor:
         results = list(executor.map(make, range(200)))
-    assert held() == set() and sent(results[-1][0])[1] == records(199)
+    assert held() == set()
+    assert sent(results[-1][0])[1] == records(199)
 
 
 def test_a_child_may_send_and_exit(context):
@@ -238,7 +240,8 @@ def test_workers_writes_to_shared_memory_are_still_seen(context, tmp_path):
     holder = Holder(array=context.Array("d", 50_000), value=context.Value("i"), block=block, memmap=memmap[0])
     holder.rows = [{"on_disk": row} for row in memmap]
     run(context, write_to_all, share(holder))
-    assert type(holder.rows) is SharedList and stored_bytes() < memmap.nbytes / 4
+    assert type(holder.rows) is SharedList
+    assert stored_bytes() < memmap.nbytes / 4
     assert (holder.array[0], holder.value.value, block.buf[0], memmap[0, 0], memmap[5, 0]) == (1, 1, 1, 1, 2)
     block.close()
     block.unlink()
@@ -293,14 +296,16 @@ def test_a_pool_that_ended_does_not_free_what_another_still_awaits(context):
         queue.put(data)
     del data
     time.sleep(0.3)
-    assert queue.get().all() and queue.get().all()
+    assert queue.get().all()
+    assert queue.get().all()
     wait_until_freed()
 
 
 def test_nor_does_a_queue_that_nobody_can_read_any_more(context):
     queue = context.Queue()
     queue.put(share(np.ones(MIB)))
-    assert queue._reader.poll(60) and held()
+    assert queue._reader.poll(60)
+    assert held()
     del queue
     wait_until_freed()
 
@@ -324,7 +329,8 @@ def test_a_handle_that_is_never_received_keeps_no_later_queue_open():
         queue = fork.Queue()
         queue.put(data), queue.get(), queue.close(), queue.join_thread()
         counts.append(len(os.listdir("/proc/self/fd")))
-    assert counts[-1] <= counts[2] and pickle.loads(unread).all()
+    assert counts[-1] <= counts[2]
+    assert pickle.loads(unread).all()
 
 
 def test_a_handle_that_a_pools_generator_sends_elsewhere_is_awaited():

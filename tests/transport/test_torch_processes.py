@@ -70,7 +70,8 @@ def test_batches_equal_those_of_the_plain_dataset(context):
     dataset = Subset(Mixed(4000), list(range(1, 4000, 2)))
     expected = epoch(dataset)
     assert_same(epoch(share(dataset), num_workers=2, multiprocessing_context=context), expected)
-    assert type(dataset.dataset.rows) is SharedList and dataset.dataset.seen[:2].tolist() == [0, 2]
+    assert type(dataset.dataset.rows) is SharedList
+    assert dataset.dataset.seen[:2].tolist() == [0, 2]
 
 
 def test_unbatched_views_come_back_and_can_be_edited(context):
@@ -112,7 +113,8 @@ def test_torch_multiprocessing_spawn(context):
     torch.multiprocessing.start_processes(
         rank_main, (dataset, seen), 2, start_method=context.get_start_method()
     )
-    assert seen.tolist() == [24_001, 24_009] and dataset.features[0, 0] == 0
+    assert seen.tolist() == [24_001, 24_009]
+    assert dataset.features[0, 0] == 0
 
 
 def test_derived_tensors_travel_by_reference():
@@ -123,7 +125,9 @@ def test_derived_tensors_travel_by_reference():
         torch.as_tensor(array).view(torch.int32),
     ):
         length, arrived = sent(tensor)
-        assert length < 1024 and arrived.stride() == tensor.stride() and not tensor.is_shared()
+        assert length < 1024
+        assert arrived.stride() == tensor.stride()
+        assert not tensor.is_shared()
         assert torch.equal(arrived, tensor)
 
 

@@ -59,14 +59,17 @@ def test_image_folder(folders, context):
     shared = check(
         lambda: datasets.ImageFolder(folders, v2.PILToTensor()), context, lambda d: touch(d.samples)
     )
-    assert shared.imgs is shared.samples and type(shared.targets) is SharedList and sent(shared)[0] < 4000
+    assert shared.imgs is shared.samples
+    assert type(shared.targets) is SharedList
+    assert sent(shared)[0] < 4000
 
 
 def test_timm(folders, context):
     shared = check(
         lambda: ImageDataset(str(folders), transform=np.array), context, lambda d: touch(d.reader.samples)
     )
-    assert sent(shared)[0] < 4000 and shared.filename(0, basename=True) == "0.png"
+    assert sent(shared)[0] < 4000
+    assert shared.filename(0, basename=True) == "0.png"
 
 
 @pytest.mark.parametrize("wrapped", [False, True])
@@ -116,7 +119,8 @@ def test_yolo(tmp_path, context, cache):
         return dataset
 
     plain, shared = make(), share(make())
-    assert type(shared.dataset.labels) is SharedList and type(shared.dataset.buffer) is list
+    assert type(shared.dataset.labels) is SharedList
+    assert type(shared.dataset.buffer) is list
     assert_same(
         through_workers(shared, context, sampler=range(900, 1100)), [plain[i] for i in range(900, 1100)]
     )

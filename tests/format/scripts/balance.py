@@ -26,5 +26,6 @@ def check_balance(sweep, watched):
         reading[:] = sys.getallocatedblocks(), *map(sys.getrefcount, watched)
     steps = np.diff(readings[3:], axis=0)
     steps[:, 0] *= sys.version_info >= (3, 11)  # 3.10 goes on adding caches as functions warm up
-    assert not (steps > 0).all(0).any() and not (steps < 0).all(0)[1:].any(), steps
+    assert not (steps > 0).all(0).any(), steps
+    assert not (steps < 0).all(0)[1:].any(), steps
     print(failures)

@@ -62,6 +62,7 @@ with warnings.catch_warnings(record=True) as caught:
     warnings.simplefilter("always")
     own = onecopy.once(records, count=100 + get_rank())
 (warning,) = chain.from_iterable(everyones([str(warning.message) for warning in caught]))
-assert "differ in argument count=" in warning and len(own) == 100 + get_rank()
+assert "differ in argument count=" in warning
+assert len(own) == 100 + get_rank()
 dist.barrier()  # torch 2.6 deadlocks if its group ends while a gather is being freed
 dist.destroy_process_group()

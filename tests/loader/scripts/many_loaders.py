@@ -22,4 +22,5 @@ for number in range(200):
     del loader
     if number == 0:
         first = state()
-assert state() == first and not held(), (state(), first)
+assert state() == first, (state(), first)
+assert not held(), (state(), first)

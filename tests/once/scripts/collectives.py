@@ -84,7 +84,8 @@ def check_refused():
             # These stand in for the public ones while torch.compile traces, and call the others.
             if not name.endswith("_inplace"):
                 calls[f"{module.__name__}.{name}"] = partial(function, **arguments(function))
-    assert len(calls) > 30 and "torch.distributed.all_gather_into_tensor" in calls
+    assert len(calls) > 30
+    assert "torch.distributed.all_gather_into_tensor" in calls
     operator = torch.ops._c10d_functional.all_reduce
     calls.update(
         batch=partial(dist.batch_isend_irecv, [dist.P2POp(dist.irecv, ones, 1 - dist.get_rank())]),

@@ -14,4 +14,5 @@ with warnings.catch_warnings(record=True) as caught:
     assert not caught
     onecopy.share(np.ones(10**6)), onecopy.share(np.ones(10**6))
 (warning,) = caught
-assert "onecopy.once(" in str(warning.message) and warning.filename == __file__
+assert "onecopy.once(" in str(warning.message)
+assert warning.filename == __file__

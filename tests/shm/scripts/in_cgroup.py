@@ -37,7 +37,8 @@ def fill_cache():
     for _ in range(12):
         run_all(4, fill)
     _validation = np.ones(70 << 20, "u1")
-    assert 100 << 20 < cache.bytes < 220 << 20 and all(cache[key] == bytes(100_000) for key in cache)
+    assert 100 << 20 < cache.bytes < 220 << 20
+    assert all(cache[key] == bytes(100_000) for key in cache)
     print(*said, sep="\n")
 
 

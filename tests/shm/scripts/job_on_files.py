@@ -30,5 +30,6 @@ if __name__ == "__main__":
     mapped = np.memmap(sys.argv[1] + "/map", np.uint8, "w+", shape=10**6)
     onecopy.share({"map": mapped})["map"][0] = 7
     onecopy.save(data, sys.argv[1] + "/saved")
-    assert mapped[0] == 7 and onecopy.load(sys.argv[1] + "/saved")["rows"] == records(3000)
+    assert mapped[0] == 7
+    assert onecopy.load(sys.argv[1] + "/saved")["rows"] == records(3000)
     print(len(os.listdir(f"{sys.argv[1]}/onecopy-{os.getuid()}-{os.uname().nodename}")) > 0)

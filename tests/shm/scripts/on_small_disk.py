@@ -42,8 +42,10 @@ def cache_on_full_disk():
     samples = [{f"{'long key' * 9} {number}": np.arange(number)} for number in range(900)]
     dataset, fresh = onecopy.cached(samples, 1 << 30), onecopy.Cache(1 << 30)
     dataset[1], fill_disk(), warnings.simplefilter("ignore")
-    assert fresh.get(5) is None and list(fresh) == []
-    assert repr(list(dataset)) == repr(samples) and dataset[899] is not samples[899]
+    assert fresh.get(5) is None
+    assert list(fresh) == []
+    assert repr(list(dataset)) == repr(samples)
+    assert dataset[899] is not samples[899]
     dataset.cache[1] = "newer"
     print(1 in dataset.cache)
 
@@ -62,7 +64,8 @@ def all_else_on_full_disk():
         (onecopy.share, [1, 2]),
         (onecopy.once, list),
     ]:
-        assert "No space left" in (said := error_of(call, argument)) and "another disk" in said, said
+        assert "No space left" in (said := error_of(call, argument)), said
+        assert "another disk" in said, said
     free_disk(), ring.append({"key": 2})
     print(list(ring))
 

@@ -20,11 +20,13 @@ ring, cache, locks = onecopy.Ring(50), onecopy.Cache(1 << 22), onecopy.Locks(4)
 
 
 def read():
-    assert rows[-1]["id"] == 2999 and root.children[0].parent is root
+    assert rows[-1]["id"] == 2999
+    assert root.children[0].parent is root
 
 
 def attach():
-    assert sent(rows[5:])[1][0]["id"] == 5 and sent(array[9:])[1][0] == 9
+    assert sent(rows[5:])[1][0]["id"] == 5
+    assert sent(array[9:])[1][0] == 9
 
 
 def build():

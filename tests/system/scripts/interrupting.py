@@ -35,7 +35,9 @@ def build():
 
 
 def check(data):
-    assert data["rows"][-1] == ROWS[-1] and len(data["rows"]) == len(ROWS) and data["array"][-1] == MIB - 1
+    assert data["rows"][-1] == ROWS[-1]
+    assert len(data["rows"]) == len(ROWS)
+    assert data["array"][-1] == MIB - 1
 
 
 def in_ranks(work):
@@ -82,7 +84,8 @@ class Batches:
 def loader():
     seen = 0
     for arrays, indices in onecopy.DataLoader(Batches(), 4, num_workers=2):
-        assert indices.tolist() == [*range(seen, seen + 4)] and (arrays == indices[:, None]).all()
+        assert indices.tolist() == [*range(seen, seen + 4)]
+        assert (arrays == indices[:, None]).all()
         seen += 4
     assert seen == 120
 
@@ -98,7 +101,8 @@ def refill():
     except RuntimeError as error:
         assert "worker" in str(error)
         ring.refill(generate, 100, workers=2)
-    assert len(ring) == 500 and all(record.min() == record.max() for record in ring)
+    assert len(ring) == 500
+    assert all(record.min() == record.max() for record in ring)
 
 
 def job(operation, reports):
@@ -109,7 +113,8 @@ def job(operation, reports):
             operation()
             outcome = "finished"
         except RuntimeError as error:
-            assert operation is loader and "DataLoader worker" in str(error), error
+            assert operation is loader, error
+            assert "DataLoader worker" in str(error), error
             outcome = "raised"
         signal.signal(signal.SIGINT, signal.SIG_IGN)
     except KeyboardInterrupt:
@@ -182,7 +187,9 @@ def main(name, signal_name, rounds, folder):
         wait_until(
             lambda: shared_memory() < before + NOISE, lambda: f"{shared_memory() - before} bytes are left"
         )
-    assert run(operation)[0] == "finished" and set(os.listdir()) == files and not held()
+    assert run(operation)[0] == "finished"
+    assert set(os.listdir()) == files
+    assert not held()
     print(json.dumps(outcomes))
 
 

@@ -30,7 +30,8 @@ elif __name__ == "__main__":
     command = [sys.executable, *sys.argv, "job"]
     job = subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True)
     job.stdout.readline()
-    assert shared_mib() > before + 200 and os.listdir("/dev/shm") == files
+    assert shared_mib() > before + 200
+    assert os.listdir("/dev/shm") == files
     os.killpg(job.pid, signal.SIGKILL)
     deadline = time.time() + 20
     while shared_mib() > before + 50:

@@ -64,10 +64,12 @@ def meeting(folder):
     (folder / "rows.jsonl").write_text("\n".join(map(json.dumps, records(3000))))
     builders = onecopy.Ring(9)
     run_all(SPAWN, rank, folder, builders, SPAWN.Barrier(2), count=2)
-    assert builders[0] == builders[1] and builders[0][2] == 2999
+    assert builders[0] == builders[1]
+    assert builders[0][2] == 2999
     onecopy.save({"rows": records(3000), "x": np.arange(MIB)}, folder / "saved")
     saved = sent(onecopy.load(folder / "saved"))[1]
-    assert saved["rows"] == records(3000) and saved["x"][-1] == MIB - 1
+    assert saved["rows"] == records(3000)
+    assert saved["x"][-1] == MIB - 1
 
 
 def count_up(counts, locks, cache, ring):
@@ -91,7 +93,8 @@ def locking():
     (doomed := FORK.Process(target=die_with, args=(locks,))).start()
     doomed.join()
     run_all(FORK, count_up, counts, locks, cache, ring, count=3)
-    assert counts[1] == len(cache) == 300 and sorted(ring) == sorted([*range(100)] * 3)
+    assert counts[1] == len(cache) == 300
+    assert sorted(ring) == sorted([*range(100)] * 3)
 
 
 def generate(rng):
@@ -111,7 +114,8 @@ def rolling():
         ring.append(np.full(100_000, number % 256, np.uint8))
     go.set()
     reader.join()
-    assert reader.exitcode == 0 and [record[0] for record in ring] == list(range(222, 232))
+    assert reader.exitcode == 0
+    assert [record[0] for record in ring] == list(range(222, 232))
     assert stored_bytes() - before < 5 * MIB  # the table of constants, the ring and the snapshot
     ring.refill(generate, 20, workers=1, seed=0)
     assert len({record.tobytes() for record in ring}) == 10
@@ -131,7 +135,8 @@ def orphaning():
 def measuring():
     before = onecopy.usage().total
     array = onecopy.share(np.ones(100 * MIB, np.uint8))
-    assert array.all() and 80 * MIB < onecopy.usage().total - before < 130 * MIB
+    assert array.all()
+    assert 80 * MIB < onecopy.usage().total - before < 130 * MIB
 
 
 def loading():

@@ -45,12 +45,16 @@ if __name__ == "__main__":
         refill = dataset.ring.refill(generate, 4, workers=2, wait=False)
         for loader in lasting, passing:
             for ids, images, cached, spread in loader:
-                assert (images[:, -1] == ids).all() and (cached[:, -1] == ids).all() and not spread.any()
+                assert (images[:, -1] == ids).all()
+                assert (cached[:, -1] == ids).all()
+                assert not spread.any()
         refill.wait()
-        assert len(dataset.ring.snapshot()) == 400 and onecopy.share(records(2000))[-1]["id"] == 1999
+        assert len(dataset.ring.snapshot()) == 400
+        assert onecopy.share(records(2000))[-1]["id"] == 1999
         now = onecopy.usage()
         counts = np.sum([(each.descriptors, each.mappings) for each in now.processes], 0)
         figures.append([now.total, *counts])
-    assert (dataset.reads == 2 * epochs).all() and dataset.cache.hits > 400 * epochs
+    assert (dataset.reads == 2 * epochs).all()
+    assert dataset.cache.hits > 400 * epochs
     fifths = np.array_split(figures, 5)
     print(json.dumps([np.median(fifth, 0).tolist() for fifth in fifths]))

@@ -50,7 +50,8 @@ with tempfile.TemporaryDirectory(dir="/tmp") as folder:
     whole, part, last = ray.put(rows), ray.put(rows[5:50:5]), rows[-1]
     del rows
     *got, place = ray.get(look.remote(whole, ray.put(table)))
-    assert got == ["SharedList", last, True, [0, 1, 2]] and "plasma" in place, (got, place)
+    assert got == ["SharedList", last, True, [0, 1, 2]], (got, place)
+    assert "plasma" in place, (got, place)
     assert ray.get(part) == records(50)[5::5]
     assert len(memoryview(ray.get(part)._handle()[1][0].buffer)) < 4096
     ray.shutdown()

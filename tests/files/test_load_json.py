@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from helpers.compare import assert_same
 from helpers.memory import MIB
 from helpers.processes import run_python
-from helpers.sample_data import records
+from helpers.sample_data import VALID_JSON, coco_with_crowds, records, tamil_rows
 from onecopy import OneCopyError, SharedDict, SharedList, load, unshare
 from onecopy._sources.formats import decoding
 from onecopy._sources.formats import json as json_reader
@@ -57,6 +57,20 @@ def test_odd_values_are_what_json_load_gives(tmp_path):
     assert agrees_with_json(path)
 
 
+def test_the_corners_of_the_grammar(tmp_path):
+    for number, text in enumerate(VALID_JSON):
+        (path := tmp_path / f"{number}.json").write_text(text, "utf-8")
+        assert agrees_with_json(path), text
+
+
+def test_made_up_files(tmp_path):
+    lines = [json.dumps(row, ensure_ascii=False) for row in tamil_rows(500)]
+    (tmp_path / "text.jsonl").write_text("\n".join(lines), "utf-8")
+    assert load(tmp_path / "text.jsonl") == tamil_rows(500)
+    (tmp_path / "coco.json").write_text(json.dumps(coco_with_crowds(300)))
+    assert agrees_with_json(tmp_path / "coco.json")
+
+
 def test_the_json_test_suite(real_file):
     paths = sorted(real_file("jsontestsuite").rglob("*.json"))
     accepted = sum(map(agrees_with_json, paths))
@@ -66,7 +80,7 @@ def test_the_json_test_suite(real_file):
 def test_real_files(real_file):
     for path in real_file("").rglob("*.jsonl"):
         assert load(path) == [json.loads(line) for line in path.read_bytes().splitlines()]
-    assert all(agrees_with_json(path) for path in real_file("").rglob("*coco*/*.json"))
+    assert all(agrees_with_json(path) for path in real_file("").rglob("*coco*.json"))
 
 
 def test_an_object_that_holds_huge_arrays_and_objects(tmp_path):

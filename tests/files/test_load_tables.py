@@ -179,6 +179,14 @@ def test_what_the_csv_module_wrote_comes_back(read, rows):
     assert read(text.getvalue()) == [dict(zip("abc", row, strict=True)) for row in rows]
 
 
+def test_a_made_up_table_of_labels(read):
+    rows = [
+        {"File": f"2016-{i:06}-0.jpg", "Label": i % 9, "Species": f"Weed no {i % 9}"} for i in range(20_000)
+    ]
+    lines = [",".join(rows[0]), *(",".join(map(str, row.values())) for row in rows)]
+    assert read("\n".join(lines)) == rows
+
+
 def test_real_tables(real_file):
     paths = list(real_file("").rglob("*.csv"))
     for path in paths:

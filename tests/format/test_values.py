@@ -20,7 +20,7 @@ from helpers import record_classes as k
 from helpers.compare import assert_same
 from helpers.memory import MIB, stored_bytes
 from helpers.processes import sent
-from helpers.sample_data import records
+from helpers.sample_data import VALID_JSON, coco_with_crowds, records, tamil_rows
 from onecopy import SharedDict, SharedList, share, unshare
 
 text = st.text(st.characters(), max_size=200)
@@ -341,6 +341,22 @@ class TestRecordsAndCollections:
         assert length < 1024
         assert arrived["again"][0][0] == inner[5]
         assert_same(unshare(outer), {"inner": records(20_000), "again": [records(20_000)[5:]]})
+
+
+def test_made_up_coco_annotations():
+    data = coco_with_crowds(300)
+    shared = share(data)
+    assert_same(list(shared["annotations"]), data["annotations"])
+    assert_same(unshare(shared), data)
+
+
+def test_made_up_tamil_text():
+    assert_same(list(share(tamil_rows(500))), tamil_rows(500))
+
+
+def test_made_up_json_documents():
+    documents = list(map(json.loads, VALID_JSON))
+    assert_same(list(share(documents)), documents)
 
 
 def test_real_coco_annotations(real_file):

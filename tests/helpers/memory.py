@@ -21,6 +21,16 @@ def held():
     return found
 
 
+def lies_in_a_segment(array):
+    """Whether an array's or a tensor's first element is in onecopy's memory.
+
+    A short message does not show that for a tensor, since torch's own reducer sends a descriptor.
+    """
+    address = array.data_ptr() if hasattr(array, "data_ptr") else array.ctypes.data
+    spans = (entry.split()[0].split("-") for entry in held() if not entry.startswith("fd "))
+    return any(int(start, 16) <= address < int(end, 16) for start, end in spans)
+
+
 def _files():
     fds = [entry.split()[1] for entry in held() if entry.startswith("fd ") and "receipts" not in entry]
     return {status.st_ino: status for status in map(os.fstat, map(int, fds))}.values()
@@ -34,8 +44,9 @@ def allocated_bytes():
     return sum(512 * status.st_blocks for status in _files())
 
 
-def _private_bytes():
-    return int(Path("/proc/self/smaps_rollup").read_text().split("Pss_Anon:")[1].split()[0]) << 10
+def private_bytes(pid="self"):
+    """Anonymous memory. Unlike all of PSS, it does not depend on who else maps the same libraries."""
+    return int(Path(f"/proc/{pid}/smaps_rollup").read_text().split("Pss_Anon:")[1].split()[0]) << 10
 
 
 def growth_in_worker(read):
@@ -43,9 +54,9 @@ def growth_in_worker(read):
 
     def work(connection):
         gc.freeze()  # a collection would copy the test runner's own objects
-        before = _private_bytes()
+        before = private_bytes()
         read()
-        connection.send(_private_bytes() - before)
+        connection.send(private_bytes() - before)
 
     context = multiprocessing.get_context("fork")
     receiver, sender = context.Pipe(False)

@@ -1,4 +1,4 @@
-"""Generated records and annotations."""
+"""Generated records, annotations and JSON documents."""
 
 
 def records(count):
@@ -26,3 +26,26 @@ def coco_annotations(images):
         ],
         "categories": [{"id": i, "name": name} for i, name in enumerate("abc")],
     }
+
+
+def coco_with_crowds(images):
+    """The same with run-length encoded masks for some, and the other top-level keys."""
+    data = coco_annotations(images)
+    for annotation in data["annotations"][::7]:
+        annotation.update(iscrowd=1, segmentation={"counts": [100, 24, 900], "size": [32, 32]})
+    return {"info": {"year": 2017}, "licenses": [{"id": 1, "name": "none"}], **data}
+
+
+def tamil_rows(count):
+    """Text with three bytes to a letter in UTF-8, and combining vowel signs."""
+    syllables = [consonant + vowel for consonant in "கசடதபற" for vowel in ("", "\u0bbe", "\u0bbf", "\u0bcd")]
+    return [{"text": " ".join(syllables[i % 24 :]) + ".", "label": i % 2, "idx": i} for i in range(count)]
+
+
+# The corners of JSON's grammar.
+VALID_JSON = [
+    *("null", "true", '""', " 42 ", "-0", "[]", "{}", "[[[[]]], {}]", '\t[1,\r\n"a", null]\n'),
+    *("[-0.0, 0e1, 1E+2, 1e-2, 123.456e78, 1e-400]", "[100000000000000000000, -9223372036854775809]"),
+    *('{"": 0}', '{"a": 1, "a": 2}', r'{"a\u0000b": [{"c": {}}]}', '["€𝄞\x7f\u2028\uffff"]'),
+    *(r'"\"\\\/\b\f\n\r\t"', r'["\ud834\udd1e", "\uFFFF", "\u0000"]'),
+]

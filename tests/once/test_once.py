@@ -111,10 +111,10 @@ def test_one_process_builds_and_a_late_one_attaches_through_any_holder(tmp_path,
     with ExitStack() as builder:
         (first,) = builder.enter_context(holders(1, partial(once, records, 777), context)).values()
         assert first.recv() == records(777)
-    with holders(3, lambda: once(Dataset, tmp_path)) as others:
+    with holders(3, partial(once, Dataset, tmp_path), context) as others:
         assert [receiver.recv() for receiver in others.values()] == [records(5000)[-1]] * 3
         dataset = once(Dataset, tmp_path)
-    with holders(1, lambda: once(Dataset, tmp_path)) as late:
+    with holders(1, partial(once, Dataset, tmp_path), context) as late:
         assert next(iter(late.values())).recv() == records(5000)[-1]
     assert builds(tmp_path) == 1
     assert type(dataset.rows) is SharedList

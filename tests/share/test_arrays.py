@@ -204,6 +204,12 @@ def test_views_keep_their_strides_and_share_one_base():
     assert volume[0, 0, 0] != -1
 
 
+def test_made_up_volume_windows():
+    volume = np.random.default_rng(0).standard_normal((25, 43, 73), np.float32)
+    windows = sliding_window_view(volume, (8, 8, 8))
+    assert np.array_equal(sent(share(windows))[1], windows)
+
+
 def test_real_volume_windows(real_file):
     volume = np.fromfile(real_file("EMD-3001.map"), np.float32, offset=1184).reshape(25, 43, 73)
     windows = sliding_window_view(volume, (8, 8, 8))

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 from helpers.compare import assert_same
-from helpers.memory import MIB, stored_bytes
+from helpers.memory import MIB, lies_in_a_segment, stored_bytes
 from helpers.optional import HAS_TORCH, optional
 from helpers.processes import run_python, sent
 from helpers.record_classes import Config, Holder, Point, Sample
@@ -40,7 +40,8 @@ class Rows(utilities.Dataset if HAS_TORCH else object):
 
 
 def is_shared(value):
-    return sent(value)[0] < 1024 and stored_bytes() > 0
+    is_stored = type(value) is SharedList or lies_in_a_segment(value)
+    return is_stored and sent(value)[0] < 1024
 
 
 def test_a_dataset_is_changed_in_place():

@@ -13,10 +13,10 @@ from pycocotools.coco import COCO
 from torch_geometric.data import Batch, Data, HeteroData, InMemoryDataset
 
 from helpers.compare import assert_same
-from helpers.memory import MIB, growth_in_worker, stored_bytes
+from helpers.memory import MIB, growth_in_worker, lies_in_a_segment, stored_bytes
 from helpers.processes import sent, through_workers
 from helpers.record_classes import Holder
-from helpers.sample_data import coco_annotations
+from helpers.sample_data import coco_annotations, coco_with_crowds
 from onecopy import SharedDict, SharedList, share, unshare
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "error:share")
@@ -60,7 +60,7 @@ def test_real_coco(real_file, context):
 
 
 def test_made_up_coco(tmp_path, context):
-    (tmp_path / "a.json").write_text(json.dumps(coco_annotations(300)))
+    (tmp_path / "a.json").write_text(json.dumps(coco_with_crowds(300)))
     check_coco(tmp_path / "a.json", context)
 
 
@@ -119,6 +119,7 @@ def test_one_large_graph():
         lambda: hetero(1, 50_000),
     ):
         shared = share(make())
+        assert all(lies_in_a_segment(tensor) for store in shared.stores for tensor in store.values())
         length, arrived = sent(shared)
         assert length < 2000
         for got in (arrived, unshare(shared)):
@@ -130,6 +131,7 @@ def test_a_graphs_list_of_names_still_follows_its_nodes():
     names = [str(i) for i in range(5000)]
     shared = share(Data(torch.ones(5000, 8), torch.zeros(2, 9).long(), name=names))
     assert shared.subgraph(torch.arange(3)).name == ["0", "1", "2"]
+    assert lies_in_a_segment(shared.x)
     assert sent(shared.x)[0] < 1024
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -20,10 +21,14 @@ ROUNDS = int(os.environ.get("ROUNDS", 3))
 def test_nothing_hangs_or_is_left_and_the_next_run_works(tmp_path, signal, operation):
     script = SCRIPTS / "interrupting.py"
     rounds = ROUNDS if signal == "SIGKILL" else max(ROUNDS // 4, 2)
-    outcomes = json.loads(run_python(script, operation, signal, rounds, tmp_path, timeout=170 + 5 * rounds))
-    print(f"{operation}, {signal}: {outcomes}")
+    output = run_python(script, operation, signal, rounds, tmp_path, timeout=170 + 5 * rounds)
+    outcomes, extra = map(Counter, json.loads(output))
+    print(f"{operation}, {signal}: {dict(outcomes)}, and in extra rounds {dict(extra)}")
     assert sum(outcomes.values()) == rounds
-    assert rounds < 50 or outcomes["interrupted" if signal == "SIGINT" else "killed"] > rounds // 20
+    landed = "interrupted" if signal == "SIGINT" else "killed"
+    assert outcomes[landed] + extra[landed] > 0
+    if rounds >= 50:
+        assert outcomes[landed] > rounds // 20
 
 
 @pytest.mark.memfd

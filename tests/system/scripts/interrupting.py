@@ -2,6 +2,9 @@
 
 Arguments: the operation, SIGKILL or SIGINT, the number of rounds, and a folder. SIGKILL goes to any one
 process of the job. SIGINT goes to them all, as Ctrl-C does, and the job must then be able to do it again.
+
+Random moments can all miss the operation. Extra rounds then signal the main process, earlier each time, until
+one lands. The output is the count of each outcome, for the random rounds and for the extra ones.
 """
 
 import gc
@@ -28,6 +31,8 @@ PATIENCE = 60
 NOISE = 2 * MIB  # each operation takes several times as much
 FORK = multiprocessing.get_context("fork")
 ROWS = records(60_000)
+EXTRA_ROUNDS = 10
+is_running = FORK.RawValue("b")  # whether the job is inside the operation
 
 
 def build():
@@ -108,6 +113,7 @@ def refill():
 def job(operation, reports):
     os.setsid()
     try:
+        is_running.value = True
         reports.send(time.monotonic())
         try:
             operation()
@@ -116,9 +122,10 @@ def job(operation, reports):
             assert operation is loader, error
             assert "DataLoader worker" in str(error), error
             outcome = "raised"
+        is_running.value = False
         signal.signal(signal.SIGINT, signal.SIG_IGN)
     except KeyboardInterrupt:
-        outcome = "interrupted"
+        outcome = "interrupted" if is_running.value else "finished"
     if outcome == "interrupted":
         operation()
     reports.send((outcome, time.monotonic()))
@@ -140,7 +147,7 @@ def wait_until(is_done, complaint):
         time.sleep(0.01)
 
 
-def run(operation, number=None, delay=0.0):
+def run(operation, number=None, delay=0.0, aims_at_main=False):
     """What became of the job, and how long it took."""
     receiver, sender = FORK.Pipe(False)
     main = FORK.Process(target=job, args=(operation, sender))
@@ -150,7 +157,9 @@ def run(operation, number=None, delay=0.0):
     try:
         time.sleep(delay)
         with suppress(psutil.NoSuchProcess, ProcessLookupError, IndexError):
-            if number == signal.SIGKILL:
+            if number == signal.SIGKILL and aims_at_main:
+                main.kill()
+            elif number == signal.SIGKILL:
                 chance.choice(members_of(main.pid)).kill()
             elif number == signal.SIGINT:
                 os.killpg(main.pid, number)
@@ -160,7 +169,7 @@ def run(operation, number=None, delay=0.0):
             process.kill()
     main.join()
     if main.exitcode == -signal.SIGKILL == -(number or 0):
-        return "killed", 0
+        return "killed" if is_running.value else "killed afterwards", 0
     assert main.exitcode == 0, f"the job ended with {main.exitcode}, {delay:.4f} s in"
     outcome, ended = receiver.recv()
     return outcome, ended - started
@@ -181,16 +190,24 @@ def main(name, signal_name, rounds, folder):
         next(iter(onecopy.DataLoader([0])))
     gc.freeze()
     files, before = set(os.listdir()), shared_memory()
-    duration, outcomes = min(run(operation)[1] for _ in range(2)), Counter()
-    for _ in range(int(rounds)):
-        outcomes[run(operation, getattr(signal, signal_name), chance.uniform(0, duration))[0]] += 1
+    duration = min(run(operation)[1] for _ in range(2))
+
+    def outcome_at(delay, aims_at_main=False):
+        outcome, _ = run(operation, getattr(signal, signal_name), delay, aims_at_main)
         wait_until(
             lambda: shared_memory() < before + NOISE, lambda: f"{shared_memory() - before} bytes are left"
         )
+        return outcome
+
+    outcomes, extra = Counter(outcome_at(chance.uniform(0, duration)) for _ in range(int(rounds))), Counter()
+    for halvings in range(1, EXTRA_ROUNDS + 1):
+        if {"killed", "interrupted"} & {*outcomes, *extra}:
+            break
+        extra[outcome_at(duration / 2**halvings, aims_at_main=True)] += 1
     assert run(operation)[0] == "finished"
     assert set(os.listdir()) == files
     assert not held()
-    print(json.dumps(outcomes))
+    print(json.dumps([outcomes, extra]))
 
 
 chance, is_for_ctrl_c = random.Random(0), False

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 import onecopy
+from helpers.memory import private_bytes
 from helpers.sample_data import records
 
 
@@ -53,7 +54,8 @@ if __name__ == "__main__":
         assert onecopy.share(records(2000))[-1]["id"] == 1999
         now = onecopy.usage()
         counts = np.sum([(each.descriptors, each.mappings) for each in now.processes], 0)
-        figures.append([now.total, *counts])
+        own = now.shared + sum(private_bytes(each.pid) for each in now.processes)
+        figures.append([now.total, own, *counts])
     assert (dataset.reads == 2 * epochs).all()
     assert dataset.cache.hits > 400 * epochs
     fifths = np.array_split(figures, 5)

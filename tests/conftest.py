@@ -19,7 +19,7 @@ from hypothesis import HealthCheck, settings
 
 from helpers.memory import MIB, held
 from helpers.paths import ROOT
-from onecopy._segment.room import cgroups_of
+from onecopy._os.memory_limits import cgroups_of
 
 settings.register_profile(
     "seeded",

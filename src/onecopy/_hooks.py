@@ -2,8 +2,8 @@
 
 `import onecopy` installs none of it, apart from the fork lock below. `activate` does, when the process first
 makes or receives shared data, or imports the loader. To find an entry's code, search for its name, such as
-`Patch.FORKING_PICKLER`. tests/hooks has a test of the same name for each patch and probe, which fails when
-the other library changes.
+`Patch.FORKING_PICKLER`. Each patch and probe has a test that fails when the other library changes, and
+`pytest -m guards` runs those.
 """
 
 import os

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from helpers.sample_data import records
-from onecopy._cli.loader_job import BadFileError, records_in
+from onecopy._cli.demo.job import InputError, records_in
 
 
 def demo(*arguments):
@@ -81,5 +81,5 @@ def test_files_as_people_save_them(tmp_path, encoding, text):
 def test_bad_files(tmp_path, content, expected):
     if content is not None:
         (tmp_path / "a").write_bytes(content)
-    with pytest.raises(BadFileError, match=expected):
+    with pytest.raises(InputError, match=expected):
         records_in(tmp_path / "a")

@@ -1,14 +1,19 @@
 """What users stored with any release opens whole. `stored/VERSION` has what that release wrote."""
 
 import pickle
+import re
 import subprocess
 import sys
+from dataclasses import replace
+from inspect import isfunction
 from pathlib import Path
 
 import pytest
 import stored_values as values
 
 import onecopy
+from onecopy._format.wire import file_header
+from onecopy._format.wire.tags import VERSION
 
 STORED = Path(__file__).parent / "stored"
 
@@ -145,6 +150,10 @@ def check(path):
     globals()[f"check_{path.stem}"](opened(path))
 
 
+def check_names_are_public(content):
+    assert not re.findall(rb"onecopy(?:\.\w+)*\._\w*", content)
+
+
 @pytest.mark.parametrize("path", sorted(STORED.glob("*/*")), ids=lambda path: str(path.relative_to(STORED)))
 def test_what_a_release_stored_opens(path):
     check(path)
@@ -155,3 +164,58 @@ def test_an_old_pickle_opens_in_a_program_that_has_not_imported_onecopy():
     pickled = (STORED / "0.1.0" / "ring.pickle").read_bytes()
     done = subprocess.run([sys.executable, "-c", script], input=pickled, capture_output=True, check=True)
     assert done.stdout == b"[{'step': 2}, {'step': 3}, {'step': 4}]\n"
+
+
+@pytest.mark.parametrize("make", values.PICKLED[1:], ids=lambda make: make.__name__)
+@pytest.mark.parametrize("protocol", [2, pickle.HIGHEST_PROTOCOL])  # torch.save uses 2
+def test_what_this_release_pickles_names_only_public_paths(tmp_path, make, protocol):
+    (path := tmp_path / f"{make.__name__}.pickle").write_bytes(pickle.dumps(make(), protocol))
+    check_names_are_public(path.read_bytes())
+    check(path)
+
+
+def test_so_does_a_pickled_usage():
+    now = onecopy.usage()
+    # A command line may name anything.
+    now = replace(now, processes=tuple(replace(process, command="") for process in now.processes))
+    check_names_are_public(pickled := pickle.dumps(now))
+    assert pickle.loads(pickled) == now
+
+
+@pytest.mark.parametrize("make", values.SAVED, ids=lambda make: make.__name__)
+def test_so_does_a_saved_file(tmp_path, make):
+    onecopy.save(make(), path := tmp_path / f"{make.__name__}.onecopy")
+    check_names_are_public(path.read_bytes())
+    check(path)
+
+
+@pytest.mark.parametrize("old", sorted(STORED.glob("*/*.onecopy")), ids=lambda path: path.stem)
+def test_and_an_old_file_that_is_saved_again(tmp_path, old):
+    onecopy.save(opened(old), path := tmp_path / old.name)
+    check_names_are_public(path.read_bytes())
+    check(path)
+
+
+@pytest.mark.parametrize("name", sorted(onecopy.types._MODULES))
+def test_each_public_type_and_its_methods_pickle_by_public_names(name):
+    public = getattr(onecopy.types, name)
+    methods = [each for key, each in vars(public).items() if isfunction(each) and not key.startswith("_")]
+    check_names_are_public(pickled := pickle.dumps([public, *methods]))
+    assert pickle.loads(pickled) == [public, *methods]
+
+
+def test_an_unpickled_view_runs_backwards_too():
+    views = pickle.loads(pickle.dumps(values.views()))
+    assert [list(reversed(view)) for view in views] == [["b", "a"], [[2], 1], [("b", [2]), ("a", 1)]]
+
+
+@pytest.mark.parametrize("version", range(1, VERSION + 1))
+def test_each_format_version_has_a_pinned_file_that_opens(version):
+    path = STORED / f"format-{version}.onecopy"
+    assert path.read_bytes()[8:12] == version.to_bytes(4, "little")
+    assert onecopy.load(path)["rows"][39]["id"] == 39
+
+
+def test_a_reader_of_a_later_format_still_opens_this_one(monkeypatch):
+    monkeypatch.setattr(file_header, "VERSION", VERSION + 2)
+    assert onecopy.load(STORED / "format-1.onecopy")["rows"][39]["id"] == 39

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from onecopy import OneCopyError, share, unshare
-from onecopy._codec.store import Store
+from onecopy._format.lazy.store import Store
 
 
 class TestDamagedBytes:

@@ -1,6 +1,5 @@
 """Takes the native core down each of its error paths, and checks that no reference is lost or kept."""
 
-import sys
 from pathlib import Path
 
 import pytest
@@ -10,9 +9,6 @@ from helpers.processes import run_python
 SCRIPTS = Path(__file__).with_name("scripts")
 
 
-@pytest.mark.skipif(
-    sys.version_info[:2] == (3, 13), reason="3.13 alone loses 7 blocks here, of unknown origin"
-)
 def test_when_each_allocation_fails_in_turn():
     pytest.importorskip("_testcapi")
     assert int(run_python(SCRIPTS / "failing_allocations.py")) > 200

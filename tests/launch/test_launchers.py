@@ -89,6 +89,7 @@ def test_the_script_counts_after_a_change_of_directory(tmp_path):
     assert run_python("train.py", "--lr=1", cwd=tmp_path).split() == [str(tmp_path / "train.py"), "--lr=1"]
 
 
+@pytest.mark.guards("Probe.SPAWN_RANK")
 def test_mp_spawn_asked_from_another_thread(tmp_path):
     needs_modules("torch")
     assert_one_job(launch(tmp_path, SCRIPTS / "ranks_with_threads.py", f"{PYTHON} train.py"), 2)

@@ -8,7 +8,7 @@ from torch_geometric.data import Batch, Data, HeteroData
 
 import onecopy
 from helpers.compare import assert_same
-from onecopy._loader import graph_loader
+from onecopy._loader.pyg import loader as graph_loader
 from onecopy.pyg import DataLoader
 
 
@@ -66,6 +66,7 @@ def _assert_same_batch(got, expected):
 @pytest.mark.parametrize("kind", ["plain", "empty", "rich", "counted", "reordered", "odd", "uneven"])
 @pytest.mark.parametrize("store", ["list", "ring", "snapshot"])
 @pytest.mark.parametrize("as_dicts", [False, True])
+@pytest.mark.guards("Probe.PYG_BATCH_FIELDS")
 def test_a_batch_is_what_pyg_would_make(kind, store, as_dicts, monkeypatch):
     rng = np.random.default_rng(0)
     fields = [_fields(rng, kind) for _ in range(50)]

@@ -173,6 +173,7 @@ def test_aliases_strides_and_shared_data():
 @pytest.mark.parametrize(
     "wrap", [lambda data: data, lambda data: Subset(Subset(data, range(50, 0, -1)), [3, 1, 4] * 9)]
 )
+@pytest.mark.guards("Patch.TORCH_FETCHER")
 def test_a_tensor_dataset_is_gathered_in_one_step(wrap, monkeypatch):
     tensors = (
         torch.rand(60, 70_000),
@@ -341,6 +342,7 @@ def troubled(trouble, **options):
         ("unpicklable", TypeError, "cannot pickle"),
     ],
 )
+@pytest.mark.guards("Probe.WORKER_LOOP")
 def test_an_error_arrives_in_its_batchs_place(trouble, error, message):
     batches = troubled(trouble)
     assert [next(batches) for _ in range(3)] == [0, 1, 2]

@@ -94,6 +94,7 @@ def test_memory_is_taken_at_once():
     assert allocated_bytes() >= array.nbytes
 
 
+@pytest.mark.guards("Patch.TORCH_SHARE_MEMORY")
 def test_share_memory_changes_nothing():
     tensor = zeros(9, torch.int64)
     address, twin = tensor.data_ptr(), sent(tensor)[1]

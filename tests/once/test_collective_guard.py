@@ -9,6 +9,8 @@ from helpers.processes import run_python
 SCRIPTS = Path(__file__).with_name("scripts")
 
 
+@pytest.mark.guards("Patch.COLLECTIVES")
+@pytest.mark.guards("Patch.THREAD_START")
 def test_every_collective_is_refused_and_other_threads_keep_theirs(tmp_path, monkeypatch):
     pytest.importorskip("torch")
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")

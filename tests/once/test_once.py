@@ -27,7 +27,7 @@ from helpers.optional import optional
 from helpers.processes import run_python
 from helpers.sample_data import records
 from onecopy import OneCopyError, SharedList, once, share
-from onecopy._sources import building
+from onecopy._once.build import _recent
 
 SCRIPTS = Path(__file__).with_name("scripts")
 
@@ -331,6 +331,7 @@ def draws():
 
 
 @pytest.mark.parametrize("own_seed", [None, 7])
+@pytest.mark.guards("Patch.SEEDERS")
 def test_random_states_are_as_if_each_process_had_built(own_seed):
     def build():
         if own_seed is not None:
@@ -409,7 +410,7 @@ def test_a_result_that_nobody_can_be_seen_to_hold_is_not_kept(tmp_path):
     for number in range(3):
         assert once(builds, tmp_path) == number
         count(tmp_path)
-    building._recent.clear()
+    _recent.clear()
 
 
 def test_a_build_that_changes_its_argument_warns():
@@ -442,7 +443,7 @@ def test_another_user_neither_reads_nor_plants_a_result(monkeypatch):
         return once(lambda: [os.getuid()] * 50)
 
     # Both get one key, as a forger would arrange.
-    monkeypatch.setattr("onecopy._sources.request.key_of", lambda *parts: "same")
+    monkeypatch.setattr("onecopy._once.key.request.key_of", lambda *parts: "same")
     if "ONECOPY_DIR" in os.environ:
         monkeypatch.setenv("ONECOPY_DIR", tempfile.gettempdir())
     with holders(1, as_stranger) as strangers:

@@ -334,7 +334,7 @@ class TestWrittenArrays:
         assert np.array_equal(arrived, array)
 
     def test_without_pagemap(self, monkeypatch):
-        monkeypatch.setattr("onecopy._segment.linux.copied_pages", lambda first, count: None)
+        monkeypatch.setattr("onecopy._os.procfs.copied_pages", lambda first, count: None)
         array = share(np.zeros(MIB))
         assert sent(array)[0] < 1024
         array[-1] = 1

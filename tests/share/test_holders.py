@@ -308,6 +308,7 @@ def test_the_result_refers_to_nothing_of_the_original():
 @pytest.mark.measures
 @pytest.mark.parametrize("kind", ["records", "arrays", "bytes"])
 @pytest.mark.parametrize("way", ["rebound", "in a holder", "dropped later"])
+@pytest.mark.guards("Patch.GC_CALLBACK")
 def test_the_original_goes_back_to_the_system(kind, way):
     full, after = map(int, run_python(SCRIPTS / "original_is_freed.py", kind, way).split())
     assert full > 180

@@ -136,6 +136,7 @@ def test_a_graphs_list_of_names_still_follows_its_nodes():
 
 
 @pytest.mark.measures
+@pytest.mark.guards("Patch.PYG_DATA_PROPERTY")
 def test_in_memory_dataset_stops_caching(context):
     plain, shared = Graphs(5000), Graphs(5000)
     shared[0]

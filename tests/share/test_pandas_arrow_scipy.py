@@ -1,6 +1,7 @@
 """share() on the frames, tables and matrices of pandas, Arrow and SciPy."""
 
 import pickle
+from multiprocessing.reduction import ForkingPickler
 
 import numpy as np
 import pandas as pd
@@ -64,7 +65,7 @@ def test_a_frame_keeps_its_cells_and_dtypes():
     assert shared["text"].iloc[0] is shared.iloc[0]["text"] is shared.at[19_999, "text"] is None
     assert_same(shared.loc[3, "vector"], plain.loc[3, "vector"])
     pd.testing.assert_frame_equal(unshare(shared), plain)
-    pd.testing.assert_frame_equal(unshare(pickle.loads(pickle.dumps(shared))).astype(plain.dtypes), plain)
+    pd.testing.assert_frame_equal(unshare(pickle.loads(pickle.dumps(shared))), plain)
     assert plain["text"].dtype == object
 
 
@@ -190,3 +191,41 @@ def test_scipy(cls, context):
     assert (shared != plain).nnz == (unshare(shared) != plain).nnz == 0
     with context.Pool(1) as pool:
         assert pool.apply(row_sum, (shared, 7)) == row_sum(plain, 7)
+
+
+class CountsPickles:
+    count = 0
+
+    def __reduce__(self):
+        CountsPickles.count += 1
+        return int, ()
+
+
+def test_a_private_frame_is_pickled_once_and_as_usual_beside_shared_data():
+    rows, table = share([1]), frame()
+    table.attrs["witness"], CountsPickles.count = CountsPickles(), 0
+    message = bytes(ForkingPickler.dumps(table))
+    assert CountsPickles.count == 1
+    assert b"onecopy" not in message
+    assert len(rows) == 1
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        lambda values: values,
+        lambda values: pd.array(values, "Int64"),
+        lambda values: pd.Categorical(values % 7),
+        lambda values: pd.to_datetime(values, utc=True),
+        lambda values: pd.array(values.astype(str), "string[pyarrow]"),
+        lambda values: pd.Series(values.astype(str), dtype=object),
+    ],
+    ids=["numpy", "masked", "categorical", "zoned", "arrow", "objects"],
+)
+def test_one_shared_column_makes_a_frame_travel_whole(column):
+    """As parts, so that a lost part gives a placeholder for the frame, and no error inside pandas."""
+    plain = pd.DataFrame({"a": column(np.arange(200_000))})
+    message = bytes(ForkingPickler.dumps(shared := share(plain)))
+    assert len(message) < 4096
+    assert b"adapters.pandas" in message
+    pd.testing.assert_frame_equal(pickle.loads(message), shared)

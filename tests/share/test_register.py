@@ -44,7 +44,7 @@ def test_a_librarys_adapter_loads_only_when_it_is_used(tmp_path):
     script = """
         import sys, onecopy, scipy.sparse
         onecopy.share(scipy.sparse.eye(9))
-        loaded = [name.rpartition(".")[2] for name in sorted(sys.modules) if ".adapters." in name]
+        loaded = [name.rpartition(".")[2] for name in sorted(sys.modules) if "_share.adapters." in name]
         print(loaded, "pandas" in sys.modules)
     """
-    assert run_script(tmp_path, script) == "['by_pickle', 'scipy'] False\n"
+    assert run_script(tmp_path, script) == "['base', 'by_pickle', 'registry', 'scipy'] False\n"

@@ -13,8 +13,8 @@ from helpers.memory import MIB, held
 from helpers.processes import run_python, sent
 from helpers.record_classes import Holder
 from helpers.sample_data import records
-from onecopy._segment.mapping import mapping_at
-from onecopy._segment.room import rooms
+from onecopy._os.memory_limits import headrooms
+from onecopy._shm.memory_map import mapping_at
 
 SCRIPTS = Path(__file__).with_name("scripts")
 
@@ -109,7 +109,7 @@ def test_what_is_free_by_the_kernels_files(tmp_path, files, expected):
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text.format(cg=tmp_path / "cg"))
-    assert [room.free for room in rooms(tmp_path / "proc")] == [9000 * 1024, *expected]
+    assert [room.free for room in headrooms(tmp_path / "proc")] == [9000 * 1024, *expected]
 
 
 @pytest.fixture
@@ -206,7 +206,7 @@ def test_ulimit_f_is_named_and_does_not_stop_a_small_ring():
 
 @pytest.mark.measures
 def test_strict_overcommit_is_named():
-    commit = [room for room in rooms() if "overcommit" in room.setting]
+    commit = [room for room in headrooms() if "overcommit" in room.setting]
     if not commit:
         pytest.skip("it needs vm.overcommit_memory=2")
     shared, kept = onecopy.share([np.ones(100 * MIB, np.uint8)]), []
@@ -232,7 +232,7 @@ def test_two_loaders_with_a_low_hard_limit_on_descriptors(in_namespace):
 
 @pytest.mark.memfd
 def test_more_than_free_memory_is_refused_with_both_numbers():
-    count = min(rooms()).free // 2**30 + 2
+    count = min(headrooms()).free // 2**30 + 2
     untouched = Holder(**{f"part{i}": np.empty(2**30, np.uint8) for i in range(count)})
     with pytest.raises(
         MemoryError, match=r"needs about [\d,.]+ [MG]iB .* only [\d,.]+ [MG]iB is free"

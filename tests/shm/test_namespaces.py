@@ -17,7 +17,8 @@ import pytest
 import onecopy
 from helpers.processes import run_python, run_script
 from helpers.sample_data import records
-from onecopy._segment import catalog, identity, memfd, peers, syscalls
+from onecopy._os import namespaces, syscalls
+from onecopy._shm.backends import catalog, memfd, peers
 
 SCRIPTS = Path(__file__).with_name("scripts")
 
@@ -140,7 +141,7 @@ def request(peer, fd):
 @pytest.mark.memfd
 def test_only_onecopys_own_files_are_handed_out(tmp_path):
     rows = onecopy.once(records, 3000)
-    assert request(own_peer(), rows._handle()[1][0].segment.fd) == (0, 1)
+    assert request(own_peer(), rows._handle().origin.segment.fd) == (0, 1)
     with open(tmp_path / "secret", "w") as file:
         for fd in file.fileno(), -1, 2**31 - 1:
             assert request(own_peer(), fd) == (errno.ENOENT, 0)
@@ -151,20 +152,20 @@ def test_only_onecopys_own_files_are_handed_out(tmp_path):
 def test_another_user_is_handed_nothing():
     rows = onecopy.once(records, 3000)
     with multiprocessing.get_context("fork").Pool(1, os.setuid, (STRANGER,)) as stranger:
-        assert stranger.apply(request, (own_peer(), rows._handle()[1][0].segment.fd)) == (errno.EACCES, 0)
+        assert stranger.apply(request, (own_peer(), rows._handle().origin.segment.fd)) == (errno.EACCES, 0)
 
 
 def impersonate(names, connection):
     """Offers files with these names in the victim's name, and hands them to anyone who asks."""
     os.setuid(STRANGER)
-    identity.outer_user = lambda: 0
+    namespaces.outer_user = lambda: 0
     for name in names:
         fd = syscalls.memfd_create(name)
         os.write(fd, b"planted")
         memfd.Memfd(fd, name).seal()
     with socket.socket(socket.AF_UNIX) as listener:
         # With a process that seems hidden, so that only the check of the connection stands in its way.
-        listener.bind(f"\0{identity.socket_prefix()}peer-0-9999999-{catalog._listing.file.fd}-forged")
+        listener.bind(f"\0{namespaces.socket_prefix()}peer-0-9999999-{catalog._listing.file.fd}-forged")
         listener.listen()
         connection.send("ready")
         while True:

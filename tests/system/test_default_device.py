@@ -62,6 +62,7 @@ def through_a_ring(tensors):
     ],
     ids=["holder", "record", "sent", "unshare", "once", "cached", "ring"],
 )
+@pytest.mark.guards("Probe.SPARSE_REBUILDER")
 def test_tensors_that_pass_through(passage):
     expected = kinds_of_tensor()
     with torch.device("meta"):

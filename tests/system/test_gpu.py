@@ -14,8 +14,8 @@ from helpers.memory import MIB
 from helpers.processes import environment, run_python, sent
 from helpers.record_classes import Holder
 from helpers.sample_data import records
-from onecopy._segment.mapping import mapping_at
-from onecopy._segment.pages import WrittenPages
+from onecopy._shm.dirty_pages import WrittenPages
+from onecopy._shm.memory_map import mapping_at
 
 SCRIPTS = Path(__file__).with_name("scripts")
 

@@ -145,6 +145,7 @@ def test_a_pool_tasks_writes_do_not_spread(context):
     assert array[-1] == 5
 
 
+@pytest.mark.guards("Probe.POOL_CHUNKS")
 def test_nor_do_they_within_a_chunk_of_tasks(context):
     array = share(np.ones(100_000))
     windows = [array[: 50_000 if i % 2 else 10 + i % 3] for i in range(200)]
@@ -179,6 +180,7 @@ def test_what_a_pool_worker_shares_outlives_it(context):
     assert (small[0][-1]["id"], small[1][-1], large[0][-1]["id"], large[1][-1]) == (9, 99, 399_999, 3_999_999)
 
 
+@pytest.mark.guards("Probe.POOL_RESULT")
 def test_many_small_results_hold_no_descriptors(context):
     with ProcessPoolExecutor(1, context) as executor:
         results = list(executor.map(make, range(200)))
@@ -186,6 +188,7 @@ def test_many_small_results_hold_no_descriptors(context):
     assert sent(results[-1][0])[1] == records(199)
 
 
+@pytest.mark.guards("Patch.EXIT_FINALIZER")
 def test_a_child_may_send_and_exit(context):
     queue = context.Queue()
     process = context.Process(target=make_and_put, args=(queue,))
@@ -247,6 +250,7 @@ def test_workers_writes_to_shared_memory_are_still_seen(context, tmp_path):
     block.unlink()
 
 
+@pytest.mark.guards("Patch.FORKING_PICKLER")
 def test_handles_are_small():
     holder = shared_data()
     for value in (
@@ -280,6 +284,7 @@ def wait_until_freed():
         time.sleep(0.01)
 
 
+@pytest.mark.guards("Probe.SENDING_THREAD")
 def test_a_pool_that_is_left_with_tasks_unread_keeps_nothing(context):
     data = share(np.ones(MIB))
     with context.Pool(2) as pool:
@@ -301,6 +306,7 @@ def test_a_pool_that_ended_does_not_free_what_another_still_awaits(context):
     wait_until_freed()
 
 
+@pytest.mark.guards("Probe.SENDING_THREAD")
 def test_nor_does_a_queue_that_nobody_can_read_any_more(context):
     queue = context.Queue()
     queue.put(share(np.ones(MIB)))
@@ -333,6 +339,7 @@ def test_a_handle_that_is_never_received_keeps_no_later_queue_open():
     assert pickle.loads(unread).all()
 
 
+@pytest.mark.guards("Probe.POOL_GENERATOR")
 def test_a_handle_that_a_pools_generator_sends_elsewhere_is_awaited():
     receiver, sender = multiprocessing.Pipe(False)
     with ThreadPool(1) as pool:

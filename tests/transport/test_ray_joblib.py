@@ -14,6 +14,7 @@ from onecopy import share
 SCRIPTS = Path(__file__).with_name("scripts")
 
 
+@pytest.mark.guards("Probe.RAY_AND_JOBLIB")
 def test_joblib_workers_get_handles():
     run_python(SCRIPTS / "joblib_handles.py")
 
@@ -25,6 +26,7 @@ def test_joblib_still_dumps_and_hashes_values():
     assert joblib.hash(rows) == joblib.hash(share(records(100)))
 
 
+@pytest.mark.guards("Probe.RAY_AND_JOBLIB")
 def test_ray_reads_collections_in_its_object_store():
     run_python(SCRIPTS / "ray_object_store.py")
 

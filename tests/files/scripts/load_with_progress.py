@@ -3,7 +3,7 @@
 import sys
 
 import onecopy
-from onecopy._sources import progress
+from onecopy._util import progress
 
 progress._SILENT_START = 0
 onecopy.load(sys.argv[1], dtype="f8")

@@ -9,7 +9,7 @@ from balance import check_balance
 
 import onecopy
 from helpers.saved_files import untrusted_values
-from onecopy._codec.store import Store
+from onecopy._format.lazy.store import Store
 
 warnings.simplefilter("ignore")
 

@@ -1,6 +1,7 @@
 """Fails each allocation of some reads and writes in turn, and prints the number of failures."""
 
 import _testcapi
+import gc
 import warnings
 from functools import partial
 from types import SimpleNamespace
@@ -17,6 +18,9 @@ def failing(prepare):
     failures = since = 0
     for nth in range(100_000):
         work = prepare()  # CPython's pickle, list() and bytecode leak when they fail, and are kept out
+        # Earlier results must not be collected inside work(): in 3.13, PyObject_ClearManagedDict leaks the
+        # dict if an allocation fails. Collecting also empties the free lists, so more allocations can fail.
+        gc.collect()
         try:
             _testcapi.set_nomemory(nth, nth + 1)
             try:
@@ -44,8 +48,9 @@ works = [
     lambda: partial(rows.__getitem__, 1),
     lambda: partial(table.get, (1, "a")),
     lambda: lambda: chain.rest.rest.pair,
-    lambda: partial(rows._plain, SimpleNamespace(marks_of={rows._handle()[1][0].nodes: {}}.get)),
-    lambda: warmed(partial(ring._shelf._new_writer().encode, record)),
+    lambda: partial(rows._plain, SimpleNamespace(marks_of={rows._handle().origin.nodes: {}}.get)),
+    lambda: warmed(partial(ring._records._new_writer().encode, record)),
 ]
 [prepare()() for prepare in works]
+gc.freeze()  # makes those collections quick
 check_balance(lambda: sum(map(failing, works)), [*parts_of(record), Link, Pair, rows, table, chain])

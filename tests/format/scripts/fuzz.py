@@ -17,10 +17,10 @@ import numpy as np
 
 from helpers.saved_files import Link, number_at, resealed, trusted_values, untrusted_values, with_values
 from onecopy import OneCopyError, SharedDict, SharedList, load, save, unshare
-from onecopy._codec.collection import NodeBase
-from onecopy._codec.object_array import SharedObjectArray
-from onecopy._codec.store import Store
-from onecopy._segment.syscalls import memfd_create
+from onecopy._format.lazy.object_array import SharedObjectArray
+from onecopy._format.lazy.store import Store
+from onecopy._format.pytypes.shared_object import NodeBase
+from onecopy._os.syscalls import memfd_create
 
 STEPS = 300
 known_pickles = set()

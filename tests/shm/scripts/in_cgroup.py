@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import onecopy
-from onecopy._segment.room import rooms
+from onecopy._os.memory_limits import headrooms
 
 FORK = multiprocessing.get_context("fork")
 
@@ -62,7 +62,7 @@ def roll_ring():
     enter()
     ring = onecopy.Ring(200)
     ring.extend(bytes(100_000) for _ in range(400))
-    _others = np.ones(min(rooms()).free - (12 << 20), "u1")
+    _others = np.ones(min(headrooms()).free - (12 << 20), "u1")
     for _ in range(2000):
         ring.append(bytes(100_000))
     print(len(ring))

@@ -6,7 +6,7 @@ import signal
 import sys
 from contextlib import suppress
 
-from onecopy._sources.rendezvous import obtain
+from onecopy._shm.rendezvous import obtain
 
 
 def work():

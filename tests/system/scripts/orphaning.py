@@ -4,7 +4,7 @@ import multiprocessing
 import os
 import time
 
-from onecopy._segment.parent import end_with_parent
+from onecopy._os.worker_lifetime import end_with_parent
 
 
 def work():

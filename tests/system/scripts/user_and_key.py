@@ -2,6 +2,6 @@
 
 import os
 
-from onecopy._sources.request import key_of
+from onecopy._shm.rendezvous import key_of
 
 print(os.geteuid(), key_of(1))

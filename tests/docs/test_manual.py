@@ -65,3 +65,17 @@ def test_links_lead_somewhere(page):
         headings = re.findall(r"^#+ (.*)", target.read_text() if anchor else "", re.MULTILINE)
         anchors = [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
         assert not anchor or anchor in anchors
+
+
+def test_the_architecture_page_names_each_module_and_no_other():
+    package, named, folder = ROOT / "src" / "onecopy", set(), None
+    for line in (ROOT / "docs" / "architecture.md").read_text().splitlines():
+        if heading := re.match(r"\| (?:In `(\w+/)`|File at the top) \|", line):
+            folder = heading[1] or ""
+        elif not line.startswith("|"):
+            folder = None
+        elif folder is not None:
+            named |= {folder + name for name in re.findall("`(.*?)`", line.split("|")[1])}
+    sources = (path for path in package.rglob("*") if path.suffix in (".py", ".pyx", ".pxd"))
+    modules = {str(path.relative_to(package).with_suffix("")) for path in sources}
+    assert named == {module for module in modules if not module.endswith("/__init__")}

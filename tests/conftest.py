@@ -119,18 +119,27 @@ def real_file():
     return find
 
 
-@pytest.fixture
-def small_cgroup():
+def _new_cgroup(size):
     for version, folder in cgroups_of(Path("/proc/self")):
         inner = folder / f"onecopy-test-{os.getpid()}"
         limit = inner / ("memory.limit_in_bytes" if version == "cgroup" else "memory.max")
         with suppress(OSError):
             inner.mkdir()
             if limit.exists():
-                limit.write_text(str(400 * MIB))
-                yield inner
-                inner.rmdir()
-                return
+                limit.write_text(str(size))
+                return inner
             inner.rmdir()
         break
     pytest.skip("cannot make a memory cgroup inside this one")
+
+
+@pytest.fixture
+def small_cgroup():
+    inner = _new_cgroup(400 * MIB)
+    yield inner
+    deadline = time.monotonic() + 30
+    while inner.exists():  # it is busy until the job's last process has exited
+        assert time.monotonic() < deadline, f"{inner} still has members"
+        with suppress(OSError):
+            inner.rmdir()
+        time.sleep(0.01)

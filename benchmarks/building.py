@@ -39,7 +39,7 @@ def build(name, times, parent):
     gc.freeze()
     parent.send(private_bytes(os.getpid()))
     shared = share(records)
-    parent.send(shared._handle()[1][0].segment.size)
+    parent.send(shared._handle().origin.segment.size)
     assert shared[::997] == records[::997]
     del shared
     # The pickles are dropped at once, which spares them the cost of fresh memory that share() pays.

@@ -39,7 +39,7 @@ def child(way, path):
     rows = WAYS[way](path)
     seconds = time.perf_counter() - started
     time.sleep(0.3)
-    size = rows._handle()[1][0].segment.size if isinstance(rows, onecopy.SharedList) else 0
+    size = rows._handle().origin.segment.size if isinstance(rows, onecopy.SharedList) else 0
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10
     print(
         json.dumps({"seconds": seconds, "size": size, "peak": peak, "check": [len(rows), rows[-1]]}),

@@ -14,7 +14,7 @@ class TestDamagedBytes:
     def stored(self):
         part = [1, "é", "яя", "\U0001f600", 2**70, b"b", {1: 2.5}, {3}, [1.5], [1, 300], None]
         rows = [{"a": list(part), "b": (part, np.arange(6).reshape(2, 3).T, np.float32(1))} for _ in range(3)]
-        store, position = share({"rows": rows, "n": 1, 5: list(range(70_000))})._handle()[1]
+        store, position = share({"rows": rows, "n": 1, 5: list(range(70_000))})._handle().arguments
         return bytes(store.buffer), position
 
     def test_the_header_is_checked(self, stored):

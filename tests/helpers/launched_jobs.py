@@ -21,7 +21,8 @@ import numpy as np
 
 import onecopy
 from helpers.processes import environment
-from onecopy import _launch
+from onecopy._launch.jobs import cores_per_rank
+from onecopy._launch.ranks import rank_key
 
 CORES = len(os.sched_getaffinity(0))
 PYTHON = shlex.quote(sys.executable)
@@ -67,8 +68,8 @@ def report(*settings):
         "build": rows[0],
         "warnings": [str(warning.message) for warning in caught],
         "draw": ring[0],
-        "key": _launch.rank_key(),
-        "cores": _launch.cores_per_rank(),
+        "key": rank_key(),
+        "cores": cores_per_rank(),
         "directory": os.getcwd(),
     }
     (Path(os.environ["REPORTS"]) / f"{name}.json").write_text(json.dumps(found))

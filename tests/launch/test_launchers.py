@@ -21,7 +21,8 @@ from helpers.launched_jobs import (
     plain_script,
 )
 from helpers.processes import run_python
-from onecopy import _launch, once
+from onecopy import once
+from onecopy._launch.ranks import place_in
 
 SCRIPTS = Path(__file__).with_name("scripts")
 
@@ -164,4 +165,4 @@ LONE_TASK = f"{STEP} SLURM_PROCID=10 SLURM_NODEID=3 SLURM_LOCALID=0"
     ],
 )
 def test_variables_that_schedulers_and_scripts_leave(variables, expected):
-    assert _launch.place_in(dict(each.split("=") for each in variables.split())) == expected
+    assert place_in(dict(each.split("=") for each in variables.split())) == expected

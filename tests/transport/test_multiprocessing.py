@@ -184,6 +184,8 @@ def test_what_a_pool_worker_shares_outlives_it(context):
 def test_many_small_results_hold_no_descriptors(context):
     with ProcessPoolExecutor(1, context) as executor:
         results = list(executor.map(make, range(200)))
+    with context.Pool(1) as pool:
+        results += pool.map(make, range(200))
     assert held() == set()
     assert sent(results[-1][0])[1] == records(199)
 

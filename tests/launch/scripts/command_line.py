@@ -2,7 +2,7 @@
 
 import os
 
-from onecopy import _launch
+from onecopy._launch.command_line import command_line
 
 os.chdir("/")
-print(*_launch.command_line())
+print(*command_line())

@@ -1,5 +1,5 @@
 """Prints the number of cores that onecopy gives this rank."""
 
-from onecopy import _launch
+from onecopy._launch.jobs import cores_per_rank
 
-print(_launch.cores_per_rank())
+print(cores_per_rank())

@@ -2,8 +2,10 @@
 
 import sys
 
-from onecopy import _launch
+from onecopy._launch.command_line import command_line
+from onecopy._launch.jobs import cores_per_rank, job_names
+from onecopy._launch.ranks import rank_key
 
 before = set(sys.modules)
-_launch.job_names(), _launch.rank_key(), _launch.command_line(), _launch.cores_per_rank()
+job_names(), rank_key(), command_line(), cores_per_rank()
 print(*sys.modules.keys() - before, *before & {"torch", "ray", "hydra", "lightning", "psutil"})

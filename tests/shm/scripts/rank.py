@@ -23,5 +23,5 @@ if __name__ == "__main__":
     rows, loaded = onecopy.once(build, folder), onecopy.load(f"{folder}/rows.jsonl")
     cache = onecopy.Cache(1 << 20, name=folder)
     cache[os.getpid()] = None
-    print(json.dumps([rows[0], loaded._handle()[1][0].segment.name, len(cache)]), flush=True)
+    print(json.dumps([rows[0], loaded._handle().origin.segment.name, len(cache)]), flush=True)
     sys.stdin.read()

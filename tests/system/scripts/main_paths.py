@@ -56,7 +56,7 @@ def build():
 def rank(folder, builders, barrier):
     barrier.wait()
     rows, loaded = onecopy.once(build), onecopy.load(folder / "rows.jsonl")
-    builders.append((rows[0], loaded._handle()[1][0].segment.name, loaded[-1]["id"]))
+    builders.append((rows[0], loaded._handle().origin.segment.name, loaded[-1]["id"]))
     barrier.wait()
 
 

@@ -22,7 +22,7 @@ class Point:
 
 
 def place_of(rows):
-    address = np.frombuffer(rows._handle()[1][0].buffer, np.uint8).ctypes.data
+    address = np.frombuffer(rows._handle().origin.buffer, np.uint8).ctypes.data
     for line in Path("/proc/self/maps").read_text().splitlines():
         low, high = (int(part, 16) for part in line.split()[0].split("-"))
         if low <= address < high:
@@ -53,5 +53,5 @@ with tempfile.TemporaryDirectory(dir="/tmp") as folder:
     assert got == ["SharedList", last, True, [0, 1, 2]], (got, place)
     assert "plasma" in place, (got, place)
     assert ray.get(part) == records(50)[5::5]
-    assert len(memoryview(ray.get(part)._handle()[1][0].buffer)) < 4096
+    assert len(memoryview(ray.get(part)._handle().origin.buffer)) < 4096
     ray.shutdown()

@@ -1,4 +1,4 @@
-"""share() and unshare(). Their work is in modules that a worker, which only reads, never has to import."""
+"""The public share() and unshare(). They import their work on first use, so a worker never loads it."""
 
 import sys
 from collections.abc import Iterable

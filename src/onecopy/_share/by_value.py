@@ -1,4 +1,4 @@
-"""Writes a store that refers to nothing outside itself."""
+"""Writes a self-contained store, in which shared data is copied and not referred to, as for a saved file."""
 
 from collections.abc import Callable
 from typing import Any
@@ -14,13 +14,18 @@ from onecopy._util.messages import type_text
 
 
 class NeedsUnsharing(BaseException):
-    """Some shared data cannot be copied a record at a time. No handler for users' errors may catch this."""
+    """Raised for shared data that cannot be copied a record at a time, and so must be unshared first.
+
+    It is not an `Exception`, so that no handler for users' errors catches it.
+    """
 
 
-class _Rules(SharingRules):
+class _ByValueRules(SharingRules):
+    """The writer's rules for copying every value, whatever memory it lies in."""
+
     def __init__(self) -> None:
         super().__init__()
-        self._twins: dict[Source, Source] = {}
+        self._in_place: dict[Source, Source] = {}  # each source's `reading_in_place` form
 
     def adapt(self, obj: Any) -> Any:
         if issubclass(type(obj), NodeBase):
@@ -28,6 +33,7 @@ class _Rules(SharingRules):
         return reduction_by_value(obj)
 
     def reopened(self, collection: SharedObject) -> tuple[object, Any]:
+        """A key for the collection's contents, and the collection with its arrays read as views."""
         if not isinstance(collection, Collection):
             raise NeedsUnsharing(type_text(collection))
         if type(collection) not in (SharedList, SharedDict):  # a ring, which is saved as a list
@@ -37,20 +43,21 @@ class _Rules(SharingRules):
         if isinstance(origin, tuple):
             keys, parts = zip(*map(self.reopened, origin), strict=True)
             return (keys, *place), reopen(parts, *place)
-        if origin not in self._twins:
+        if origin not in self._in_place:
             if origin.node_count or not all(type(obj) in (Source, Store) for obj in origin.referenced):
                 raise NeedsUnsharing
-            twin = self._twins[origin] = reading_in_place(origin)
-            self._twins[twin] = twin
-        twin = self._twins[origin]
-        return (twin, *place), reopen(twin, *place)
+            in_place = self._in_place[origin] = reading_in_place(origin)
+            self._in_place[in_place] = in_place
+        in_place = self._in_place[origin]
+        return (in_place, *place), reopen(in_place, *place)
 
 
 def write(
     value: object, fd: int, allow_growth: Callable[[int, int, int], int], verb: str, name: str
 ) -> list[object]:
-    """Returns the store's constants. `verb` and `name` are for errors."""
-    writer = StreamWriter(fd, allow_growth, _Rules())
+    """Write `value` to `fd`, and return the store's constants. `verb` and `name` are for errors."""
+    writer = StreamWriter(fd, allow_growth, _ByValueRules())
     writer.describe_work(verb, "or leave it out")
     writer.add(value, name)
-    return writer.finish()[1]
+    _, constants = writer.finish()
+    return constants

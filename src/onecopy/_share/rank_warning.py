@@ -1,4 +1,4 @@
-"""The warning for data that each rank shares by itself, and what a warning must know of its caller."""
+"""Warns when each rank calls share() by itself. A call inside once() is exempt, so those are tracked here."""
 
 import threading
 import warnings
@@ -10,34 +10,51 @@ from onecopy._thresholds import NOTABLE_IN_EACH_RANK
 from onecopy._util.messages import size_text, stack_level
 from onecopy.errors import DuplicateWarning
 
-_thread = threading.local()
-_warned: list[bool] = []
+_NOTHING = object()
+
+
+class BuildScope:
+    """One build of once(). It remembers the latest result of share() in the building thread."""
+
+    last_shared: object = _NOTHING
+
+
+class _ThreadState(threading.local):
+    """The innermost build that this thread is running, if any."""
+
+    build: BuildScope | None = None
+
+
+_thread = _ThreadState()
+_has_warned = False
 
 
 @contextmanager
-def building_for_all() -> Iterator[list[object]]:
-    """Inside once(). The list has the latest result of share() in this thread."""
-    outer = getattr(_thread, "latest", None)
-    _thread.latest = []
+def building_for_all() -> Iterator[BuildScope]:
+    """Mark this thread as running a build of once(), whose result all ranks get."""
+    outer = _thread.build
+    _thread.build = scope = BuildScope()
     try:
-        yield _thread.latest
+        yield scope
     finally:
-        _thread.latest = outer
+        _thread.build = outer
 
 
 def note_shared(result: object) -> None:
-    if getattr(_thread, "latest", None) is not None:
-        _thread.latest[:] = [result]
+    if _thread.build is not None:
+        _thread.build.last_shared = result
 
 
 def warn_if_shared_by_each_rank(size: int) -> None:
-    if size < NOTABLE_IN_EACH_RANK or _warned or getattr(_thread, "latest", None) is not None:
+    global _has_warned
+    if size < NOTABLE_IN_EACH_RANK or _has_warned or _thread.build is not None:
         return
     place = ranks.place()
     if not place.has_siblings:
         return
-    # Where the launcher does not state the local size, the first rank cannot know that there are others.
-    if place.local_rank == (0 if place.local_size else 1):
+    # One rank warns. Where the launcher does not state the local size, rank 0 cannot know of the others.
+    warning_rank = 0 if place.local_size else 1
+    if place.local_rank == warning_rank:
         who = f"{place.local_size} ranks" if place.local_size else "ranks"
         warnings.warn(
             f"Each of the {who} on this machine that calls share() holds its own {size_text(size)}. "
@@ -45,4 +62,4 @@ def warn_if_shared_by_each_rank(size: int) -> None:
             DuplicateWarning,
             stack_level(),
         )
-    _warned.append(True)
+    _has_warned = True

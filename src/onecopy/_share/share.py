@@ -1,4 +1,4 @@
-"""share(): survey the object, write what moves into one segment, and swap it in."""
+"""The work of share(): plan what moves, write it into one segment, and swap it in."""
 
 import sys
 from collections.abc import Iterable
@@ -17,7 +17,7 @@ from onecopy._share.arrays.array_types import DenseArray, is_array_type
 from onecopy._share.arrays.dense import as_dense
 from onecopy._share.plan.heuristics import is_dataset
 from onecopy._share.plan.keep import Keep
-from onecopy._share.plan.left_private import warn_of_leftovers
+from onecopy._share.plan.left_private import warn_of_private_parts
 from onecopy._share.plan.members import ATOMS
 from onecopy._share.plan.planner import Plan, make_plan
 from onecopy._share.storage_rules import SharingRules
@@ -30,27 +30,26 @@ def share_object(obj: Any, keep: str | Iterable[str], caller: FrameType) -> Any:
     plan = make_plan(obj, Keep(keep), rules)
     is_data = can_be_lazy(obj) or issubclass(type(obj), tuple) or is_array_type(type(obj))
     name = "data" if is_data else "dataset"
-    # First, so that where warnings are errors nothing has changed.
-    warn_of_leftovers(plan, name)
+    # Warn first, so that where warnings are errors nothing has changed.
+    warn_of_private_parts(plan, name)
     if not plan.moves:
         rank_warning.note_shared(obj)
         return obj
-    shared, size, has_nodes = _store(plan, name, rules)
+    shared, size, has_nodes = _write_segment(plan, name, rules)
     rank_warning.warn_if_shared_by_each_rank(size)
-    result = plan.graph.replace(
-        obj, shared | plan.graph.twins(set(shared), lambda owner: id(owner) in plan.given)
-    )
+    copies = plan.graph.copy_owners(set(shared), lambda owner: id(owner) in plan.given)
+    result = plan.graph.replace(obj, shared | copies)
     for holder in plan.graph.ancestors(set(shared)).values():
-        if settle := adapter_for(type(holder)).settle:
-            settle(holder)
+        if after_share := adapter_for(type(holder)).after_share:
+            after_share(holder)
     if size >= WORTH_MOVING:
         malloc_trim.trim_soon(caller, has_nodes)
     rank_warning.note_shared(result)
     return result
 
 
-def _bulky_state(dense: DenseArray) -> dict[str, np.ndarray]:
-    """Large arrays among an array's own attributes, such as a mask."""
+def _large_attributes(dense: DenseArray) -> dict[str, np.ndarray]:
+    """The large arrays among an array's own attributes, such as a mask."""
     state = dense.state or {}
     return {
         name: value
@@ -60,7 +59,10 @@ def _bulky_state(dense: DenseArray) -> dict[str, np.ndarray]:
 
 
 def _sentinels(cls: type) -> list[object]:
-    """Named constants such as NIL, which code compares by identity. They lead to no other node."""
+    """The instances of a node class that are named constants, such as NIL, and lead to no other node.
+
+    Code compares them by identity, so they are held by reference.
+    """
     named = {**vars(sys.modules[cls.__module__]), **vars(cls)} if cls.__module__ in sys.modules else vars(cls)
     return [
         value
@@ -74,14 +76,14 @@ def _sentinels(cls: type) -> list[object]:
     ]
 
 
-def _name_what_stays(writer: StoreWriter, plan: Plan, moving: set[int]) -> None:
-    """Records and nodes that lead to these get the objects themselves, and not copies."""
+def _mark_held_by_reference(writer: StoreWriter, plan: Plan, moving: set[int]) -> None:
+    """Tell the writer which objects stay in place. Records and nodes get those very objects, not copies."""
     owners = plan.graph.ancestors(moving, lambda owner: id(owner) not in plan.given).values()
-    # A node would get another node in any helper's place. A record needs only its datasets.
-    helpers = (route.value for route in plan.holders if plan.node_classes or is_dataset(type(route.value)))
+    # With nodes, every holder is marked, or it would be stored as a node too. Otherwise only datasets are.
+    holders = (visit.value for visit in plan.holders if plan.node_classes or is_dataset(type(visit.value)))
     for obj in (
         *plan.kept.values(),
-        *helpers,
+        *holders,
         *(owner for owner in owners if not plan.graph.is_rebuilt(owner)),
     ):
         writer.leave(obj)
@@ -91,35 +93,36 @@ def _name_what_stays(writer: StoreWriter, plan: Plan, moving: set[int]) -> None:
             writer.leave(sentinel)
 
 
-def _store(plan: Plan, root_name: str, rules: SharingRules) -> tuple[dict[int, Any], int, bool]:
-    """Each shared value by the id of its original, the size of the segment, and whether it has nodes."""
-    arrays = {id(route.value): as_dense(route.value) for route in plan.moves}
+def _write_segment(plan: Plan, root_name: str, rules: SharingRules) -> tuple[dict[int, Any], int, bool]:
+    """Write all that moves into one segment.
+
+    Returns each shared value by the id of its original, the size of the segment, and whether it has nodes.
+    """
+    arrays = {id(visit.value): as_dense(visit.value) for visit in plan.moves}
     with draft() as started:
         writer = StoreWriter(started.fd, started.allow_growth, rules)
-        _name_what_stays(writer, plan, set(arrays))
+        _mark_held_by_reference(writer, plan, set(arrays))
         roots = []
-        for route in plan.moves:
-            name = route.text(root_name)
-            dense = arrays[id(route.value)]
-            for part in [route.value] if dense is None else [dense.array, *_bulky_state(dense).values()]:
+        for visit in plan.moves:
+            name = visit.text(root_name)
+            dense = arrays[id(visit.value)]
+            parts = [visit.value] if dense is None else [dense.array, *_large_attributes(dense).values()]
+            for part in parts:
                 roots.append(writer.add(part, name))
         referenced, constants = writer.finish()
         segment = started.seal()
-    # Live objects travel with a store's handle, so what does not need them gets a store without them.
-    sources = {
-        wanted: iter(
-            Store(segment.buffer, segment, referenced if wanted else [], constants).roots(
-                [position for position, needs_referenced in roots if needs_referenced == wanted]
-            )
-        )
-        for wanted in {needs_referenced for _, needs_referenced in roots}
-    }
-    opened = (next(sources[needs_referenced]) for _, needs_referenced in roots)
+    # Objects held by reference travel with a store's handle, so roots that need none get a store without any.
+    roots_by_need = {}
+    for need in {needs_referenced for _, needs_referenced in roots}:
+        store = Store(segment.buffer, segment, referenced if need else [], constants)
+        positions = [position for position, needs_referenced in roots if needs_referenced == need]
+        roots_by_need[need] = iter(store.roots(positions))
+    opened = (next(roots_by_need[needs_referenced]) for _, needs_referenced in roots)  # in the order written
     shared = {}
     for key, dense in arrays.items():
         shared[key] = next(opened)
         if dense is not None:
-            if moved := {name: next(opened) for name in _bulky_state(dense)}:
+            if moved := {name: next(opened) for name in _large_attributes(dense)}:
                 dense = dense._replace(state={**(dense.state or {}), **moved})
-            shared[key] = dense.over(shared[key])
+            shared[key] = dense.rebuild_over(shared[key])
     return shared, segment.size, writer.has_nodes()

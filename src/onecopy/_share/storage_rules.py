@@ -1,4 +1,4 @@
-"""What one call of share() must not copy, and how it stores other libraries' arrays."""
+"""The writer's rules for share(): what is held by reference, and how other libraries' arrays are stored."""
 
 import mmap
 from typing import Any
@@ -13,7 +13,7 @@ from onecopy._share.adapters.registry import adapter_for
 from onecopy._share.arrays import memmaps
 from onecopy._share.arrays.array_types import is_array_type, is_tensor_type
 from onecopy._share.arrays.dense import as_dense
-from onecopy._share.arrays.file_backed import Regions
+from onecopy._share.arrays.file_backed import FileRegions
 from onecopy._shm.dirty_pages import WrittenPages
 from onecopy._shm.lost import Lost
 from onecopy._shm.memory_map import MemoryMap, mapping_at
@@ -25,8 +25,8 @@ def is_of_multiprocessing(cls: type) -> bool:
     return any(library_of(base) == "multiprocessing" for base in cls.__mro__)
 
 
-def is_shared_type(cls: type) -> bool:
-    """Whether the instances mean something only as themselves: shared memory, its locks, and sentinels."""
+def is_by_reference_type(cls: type) -> bool:
+    """Whether a copy of an instance would be useless, as for shared memory, its locks, and sentinels."""
     return (
         cls is object
         or issubclass(cls, (SharedObject, NodeBase, Lost, mmap.mmap))
@@ -39,17 +39,19 @@ def _is_ctypes_type(cls: type) -> bool:
 
 
 class SharingRules:
+    """The `Rules` of one call of share(). It caches what it learns of the process's memory meanwhile."""
+
     def __init__(self, notes_memmaps: bool = True) -> None:
-        """A memmap that is noted travels by reference from then on, so a dry run must note none."""
+        """A dry run passes `notes_memmaps=False`, since a noted memmap travels by reference for good."""
         self._notes_memmaps = notes_memmaps
-        self._regions = Regions()
-        self._written: dict[MemoryMap, WrittenPages] = {}
-        self._homes: dict[Segment, Source] = {}
+        self._regions = FileRegions()
+        self._written_pages: dict[MemoryMap, WrittenPages] = {}
+        self._sources: dict[Segment, Source] = {}
 
     def adapts(self, cls: type) -> bool:
-        return (
-            is_array_type(cls) or is_shared_type(cls) or _is_ctypes_type(cls) or bool(adapter_for(cls).size)
-        )
+        if is_array_type(cls) or is_by_reference_type(cls) or _is_ctypes_type(cls):
+            return True
+        return adapter_for(cls).size is not None
 
     def holds_data(self, cls: type) -> bool:
         return adapter_for(cls).holds_data
@@ -73,19 +75,20 @@ class SharingRules:
         return dense.reduction()
 
     def _adapt_view(self, obj: Any, array: np.ndarray) -> ByReference | Elsewhere | tuple[Any, ...] | None:
+        """How to store an array that lies in shared memory or on a file. None means that it is copied."""
         low, first, high = extent(array)
         if low == high:
             return None
         if (mapping := mapping_at(low)) is not None:
             if mapping.shared:
                 return ByReference(obj)
-            if mapping not in self._written:
-                self._written[mapping] = WrittenPages(mapping)
-            if self._written[mapping].within(low - mapping.address, high - mapping.address):
+            if mapping not in self._written_pages:
+                self._written_pages[mapping] = WrittenPages(mapping)
+            if self._written_pages[mapping].within(low - mapping.address, high - mapping.address):
                 return None
-            if mapping.segment not in self._homes:
-                self._homes[mapping.segment] = Source(mapping.segment.buffer, mapping.segment)
-            return Elsewhere(self._homes[mapping.segment], first - mapping.address + mapping.offset)
+            if mapping.segment not in self._sources:
+                self._sources[mapping.segment] = Source(mapping.segment.buffer, mapping.segment)
+            return Elsewhere(self._sources[mapping.segment], first - mapping.address + mapping.offset)
         if not self._is_on_a_file(array):
             return None
         root = memmaps.root_of(array)
@@ -97,31 +100,34 @@ class SharingRules:
         """Whether `obj` lies in shared memory, on a file or on a device already."""
         cls = type(obj)
         if not is_array_type(cls):
-            return is_shared_type(cls) or (_is_ctypes_type(cls) and hasattr(obj, "_wrapper"))
+            return is_by_reference_type(cls) or (_is_ctypes_type(cls) and hasattr(obj, "_wrapper"))
         if isinstance(obj, np.ndarray):
             return self._is_on_a_file(obj)
         if (dense := as_dense(obj)) is not None:
             return self._is_on_a_file(dense.array)
         from onecopy._share.arrays import tensors
 
-        return is_tensor_type(cls) and tensors.is_elsewhere(obj)
+        return is_tensor_type(cls) and tensors.is_on_a_device(obj)
 
     @staticmethod
-    def is_position(array: np.ndarray) -> bool:
+    def is_view_by_position(array: np.ndarray) -> bool:
         """Whether `array` is a view that can be stored as its place in onecopy's memory or in a memmap."""
         root = memmaps.root_of(array)
         return mapping_at(lowest_address(array)) is not None or (root is not None and root is not array)
 
     def _is_on_a_file(self, array: np.ndarray) -> bool:
-        """Shared memory of every kind is a file to the kernel. A memmap is noted, so that it can travel."""
-        is_on_a_file = self._regions.holds(array)
+        """Whether `array` lies on a file, which to the kernel every kind of shared memory is.
+
+        A memmap is also noted, so that it can travel as a reference to its file.
+        """
+        is_on_a_file = self._regions.contain(array)
         if is_on_a_file and self._notes_memmaps and (root := memmaps.root_of(array)) is not None:
             memmaps.remember(root, str(self._regions.file_of(array)))
         return is_on_a_file
 
 
 def reduction_by_value(obj: Any) -> tuple[Any, ...] | None:
-    """For an array of any class that is to be copied, whatever memory it lies in."""
+    """The reduction that copies an array of any class, whatever memory it lies in. None if none is needed."""
     cls = type(obj)
     if cls is Lost:
         raise LostError(obj.reason)

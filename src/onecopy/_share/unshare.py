@@ -1,4 +1,4 @@
-"""unshare(): plain, private values again."""
+"""The work of unshare(): find the shared values, make private copies, and put those into copied holders."""
 
 from collections import Counter
 from typing import Any
@@ -22,7 +22,7 @@ from onecopy.errors import LostError
 
 
 def unshare_object(obj: Any) -> Any:
-    links = ReferenceGraph()
+    graph = ReferenceGraph()
     lazy: dict[int, Any] = {}
     arrays: dict[int, tuple[DenseArray, MemoryMap]] = {}
     with_stand_ins: dict[int, Any] = {}
@@ -38,37 +38,41 @@ def unshare_object(obj: Any) -> Any:
         if (has_stand_ins := adapter_for(cls).has_stand_ins) and has_stand_ins(value):
             with_stand_ins[id(value)] = value
         if is_keyed_by(value, lambda key_type: issubclass(key_type, NodeBase)):
-            links.take_apart_keys(value)
-        if not links.take_apart(value) and is_array_type(cls):
+            graph.take_apart_keys(value)
+        if not graph.take_apart(value) and is_array_type(cls):
             dense = as_dense(value)
             if dense is not None and (mapping := mapping_at(lowest_address(dense.array))) is not None:
                 arrays[id(value)] = dense, mapping
-        elif links.is_rebuilt(value) or can_open(cls):
-            for member, part in links.members(value):
+        elif graph.is_rebuilt(value) or can_open(cls):
+            for member, part in graph.members(value):
                 if type(part) not in ATOMS:
-                    links.add(value, member, part)
+                    graph.add(value, member, part)
                     if id(part) not in seen:
                         seen.add(id(part))
                         pending.append(part)
-    twins = links.twins({*lazy, *arrays, *with_stand_ins}, lambda _: True)
-    session = Session(twins)
+    owner_copies = graph.copy_owners({*lazy, *arrays, *with_stand_ins}, lambda _: True)
+    session = Session(owner_copies)
     private = {key: session.plain(value) for key, value in lazy.items()}
     session.finish()
-    result = links.replace(obj, twins | private | _private_arrays(arrays), with_stand_ins)
-    for twin in twins.values():
-        if unsettle := adapter_for(type(twin)).unsettle:
-            unsettle(twin)
+    result = graph.replace(obj, owner_copies | private | _private_arrays(arrays), with_stand_ins)
+    for owner in owner_copies.values():
+        if after_unshare := adapter_for(type(owner)).after_unshare:
+            after_unshare(owner)
     return result
 
 
 def _private_arrays(arrays: dict[int, tuple[DenseArray, MemoryMap]]) -> dict[int, Any]:
-    """Copies in which views that overlapped still do."""
-    group_of, end, group = {}, 0, 0
-    spans: dict[int, tuple[int, int]] = {}
+    """Private copies of the arrays, by the ids of the originals. Views that overlapped still do."""
+    group_of: dict[int, int] = {}  # arrays that overlap are in one group
+    spans: dict[int, tuple[int, int]] = {}  # the addresses that each group covers
+    group = start = end = 0
     for (low, _, high), key in sorted((extent(dense.array), key) for key, (dense, _) in arrays.items()):
-        group += low >= end
-        group_of[key], end = group, max(end, high)
-        spans[group] = spans.get(group, (low, end))[0], end
+        if low >= end:
+            group += 1
+            start = low
+        end = max(end, high)
+        group_of[key] = group
+        spans[group] = start, end
     sizes = Counter(group_of.values())
     mirrors: dict[int, Mirror] = {}
     copies = {}
@@ -81,5 +85,7 @@ def _private_arrays(arrays: dict[int, tuple[DenseArray, MemoryMap]]) -> dict[int
         array: np.ndarray = (
             mirrors[group].twin_of(dense.array) if group in mirrors else private_copy(dense.array)
         )
-        copies[key] = dense._replace(state=dense.state and unshare_object(dense.state)).over(array)
+        if dense.state:
+            dense = dense._replace(state=unshare_object(dense.state))
+        copies[key] = dense.rebuild_over(array)
     return copies

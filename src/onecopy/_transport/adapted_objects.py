@@ -12,17 +12,16 @@ from onecopy._transport.segment_handles import Reduced, or_lost
 
 
 def reduce_parts(obj: Any) -> Reduced | None:
-    """None if the object has no adapter or no shared part. Then it is pickled as it always is."""
+    """A reduction of `obj` to its parts. None if it has no adapter or no shared part, to pickle as usual."""
     adapter = adapter_for(type(obj))
     if adapter.take_apart is None or not any_open():
         return None
     if adapter.may_be_shared is not None and not adapter.may_be_shared(obj):
         return None
     taken = take_apart(obj)
-    if taken is None:
+    if taken is None or not any(map(_is_shared, taken.parts)):
         return None
-    rebuild, parts = taken
-    return (or_lost, (rebuild, *parts)) if any(map(_is_shared, parts)) else None
+    return or_lost, (taken.rebuild, *taken.parts)
 
 
 def _is_shared(part: Any) -> bool:

@@ -1,4 +1,4 @@
-"""audit(): what a dataset will cost once workers and ranks have multiplied it."""
+"""audit() and its report: what a dataset will cost once workers and ranks have multiplied it."""
 
 import io
 import os
@@ -16,7 +16,6 @@ from onecopy._doctor.audit import loader_costs
 from onecopy._doctor.audit.findings import Finding, JobShape, cost_now, cost_shared, findings_in
 from onecopy._doctor.audit.parts import Part, parts_of
 from onecopy._doctor.measure import process_memory
-from onecopy._share.deep_size.sizer import private_bytes
 from onecopy._shm.segment import any_open
 from onecopy._thresholds import NOTABLE
 from onecopy._util.arguments import whole_number
@@ -25,10 +24,10 @@ from onecopy._util.optional import derives_from
 from onecopy._util.public_names import public_in
 from onecopy.errors import ArgumentError
 
-_METHODS = "fork", "spawn"
+_START_METHODS = "fork", "spawn"
 _MOST_SHOWN = 20
-_FORKED_WORKER = 8 << 20  # what an idle one takes
-_OWN_COST = 8 << 20  # of onecopy in each rank, with what the original leaves behind
+_FORKED_WORKER = 8 << 20  # the bytes that an idle forked worker takes
+_OWN_COST = 8 << 20  # the bytes that onecopy takes in each rank, with what the original leaves behind
 
 
 @public_in("onecopy.types")
@@ -43,6 +42,7 @@ class Audit:
     _notes: list[str]
 
     def _tables(self) -> list[list[list[str]]]:
+        """The report's tables, each as a row of column names followed by its other rows."""
         findings = [
             [each.path, size_text(each.bytes) if each.bytes else "", each.cause, each.fix]
             for each in self.findings[:_MOST_SHOWN]
@@ -56,15 +56,19 @@ class Audit:
                     for state in ("now", "shared")
                 ),
             ]
-            for method in _METHODS
+            for method in _START_METHODS
         ]
         names = ["projected", "data now", "data shared", "whole job now", "whole job shared"]
-        return [[["path", "wasted", "cause", "fix"], *findings]] * bool(findings) + [[names, *projections]]
+        tables = [[names, *projections]]
+        if findings:
+            tables.insert(0, [["path", "wasted", "cause", "fix"], *findings])
+        return tables
 
     def __repr__(self) -> str:
         width = shutil.get_terminal_size((120, 0)).columns
+        text = io.StringIO()
         console = Console(
-            file=(text := io.StringIO()),
+            file=text,
             width=width,
             markup=False,
             emoji=False,
@@ -73,7 +77,7 @@ class Audit:
         )
         console.print(self._heading)
         for head, *rows in self._tables():
-            table = Table(show_lines=head[0] == "path")
+            table = Table(show_lines="path" in head)
             for name in head:
                 is_text = name in ("path", "cause", "fix", "projected")
                 table.add_column(
@@ -104,11 +108,12 @@ class Audit:
 
 
 def _loader_findings(loader: Any, job: JobShape, parts: list[Part], notes: list[str]) -> list[Finding]:
+    """What a loader's indices and prefetched batches cost. It adds to `notes` if batches are not counted."""
     cause = "The sampler lists its indices as Python ints, in each rank."
     fix = "Use a sampler that yields from a NumPy array of the indices."
     findings = [Finding("loader.sampler", job.ranks * loader_costs.index_bytes(loader), cause, fix)]
     is_stream = derives_from(type(loader.dataset), "torch.utils.data", "IterableDataset")
-    if is_stream or any(part.contents.sums["live"] for part in parts):
+    if is_stream or any(part.contents.sums.writable for part in parts):
         notes.append("Batches are not counted: reading one could change a stream, or memory that others see.")
     elif (size := loader_costs.batch_bytes(loader)) is None:
         notes.append("Batches are not counted: reading one failed, or took too long.")
@@ -121,15 +126,24 @@ def _loader_findings(loader: Any, job: JobShape, parts: list[Part], notes: list[
 
 
 def _rest_of_job(parts: list[Part], job: JobShape, method: str) -> int:
-    """Each rank is taken to be like this process."""
+    """The job's memory apart from the dataset, on the assumption that each rank is like this process."""
     with suppress(OSError):
         status, pages = process_memory.status_of(os.getpid()), process_memory.pages_of(os.getpid())
-        own = sum(private_bytes(part.contents.sums) for part in parts)
+        own = sum(part.contents.sums.private_bytes for part in parts)
         other = max(status.anonymous - own, 0)
         worker = _FORKED_WORKER if method == "fork" else min(other, pages.libraries)
-        once = pages.pss - pages.pss_anonymous - pages.pss_shared + sum(pages.held.values())
-        return once + job.ranks * (other + job.workers * worker)
+        per_machine = pages.pss - pages.pss_anonymous - pages.pss_shared + sum(pages.held.values())
+        return per_machine + job.ranks * (other + job.workers * worker)
     return 0
+
+
+def _heading_for(job: JobShape, findings: list[Finding]) -> str:
+    heading = "With 1 worker" if job.workers == 1 else f"With {job.workers} workers"
+    if job.ranks > 1:
+        heading += f" in each of {job.ranks} ranks"
+    if job.method:
+        heading += f" under {job.method}"
+    return heading + (":" if findings else ", nothing large is multiplied.")
 
 
 @public_in("onecopy")
@@ -155,27 +169,27 @@ def audit(dataset: Any, *, workers: int = 4, ranks: int = 1) -> Audit:
         for name in "collate_fn", "worker_init_fn":
             if isinstance(function := getattr(loader, name), FunctionType):
                 parts += parts_of(function, f"loader.{name}")
-    rest = {method: _rest_of_job(parts, job, method) for method in _METHODS}
+    rest = {method: _rest_of_job(parts, job, method) for method in _START_METHODS}
     notes: list[str] = []
-    of_loader = [] if loader is None else _loader_findings(loader, job, parts, notes)
+    loader_findings = [] if loader is None else _loader_findings(loader, job, parts, notes)
     findings = sorted(
-        [*of_loader, *(each for part in parts for each in findings_in(part, job))],
+        [*loader_findings, *(each for part in parts for each in findings_in(part, job))],
         key=lambda each: -each.bytes,
     )
     data, totals = {}, {}
-    for method in _METHODS:
+    for method in _START_METHODS:
         data[method, "now"] = int(sum(cost_now(part, job, method) for part in parts))
         data[method, "shared"] = int(sum(cost_shared(part, job, method) for part in parts))
-        data[method, "shared"] += job.ranks * _OWN_COST * any(part.can_move for part in parts)
+        if any(part.can_move for part in parts):
+            data[method, "shared"] += job.ranks * _OWN_COST
         for state in "now", "shared":
-            totals[method, state] = data[method, state] + rest[method] + sum(each.bytes for each in of_loader)
+            totals[method, state] = (
+                data[method, state] + rest[method] + sum(each.bytes for each in loader_findings)
+            )
     if len(findings) > _MOST_SHOWN:
         notes.append(f"{len(findings) - _MOST_SHOWN:,} smaller findings are in .findings.")
     if job.ranks > 1 and any_open():
         notes.append(
             "What is shared already is not counted. Unless once() or load() made it, each rank has its own."
         )
-    heading = f"With {job.workers} worker{'s' * (job.workers != 1)}"
-    heading += f" in each of {job.ranks} ranks" * (job.ranks > 1) + f" under {job.method}" * bool(job.method)
-    heading += ":" if findings else ", nothing large is multiplied."
-    return Audit(findings, data, totals, heading, notes)
+    return Audit(findings, data, totals, _heading_for(job, findings), notes)

@@ -1,4 +1,4 @@
-"""What a DataLoader adds to its dataset: a list of indices, and batches on their way."""
+"""Measures what a DataLoader adds to its dataset: a list of indices, and prefetched batches."""
 
 import multiprocessing
 import os
@@ -7,11 +7,11 @@ import sys
 from contextlib import closing, suppress
 from typing import Any
 
-from onecopy._share.deep_size.sizer import Sizer, private_bytes
+from onecopy._share.deep_size.sizer import Sizer
 from onecopy._util.optional import derives_from
 
-_LISTED_INDEX = 48  # an int, its place in the list, and its place in the tensor that it came from
-_PATIENCE = 30
+_LISTED_INDEX = 48  # bytes: an int, its place in the list, and its place in the tensor that it came from
+_BATCH_TIMEOUT = 30  # seconds
 
 
 def is_loader(obj: object) -> bool:
@@ -19,13 +19,14 @@ def is_loader(obj: object) -> bool:
 
 
 def start_method_of(loader: Any) -> str:
-    """Without fixing the program's default, as asking for it would."""
+    """The loader's start method, found without fixing the program's default, as asking for it would."""
     given = loader.multiprocessing_context
     context = getattr(given, "_base", given) or multiprocessing
     return str(context.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0])
 
 
 def index_bytes(loader: Any) -> int:
+    """The bytes that the loader's sampler takes for its indices, in one rank."""
     sampler = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
     sampler = getattr(sampler, "sampler", sampler)
 
@@ -38,13 +39,16 @@ def index_bytes(loader: Any) -> int:
         return 0 if sampler.replacement else _LISTED_INDEX * len(sampler.data_source)
     with closing(Sizer()) as sizer:
         sizer.set_aside(loader.dataset)
-        held = private_bytes(sizer.sums_of(sampler))
+        held = sizer.sums_of(sampler).private_bytes
     drawn = len(sampler) if is_a("WeightedRandomSampler") or is_a("SubsetRandomSampler") else 0
     return held + _LISTED_INDEX * drawn
 
 
 def batch_bytes(loader: Any) -> int | None:
-    """Measured in a forked child, because reading a sample may open files, fill caches and draw numbers."""
+    """The size of the loader's first batch, or None if reading it fails or takes too long.
+
+    It is read in a forked child, because reading a sample may open files, fill caches and draw numbers.
+    """
     receiver, sender = multiprocessing.Pipe(False)
     child = multiprocessing.get_context("fork").Process(
         target=_measure_batch, args=(loader, sender), daemon=True
@@ -53,7 +57,7 @@ def batch_bytes(loader: Any) -> int | None:
         with sender:
             child.start()
         try:
-            return int(receiver.recv()) if receiver.poll(_PATIENCE) else None
+            return int(receiver.recv()) if receiver.poll(_BATCH_TIMEOUT) else None
         finally:
             child.kill()
             child.join()
@@ -62,16 +66,19 @@ def batch_bytes(loader: Any) -> int | None:
 
 def _measure_batch(loader: Any, sender: Any) -> None:
     with suppress(Exception):
-        _leave_files_alone(sender.fileno())
+        _detach_descriptors(sender.fileno())
         sys.modules["torch"].set_num_threads(1)
         loader.num_workers, loader.pin_memory, loader.timeout = 0, False, 0
         sums = Sizer().sums_of(next(iter(loader)))
-        sender.send(sums["size"] + sums["pickled"] + sums["tensors"])
+        sender.send(sums.size + sums.pickled + sums.tensors)
 
 
-def _leave_files_alone(kept: int) -> None:
-    """A child shares their positions with its parent, until it opens each again. Pipes and sockets it must
-    not read at all."""
+def _detach_descriptors(kept: int) -> None:
+    """In a forked child, make sure that using any descriptor but `kept` cannot disturb the parent.
+
+    Files are opened again, because their positions are common to both processes. Pipes, sockets and the
+    standard streams become /dev/null, because the child must not read them at all.
+    """
     import fcntl
 
     for fd in set(map(int, os.listdir("/proc/self/fd"))) - {kept}:

@@ -1,4 +1,4 @@
-"""Arrow tables and arrays: the same types, over shared buffers."""
+"""The adapter for Arrow. Tables and arrays keep their types, and their buffers become shared."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -9,9 +9,8 @@ from onecopy._os import malloc_trim
 from onecopy._share.adapters import by_pickle
 from onecopy._share.adapters.base import Adapter
 
-malloc_trim.other_heaps.append(
-    pa.default_memory_pool().release_unused
-)  # no bytecode, which Ctrl-C could land in
+# Trim Arrow's heap too. The method is given unwrapped, so that there is no bytecode for Ctrl-C to land in.
+malloc_trim.other_heaps.append(pa.default_memory_pool().release_unused)
 
 
 def _addresses(obj: Any) -> Iterator[int]:
@@ -30,4 +29,6 @@ def _addresses(obj: Any) -> Iterator[int]:
 
 def adapter_for(cls: type) -> Adapter | None:
     holds_buffers = issubclass(cls, (pa.Table, pa.RecordBatch, pa.ChunkedArray, pa.Array, pa.Buffer))
-    return Adapter(by_pickle.take_apart, by_pickle.may_be_shared, _addresses) if holds_buffers else None
+    if not holds_buffers:
+        return None
+    return Adapter(by_pickle.take_apart, may_be_shared=by_pickle.may_be_shared, addresses=_addresses)

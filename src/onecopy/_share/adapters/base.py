@@ -3,19 +3,39 @@
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, NamedTuple
 
-TakenApart = tuple[Callable[..., Any], tuple[Any, ...]]
+# The plain pair that a function given to `register` returns.
+RebuildAndParts = tuple[Callable[..., Any], tuple[Any, ...]]
+
+
+class TakenApart(NamedTuple):
+    """An object split into parts that can be shared. `rebuild(*parts)` is the object again."""
+
+    rebuild: Callable[..., Any]
+    parts: tuple[Any, ...]
 
 
 class Adapter(NamedTuple):
-    take_apart: Callable[[Any], TakenApart | None] | None = None  # as for `register`
-    # Where taking apart is dear: a quick test before an object is sent, never false for one with shared parts.
+    """How to treat the instances of one class. Every field is optional, and each function takes one."""
+
+    # Splits it into parts, as for `register`.
+    take_apart: Callable[[Any], RebuildAndParts | None] | None = None
+    # A quick test before it is sent, where taking it apart is slow. Never false if it has shared parts.
     may_be_shared: Callable[[Any], bool] | None = None
-    addresses: Callable[[Any], Iterable[int]] | None = None  # of its buffers, which are out of sight, in C
-    has_stand_ins: Callable[[Any], bool] | None = None  # whether unshare() must rebuild it, shared or not
-    size: Callable[[Any], int] | None = None  # of a record whose data is out of sight, in C
-    holds_data: bool = False  # its attributes are what it pickles, although it has hooks
-    has_no_caches: bool = False  # its lists and dicts are data, even if they look like caches
-    needs_real_lists: bool | None = None  # whether its methods test for `list`, so that none may move
-    written: Callable[[Any], Collection[str]] | None = None  # attributes that it writes while it is read
-    settle: Callable[[Any], None] | None = None  # called on a holder after some of it has moved
-    unsettle: Callable[[Any], None] | None = None  # called on the copy that unshare() makes
+    # The addresses of the buffers that it holds in C, where a walk cannot see them.
+    addresses: Callable[[Any], Iterable[int]] | None = None
+    # Whether it contains onecopy's own types, so that unshare() must rebuild it, shared or not.
+    has_stand_ins: Callable[[Any], bool] | None = None
+    # The size in bytes of a record that holds its data in C.
+    size: Callable[[Any], int] | None = None
+    # Whether its attributes are what it pickles, although it has pickling hooks.
+    holds_data: bool = False
+    # Whether its lists and dicts are data, even if they look like caches.
+    has_no_caches: bool = False
+    # Whether its methods test for `list`, so that no list may move. None leaves that to the other holders.
+    needs_real_lists: bool | None = None
+    # The attributes that it writes to while it is read, which stay private.
+    written_attributes: Callable[[Any], Collection[str]] | None = None
+    # Called on a holder after some of it has moved.
+    after_share: Callable[[Any], None] | None = None
+    # Called on the copy that unshare() makes.
+    after_unshare: Callable[[Any], None] | None = None

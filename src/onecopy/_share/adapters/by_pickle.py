@@ -20,12 +20,14 @@ _LEAVES = frozenset({str, bytes, int, float, bool, type(None), FunctionType})
 
 
 class _Pickler(pickle.Pickler):
-    def __init__(self, file: io.BytesIO, also: Iterable[object], reduce: Reducer | None) -> None:
+    """Pickles an object's skeleton. Arrays, buffers and shared objects go to `parts`, and leave a number."""
+
+    def __init__(self, file: io.BytesIO, extra_parts: Iterable[object], reduce: Reducer | None) -> None:
         super().__init__(file, 5)
         self.parts: list[Any] = []
         self._numbers: dict[int, int] = {}
-        self._also = set(map(id, also))
-        self._alive: list[object] = []
+        self._extra_ids = set(map(id, extra_parts))
+        self._alive: list[object] = []  # so that no id is reused
         if reduce is not None:
             self.reducer_override = reduce  # type: ignore[method-assign]
 
@@ -33,7 +35,7 @@ class _Pickler(pickle.Pickler):
         cls = type(obj)
         is_buffer = cls is pickle.PickleBuffer
         is_array = cls is np.ndarray and is_plain(obj)
-        if not (is_buffer or is_array or issubclass(cls, SharedObject) or id(obj) in self._also):
+        if not (is_buffer or is_array or issubclass(cls, SharedObject) or id(obj) in self._extra_ids):
             return None
         if id(obj) not in self._numbers:
             self._numbers[id(obj)] = len(self.parts)
@@ -43,6 +45,8 @@ class _Pickler(pickle.Pickler):
 
 
 class _Unpickler(pickle.Unpickler):
+    """Unpickles a skeleton, and puts `parts` in the places of their numbers."""
+
     parts: tuple[Any, ...]
 
     def persistent_load(self, pid: tuple[int, bool]) -> Any:
@@ -50,12 +54,15 @@ class _Unpickler(pickle.Unpickler):
         return memoryview(self.parts[number]) if is_buffer else self.parts[number]
 
 
-def take_apart(obj: Any, also: Iterable[object] = (), reduce: Reducer | None = None) -> TakenApart:
-    """`also` names further objects that are to be parts. `reduce` overrides pickling that would copy."""
+def take_apart(obj: Any, extra_parts: Iterable[object] = (), reduce: Reducer | None = None) -> TakenApart:
+    """Split `obj` into a pickled skeleton, which is the first part, and its arrays and buffers.
+
+    `extra_parts` are further objects that are to be parts. `reduce` overrides pickling that would copy.
+    """
     skeleton = io.BytesIO()
-    pickler = _Pickler(skeleton, also, reduce)
+    pickler = _Pickler(skeleton, extra_parts, reduce)
     pickler.dump(obj)
-    return rebuild, (skeleton.getvalue(), *pickler.parts)
+    return TakenApart(rebuild, (skeleton.getvalue(), *pickler.parts))
 
 
 def rebuild(skeleton: bytes, *parts: Any) -> Any:

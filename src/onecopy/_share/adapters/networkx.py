@@ -1,4 +1,4 @@
-"""A networkx graph keeps its class, and its dicts of nodes and neighbours become shared."""
+"""The adapter for networkx. A graph keeps its class, and its dicts of nodes and neighbours become shared."""
 
 from functools import cached_property
 
@@ -6,11 +6,11 @@ import networkx as nx
 
 from onecopy._share.adapters.base import Adapter
 
-_FROZEN_BY_US = "_onecopy_frozen"
+_FROZEN_BY_US = "_onecopy_frozen"  # an attribute that lists what freezing added; users' pickles hold it
 
 
 def _views(graph: nx.Graph) -> list[str]:
-    """Cached views hold the old dicts, some through bound methods."""
+    """The names of the graph's cached views. They hold the old dicts, some through bound methods."""
     return [name for name in vars(graph) if isinstance(getattr(type(graph), name, None), cached_property)]
 
 
@@ -19,7 +19,7 @@ def _drop_views(graph: nx.Graph) -> None:
         del vars(graph)[name]
 
 
-def _settle(graph: nx.Graph) -> None:
+def _freeze(graph: nx.Graph) -> None:
     _drop_views(graph)
     if not nx.is_frozen(graph):
         # Otherwise add_edge would edit a copy of a node's neighbours, and the edge would be lost.
@@ -28,7 +28,7 @@ def _settle(graph: nx.Graph) -> None:
         vars(graph)[_FROZEN_BY_US] = tuple(set(vars(graph)) - before)
 
 
-def _unsettle(graph: nx.Graph) -> None:
+def _unfreeze(graph: nx.Graph) -> None:
     _drop_views(graph)
     for name in vars(graph).pop(_FROZEN_BY_US, ()):
         del vars(graph)[name]
@@ -36,5 +36,7 @@ def _unsettle(graph: nx.Graph) -> None:
 
 def adapter_for(cls: type) -> Adapter | None:
     if issubclass(cls, nx.Graph):
-        return Adapter(has_no_caches=True, written=_views, settle=_settle, unsettle=_unsettle)
+        return Adapter(
+            has_no_caches=True, written_attributes=_views, after_share=_freeze, after_unshare=_unfreeze
+        )
     return None

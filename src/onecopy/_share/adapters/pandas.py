@@ -1,4 +1,4 @@
-"""DataFrames and Series stay what they are, over shared arrays. Large object columns become lazy."""
+"""The adapter for pandas. Tables keep their classes, over shared arrays. Large object columns become lazy."""
 
 import sys
 from importlib import import_module
@@ -13,10 +13,11 @@ from onecopy._share.adapters.pandas_column import SharedColumn
 from onecopy._share.arrays.array_types import holds_objects
 
 if "pyarrow" in sys.modules:
-    import_module("onecopy._share.adapters.arrow")  # which has Arrow's freed memory returned too
+    import_module("onecopy._share.adapters.arrow")  # so that Arrow's heap is trimmed too
 
 
 def _columns(table: Any, wanted: Any) -> dict[int, pd.Series]:
+    """The columns whose dtype is `wanted`, by position. A Series counts as one column."""
     if isinstance(table, pd.Series):
         return {0: table} if wanted(table.dtype) else {}
     return {at: table.iloc[:, at] for at, dtype in enumerate(table.dtypes) if wanted(dtype)}
@@ -36,7 +37,7 @@ def _with_columns(table: Any, columns: dict[int, Any]) -> Any:
 
 
 def _reduce_arrow(obj: Any) -> Any:
-    """pandas' own way joins the chunks, which copies them."""
+    """Reduce an Arrow-backed array to its chunks. pandas' own pickling joins them, which copies them."""
     if issubclass(type(obj), pd.arrays.ArrowExtensionArray):
         return obj.dtype.__from_arrow__, (obj.__arrow_array__(),)
     return NotImplemented
@@ -49,7 +50,8 @@ def _take_apart(table: Any) -> TakenApart:
     }
     table = _with_columns(table, columns)
     wrapped = _columns(table, lambda dtype: dtype == SharedColumn.dtype).values()
-    return _rebuild, by_pickle.take_apart(table, [column.array.cells for column in wrapped], _reduce_arrow)[1]
+    cells = [column.array.cells for column in wrapped]
+    return TakenApart(_rebuild, by_pickle.take_apart(table, cells, _reduce_arrow).parts)
 
 
 def _rebuild(*parts: Any) -> Any:
@@ -60,7 +62,7 @@ def _rebuild(*parts: Any) -> Any:
 
 
 def _has_shared_columns(table: Any) -> bool:
-    """A frame that was pickled or edited may keep onecopy's dtype over private cells."""
+    """Whether a column has onecopy's dtype, which a pickled or edited frame may keep over private cells."""
     return bool(_columns(table, lambda dtype: dtype == SharedColumn.dtype))
 
 

@@ -17,6 +17,8 @@ _OBJECT = np.dtype(object)
 
 @public_in("onecopy.types")
 class SharedObjectDtype(ExtensionDtype):  # type: ignore[misc]
+    """The dtype of a `SharedColumn`. pandas treats it much like `object`."""
+
     name = "shared[object]"
     type = np.object_  # so that select_dtypes and get_dummies count it among the object columns
     kind = "O"
@@ -147,7 +149,9 @@ def _values(series: pd.Series) -> Any:
     return series.to_numpy(copy=True) if isinstance(series.dtype, np.dtype) else series.array
 
 
-def _as_for_objects(name: str) -> Any:
+def _operator_through_series(name: str) -> Any:
+    """The operator method `name`, which works as it does on a Series of the original dtype."""
+
     def operate(column: SharedColumn, other: Any) -> Any:
         if isinstance(other, (pd.Series, pd.Index, pd.DataFrame)):
             return NotImplemented
@@ -173,4 +177,4 @@ for _name in (
     "truediv",
     "rtruediv",
 ):
-    setattr(SharedColumn, f"__{_name}__", _as_for_objects(f"__{_name}__"))
+    setattr(SharedColumn, f"__{_name}__", _operator_through_series(f"__{_name}__"))

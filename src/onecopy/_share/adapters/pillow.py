@@ -1,4 +1,4 @@
-"""PIL images are records that pickle themselves. Only their size needs telling."""
+"""The adapter for Pillow. Images are records that pickle themselves, so it gives only their size."""
 
 from PIL import Image
 

@@ -1,4 +1,8 @@
-"""PyTorch Geometric. Its graphs tell per-node lists by their type, and InMemoryDataset caches each graph."""
+"""The adapter for PyTorch Geometric.
+
+Its graphs recognise per-node lists by their type, so those must stay lists. InMemoryDataset caches each graph
+that is read, so that cache is turned off.
+"""
 
 import weakref
 from functools import cache
@@ -14,7 +18,7 @@ from onecopy._share.adapters.base import Adapter
 
 
 class NoCache(SharedObject):
-    """Takes the place of the list of cached graphs, and remembers none. By value it is None again."""
+    """A stand-in for a dataset's list of cached graphs, which stores nothing. It pickles as None."""
 
     def __init__(self, origin: None = None) -> None:
         _keep_cache_off()
@@ -41,7 +45,7 @@ def _stop_caching(dataset: InMemoryDataset) -> None:
 
 @cache
 def _keep_cache_off() -> None:
-    """Reading `dataset.data` resets the cache to None, which would turn it on again."""
+    """Patch `dataset.data`, because reading it resets the cache to None, which would turn it on again."""
     data = InMemoryDataset.data
 
     def get(dataset: InMemoryDataset) -> Any:
@@ -55,7 +59,7 @@ def _keep_cache_off() -> None:
 
 
 def _adopt_stores(graph: BaseData) -> None:
-    """A storage points back weakly, and a copy of it still points at the shared graph."""
+    """Point the weak back-references of a copied graph's storages at it, and not at the shared graph."""
     for store in graph.stores:
         if "_parent" in vars(store):
             vars(store)["_parent"] = weakref.ref(graph)
@@ -63,7 +67,9 @@ def _adopt_stores(graph: BaseData) -> None:
 
 def adapter_for(cls: type) -> Adapter | None:
     if issubclass(cls, InMemoryDataset):
-        return Adapter(written=lambda _: ["_data_list"], settle=_stop_caching, needs_real_lists=False)
+        return Adapter(
+            written_attributes=lambda _: ["_data_list"], after_share=_stop_caching, needs_real_lists=False
+        )
     if issubclass(cls, BaseData):
-        return Adapter(holds_data=True, unsettle=_adopt_stores, needs_real_lists=True)
+        return Adapter(holds_data=True, after_unshare=_adopt_stores, needs_real_lists=True)
     return Adapter(holds_data=True) if issubclass(cls, BaseStorage) else None

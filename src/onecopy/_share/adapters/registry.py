@@ -1,4 +1,4 @@
-"""What onecopy knows about other libraries' classes. A library's file is imported when one of them is met."""
+"""Finds the adapter for a class. A library's adapter module is imported when one of its classes is met."""
 
 from collections.abc import Callable
 from importlib import import_module
@@ -6,12 +6,12 @@ from typing import Any
 
 from onecopy._format.pytypes.attributes import cached_by_class
 from onecopy._format.pytypes.kinds import library_of
-from onecopy._share.adapters.base import Adapter, TakenApart
+from onecopy._share.adapters.base import Adapter, RebuildAndParts, TakenApart
 from onecopy._util.messages import type_text
 from onecopy._util.public_names import public_in
 from onecopy.errors import ArgumentError
 
-_FILES = {
+_MODULE_BY_LIBRARY = {
     "networkx": "networkx",
     "pandas": "pandas",
     "PIL": "pillow",
@@ -22,12 +22,12 @@ _FILES = {
 }
 
 
-_NONE = Adapter()
+_EMPTY = Adapter()
 _registered: dict[type, Adapter] = {}
 
 
 @public_in("onecopy")
-def register(cls: type, take_apart: Callable[[Any], TakenApart | None]) -> None:
+def register(cls: type, take_apart: Callable[[Any], RebuildAndParts | None]) -> None:
     """Teach `share`, `unshare` and multiprocessing to handle a class whose data they cannot reach.
 
     `take_apart(obj)` returns `(rebuild, parts)`. The large arrays, lists and dicts in the tuple `parts` are
@@ -56,21 +56,25 @@ def adapter_for(cls: type) -> Adapter:
         if base in _registered:
             return _registered[base]
     for library in map(library_of, cls.__mro__):
-        if library in _FILES:
-            found: Adapter | None = import_module(f"{__package__}.{_FILES[library]}").adapter_for(cls)
+        if library in _MODULE_BY_LIBRARY:
+            module = import_module(f"{__package__}.{_MODULE_BY_LIBRARY[library]}")
+            found: Adapter | None = module.adapter_for(cls)
             if found is not None:
                 return found
-    return _NONE
+    return _EMPTY
 
 
 def take_apart(obj: Any) -> TakenApart | None:
+    """Split `obj` with its adapter, and check the answer. None if it has no adapter, or that declines."""
     function = adapter_for(type(obj)).take_apart
-    taken = None if function is None else function(obj)
-    if taken is not None and not (
-        isinstance(taken, tuple) and len(taken) == 2 and callable(taken[0]) and isinstance(taken[1], tuple)
-    ):
-        raise ArgumentError(
-            f"The function registered for {type_text(obj)} returned a {type_text(taken)}. "
-            "It must return (rebuild, parts): a function and a tuple."
-        )
-    return taken
+    answer = None if function is None else function(obj)
+    if answer is None:
+        return None
+    if isinstance(answer, tuple) and len(answer) == 2:
+        rebuild, parts = answer
+        if callable(rebuild) and isinstance(parts, tuple):
+            return TakenApart(rebuild, parts)
+    raise ArgumentError(
+        f"The function registered for {type_text(obj)} returned a {type_text(answer)}. "
+        "It must return (rebuild, parts): a function and a tuple."
+    )

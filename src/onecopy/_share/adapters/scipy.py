@@ -1,4 +1,4 @@
-"""SciPy's sparse matrices and arrays. Those made of Python objects (LIL, DOK) stay private."""
+"""The adapter for SciPy's sparse matrices and arrays. Those of Python objects (LIL, DOK) stay private."""
 
 from scipy import sparse
 

@@ -1,4 +1,4 @@
-"""Tests for array and tensor classes that import no library, and the form in which all are stored."""
+"""Recognises array and tensor classes without importing torch, and defines the form that stores them."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -9,7 +9,10 @@ from onecopy._util.optional import derives_from
 
 
 class DenseArray(NamedTuple):
-    """`rebuild(array, state, *details)` is the object again. Without `rebuild`, the array is the object."""
+    """An array or tensor of any class, split into a plain ndarray and what rebuilds the object around it.
+
+    `rebuild(array, state, *details)` is the object again. Without `rebuild`, the array is the object.
+    """
 
     array: np.ndarray
     rebuild: Callable[..., Any] | None = None
@@ -19,7 +22,8 @@ class DenseArray(NamedTuple):
     def reduction(self) -> tuple[Any, ...]:
         return self.rebuild, (self.array, self.state, *self.details)
 
-    def over(self, array: np.ndarray) -> Any:
+    def rebuild_over(self, array: np.ndarray) -> Any:
+        """The object again, with `array` as its memory."""
         return array if self.rebuild is None else self.rebuild(array, self.state, *self.details)
 
 
@@ -32,7 +36,7 @@ def is_array_type(cls: type) -> bool:
 
 
 def holds_objects(dtype: Any) -> bool:
-    """For NumPy's dtypes and pandas'."""
+    """Whether the elements of a NumPy or pandas dtype are Python objects."""
     return bool(dtype == np.dtype(object) or getattr(dtype, "storage", "") == "python")
 
 

@@ -1,4 +1,4 @@
-"""Arrays and tensors of any class, seen as a plain ndarray and a way to dress it again."""
+"""Splits an array or tensor of any class into a plain ndarray and a way to rebuild it."""
 
 import sys
 from typing import Any
@@ -12,7 +12,7 @@ from onecopy._share.arrays.array_types import DenseArray, has_slots, is_tensor_t
 
 
 def as_dense(obj: Any) -> DenseArray | None:
-    """None for anything that is more than strided bytes on the CPU, a class and its attributes."""
+    """`obj` as a `DenseArray`. None if it is more than strided bytes on the CPU, a class and attributes."""
     cls = type(obj)
     if is_tensor_type(cls):
         from onecopy._share.arrays import tensors

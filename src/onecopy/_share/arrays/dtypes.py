@@ -11,10 +11,12 @@ from onecopy._share.arrays.dense import as_dense
 from onecopy._util.messages import printable
 from onecopy.errors import ArgumentError
 
-_ON_ONE_THREAD = 1 << 15  # beyond it torch uses its thread pool, which hangs in a forked child
+_MOST_ON_ONE_THREAD = 1 << 15  # elements; for more, torch uses its thread pool, which hangs after a fork
 
 
 class ElementType(NamedTuple):
+    """A dtype of NumPy or torch, with the NumPy dtype in which its elements are stored."""
+
     stored: np.dtype
     torch_dtype: Any = None
     is_carried: bool = False  # NumPy lacks it, so `stored` is an integer of its size
@@ -48,23 +50,20 @@ def element_type_for(dtype: Any) -> ElementType:
 def convert(
     part: np.ndarray, source: ElementType, target: ElementType, error: Callable[[str], Exception]
 ) -> np.ndarray:
-    """A contiguous array of `target.stored`."""
-    if source == target or (
-        source.stored == target.stored and not source.is_carried and not target.is_carried
-    ):
+    """`part` as a contiguous array of `target.stored`. Raises `error(text)` if a value does not fit."""
+    needs_torch = source.is_carried or target.is_carried
+    if source == target or (source.stored == target.stored and not needs_torch):
         return np.ascontiguousarray(part)
-    if (
-        source.stored.kind == target.stored.kind
-        and source.stored.kind in "SU"
-        and np.can_cast(part.dtype, target.stored)
-    ):
+    is_same_kind_of_text = source.stored.kind == target.stored.kind and source.stored.kind in "SU"
+    if is_same_kind_of_text and np.can_cast(part.dtype, target.stored):
         return part.astype(target.stored)
-    if not (source.is_number and target.is_number) or (source.stored.kind == "c" != target.stored.kind):
+    drops_imaginary_part = source.stored.kind == "c" and target.stored.kind != "c"
+    if not (source.is_number and target.is_number) or drops_imaginary_part:
         raise error(f"holds {source}, which cannot be converted to {target}. Leave dtype= out.")
-    if (source.is_carried or target.is_carried) and len(part) > _ON_ONE_THREAD:
-        starts = range(0, len(part), _ON_ONE_THREAD)
+    if needs_torch and len(part) > _MOST_ON_ONE_THREAD:
+        starts = range(0, len(part), _MOST_ON_ONE_THREAD)
         return np.concatenate(
-            [convert(part[at : at + _ON_ONE_THREAD], source, target, error) for at in starts]
+            [convert(part[at : at + _MOST_ON_ONE_THREAD], source, target, error) for at in starts]
         )
     values = _widened(part, source) if source.is_carried else part
     with np.errstate(all="ignore"):
@@ -73,9 +72,8 @@ def convert(
             wrong = _misfits(values, _widened(converted, target))
             if target.torch_dtype.is_floating_point and wrong is None:  # some 8-bit floats saturate
                 limits = sys.modules["torch"].finfo(target.torch_dtype)
-                wrong = np.isfinite(values) & (
-                    np.abs(values.astype(float)) > limits.max * (1 + limits.eps / 2)
-                )
+                largest = limits.max * (1 + limits.eps / 2)  # anything up to this rounds to the maximum
+                wrong = np.isfinite(values) & (np.abs(values.astype(float)) > largest)
         else:
             converted = values.astype(target.stored)
             wrong = None if np.can_cast(values.dtype, target.stored) else _misfits(values, converted)
@@ -85,7 +83,7 @@ def convert(
 
 
 def _misfits(values: np.ndarray, converted: np.ndarray) -> np.ndarray | None:
-    """Rounding is what was asked for. Wrapping around and overflowing are not."""
+    """A mask of the values that wrapped around or overflowed, or None for none. Rounding does not count."""
     if converted.dtype.kind in "fc":
         infinite = ~np.isfinite(converted)
         return infinite & np.isfinite(values) if infinite.any() else None
@@ -96,7 +94,7 @@ def _misfits(values: np.ndarray, converted: np.ndarray) -> np.ndarray | None:
 
 
 def _widened(part: np.ndarray, kind: ElementType) -> np.ndarray:
-    """As a NumPy dtype that holds every value exactly."""
+    """Elements of a dtype that NumPy lacks, as a NumPy dtype that holds every value exactly."""
     import torch
 
     tensor = rebuild_tensor(part.copy(), None, kind.torch_dtype)

@@ -14,13 +14,13 @@ from onecopy._share.arrays.array_types import is_tensor_type
 from onecopy._shm.memory_map import mapping_at
 
 
-class Regions:
-    """Answers for one moment: the process's mappings are read at the first question."""
+class FileRegions:
+    """The address ranges at which this process maps files. They are read once, at the first question."""
 
     # Not `cached_property`, whose one lock a child that is forked meanwhile would wait for.
     _regions: list[procfs.Region] | None = None
 
-    def holds(self, array: np.ndarray) -> bool:
+    def contain(self, array: np.ndarray) -> bool:
         low, _, high = extent(array)
         return low < high and not array.flags.owndata and self.file_of(array) is not None
 
@@ -35,7 +35,7 @@ class Regions:
 
 
 def _file_by_owner(array: np.ndarray) -> str | None:
-    """Without /proc, only the objects that own the memory can tell."""
+    """`FileRegions.file_of` for systems without /proc: it asks the objects that own the memory."""
     if (root := memmaps.root_of(array)) is not None:
         return os.fspath(root.filename or "")
     if mapping_at(lowest_address(array)) is not None:

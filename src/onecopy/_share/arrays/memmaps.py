@@ -1,4 +1,4 @@
-"""Memory maps that share() has met: they stay on their files, and other processes map those files too."""
+"""A registry of the memmaps that share() has met. They stay on their files, which other processes map too."""
 
 import mmap
 import os
@@ -13,15 +13,17 @@ from onecopy._hooks import activate
 
 
 class MappedFile(NamedTuple):
+    """What another process needs to map the same range of the same file."""
+
     path: str
-    identity: tuple[int, int]
+    identity: tuple[int, int]  # its device and inode
     offset: int
     size: int
     mode: str
 
 
-_starts: list[int] = []
-_known: "dict[int, tuple[weakref.ref[np.memmap], MappedFile]]" = {}
+_starts: list[int] = []  # the sorted start addresses of the memmaps, some of which may be gone
+_known: "dict[int, tuple[weakref.ref[np.memmap], MappedFile]]" = {}  # by start address
 
 
 def root_of(array: Any) -> np.memmap | None:
@@ -34,7 +36,7 @@ def root_of(array: Any) -> np.memmap | None:
 
 
 def remember(root: np.memmap, path: str) -> None:
-    """`path` is the kernel's name for the mapped file, which follows it through renames."""
+    """Register a memmap. `path` is the kernel's name for its file, which follows it through renames."""
     start, _, end = extent(root)
     if find_known(start) is not None:
         return
@@ -50,19 +52,25 @@ def add_known(root: np.memmap, file: MappedFile) -> None:
     activate()
     start = lowest_address(root)
     _known[start] = weakref.ref(root, lambda _: _known.pop(start, None)), file
+    # Any other start within this range is that of a memmap that is gone.
     _starts[bisect_left(_starts, start) : bisect_left(_starts, start + file.size)] = [start]
 
 
 def find_known(address: int) -> tuple[np.memmap, MappedFile, int] | None:
+    """The registered memmap that covers `address`, with its file and its start address."""
     at = bisect_right(_starts, address)
-    for start in _starts[at - 1 : at]:
-        if (
-            (entry := _known.get(start))
-            and address < start + entry[1].size
-            and (root := entry[0]()) is not None
-        ):
-            return root, entry[1], start
-    return None
+    if at == 0:
+        return None
+    try:
+        start = _starts[at - 1]
+    except IndexError:  # another thread has just shortened the list
+        return None
+    if (entry := _known.get(start)) is None:
+        return None
+    weak_root, file = entry
+    if address >= start + file.size or (root := weak_root()) is None:
+        return None
+    return root, file, start
 
 
 def any_known() -> bool:
@@ -84,12 +92,13 @@ def view_of(
     writeable: bool,
     as_memmap: bool,
 ) -> np.ndarray:
+    """Rebuild a view of `root`, whose first element lies `first` bytes into it."""
     array = array_at(root.ctypes.data + first, shape, strides, dtype, root, writeable)
     if not as_memmap:
         return array
-    dressed = array.view(np.memmap)
-    vars(dressed).update(vars(root))
-    return dressed
+    memmap = array.view(np.memmap)
+    vars(memmap).update(vars(root))
+    return memmap
 
 
 def is_known(address: int) -> bool:

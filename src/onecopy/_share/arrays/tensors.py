@@ -1,4 +1,4 @@
-"""The adapter for torch. It is imported only once a tensor has been met, and uses public names only."""
+"""Views torch tensors as ndarrays, by public names only. It is imported once a tensor has been met."""
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ _IN_NUMPY = {
         *("float16", "float32", "float64", "complex64", "complex128"),
     )
 }
-_CARRIERS = {size: np.dtype(f"i{size}") for size in (1, 2, 4, 8)}  # for dtypes that NumPy lacks
+_CARRIERS = {size: np.dtype(f"i{size}") for size in (1, 2, 4, 8)}  # integers for dtypes that NumPy lacks
 
 
 def _is_ordinary_class(cls: type[torch.Tensor]) -> bool:
@@ -52,6 +52,6 @@ def as_dense(tensor: torch.Tensor) -> DenseArray | None:
     return DenseArray(array, rebuild_tensor, dict(state) if state else None, details)  # type: ignore[call-overload]
 
 
-def is_elsewhere(tensor: torch.Tensor) -> bool:
-    """Whether its data is on another device."""
+def is_on_a_device(tensor: torch.Tensor) -> bool:
+    """Whether its data is on a device other than the CPU."""
     return not tensor.is_cpu and not tensor.is_meta

@@ -1,7 +1,7 @@
 """Adds up the Python objects that a value leads to, without running their code or giving them a `__dict__`.
 
-Each object counts once, by a bit for its address. A long container is sampled, unless its items share much with
-each other or with anything else: scaling would then count those parts again.
+A bitmap of addresses makes each object count once. A long container is sampled and the result scaled up, unless
+much of the sample is aliased, which means that it has several references: scaling would count those parts again.
 """
 
 cimport cython
@@ -29,25 +29,32 @@ cdef extern from *:
     Py_ssize_t allocated "onecopy_allocated"(object)
 
 cdef enum:
-    LONG = 1024
-    STRETCHES = 64
+    LONG = 1024  # a container of so many items is sampled
+    STRETCHES = 64  # a sample takes the first items of this many equal stretches of the container
     ENOUGH = 200000  # objects in one sample
-    MOST_NESTED = 8
-    CHUNK_BITS = 24
+    MOST_NESTED = 8  # samples within samples
+    CHUNK_BITS = 24  # each chunk of the bitmap covers 2**24 addresses, with a bit for every 16
     PAGE = 4096
+    TO_THE_END = -1  # as the end of a range of items
 
-# What `classify` may answer. Instances of a NOTED class are passed to `note`, which returns their parts.
-IGNORED, PLAIN, WITH_DICT, SIZED, NOTED = range(5)
+# How the instances of a class are measured, which is what `classify` answers.
+IGNORED = 0  # neither counted nor entered
+PLAIN = 1  # by the class's basic size
+WITH_DICT = 2  # the same, plus the storage of their attributes
+SIZED = 3  # by `sys.getsizeof`
+DELEGATED = 4  # by the delegate, which also returns their parts
 
-cdef struct Sums:
+cdef struct Totals:
     double count
     double size
     double touched  # the bytes around reference counts, which reading writes to
     double dicts  # what pickling adds, by giving instances a real `__dict__`
     double packed  # roughly, in onecopy's format
-    double shared_size  # the part of `size` that has, or lies under something that has, several references
+    double aliased_size  # the part of `size` that is aliased, or lies under something that is
 
-cdef int64_t TEXT = sys.getsizeof(""), WIDE_TEXT = sys.getsizeof("\xe9\xe9") - 2, BYTES = sys.getsizeof(b"")
+cdef int64_t ASCII_HEADER = sys.getsizeof("")
+cdef int64_t WIDE_TEXT_HEADER = sys.getsizeof("\xe9\xe9") - 2
+cdef int64_t BYTES_HEADER = sys.getsizeof(b"")
 cdef bint HAS_INLINE_VALUES = sys.version_info >= (3, 11)
 
 
@@ -55,28 +62,35 @@ cdef inline int64_t rounded(int64_t size) noexcept:
     return (size + 15) & ~15
 
 
-cdef int meet_part(PyObject* part, void* tally) except -1:
-    (<Walker>tally).parts += 1
-    return (<Walker>tally).meet(part)
+cdef int meet_part(PyObject* part, void* walker) except -1:
+    (<Walker>walker).parts += 1
+    return (<Walker>walker).meet(part)
 
 
 @cython.final
 cdef class Walker:
-    cdef object classify, note
+    """A walk that remembers every object it has counted, over any number of calls of `add`."""
+
+    cdef object classify, delegate
     cdef dict chunks, treatments
     cdef size_t chunk_number
     cdef uint8_t* chunk
-    cdef list own, shared  # objects that wait, by whether anything else may lead to them
-    cdef bint is_in_shared
+    cdef list own, aliased  # objects that wait to be visited, by whether anything else may lead to them
+    cdef bint is_in_aliased
     cdef int nested
     cdef int64_t parts
-    cdef Sums sums
+    cdef Totals totals
 
-    def __cinit__(self, classify, note):
-        """`note` has `add(obj)`, `begin()` and `end(factor)`. The latter two enclose a sample."""
-        self.classify, self.note, self.chunks = classify, note, {}
+    def __cinit__(self, classify, delegate):
+        """`classify(obj)` says how to measure the instances of an object's class.
+
+        `delegate.measure(obj)` gets the DELEGATED objects. `delegate.begin_sample()` and
+        `delegate.end_sample(factor)` enclose a sample.
+        """
+        self.classify, self.delegate, self.chunks = classify, delegate, {}
 
     cdef int is_new(self, PyObject* obj) except -1:
+        """Mark `obj` as seen, and return whether it had not been."""
         cdef size_t address = <size_t>obj, bit = (address & ((1 << CHUNK_BITS) - 1)) >> 4
         if self.chunk == NULL or address >> CHUNK_BITS != self.chunk_number:
             if (chunk := self.chunks.get(address >> CHUNK_BITS)) is None:
@@ -88,42 +102,45 @@ cdef class Walker:
         return True
 
     def set_aside(self, obj):
-        """It counts only when it is passed to `add`. Keep it alive."""
+        """Count `obj` only when it is itself passed to `add`. The caller must keep it alive."""
         self.is_new(<PyObject*>obj)
 
     def add(self, obj):
-        """The count, size, touched, dicts and packed of all that is new."""
-        self.sums, self.treatments = Sums(0, 0, 0, 0, 0, 0), {}
-        self.own, self.shared = [obj], []
+        """Walk `obj`, and return the count, size, touched, dicts and packed of all that is new."""
+        self.totals, self.treatments = Totals(0, 0, 0, 0, 0, 0), {}
+        self.own, self.aliased = [obj], []
         self.is_new(<PyObject*>obj)
         self.drain()
-        return self.sums.count, self.sums.size, self.sums.touched, self.sums.dicts, self.sums.packed
+        return self.totals.count, self.totals.size, self.totals.touched, self.totals.dicts, self.totals.packed
 
     cdef int meet(self, PyObject* obj, Py_ssize_t our_references=0) except -1:
-        cdef bint is_shared = references(obj) > 1 + our_references
-        if is_shared and not self.is_new(obj):
-            self.sums.packed += 2
+        """Queue `obj`, unless it was seen before. An object with one reference needs no look-up."""
+        cdef bint is_aliased = references(obj) > 1 + our_references
+        if is_aliased and not self.is_new(obj):
+            self.totals.packed += 2
         else:
-            (self.shared if is_shared or self.is_in_shared else self.own).append(<object>obj)
+            (self.aliased if is_aliased or self.is_in_aliased else self.own).append(<object>obj)
         return 0
 
     cdef int drain(self) except -1:
         cdef int64_t steps = 0
-        while self.own or self.shared:
-            self.is_in_shared = not self.own
-            self.visit((self.own or self.shared).pop())
+        while self.own or self.aliased:
+            self.is_in_aliased = not self.own
+            self.visit((self.own or self.aliased).pop())
             steps += 1
             if steps & 0xFFFF == 0:
                 PyErr_CheckSignals()
         return 0
 
     cdef void count(self, int64_t head, int64_t rest, int64_t packed) noexcept:
+        """Count one object, whose `head` bytes are allocated with its reference count and `rest` apart."""
         head = rounded(head)
-        self.sums.count += 1
-        self.sums.size += head + rounded(rest)
-        self.sums.shared_size += (head + rounded(rest)) * self.is_in_shared
-        self.sums.touched += min(head, <int64_t>PAGE)
-        self.sums.packed += packed
+        self.totals.count += 1
+        self.totals.size += head + rounded(rest)
+        if self.is_in_aliased:
+            self.totals.aliased_size += head + rounded(rest)
+        self.totals.touched += min(head, <int64_t>PAGE)
+        self.totals.packed += packed
 
     cdef int visit(self, obj) except -1:
         cdef int64_t size
@@ -131,13 +148,13 @@ cdef class Walker:
         if cls is str:
             ready(obj)
             size = PyUnicode_GET_LENGTH(obj) * PyUnicode_KIND(obj)
-            self.count((TEXT if PyUnicode_IS_ASCII(obj) else WIDE_TEXT) + size, 0, size + 1)
+            self.count((ASCII_HEADER if PyUnicode_IS_ASCII(obj) else WIDE_TEXT_HEADER) + size, 0, size + 1)
         elif cls is int:
             self.count(32, 0, 4)
         elif cls is float:
             self.count(24, 0, 6)
         elif cls is bytes:
-            self.count(BYTES + len(<bytes>obj), 0, len(<bytes>obj) + 2)
+            self.count(BYTES_HEADER + len(<bytes>obj), 0, len(<bytes>obj) + 2)
         elif cls is list:
             self.count(basic_size(obj), 8 * allocated(obj), 2)
             self.open(obj, len(<list>obj))
@@ -157,13 +174,13 @@ cdef class Walker:
             treatment = self.treatments[cls] = self.classify(obj)
         if treatment is IGNORED:
             return 0
-        if treatment is NOTED:
+        if treatment is DELEGATED:
             self.count(basic_size(obj), 0, 16)
-            for part in self.note.add(obj):
+            for part in self.delegate.measure(obj):
                 if type(part) is ndarray and part.dtype.kind == "O" and part.ndim == 1:
                     self.open(part, len(part))
                 elif self.is_new(<PyObject*>part):
-                    (self.shared if self.is_in_shared else self.own).append(part)
+                    (self.aliased if self.is_in_aliased else self.own).append(part)
             return 0
         self.parts = 0
         if isinstance(obj, dict):  # its string keys are not traversed
@@ -173,78 +190,81 @@ cdef class Walker:
         traverse(obj, meet_part, <void*>self)
         if treatment is WITH_DICT:
             values = 8 * self.parts + 8 if HAS_INLINE_VALUES and self.parts > 2 else 0
-            self.count(basic_size(obj) + 16 * HAS_INLINE_VALUES, values, 3)
-            self.sums.dicts += 64 * (values > 0)
+            self.count(basic_size(obj) + (16 if HAS_INLINE_VALUES else 0), values, 3)
+            if values > 0:
+                self.totals.dicts += 64
         else:
             size = sys.getsizeof(obj, 0) if treatment is SIZED else 0
             self.count(basic_size(obj), max(size - basic_size(obj), 0), 3 + (0 if self.parts else size))
         return 0
 
     cdef int meet_range(self, container, Py_ssize_t start, Py_ssize_t end) except -1:
-        """A dict's positions are those of its entries, of which some may be deleted."""
+        """Queue the items from `start` to `end`. A dict's positions include its deleted entries."""
         cdef PyObject* key
         cdef PyObject* value
         cdef Py_ssize_t at = start
         if type(container) is dict:
-            while PyDict_Next(container, &at, &key, &value) and (end < 0 or at <= end):
+            while PyDict_Next(container, &at, &key, &value) and (end == TO_THE_END or at <= end):
                 self.meet(key)
                 self.meet(value)
         elif type(container) is ndarray:
-            for at in range(start, len(container) if end < 0 else end):
+            for at in range(start, len(container) if end == TO_THE_END else end):
                 item = container[at]
                 self.meet(<PyObject*>item, 1)
         else:
-            while at < item_count(container) and (end < 0 or at < end):
+            while at < item_count(container) and (end == TO_THE_END or at < end):
                 self.meet(item_at(container, at))
                 at += 1
         return 0
 
     cdef int open(self, container, Py_ssize_t length) except -1:
         if length < LONG or self.nested == MOST_NESTED:
-            return self.meet_range(container, 0, -1)
-        waiting, was_in_shared = (self.own, self.shared), self.is_in_shared
-        self.own, self.shared = [], []
+            return self.meet_range(container, 0, TO_THE_END)
+        waiting, was_in_aliased = (self.own, self.aliased), self.is_in_aliased
+        self.own, self.aliased = [], []
         self.nested += 1
-        cdef double shared_size = self.sums.shared_size, size = self.sums.size
+        cdef double aliased_size = self.totals.aliased_size, size = self.totals.size
         self.sample(container, length)
-        if was_in_shared:  # what its items own is still not the outer sample's to scale
-            self.sums.shared_size = shared_size + self.sums.size - size
+        if was_in_aliased:  # all under an aliased container counts as aliased, for the outer sample
+            self.totals.aliased_size = aliased_size + self.totals.size - size
         self.nested -= 1
-        (self.own, self.shared), self.is_in_shared = waiting, was_in_shared
+        (self.own, self.aliased), self.is_in_aliased = waiting, was_in_aliased
         return 0
 
     cdef int take_round(self, container, Py_ssize_t length, Py_ssize_t start, Py_ssize_t end) except -1:
-        """The items from `start` to `end` of each stretch."""
+        """Walk the items from `start` to `end` of each stretch."""
         cdef Py_ssize_t stretch, first, size = length // STRETCHES
         for stretch in range(STRETCHES):
             for first in range(stretch * size + start, stretch * size + end, LONG):
-                self.is_in_shared = False
+                self.is_in_aliased = False
                 self.meet_range(container, first, min(first + LONG, stretch * size + end))
                 self.drain()
         return 0
 
     cdef int sample(self, container, Py_ssize_t length) except -1:
+        """Walk a growing sample of the items, and scale it up. If much is aliased, walk them all."""
         cdef Py_ssize_t size = length // STRETCHES, done = 1, more
-        self.sums.packed += (14 if type(container) is dict else 6) * length
-        # These are not scaled, since they bring in what all the items have in common.
-        self.is_in_shared = False
-        self.meet_range(container, size * STRETCHES, -1)
+        self.totals.packed += (14 if type(container) is dict else 6) * length
+        # The remainder and the first round are not scaled, since they bring in what all the items have in common.
+        self.is_in_aliased = False
+        self.meet_range(container, size * STRETCHES, TO_THE_END)
         self.take_round(container, length, 0, 1)
-        cdef Sums before = self.sums
-        self.note.begin()
-        while done < size and (done < 8 or self.sums.count - before.count < ENOUGH):
+        cdef Totals before = self.totals
+        self.delegate.begin_sample()
+        while done < size and (done < 8 or self.totals.count - before.count < ENOUGH):
             more = min(2 * done, size)
             self.take_round(container, length, done, more)
             done = more
-        cdef double shared = self.sums.shared_size - before.shared_size, new = self.sums.size - before.size
+        cdef double aliased = self.totals.aliased_size - before.aliased_size
+        cdef double new = self.totals.size - before.size
         cdef double factor = (size - done) / (done - 1.0)
-        if shared > 0.1 * new:
+        if aliased > 0.1 * new:
             factor = 0
             self.take_round(container, length, done, size)
-        self.note.end(1 + factor)
-        self.sums.count += factor * (self.sums.count - before.count)
-        self.sums.size += factor * (new - shared)
-        self.sums.touched += factor * (self.sums.touched - before.touched)
-        self.sums.dicts += factor * (self.sums.dicts - before.dicts)
-        self.sums.packed += factor * (self.sums.packed - before.packed)
+        self.delegate.end_sample(1 + factor)
+        self.totals.count += factor * (self.totals.count - before.count)
+        self.totals.size += factor * (new - aliased)
+        self.totals.touched += factor * (self.totals.touched - before.touched)
+        self.totals.dicts += factor * (self.totals.dicts - before.dicts)
+        self.totals.packed += factor * (self.totals.packed - before.packed)
         return 0

@@ -1,4 +1,4 @@
-"""The signs by which the survey tells data from a dataset's machinery."""
+"""The heuristics by which the planner tells data from a dataset's machinery."""
 
 import _thread
 import io
@@ -35,17 +35,21 @@ def is_like_a_dataset(cls: type) -> bool:
 
 
 def is_cache(container: Any, kinds: Counter[type]) -> bool:
-    """Mostly None, or nothing but empty lists, dicts and sets: the dataset means to fill it."""
+    """Whether it looks like a cache yet to be filled: mostly None, or only empty lists, dicts and sets."""
     count = kinds.total()
     is_empty = {list, dict, set}.issuperset(kinds) and not any(values_of(container))
     return count > FEW and (2 * kinds[type(None)] > count or is_empty)
 
 
-def is_deep_in_containers(route: Visit) -> bool:
-    """Two levels of small dicts are namespaces. Below that they are data, such as a trie."""
-    parent = route.parent
-    grandparent = parent and parent.parent
-    return all(step is not None and isinstance(step.value, (dict, list)) for step in (parent, grandparent))
+def is_deep_in_containers(visit: Visit) -> bool:
+    """Whether a value lies under two levels of lists or dicts.
+
+    Two levels of small dicts are namespaces. Below that they are data, such as a trie.
+    """
+    parent = visit.parent
+    if parent is None or parent.parent is None:
+        return False
+    return isinstance(parent.value, (dict, list)) and isinstance(parent.parent.value, (dict, list))
 
 
 def leads_to_unstorable(container: Any) -> bool:

@@ -5,7 +5,7 @@ import warnings
 from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import closing
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from onecopy._format.wire.tags import MAX_DEPTH
 from onecopy._format.write.store_writer import can_be_lazy
 from onecopy._share.adapters.registry import adapter_for
 from onecopy._share.arrays.array_types import is_tensor_type
-from onecopy._share.deep_size.sizer import Sizer, private_bytes
+from onecopy._share.deep_size.sizer import Sizer
 from onecopy._share.plan.heuristics import is_cache, values_of
 from onecopy._share.plan.members import Member, Visit
 from onecopy._share.plan.planner import Plan
@@ -26,11 +26,20 @@ _SCATTERED = "it is many small objects that cannot be nodes; use plain classes, 
 _MOST_LINES = 10
 
 
-def why_left(route: Visit) -> str:
-    value, cls = route.value, type(route.value)
-    if route.member is not None and route.member.is_part:
+class _PrivatePart(NamedTuple):
+    """A value that stays private, with its rough size in bytes."""
+
+    size: int
+    visit: Visit
+    reason: str | None = None  # None leaves it to `why_left`
+
+
+def why_left(visit: Visit) -> str:
+    """Why a value cannot move, and what to do about it, as a clause for a message."""
+    value, cls = visit.value, type(visit.value)
+    if visit.member is not None and visit.member.is_part:
         return "it is the part of that object that is Python objects, such as an index of strings"
-    if route.depth > MAX_DEPTH:
+    if visit.depth > MAX_DEPTH:
         return f"it is nested more than {MAX_DEPTH:,} levels deep"
     if cls in (str, bytes, bytearray):
         return "a single string cannot be read in part; hold it as a NumPy array of bytes, or split it"
@@ -56,47 +65,51 @@ def why_left(route: Visit) -> str:
 
 
 def _candidates(left: list[Visit], holders: list[Visit]) -> Iterator[tuple[Visit, str | None]]:
-    yield from ((route, None) for route in left)
+    """The values that were left, and the containers on the holders' classes, each with any known reason."""
+    yield from ((visit, None) for visit in left)
     classes: set[type] = set()
-    for route in holders:
-        for cls in set(type(route.value).__mro__) - classes:
+    for visit in holders:
+        for cls in set(type(visit.value).__mro__) - classes:
             classes.add(cls)
             for name, value in vars(cls).items():
                 if type(value) in (list, dict, tuple, set, np.ndarray) and not name.startswith("__"):
                     yield (
-                        Visit(value, Member(name, True), route),
+                        Visit(value, Member(name, True), visit),
                         "it belongs to the class; set it on the instance",
                     )
 
 
-def warn_of_leftovers(plan: Plan, root: str) -> None:
-    left, holders, scattered = plan.left, plan.holders, plan.scattered
+def warn_of_private_parts(plan: Plan, root: str) -> None:
     with closing(Sizer()) as sizer:
-        for route in holders:
-            sizer.set_aside(route.value)
-        candidates = _candidates(left, holders)
-        found = [(private_bytes(sizer.sums_of(route.value)), route, reason) for route, reason in candidates]
+        for visit in plan.holders:
+            sizer.set_aside(visit.value)
+        found = [
+            _PrivatePart(sizer.sums_of(visit.value).private_bytes, visit, reason)
+            for visit, reason in _candidates(plan.left, plan.holders)
+        ]
     found += [
-        (sys.getsizeof(route.value, 0), route, None) for route in holders if _holds_memory_in_c(route.value)
+        _PrivatePart(sys.getsizeof(visit.value, 0), visit)
+        for visit in plan.holders
+        if _holds_memory_in_c(visit.value)
     ]
-    found += [(size, route, _SCATTERED) for size, route in scattered]
-    found.sort(key=lambda entry: -entry[0])
+    found += [_PrivatePart(size, visit, _SCATTERED) for size, visit in plan.scattered]
+    found.sort(key=lambda part: -part.size)
     # Many small parts, one in each of a thousand datasets, are as bad as one large one.
-    notable = [entry for entry in found if entry[0] >= NOTABLE // 64]
-    if sum(size for size, _, _ in notable) < NOTABLE:
+    notable = [part for part in found if part.size >= NOTABLE // 64]
+    if sum(part.size for part in notable) < NOTABLE:
         return
     lines = [
-        f"  {route.text(root)} (about {size_text(size)}): {reason or why_left(route)}."
-        for size, route, reason in notable[:_MOST_LINES]
+        f"  {visit.text(root)} (about {size_text(size)}): {reason or why_left(visit)}."
+        for size, visit, reason in notable[:_MOST_LINES]
     ]
     if rest := notable[_MOST_LINES:]:
-        lines.append(f"  {len(rest):,} more parts (about {size_text(sum(size for size, _, _ in rest))}).")
+        lines.append(f"  {len(rest):,} more parts (about {size_text(sum(part.size for part in rest))}).")
     heading = "share() left these parts private, so each worker may copy them:"
     ending = "Name an attribute in keep= to leave it without this warning."
     warnings.warn("\n".join([heading, *lines, ending]), LeftPrivateWarning, stack_level())
 
 
 def _holds_memory_in_c(holder: Any) -> bool:
-    """A class that says its own size may hold more than its attributes."""
+    """Whether its class reports its own size, and so may hold more than its attributes."""
     cls: Any = type(holder)
     return cls.__sizeof__ is not object.__sizeof__

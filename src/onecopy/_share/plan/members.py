@@ -1,4 +1,4 @@
-"""Looks inside ordinary objects and containers."""
+"""Lists, sets and copies the members of ordinary objects and containers."""
 
 import copy
 import enum
@@ -17,18 +17,21 @@ _OPEN_STANDARD_CLASSES = frozenset({"SimpleNamespace", "Namespace", "UserList", 
 
 
 class Member(NamedTuple):
+    """Where a value lies within its owner."""
+
     name: Any  # an attribute's name, an index, or a dict's key
     is_attribute: bool
-    is_part: bool = False  # of what an adapter took apart
+    is_part: bool = False  # whether it is one of the parts that an adapter gave
 
     def step(self) -> str:
+        """Its piece of a path in a message, such as `.rows` or `[3]`."""
         if self.is_part:
             return ""
         return attribute_step(self.name) if self.is_attribute else item_step(self.name)
 
 
 class Visit(NamedTuple):
-    """How a walk first came to a value."""
+    """A value, and the path by which a walk first came to it."""
 
     value: Any
     member: Member | None = None
@@ -37,21 +40,22 @@ class Visit(NamedTuple):
     depth: int = 0
 
     def members(self) -> list[Member]:
-        found, route = [], self
-        while route.parent is not None and route.member is not None:
-            found.append(route.member)
-            route = route.parent
+        found, visit = [], self
+        while visit.parent is not None and visit.member is not None:
+            found.append(visit.member)
+            visit = visit.parent
         return found[::-1]
 
     def names(self) -> list[str]:
         return [member.name for member in self.members() if isinstance(member.name, str)]
 
     def text(self, root: str) -> str:
+        """The path as a message shows it, such as `dataset.rows[3]`."""
         return root + path_text([member.step() for member in self.members()])
 
 
 def can_open(cls: type) -> bool:
-    """Whether the members of its instances are the user's data."""
+    """Whether a walk may look inside instances of `cls`, because their members are the user's data."""
     if issubclass(cls, (list, tuple, dict)):
         return True
     if issubclass(cls, (type, types.ModuleType, enum.Enum)):
@@ -62,7 +66,7 @@ def can_open(cls: type) -> bool:
 
 
 def members(obj: Any) -> Iterator[tuple[Member, Any]]:
-    """None of the object's own code runs."""
+    """The items and attributes of `obj`, read without running any of its own code."""
     cls = type(obj)
     if issubclass(cls, dict):
         yield from ((Member(key, False), value) for key, value in list(dict.items(obj)))
@@ -73,7 +77,7 @@ def members(obj: Any) -> Iterator[tuple[Member, Any]]:
         yield from ((Member(name, True), value) for name, value in attributes_of(obj).items())
 
 
-def put(obj: Any, member: Member, value: object) -> None:
+def set_member(obj: Any, member: Member, value: object) -> None:
     if member.is_attribute:
         set_attribute(obj, member.name, value)
     elif issubclass(type(obj), dict):
@@ -87,8 +91,8 @@ def shallow_copy(obj: Any) -> Any:
     if issubclass(cls, (list, dict)):
         return copy.copy(obj)
     try:
-        twin = object.__new__(cls)
+        blank = object.__new__(cls)
     except TypeError:  # it has state in C
         return copy.copy(obj)
     # Not `copy.copy`: a `__getstate__` for pickling may drop open files, or hand over the same dict.
-    return with_attributes(twin, attributes_of(obj))
+    return with_attributes(blank, attributes_of(obj))

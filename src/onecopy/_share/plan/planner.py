@@ -30,7 +30,7 @@ from onecopy._share.plan.heuristics import (
 from onecopy._share.plan.keep import Keep
 from onecopy._share.plan.members import ATOMS, Member, Visit, can_open, members
 from onecopy._share.plan.reference_graph import ReferenceGraph
-from onecopy._share.storage_rules import SharingRules, is_shared_type
+from onecopy._share.storage_rules import SharingRules, is_by_reference_type
 from onecopy._thresholds import FEW, MANY, NOTABLE, WORTH_MOVING, WORTH_MOVING_TOGETHER
 from onecopy._util.optional import derives_from
 
@@ -38,7 +38,7 @@ _BYTES_PER_OBJECT = 200  # roughly, with its table of members and its small valu
 _PLAIN = ATOMS | {list, tuple, dict}
 
 
-def _is_long(atom: object) -> bool:
+def _is_long_text(atom: object) -> bool:
     return isinstance(atom, (str, bytes)) and len(atom) >= NOTABLE
 
 
@@ -70,9 +70,10 @@ def make_plan(
     for which `is_opaque` is true are visited, but neither judged nor taken apart.
     """
     planner = partial(_Planner, keep, rules, opens_small_dicts, is_opaque)
-    plan = planner({}, set()).walk(root)
+    plan = planner(kept={}, node_classes=set()).walk(root)
     keep.check_all_matched()
-    # The walk may have entered a kept object by another name, or a small node before it met a large one.
+    # Walk again with what the first walk learnt. That one may have entered a kept object by another name, or
+    # a small node before it met a large one.
     if plan.kept or plan.node_classes:
         return planner(plan.kept, plan.node_classes).walk(root)
     return plan
@@ -91,78 +92,84 @@ class _Planner:
         node_classes: set[type],
     ) -> None:
         self.moves: list[Visit] = []
-        self.links = ReferenceGraph()
+        self.graph = ReferenceGraph()
         self.kept = dict(kept)
         self.given: set[int] = set()
         self.nodes: list[Visit] = []
         self.holders: list[Visit] = []
         self.left: list[Visit] = []
         self._opens_small_dicts, self._is_opaque = opens_small_dicts, is_opaque
-        self._hold_data: set[int] = set()  # owners whose containers are never caches or namespaces
-        self._spread: dict[int, list[Any]] = {}  # the bytes opened under each of the root's members
+        self._data_owners: set[int] = set()  # owners whose containers are never caches or namespaces
+        # The rough size of the objects opened under each of the root's members, by that member's id.
+        self._opened_bytes: defaultdict[int, int] = defaultdict(int)
         self._keep = keep
         self._rules = rules
-        self._scale = Weigher(rules)
+        self._weigher = Weigher(rules)
         for cls in node_classes:
-            self._scale.add_node_class(cls)
-        self.node_classes = self._scale.node_classes
+            self._weigher.add_node_class(cls)
+        self.node_classes = self._weigher.node_classes
         self._visits: dict[int, Visit] = {}
         self._pending: deque[Visit] = deque()
-        self._light: defaultdict[tuple[type, Any], list[tuple[Visit, int]]] = defaultdict(list)
+        self._deferred: defaultdict[tuple[type, Any], list[tuple[Visit, int]]] = defaultdict(list)
 
     def walk(self, root: Any) -> Plan:
         self._visits[id(root)] = start = Visit(root)
-        self._enter(start)
-        while self._pending or self._light:
+        self._judge_data(start)
+        while self._pending or self._deferred:
             while self._pending:
                 self._judge(self._pending.popleft())
-            self._judge_light_together()
-        self._spare_views_of_kept()
+            self._judge_deferred()
+        self._leave_views_of_kept()
         return Plan(
-            moves=self.nodes
-            + self.moves,  # nodes first, so that a list of some of them finds them to be nodes
+            # Nodes go first, so that a list of some of them finds them to be nodes.
+            moves=self.nodes + self.moves,
             left=self.left,
-            scattered=[(size, top) for top, size in self._spread.values() if size >= 2 * NOTABLE],
+            scattered=[
+                (size, self._visits[key]) for key, size in self._opened_bytes.items() if size >= 2 * NOTABLE
+            ],
             holders=self.holders,
             visits=self._visits,
             kept=self.kept,
             given=self.given,
             node_classes=self.node_classes,
-            graph=self.links,
+            graph=self.graph,
         )
 
-    def _enter(self, route: Visit) -> None:
-        """Judge what was passed to share(), or is inside a tuple that was."""
-        value, is_root = route.value, route.parent is None
+    def _judge_data(self, visit: Visit) -> None:
+        """Judge a value that is known to be data, such as the root or an item of a root tuple."""
+        value, is_root = visit.value, visit.parent is None
         if self._opens_small_dicts and type(value) is dict and len(value) <= FEW:
-            self._hold_data.add(id(value))
-            self._open(route)
+            self._data_owners.add(id(value))
+            self._open(visit)
         elif is_array_type(type(value)) and not can_be_lazy(value):
             if not is_root:
-                self._judge_array(route)
+                self._judge_array(visit)
             elif not self._rules.is_shared(value):
-                (self.left if as_dense(value) is None else self.moves).append(route)
+                if as_dense(value) is None:
+                    self.left.append(visit)
+                else:
+                    self.moves.append(visit)
         elif not can_be_lazy(value) and not isinstance(value, tuple):
-            self._judge(route)
-        elif not can_be_lazy(value) or self._lists_datasets(value):
+            self._judge(visit)
+        elif not can_be_lazy(value) or self._contains_datasets(value):
             self.given.add(id(value))
-            self._hold_data.add(id(value))
-            self._open(route)
-        elif is_root or len(value) >= MANY or self._scale.weight(value) >= WORTH_MOVING:
-            self.moves.append(route)
-            self._keep_inside(route)
+            self._data_owners.add(id(value))
+            self._open(visit)
+        elif is_root or len(value) >= MANY or self._weigher.weight(value) >= WORTH_MOVING:
+            self.moves.append(visit)
+            self._keep_inside(visit)
 
-    def _keep_inside(self, route: Visit) -> None:
+    def _keep_inside(self, visit: Visit) -> None:
         """Find the kept keys and the caches among the named parts of a dict that moves."""
-        pending, seen = [route], set()
+        pending, seen = [visit], set()
         while pending:
-            route = pending.pop()
-            value = route.value
+            visit = pending.pop()
+            value = visit.value
             if not isinstance(value, dict) or id(value) in seen or len(value) >= MANY:
                 continue
             seen.add(id(value))
             for member, item in members(value):
-                if self._is_kept(inner := Visit(item, member, route)) or len(value) > FEW:
+                if self._is_kept(inner := Visit(item, member, visit)) or len(value) > FEW:
                     continue
                 if type(item) is list and len(item) >= MANY and is_cache(item, Counter(map(type, item))):
                     self.kept[id(item)] = item
@@ -170,130 +177,141 @@ class _Planner:
                     pending.append(inner)
 
     @staticmethod
-    def _lists_datasets(container: Any) -> bool:
+    def _contains_datasets(container: Any) -> bool:
         return any(map(is_dataset, set(map(type, islice(values_of(container), MANY)))))
 
-    def _is_kept(self, route: Visit) -> bool:
-        is_named = self._keep and route.member is not None and isinstance(route.member.name, str)
+    def _is_kept(self, visit: Visit) -> bool:
+        """Whether the value must stay private. If keep= names it, it is added to `kept` first."""
         if (
-            is_named
-            and self._keep.matches(route.names())
-            and (type(route.value) not in ATOMS or _is_long(route.value))
+            self._keep
+            and visit.member is not None
+            and isinstance(visit.member.name, str)
+            and self._keep.matches(visit.names())
+            and (type(visit.value) not in ATOMS or _is_long_text(visit.value))
         ):
-            self.kept[id(route.value)] = route.value
-        return id(route.value) in self.kept
+            self.kept[id(visit.value)] = visit.value
+        return id(visit.value) in self.kept
 
-    def _open(self, route: Visit) -> None:
-        owner = route.value
-        if route.parent is not None:
-            top = route.top or route
-            self._spread.setdefault(id(top), [top, 0])[1] += _BYTES_PER_OBJECT
+    def _open(self, visit: Visit) -> None:
+        """Queue the members of a value that stays in place, to be judged one by one."""
+        owner = visit.value
+        top = None
+        if visit.parent is not None:
+            top = visit.top or visit
+            self._opened_bytes[id(top.value)] += _BYTES_PER_OBJECT
         if self._keep:
             self._keep.note_class(type(owner))
-        written = adapter_for(type(owner)).written
-        own = () if written is None else written(owner)
-        for member, value in self.links.members(owner):
-            is_small_atom = type(value) in ATOMS and not _is_long(value)
+        written_attributes = adapter_for(type(owner)).written_attributes
+        written = () if written_attributes is None else written_attributes(owner)
+        for member, value in self.graph.members(owner):
+            is_small_atom = type(value) in ATOMS and not _is_long_text(value)
             if is_small_atom and not self._keep:
                 continue
-            inner = Visit(
-                value, member, route, route.top or (route if route.parent else None), route.depth + 1
-            )
-            if member.is_attribute and member.name in own:
+            inner = Visit(value, member, visit, top, visit.depth + 1)
+            if member.is_attribute and member.name in written:
                 self.kept[id(value)] = value
             if not self._is_kept(inner) and not is_small_atom:
-                self.links.add(owner, member, value)
-                self._visit(inner)
+                self.graph.add(owner, member, value)
+                self._enqueue(inner)
 
-    def _visit(self, route: Visit) -> None:
-        if id(route.value) not in self._visits and id(route.value) not in self.kept:
-            self._visits[id(route.value)] = route
-            self._pending.append(route)
+    def _enqueue(self, visit: Visit) -> None:
+        if id(visit.value) not in self._visits and id(visit.value) not in self.kept:
+            self._visits[id(visit.value)] = visit
+            self._pending.append(visit)
 
-    def _judge(self, route: Visit) -> None:
-        value, cls = route.value, type(route.value)
+    def _judge(self, visit: Visit) -> None:
+        """Decide whether a value moves, is left private, or is opened."""
+        value, cls = visit.value, type(visit.value)
         if self._is_opaque(value):
             return
-        is_data = route.parent is not None and id(route.parent.value) in self._hold_data
-        if route.depth > MAX_DEPTH:
-            self.left.append(route)
+        is_data = visit.parent is not None and id(visit.parent.value) in self._data_owners
+        if visit.depth > MAX_DEPTH:
+            self.left.append(visit)
         elif self.node_classes and is_keyed_by(value, self.node_classes.__contains__):
-            self.links.take_apart_keys(value)
-            self._open(route)
-        elif cls is list and self._must_be_a_real_list(route):
-            self.left.append(route)
+            self.graph.take_apart_keys(value)
+            self._open(visit)
+        elif cls is list and self._must_be_a_real_list(visit):
+            self.left.append(visit)
         elif is_data and (can_be_lazy(value) or issubclass(cls, tuple)):
-            self._enter(route)
+            self._judge_data(visit)
         elif can_be_lazy(value):
-            self._judge_container(route)
-        elif self.links.take_apart(value):
-            self._hold_data.add(id(value))
-            self._open(route)
+            self._judge_container(visit)
+        elif self.graph.take_apart(value):
+            self._data_owners.add(id(value))
+            self._open(visit)
         elif is_array_type(cls):
-            self._judge_array(route)
+            self._judge_array(visit)
         elif cls is types.MethodType:
-            self._visit(Visit(value.__self__, Member("__self__", True), route))
-        elif is_shared_type(cls):
+            self._enqueue(Visit(value.__self__, Member("__self__", True), visit))
+        elif is_by_reference_type(cls):
             pass
-        elif not can_open(cls) or self._is_closed(route) or adapter_for(cls).size:
-            self.left.append(route)
-        elif self._scale.is_graph(value, route.parent is None):
-            self.nodes.append(route)
+        elif not can_open(cls) or self._is_closed(visit) or adapter_for(cls).size:
+            self.left.append(visit)
+        elif self._weigher.is_graph(value, visit.parent is None):
+            self.nodes.append(visit)
         else:
             if not issubclass(cls, (list, tuple, dict)):
-                self.holders.append(route)
-                self._scale.set_aside(value)
+                self.holders.append(visit)
+                self._weigher.set_aside(value)
             if adapter_for(cls).has_no_caches:
-                self._hold_data.add(id(value))
-            self._open(route)
+                self._data_owners.add(id(value))
+            self._open(visit)
 
     @staticmethod
-    def _must_be_a_real_list(route: Visit) -> bool:
-        """The outermost holder with an opinion decides."""
-        needed, step = False, route.parent if len(route.value) > FEW else None
-        while step is not None:
-            opinion = adapter_for(type(step.value)).needs_real_lists
-            needed, step = needed if opinion is None else opinion, step.parent
+    def _must_be_a_real_list(visit: Visit) -> bool:
+        """Whether a holder's library needs it to stay a `list`. The outermost adapter that says wins."""
+        if len(visit.value) <= FEW:
+            return False
+        needed, ancestor = False, visit.parent
+        while ancestor is not None:
+            if (answer := adapter_for(type(ancestor.value)).needs_real_lists) is not None:
+                needed = answer
+            ancestor = ancestor.parent
         return needed
 
     @staticmethod
-    def _is_closed(route: Visit) -> bool:
-        """A model's tensors must stay the ones that its optimizer has. A long subclass stays as it is."""
-        cls = type(route.value)
-        if issubclass(cls, (list, tuple, dict)):
-            return len(route.value) >= MANY
-        return route.parent is not None and derives_from(cls, "torch.nn", "Module") and not is_dataset(cls)
+    def _is_closed(visit: Visit) -> bool:
+        """Whether a value is left whole: a long subclass of a container, or a model.
 
-    def _judge_array(self, route: Visit) -> None:
-        value = route.value
+        A model's tensors must stay the ones that its optimizer has.
+        """
+        cls = type(visit.value)
+        if issubclass(cls, (list, tuple, dict)):
+            return len(visit.value) >= MANY
+        return visit.parent is not None and derives_from(cls, "torch.nn", "Module") and not is_dataset(cls)
+
+    def _judge_array(self, visit: Visit) -> None:
+        value = visit.value
         if self._rules.is_shared(value):
             return
         dense = as_dense(value)
         if dense is None or (is_tensor_type(type(value)) and value.requires_grad):
-            self.left.append(route)
+            self.left.append(visit)
         elif max(dense.array.nbytes, base_bytes(value)) >= WORTH_MOVING:
-            self.moves.append(route)
+            self.moves.append(visit)
         elif dense.array.size > FEW:
-            self._defer(route, dense.array.nbytes)
+            self._defer(visit, dense.array.nbytes)
 
-    def _judge_container(self, route: Visit) -> None:
-        value = route.value
+    def _judge_container(self, visit: Visit) -> None:
+        value = visit.value
         is_array = isinstance(value, np.ndarray)
         count = value.size if is_array else len(value)
         kinds = Counter(map(type, values_of(value)))
         if is_cache(value, kinds):
-            self.left += [route] * (0 < kinds[type(None)] < count)  # it may be sparse data instead
+            may_be_sparse_data = 0 < kinds[type(None)] < count
+            if may_be_sparse_data:
+                self.left.append(visit)
             return
-        is_nested = is_deep_in_containers(route)
+        is_nested = is_deep_in_containers(visit)
         if not is_array and self._holds_parts(value, count, kinds, is_nested):
-            self._open(route)
-        elif count >= MANY or (weight := self._scale.weight(value)) >= WORTH_MOVING:
-            self.moves.append(route)
-            self._keep_inside(route)
+            self._open(visit)
+        elif count >= MANY or (weight := self._weigher.weight(value)) >= WORTH_MOVING:
+            self.moves.append(visit)
+            self._keep_inside(visit)
         elif count > FEW or (is_nested and count):
-            self._defer(route, weight)
+            self._defer(visit, weight)
         else:
-            self._open(route)
+            self._open(visit)
 
     def _holds_parts(self, container: Any, count: int, kinds: Counter[type], is_nested: bool) -> bool:
         """Whether the items are parts of the holder rather than records."""
@@ -304,44 +322,49 @@ class _Planner:
             has_helpers = any(cls not in _PLAIN and not adapter_for(cls).size for cls in kinds)
             return is_namespace or has_helpers or leads_to_unstorable(container)
         unstorable = sum(number for cls, number in kinds.items() if issubclass(cls, UNSTORABLE))
-        if unstorable > (0 if count < MANY else count // 2):
+        tolerated = 0 if count < MANY else count // 2
+        if unstorable > tolerated:
             return True
         if not any(map(self._rules.adapts, kinds)):
             return False
-        sample = list(islice(values_of(container), 0, None, count // 64 | 1))
-        return 2 * sum(map(self._must_stay_itself, sample)) > len(sample)
+        step = count // 64 | 1  # never 0, and odd so that two alternating kinds are both sampled
+        sample = list(islice(values_of(container), 0, None, step))
+        return 2 * sum(map(self._must_not_be_copied, sample)) > len(sample)
 
-    def _must_stay_itself(self, item: Any) -> bool:
+    def _must_not_be_copied(self, item: Any) -> bool:
         # A view of a memmap or of onecopy's memory is only a position, which a collection can hold.
-        is_view = isinstance(item, np.ndarray) and self._rules.is_position(item)
+        is_view = isinstance(item, np.ndarray) and self._rules.is_view_by_position(item)
         is_trained = is_tensor_type(type(item)) and item.requires_grad
         return is_trained or (not is_view and self._rules.is_shared(item))
 
-    def _defer(self, route: Visit, weight: int) -> None:
-        assert route.parent is not None and route.member is not None
-        name = route.member.name if route.member.is_attribute else None
-        self._light[type(route.parent.value), name].append((route, weight))
+    def _defer(self, visit: Visit, weight: int) -> None:
+        """Put off a value that is too light to move alone, grouped by its owner's class and its attribute."""
+        assert visit.parent is not None and visit.member is not None
+        name = visit.member.name if visit.member.is_attribute else None
+        self._deferred[type(visit.parent.value), name].append((visit, weight))
 
-    def _judge_light_together(self) -> None:
-        """A thousand small datasets in a ConcatDataset are bulk too."""
-        groups, self._light = self._light, defaultdict(list)
+    def _judge_deferred(self) -> None:
+        """Move the groups that are heavy in total, as in a ConcatDataset of a thousand small datasets."""
+        groups, self._deferred = self._deferred, defaultdict(list)
         for group in groups.values():
-            routes = [route for route, _ in group]
+            visits = [visit for visit, _ in group]
             if sum(weight for _, weight in group) >= WORTH_MOVING_TOGETHER:
-                self.moves += routes
+                self.moves += visits
             else:
-                for route in routes:
-                    if not is_array_type(type(route.value)):
-                        self._open(route)
+                for visit in visits:
+                    if not is_array_type(type(visit.value)):
+                        self._open(visit)
 
-    def _spare_views_of_kept(self) -> None:
-        """Writes to a kept array must still show in its views."""
+    def _leave_views_of_kept(self) -> None:
+        """Cancel the moves of arrays that overlap a kept array, whose writes must still show in them."""
         kept = [extent(dense.array) for dense in map(as_dense, self.kept.values()) if dense is not None]
 
-        def overlaps(route: Visit) -> bool:
-            dense = as_dense(route.value)
-            start, _, end = (0, 0, 0) if dense is None else extent(dense.array)
+        def overlaps(visit: Visit) -> bool:
+            dense = as_dense(visit.value)
+            if dense is None:
+                return False
+            start, _, end = extent(dense.array)
             return any(start < high and low < end for low, _, high in kept)
 
         if kept:
-            self.moves = [route for route in self.moves if not overlaps(route)]
+            self.moves = [visit for visit in self.moves if not overlaps(visit)]

@@ -1,4 +1,4 @@
-"""Who refers to whom among the objects that a walk has met, and how to swap some of them."""
+"""Records which objects refer to which during a walk, so that some of them can be replaced afterwards."""
 
 import copy
 from collections.abc import Callable, Iterator
@@ -8,10 +8,12 @@ from typing import Any
 from onecopy._format.pytypes.attributes import dict_of
 from onecopy._share.adapters.base import TakenApart
 from onecopy._share.adapters.registry import take_apart
-from onecopy._share.plan.members import Member, members, put, shallow_copy
+from onecopy._share.plan.members import Member, members, set_member, shallow_copy
 
 
 class ReferenceGraph:
+    """For each object that a walk has met, the owners that have it as a member. All keys are ids."""
+
     def __init__(self) -> None:
         self._referrers: dict[int, list[tuple[Any, Member, Any]]] = {}
         self._taken_apart: dict[int, TakenApart] = {}
@@ -20,7 +22,7 @@ class ReferenceGraph:
         self._referrers.setdefault(id(value), []).append((owner, member, value))
 
     def take_apart(self, obj: Any) -> bool:
-        """Let an adapter say what the members of `obj` are, if there is one for it."""
+        """Let an adapter say what the members of `obj` are. Returns whether one did."""
         taken = take_apart(obj)
         if taken is not None:
             self._taken_apart[id(obj)] = taken
@@ -29,7 +31,9 @@ class ReferenceGraph:
     def take_apart_keys(self, container: Any) -> None:
         """Treat a dict's keys or a set's items as members, so that they can be replaced too."""
         if isinstance(container, (set, frozenset)):
-            self._taken_apart[id(container)] = (lambda *items: type(container)(items)), tuple(container)
+            self._taken_apart[id(container)] = TakenApart(
+                lambda *items: type(container)(items), tuple(container)
+            )
             return
 
         def rebuild(*flat: Any) -> Any:
@@ -39,21 +43,21 @@ class ReferenceGraph:
                 rebuilt[key] = value
             return rebuilt
 
-        self._taken_apart[id(container)] = rebuild, tuple(part for item in container.items() for part in item)
+        keys_and_values = tuple(part for item in container.items() for part in item)
+        self._taken_apart[id(container)] = TakenApart(rebuild, keys_and_values)
 
     def members(self, obj: Any) -> Iterator[tuple[Member, Any]]:
         if id(obj) not in self._taken_apart:
             return members(obj)
-        return (
-            (Member(index, False, True), part) for index, part in enumerate(self._taken_apart[id(obj)][1])
-        )
+        parts = self._taken_apart[id(obj)].parts
+        return ((Member(index, is_attribute=False, is_part=True), part) for index, part in enumerate(parts))
 
     def is_rebuilt(self, owner: object) -> bool:
-        """Whether a new member means a new owner."""
+        """Whether `owner` cannot be edited in place, and so must be made again to replace a member."""
         return issubclass(type(owner), tuple) or id(owner) in self._taken_apart
 
     def ancestors(self, ids: set[int], wanted: Callable[[Any], bool] = lambda _: True) -> dict[int, Any]:
-        """All that lead to these objects, through wanted ones only."""
+        """The objects that lead to these ids, by id. The search passes through `wanted` owners only."""
         found: dict[int, Any] = {}
         pending = list(ids)
         while pending:
@@ -63,7 +67,7 @@ class ReferenceGraph:
                     pending.append(id(owner))
         return found
 
-    def twins(self, ids: set[int], must_copy: Callable[[Any], bool]) -> dict[int, Any]:
+    def copy_owners(self, ids: set[int], must_copy: Callable[[Any], bool]) -> dict[int, Any]:
         """Copies of the owners of these objects that may not be edited in place, by the originals' ids."""
         owners = self.ancestors(ids, lambda owner: self.is_rebuilt(owner) or must_copy(owner))
         return {key: shallow_copy(owner) for key, owner in owners.items() if not self.is_rebuilt(owner)}
@@ -83,26 +87,28 @@ class ReferenceGraph:
         ]
         try:
             for owner, member, old in edits:
-                put(owner, member, new[id(old)])
+                set_member(owner, member, new[id(old)])
         except BaseException:
             for owner, member, old in edits:
                 with suppress(Exception):
-                    put(owner, member, old)
+                    set_member(owner, member, old)
             raise
         return new.get(id(root), root)
 
     def _rebuild(self, waiting: dict[int, Any], new: dict[int, Any]) -> None:
+        """Rebuild each `waiting` object from its new members, innermost first, and add it to `new`."""
         pending, entered = list(waiting.values()), set()
         while pending:
             old = pending[-1]
-            rebuild, items = self._taken_apart.get(id(old), (None, old))
+            taken = self._taken_apart.get(id(old))
+            items = old if taken is None else taken.parts  # what no adapter took apart is a tuple
             if id(old) not in entered:
                 entered.add(id(old))
                 pending += [item for item in items if id(item) in waiting and id(item) not in entered]
             elif id(pending.pop()) not in new:
                 items = [new.get(id(item), item) for item in items]
-                if rebuild is not None:
-                    new[id(old)] = rebuild(*items)
+                if taken is not None:
+                    new[id(old)] = taken.rebuild(*items)
                 else:
                     new[id(old)] = tuple.__new__(type(old), items)
                     dict_of(new[id(old)]).update(dict_of(old))

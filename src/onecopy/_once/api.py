@@ -1,4 +1,4 @@
-"""once(). Its work is in modules that a worker never has to import."""
+"""The public once(). It imports its work on first use, so a worker never loads it."""
 
 import sys
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Pickles a shared result for processes that do not exist yet: segments go by name, and nothing is pinned."""
+"""Pickles a shared result for processes that may not exist yet. Segments go by name, with no keep-alive."""
 
 import io
 import pickle
@@ -19,8 +19,12 @@ from onecopy._transport.forking_pickler import Message
 from onecopy._util.messages import printable, type_text
 from onecopy.errors import UnstorableError
 
+_SKIPPED = -1  # the persistent id of an object that a trial pickling leaves out; it is never read back
+
 
 class _Pickler(pickle.Pickler):
+    """Writes segments as their names, and `unnamed` objects as their positions in that list."""
+
     def __init__(self, file: io.BytesIO, unnamed: list[object], skipped: Container[int] = ()) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
         self.segments: dict[str, Segment] = {}
@@ -32,7 +36,7 @@ class _Pickler(pickle.Pickler):
         if type(obj) is Segment:
             self.segments[obj.name] = obj
             return obj.name
-        return -1 if id(obj) in self._skipped else self._unnamed.get(id(obj))
+        return _SKIPPED if id(obj) in self._skipped else self._unnamed.get(id(obj))
 
     def reducer_override(self, obj: Any) -> Any:
         cls = type(obj)
@@ -40,13 +44,15 @@ class _Pickler(pickle.Pickler):
             return reduced
         if is_tensor_type(cls) and not obj.is_cpu and not obj.is_meta:
             raise TypeError(f"it is on {obj.device}, and each rank has a device of its own")
-        is_torchs = is_tensor_type(cls) and str(obj.layout) == "torch.strided" and obj.is_shared()
-        if is_torchs or is_of_multiprocessing(cls):
+        is_shared_by_torch = is_tensor_type(cls) and str(obj.layout) == "torch.strided" and obj.is_shared()
+        if is_shared_by_torch or is_of_multiprocessing(cls):
             raise TypeError("only this process's children can share it")
         return NotImplemented
 
 
 class _Unpickler(pickle.Unpickler):
+    """Reads what `_Pickler` wrote, with this process's own segments and `unnamed` objects."""
+
     def __init__(self, data: bytes, unnamed: list[object], segments: dict[str, Segment]) -> None:
         super().__init__(io.BytesIO(data))
         self._unnamed, self._segments = unnamed, segments
@@ -60,15 +66,19 @@ class _Unpickler(pickle.Unpickler):
 
 
 def dumps(result: object, unnamed: list[object]) -> tuple[bytes, list[Segment]]:
-    """`unnamed` are functions and classes that pickle cannot name. Each process has its own twins."""
+    """Pickle `result`, and return the segments that it refers to as well.
+
+    `unnamed` are functions and classes that pickle cannot name. Each process lists its own equivalents of
+    them, in the same order.
+    """
     file = io.BytesIO()
     pickler = _Pickler(file, unnamed)
     try:
         pickler.dump(result)
     except Exception as error:
-        route = _culprit(result, unnamed, str(error))
+        visit = _find_unpicklable(result, unnamed, str(error))
         raise UnstorableError(
-            f"{route.text('result')} is a {type_text(route.value)} that cannot reach another process "
+            f"{visit.text('result')} is a {type_text(visit.value)} that cannot reach another process "
             f"({printable(str(error))}). Set it after once() returns, or make it on first use. A function "
             "can be defined at the top of a module, or be an argument of once()."
         ) from None
@@ -79,21 +89,27 @@ def loads(data: bytes, unnamed: list[object], segments: list[Segment]) -> Any:
     return _Unpickler(data, unnamed, {segment.name: segment for segment in segments}).load()
 
 
-def _culprit(result: object, unnamed: list[object], complaint: str) -> Visit:
-    """The innermost part that fails in the same way."""
-    route, ancestors = Visit(result), {id(result)}
+def _find_unpicklable(result: object, unnamed: list[object], message: str) -> Visit:
+    """The innermost part of `result` whose pickling fails with the same `message`."""
+    visit, ancestors = Visit(result), {id(result)}
 
     def fails(value: object) -> bool:
         try:
             _Pickler(io.BytesIO(), unnamed, ancestors).dump(value)
         except Exception as error:
-            return str(error) == complaint
+            return str(error) == message
         return False
 
-    while inner := next((part for part in _parts(route.value) if fails(part[1])), None):
-        route = Visit(inner[1], inner[0], route)
-        ancestors.add(id(route.value))
-    return route
+    def failing_part(owner: Visit) -> Visit | None:
+        for member, value in _parts(owner.value):
+            if fails(value):
+                return Visit(value, member, owner)
+        return None
+
+    while (inner := failing_part(visit)) is not None:
+        visit = inner
+        ancestors.add(id(visit.value))
+    return visit
 
 
 def _parts(value: Any) -> list[tuple[Member, object]]:
@@ -103,5 +119,7 @@ def _parts(value: Any) -> list[tuple[Member, object]]:
             inner = value.referenced
         else:
             inner = (value._handle() if issubclass(cls, SharedObject) else handle_of(value)).arguments
-        return [(Member(None, False, is_part=True), part) for part in inner]
-    return [part for part in members(value) if type(part[1]) not in ATOMS] if can_open(cls) else []
+        return [(Member(None, is_attribute=False, is_part=True), part) for part in inner]
+    if not can_open(cls):
+        return []
+    return [(member, part) for member, part in members(value) if type(part) not in ATOMS]

@@ -1,4 +1,4 @@
-"""Notices when the building thread calls certain functions of other libraries."""
+"""Watches the building thread's calls of other libraries' functions, by wrapping them for a while."""
 
 import functools
 import threading
@@ -11,8 +11,8 @@ from onecopy._hooks import ForkHook, Patch, on_fork, patch
 _Hook = Callable[..., None]
 
 
-class _Spy:
-    """Stands in for one function, and passes the arguments of each call to its hooks first."""
+class _CallWatcher:
+    """Replaces one function with a wrapper, which passes the arguments of each call to `hooks` first."""
 
     def __init__(self, entry: Patch, owner: Any, name: str) -> None:
         self.owner, self.name, self.original = owner, name, vars(owner)[name]
@@ -20,31 +20,35 @@ class _Spy:
         function = getattr(owner, name)
 
         @functools.wraps(function)
-        def spy(*args: Any, **kwargs: Any) -> Any:
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
             for hook in self.hooks.copy():
                 hook(*args, **kwargs)
             return function(*args, **kwargs)
 
-        self.function = spy
-        patch(entry, owner, name, spy)
+        self.wrapper = wrapper
+        patch(entry, owner, name, wrapper)
 
     def remove(self) -> None:
-        if vars(self.owner).get(self.name) is self.function:  # or the build has put its own patch on top
+        """Put the original back, unless the build has put a patch of its own on top."""
+        if vars(self.owner).get(self.name) is self.wrapper:
             setattr(self.owner, self.name, self.original)
 
 
 @contextmanager
 def _hooked(entry: Patch, owner: Any, name: str, hook: _Hook) -> Iterator[None]:
+    """Add `hook` to the watcher of `owner.name`, which stays installed for as long as it has any hooks."""
     with _lock:
-        spy = _spies.get((owner, name)) or _spies.setdefault((owner, name), _Spy(entry, owner, name))
-        spy.hooks.append(hook)
+        watcher = _watchers.get((owner, name)) or _watchers.setdefault(
+            (owner, name), _CallWatcher(entry, owner, name)
+        )
+        watcher.hooks.append(hook)
     try:
         yield
     finally:
         with _lock:
-            spy.hooks.remove(hook)
-            if not spy.hooks:
-                _spies.pop((owner, name)).remove()
+            watcher.hooks.remove(hook)
+            if not watcher.hooks:
+                _watchers.pop((owner, name)).remove()
 
 
 @contextmanager
@@ -80,6 +84,6 @@ def _after_fork() -> None:
     _lock = threading.Lock()
 
 
-_spies: dict[tuple[object, str], _Spy] = {}
+_watchers: dict[tuple[object, str], _CallWatcher] = {}
 _lock = threading.Lock()
 on_fork(ForkHook.CALL_WATCH, after_in_child=_after_fork)

@@ -2,8 +2,8 @@
 
 Python reaches a collective in three ways: a method of a group, a C++ function that is given a group, or an
 operator that is given a group or its name. Each is recognised by its signature, so a collective that a new
-release of torch adds is covered. The spies lie at that depth because `from torch.distributed import barrier`
-would escape one on the public function.
+release of torch adds is covered. The call watchers lie at that depth because one on the public function would
+miss the calls after `from torch.distributed import barrier`.
 """
 
 import re
@@ -21,15 +21,15 @@ from onecopy.errors import RankError
 _RETURNS_WORK = re.compile(r"\) -> \S*\bWork$", re.MULTILINE)
 _TAKES_GROUP_AND_TENSORS = re.compile(r"\w+\((?=.*\bProcessGroup\b.*\) ->)(?=.*\bTensor\b.*\) ->)")
 
-_ASKS = (
+_ASKS_FOR_RANK = (
     "asks torch.distributed for its rank. One rank builds for all, so every rank would get that rank's "
     "shard. Build the whole dataset, and split it afterwards with DistributedSampler."
 )
-_WAITS = (
+_WAITS_FOR_RANKS = (
     "waits for the other ranks in torch.distributed, while they wait for it. "
     "Remove the barrier or collective call: once() needs none."
 )
-_JOINS = (
+_STARTS_GROUP = (
     "starts a process group, and so waits for the other ranks while they wait for it. "
     "Call init_process_group() before once(), or after it."
 )
@@ -38,18 +38,23 @@ _watching = partial(watching_calls, Patch.COLLECTIVES)
 
 
 @contextmanager
-def no_ranks(name: str) -> Iterator[None]:
-    raised: list[str] = []
+def forbidding_collectives(name: str) -> Iterator[None]:
+    """Raise `RankError` if the build called `name` asks for its rank, runs a collective or starts a group."""
+    first_error: str | None = None
 
     def refuse(fault: str) -> None:
-        raised.append(f"{name}, which was given to onecopy.once(), {fault}")
-        raise RankError(raised[0])
+        nonlocal first_error
+        if first_error is None:
+            first_error = f"{name}, which was given to onecopy.once(), {fault}"
+        raise RankError(first_error)
 
-    asks, waits, joins = (partial(refuse, fault) for fault in (_ASKS, _WAITS, _JOINS))
+    asks, waits, joins = (
+        partial(refuse, fault) for fault in (_ASKS_FOR_RANK, _WAITS_FOR_RANKS, _STARTS_GROUP)
+    )
     distributed = sys.modules.get("torch.distributed")
     with ExitStack() as stack:
         if hasattr(distributed, "ProcessGroup") and (native := sys.modules.get("torch._C._distributed_c10d")):
-            groups = {*_family(native.ProcessGroup), *_family(native.Backend)}
+            groups = {*_with_subclasses(native.ProcessGroup), *_with_subclasses(native.Backend)}
             methods = {method for group in groups for method in _collective_methods(group)}
             for group in groups:
                 stack.enter_context(_watching(group, "rank", asks))
@@ -65,20 +70,21 @@ def no_ranks(name: str) -> Iterator[None]:
             c10d = sys.modules.get("torch.distributed.distributed_c10d")
             stack.enter_context(_watching(c10d, "rendezvous", joins))
         yield
-    if raised:  # and the build caught it, perhaps to fall back on rank 0
-        raise RankError(raised[0])
+    # Raise again if the build swallowed the error, perhaps to fall back on rank 0.
+    if first_error is not None:
+        raise RankError(first_error)
 
 
-def _family(cls: type) -> Iterator[type]:
+def _with_subclasses(cls: type) -> Iterator[type]:
     yield cls
     subclass: type
     for subclass in cls.__subclasses__():
-        yield from _family(subclass)
+        yield from _with_subclasses(subclass)
 
 
 @cache
 def _collective_methods(group: type) -> list[str]:
-    """They return a `Work` to wait on, except for a barrier that does the waiting itself."""
+    """The names of a group's collectives. They return a `Work`, except for a barrier that itself waits."""
     return [
         name
         for name, member in vars(group).items()
@@ -101,7 +107,7 @@ def _is_collective_operator(operator: Any, /, *args: object, **kwargs: object) -
 
 @cache
 def _takes_group(operator: str) -> bool:
-    """`operator` is "namespace.name", and perhaps ".overload"."""
+    """Whether an operator, given as "namespace.name" and perhaps ".overload", takes a group or its name."""
     schemas = sys.modules["torch"]._C._jit_get_schemas_for_operator("::".join(operator.split(".")[:2]))
     return any(
         argument.name == "group_name" or "ProcessGroup" in str(argument.type)

@@ -15,8 +15,8 @@ from onecopy._shm.segment import Segment
 from onecopy._util.messages import printable, stack_level
 from onecopy.errors import DuplicateWarning
 
-_calls: Counter[str] = Counter()
-_warned: set[str] = set()
+_calls: Counter[str] = Counter()  # by the full name of the build function
+_warned: set[str] = set()  # the full names that have had their warning
 
 
 class Announcement(NamedTuple):
@@ -31,6 +31,7 @@ class Announcement(NamedTuple):
         return bool(self.jobs & other.jobs) and self.place != other.place
 
     def difference(self, later: "Announcement") -> str | None:
+        """The name of the first part in which the two requests differ, for a message."""
         for name in later.parts | self.parts:
             if self.parts.get(name) != later.parts.get(name):
                 return name
@@ -39,27 +40,30 @@ class Announcement(NamedTuple):
 
 
 def count_call(request: Request) -> int:
-    """Ranks run the same program, so their n-th calls with one function are meant to meet."""
+    """Number this call among those with its function. The n-th calls of all ranks are meant to match."""
     _calls[request.full_name] += 1
     return _calls[request.full_name]
 
 
 def announce_build(request: Request, call: int, stamps: InputStamps) -> list[Segment]:
-    """Returns what must be kept for later ranks to compare with. Only the second rank to build warns."""
+    """Post what this rank builds, and warn if it is the second rank to build and the first differs.
+
+    Returns the notices that the caller must keep open, for later ranks to compare with.
+    """
     if not (job_names := jobs.job_names()):
         return []
     topic = f"builds-{key_of(request.full_name, call)}-"
-    named = {printable(name): value for name, value in request.prints.named_values.items()}
+    named = {printable(name): value for name, value in request.fingerprint.named_values.items()}
     parts = named | request.parts | {"a file that it names": key_of(sorted(stamps.files.items()))}
     own = Announcement(job_names, ranks.place(), parts, stamps._replace(files={}))
-    turn = selection.mutex_for(topic)
+    mutex = selection.mutex_for(topic)
     try:
-        while not turn.take(0.1):
+        while not mutex.take(0.1):
             pass
         others = list(filter(own.is_sibling_of, map(pickle.loads, notices.read(topic).values())))
         posted = notices.post(topic, pickle.dumps(own))
     finally:
-        turn.release()
+        mutex.release()
     if len(others) == 1 and (differing := others[0].difference(own)) and request.full_name not in _warned:
         _warned.add(request.full_name)
         warnings.warn(

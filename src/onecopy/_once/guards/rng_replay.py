@@ -18,6 +18,8 @@ _SEEDERS = {"random": "random.seed", "numpy": "numpy.random.seed", "torch": "tor
 
 
 class Change(NamedTuple):
+    """What a build did to one global generator: its states before and after, and whether it was seeded."""
+
     before: object
     after: object
     was_seeded: bool
@@ -25,14 +27,17 @@ class Change(NamedTuple):
 
 @contextmanager
 def recording(mentions: Callable[[object], bool]) -> Iterator[dict[str, Change]]:
-    """The dict is filled at the end, for the generators that were used."""
+    """Record what the block does to the global generators. The dict that it yields is filled on exit.
+
+    `mentions(obj)` tells whether the build's code or arguments refer to `obj`.
+    """
     changes: dict[str, Change] = {}
     seeded: set[str] = set()
     before = global_states()
     with ExitStack() as stack:
         for generator, seeder in _SEEDERS.items():
             module, _, name = seeder.rpartition(".")
-            # No spy sees the calls after `from torch import manual_seed`.
+            # A watcher misses the calls after `from torch import manual_seed`, so a mention counts as a call.
             if module in sys.modules and mentions(getattr(sys.modules[module], name, None)):
                 seeded.add(generator)
             stack.enter_context(
@@ -51,7 +56,10 @@ def depends_on_other_states(changes: dict[str, Change]) -> bool:
 
 
 def replay(changes: dict[str, Change]) -> None:
-    for generator, state in (global_states() if changes else {}).items():
+    """Give each generator the builder's final state, if the build seeded it or it began in the same state."""
+    if not changes:
+        return
+    for generator, state in global_states().items():
         change = changes.get(generator)
         if change is not None and (change.was_seeded or change.before == state):
             set_global_state(generator, change.after)

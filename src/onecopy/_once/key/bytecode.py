@@ -1,4 +1,4 @@
-"""What a function's code is, and which values from outside it reads."""
+"""Reads a function's bytecode, to find what it does and which values from outside it uses."""
 
 import dis
 import os
@@ -13,24 +13,28 @@ _GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
 
 
 class Use(NamedTuple):
-    """`cfg.data.root` is the name "cfg" with the attributes ("data", "root")."""
+    """A variable that code reads, with the attributes that it then reads from it.
+
+    `cfg.data.root` is the name "cfg" with the attributes ("data", "root").
+    """
 
     is_global: bool
     name: str
     attributes: tuple[str, ...]
 
 
-_BY_NAME = (Use(True, "getattr", ()), Use(True, "hasattr", ()))
+_GETATTR_FUNCTIONS = (Use(True, "getattr", ()), Use(True, "hasattr", ()))
 
 
 def body_of(code: CodeType) -> tuple[object, ...]:
-    """All that decides what it does. Where it stands in its file does not."""
+    """The fields of `code` that decide what it does, apart from its constants. Its position is left out."""
     signature = code.co_argcount, code.co_kwonlyargcount, code.co_varnames, code.co_freevars
     return code.co_code, getattr(code, "co_exceptiontable", b""), code.co_names, *signature
 
 
 @lru_cache(maxsize=1024)
 def uses_in(code: CodeType) -> tuple[Use, ...]:
+    """The distinct uses in `code` and in the functions nested in it, in order."""
     return tuple(dict.fromkeys(_uses_in(code)))
 
 
@@ -38,12 +42,15 @@ def _uses_in(code: CodeType) -> Iterator[Use]:
     current = previous = None
     steps = [step for step in dis.get_instructions(code) if step.opname not in ("EXTENDED_ARG", "PUSH_NULL")]
     for at, step in enumerate(steps):
-        is_named = step.opname == "LOAD_CONST" and type(step.argval) is str and previous in _BY_NAME
-        if is_named:  # and the constant is the whole name, and not the start of an f-string
+        # `getattr(cfg, "root")` counts as `cfg.root`.
+        is_text = step.opname == "LOAD_CONST" and type(step.argval) is str
+        is_attribute_name = is_text and previous in _GETATTR_FUNCTIONS
+        if is_attribute_name:  # only if the constant is the whole name, and not the start of an f-string
             later = next(other for other in steps[at:] if other.opname != "LOAD_CONST")
-            is_named = later.opname.startswith(("CALL", "PRECALL"))
-        if current is not None and (step.opname in _ATTRIBUTE_LOADS or is_named):
-            previous = None if is_named else previous
+            is_attribute_name = later.opname.startswith(("CALL", "PRECALL"))
+        if current is not None and (step.opname in _ATTRIBUTE_LOADS or is_attribute_name):
+            if is_attribute_name:
+                previous = None
             current = current._replace(attributes=(*current.attributes, step.argval))
             continue
         if current is not None and step.opname != "STORE_ATTR":
@@ -61,7 +68,7 @@ def _uses_in(code: CodeType) -> Iterator[Use]:
 
 
 @cache
-def is_users(module_name: str | None) -> bool:
+def is_user_module(module_name: str | None) -> bool:
     """Whether a module is code that the user may be editing, and not an installed library."""
     library = str(module_name).partition(".")[0]
     if library in ("__main__", "__mp_main__"):

@@ -21,10 +21,12 @@ _PER_INSTANCE = re.compile(r"overlay|fuse\.fuse-overlayfs|tmpfs|ramfs|devtmpfs|d
 
 
 class FolderStamp(NamedTuple):
+    """The identity of a folder, in a form that processes in different containers can compare."""
+
     device: int
     inode: int
-    alias: str | None  # what it is in every instance, if its device is one instance's own
-    changed: int
+    alias: str | None  # its name in every instance of a container, if each mounts it as a device of its own
+    changed: int  # its ctime, in nanoseconds
 
     def is_same(self, other: "FolderStamp") -> bool:
         if self.device == other.device:
@@ -33,14 +35,17 @@ class FolderStamp(NamedTuple):
 
 
 class View(NamedTuple):
-    """All the file systems that a process sees, and where."""
+    """A summary of a process's mounts: all the file systems that it sees, and where."""
 
-    namespace: int
-    digest: str
-    jobs: set[str]
+    namespace: int  # its mount namespace
+    digest: str  # of the mounts that may hold data
+    jobs: set[str]  # the names of the jobs that the process belongs to
 
     def may_be_trusted_by(self, other: "View") -> bool:
-        """Other mounts may hide other data, or other code, anywhere. But one job's ranks are set up alike."""
+        """Whether a result built under this view is valid under `other`.
+
+        Different mounts may hide different data or code anywhere. But one job's ranks are set up alike.
+        """
         return (
             self.namespace == other.namespace or self.digest == other.digest or bool(self.jobs & other.jobs)
         )
@@ -62,6 +67,7 @@ def stamps_of(folders: Mapping[str, os.stat_result]) -> tuple[dict[str, FolderSt
 
 
 def _alias(path: str, status: os.stat_result, mounts: list[procfs.Mount]) -> str | None:
+    """A name for the folder that every instance of a container agrees on, or None if it needs none."""
     with suppress(OSError):  # it has just been removed
         path = os.path.realpath(path)
         above = [
@@ -73,7 +79,7 @@ def _alias(path: str, status: os.stat_result, mounts: list[procfs.Mount]) -> str
             return f"root {path}" if status.st_dev == os.stat("/").st_dev else None
         mount = max(above, key=lambda mount: len(mount.point))
         inner = os.path.normpath(os.path.join(mount.root, os.path.relpath(path, mount.point)))
-        if _IMAGES.fullmatch(mount.type):  # which never changes, so its date and size tell it from another
+        if _IMAGES.fullmatch(mount.type):  # an image never changes, so its date and size identify it
             return f"image {inner} {status.st_mtime_ns} {os.statvfs(path).f_blocks}"
         if mount.point == "/":
             return f"root {path}"

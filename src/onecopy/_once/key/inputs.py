@@ -1,4 +1,4 @@
-"""The state of the files and folders that a request names, to tell whether they are still the same."""
+"""Records the state of the files and folders that a request names, to tell whether they have changed."""
 
 import stat
 import time
@@ -15,7 +15,7 @@ class InputStamps(NamedTuple):
     files: dict[str, FileStamp]
     folders: dict[str, folder_stamps.FolderStamp]
     view: folder_stamps.View
-    taken: int
+    taken: int  # when, in nanoseconds since the epoch
 
     def other_folder(self, later: "InputStamps") -> str | None:
         """A path that leads to another folder in `later`, which may be another process's.
@@ -41,4 +41,5 @@ def stamps_of(paths: Iterable[str]) -> InputStamps:
             files[path] = stamp_from(status)
         elif stat.S_ISDIR(status.st_mode):
             found_folders[path] = status
-    return InputStamps(files, *folder_stamps.stamps_of(found_folders), taken)
+    folders, view = folder_stamps.stamps_of(found_folders)
+    return InputStamps(files, folders, view, taken)

@@ -9,21 +9,22 @@ from typing import Any
 from onecopy._launch.jobs import job_name
 from onecopy._launch.ranks import place, uses_lightning
 
-_RANK_OPTION = re.compile(r"--local[-_]rank(=.*)?")
-
+_RANK_OPTION = re.compile(r"--local[-_]rank(?P<value>=.*)?")
 
 # Lightning adds these to the command line of each rank but the first, under Hydra.
 _HYDRA_RANK = re.compile(r"hydra\.(job\.name=train_ddp_process_\d+|run\.dir=.*|output_subdir=.*)")
-
 
 # The options of a Ray worker that name its node, its cluster, and its own packages and variables.
 _RAY_OPTIONS = "--raylet-name=", "--cluster-id=", "--runtime-env-hash="
 
 
 def working_directory() -> str:
-    """The same in all ranks of a job: where Hydra may give each its own, the one that they started in."""
+    """The working directory, the same in all ranks of a job.
+
+    Where Hydra may move each rank to a directory of its own, it is the one that they started in.
+    """
     hydra = _hydra_run()
-    return str(hydra.runtime.cwd) if hydra is not None and _starts_apart() else _current_directory()
+    return str(hydra.runtime.cwd) if hydra is not None and _each_rank_runs_hydra() else _current_directory()
 
 
 def _current_directory() -> str:
@@ -35,14 +36,14 @@ def _current_directory() -> str:
 
 def _hydra_run() -> Any:
     """Hydra's own settings, if it has moved this process to a run directory."""
-    holder = getattr(sys.modules.get("hydra.core.hydra_config"), "HydraConfig", None)
-    if holder is None or not holder.initialized():
+    config = getattr(sys.modules.get("hydra.core.hydra_config"), "HydraConfig", None)
+    if config is None or not config.initialized():
         return None
-    output = holder.get().runtime.get("output_dir")
-    return holder.get() if output and os.path.realpath(output) == _current_directory() else None
+    output = config.get().runtime.get("output_dir")
+    return config.get() if output and os.path.realpath(output) == _current_directory() else None
 
 
-def _starts_apart() -> bool:
+def _each_rank_runs_hydra() -> bool:
     """Whether each rank runs Hydra from scratch. Lightning and mp.spawn hand on their parent's directory."""
     own = place()
     if own.launcher in (None, "spawn"):
@@ -53,13 +54,14 @@ def _starts_apart() -> bool:
 def command_line() -> list[str]:
     """The script and its arguments, less what differs by rank. In a Ray worker, what names its job."""
     line = _ray_job() or [_script(), *_common_arguments()]
-    if (hydra := _hydra_run()) is not None and _starts_apart():
+    if (hydra := _hydra_run()) is not None and _each_rank_runs_hydra():
         # These keep apart what the run directory would have: other jobs, and the runs of a sweep.
         line += [job_name(place()), str(hydra.job.get("num"))]
     return line
 
 
 def _ray_job() -> list[str]:
+    """What identifies a Ray worker's job and node. Empty in any other process."""
     ray = sys.modules.get("ray")
     options = [argument for argument in sys.argv[1:] if argument.startswith(_RAY_OPTIONS)]
     if not options or ray is None or not ray.is_initialized():
@@ -69,7 +71,10 @@ def _ray_job() -> list[str]:
 
 
 def _script() -> str:
-    """`sys.argv[0]` is relative to where the process started. Python keeps a whole path in `__main__`."""
+    """The real path of the script, or "" if there is none.
+
+    `sys.argv[0]` is relative to where the process started, but Python keeps a whole path in `__main__`.
+    """
     path = sys.argv[0] if sys.argv else ""
     main = str(getattr(sys.modules.get("__main__"), "__file__", ""))
     if not os.path.isabs(path) and os.path.basename(path) == os.path.basename(main):
@@ -80,10 +85,11 @@ def _script() -> str:
 
 
 def _common_arguments() -> Iterator[str]:
+    """The script's arguments, without those that a launcher adds for each rank."""
     arguments = iter(sys.argv[1:])
     for argument in arguments:
         if found := _RANK_OPTION.fullmatch(argument):
-            if not found[1]:
+            if not found["value"]:  # then the value is the next argument
                 next(arguments, None)
         elif not _HYDRA_RANK.fullmatch(argument):
             yield argument

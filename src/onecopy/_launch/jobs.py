@@ -15,19 +15,18 @@ from onecopy._launch.ranks import (
 )
 from onecopy._os import procfs
 
-# The variables that name a job. Without the first, its launcher's process does.
+# For each launcher, the variables that name a job. If the first is unset, the launcher's process id names it.
 _JOB_VARIABLES: dict[str | None, tuple[str, ...]] = {
     "slurm": ("SLURM_JOB_ID", "SLURM_STEP_ID"),
     "mpi": ("PMIX_NAMESPACE",),
     "torch": ("MASTER_PORT", "MASTER_ADDR", "TORCHELASTIC_RUN_ID"),
 }
 
-
 _LOOPBACK = "localhost", "127.0.0.1", "::1"
 
 
 def job_names() -> set[str]:
-    """Two ranks on a node are of one job if they have a name in common."""
+    """The names of this process's job. Two ranks on a node are of one job if they have a name in common."""
     own = place()
     names = set() if own.launcher is None else {job_name(own)}
     if uses_lightning():
@@ -49,7 +48,7 @@ def job_name(own: Place) -> str:
 
 
 def _launcher_pid() -> int:
-    """The nearest ancestor that is not this rank too, as a shell script around the program is."""
+    """The nearest ancestor whose variables give another place. That skips a shell script around the rank."""
     own, pid = place_in(os.environ), os.getppid()
     with suppress(OSError):
         while own.launcher is not None and place_in(_environment_of(pid)) == own:
@@ -68,15 +67,19 @@ def cores_per_rank() -> int:
     own, cores = place(), os.sched_getaffinity(0)
     total = len(cores)
     if own.launcher is not None:
-        with suppress(OSError):  # a launcher that binds its ranks is itself free to run on the cores of all
-            free = len(cores | os.sched_getaffinity(_launcher_pid()))
-            # Slurm's is free to run on those of other jobs too.
-            total = max(total, min(free, number_in(os.environ, "SLURM_CPUS_ON_NODE") or free))
+        with suppress(OSError):  # a launcher that binds its ranks may itself run on the cores of all
+            launcher_cores = len(cores | os.sched_getaffinity(_launcher_pid()))
+            # Slurm's launcher may run on those of other jobs too.
+            allotted = number_in(os.environ, "SLURM_CPUS_ON_NODE") or launcher_cores
+            total = max(total, min(launcher_cores, allotted))
     return max(min(len(cores), total // _local_size(own)), 1)
 
 
 def _local_size(own: Place) -> int:
-    """Lightning and mp.spawn do not state it. But ranks that meet on loopback are all on this node."""
+    """The number of ranks on this node.
+
+    Lightning and mp.spawn do not state it, but ranks that meet on loopback are all on this node.
+    """
     if own.local_size:
         return own.local_size
     if own.launcher is None or os.environ.get("MASTER_ADDR") not in _LOOPBACK:

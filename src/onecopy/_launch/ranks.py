@@ -33,83 +33,123 @@ class Place(NamedTuple):
         return self.local_rank > 0 or (self.local_size or 1) > 1
 
 
-# The variables for the rank, the size, the local rank and the local size.
+class _TorchVariables(NamedTuple):
+    """The numbers that torchrun and its kin put in the environment. None stands for one that is not set."""
+
+    rank: int | None
+    node: int | None
+    local_rank: int | None
+    local_size: int | None
+
+
+# Each MPI's variables for the rank, the size, the local rank and the local size.
 _OPEN_MPI = tuple(f"OMPI_COMM_WORLD_{name}" for name in ("RANK", "SIZE", "LOCAL_RANK", "LOCAL_SIZE"))
 _MVAPICH = tuple(f"MV2_COMM_WORLD_{name}" for name in ("RANK", "SIZE", "LOCAL_RANK", "LOCAL_SIZE"))
 _MPICH = "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"
 
 
 def place() -> Place:
-    """This process's. It is not cached, because frameworks set their variables as the program runs."""
+    """This process's place. It is not cached, because frameworks set their variables as the program runs."""
     outer, index = place_in(os.environ), _spawn_index()
     if index is None:
         return outer
     size = number_in(os.environ, "LOCAL_WORLD_SIZE") or 1
-    node = outer.node if outer.rank is None else outer.rank
-    return Place("spawn", None, node, index, size if size > 1 else None)
+    return Place("spawn", node=_node_under(outer), local_rank=index, local_size=size if size > 1 else None)
 
 
 def place_in(environment: Environment) -> Place:
-    """What the variables say, which may be another process's."""
+    """The place that these variables give. They may be another process's."""
     task = _mpi_task(environment) or _slurm_task(environment)
-    rank, local_rank = number_in(environment, "RANK"), number_in(environment, "LOCAL_RANK")
-    node = number_in(environment, "NODE_RANK", "GROUP_RANK")
-    local_size = number_in(environment, "LOCAL_WORLD_SIZE")
+    stated = _torch_variables(environment)
+    if stated.rank is None and stated.local_rank is None:
+        # Without a task, it is a plain process, or Lightning's first rank before `fit`.
+        return task or Place(node=stated.node or 0, local_size=stated.local_size)
+    if task is None:
+        return _torch_place(environment, stated)
+
+    if task.local_size != 1:  # the node may have other tasks, so each task may be a rank itself
+        if _adds_nothing_to(task, stated):
+            return task
+        if stated.local_rank is None:
+            # One task may have started these ranks by hand, or all tasks may have inherited one number.
+            return Place("torch", node=task.rank or 0, local_rank=stated.rank or 0)
+    if stated.local_size is None or stated.node is None:
+        stated = stated._replace(node=_node_under(task))
+    return _torch_place(environment, stated)
+
+
+def _node_under(outer: Place) -> int:
+    """The node number for the ranks that a process at `outer` starts."""
+    return outer.node if outer.rank is None else outer.rank
+
+
+def _torch_variables(environment: Environment) -> _TorchVariables:
     if "CROSS_RANK" in environment:  # DeepSpeed
         node, local_size = number_in(environment, "CROSS_RANK"), number_in(environment, "LOCAL_SIZE")
-    if rank is None and local_rank is None:
-        return task or Place(None, None, node or 0, 0, local_size)  # or Lightning's first rank, before `fit`
+    else:
+        node = number_in(environment, "NODE_RANK", "GROUP_RANK")
+        local_size = number_in(environment, "LOCAL_WORLD_SIZE")
+    rank, local_rank = number_in(environment, "RANK"), number_in(environment, "LOCAL_RANK")
+    return _TorchVariables(rank, node, local_rank, local_size)
 
-    if task is not None:
-        # A script may have copied its task's numbers, for init_process_group.
-        is_copied = local_size is None and (local_rank == task.local_rank or rank == task.rank)
-        if task.local_size != 1 and (is_copied or (local_rank is None and rank == 0)):
-            return task
-        if task.local_size != 1 and local_rank is None:
-            # One task may have started these ranks by hand, or all tasks may have inherited one number.
-            return Place("torch", None, task.rank or 0, rank or 0, None)
-        if local_size is None or node is None:
-            node = task.node if task.rank is None else task.rank
+
+def _adds_nothing_to(task: Place, stated: _TorchVariables) -> bool:
+    """Whether torch's variables only repeat the task's numbers, or say no more than RANK=0.
+
+    A script may copy its task's numbers into them, for init_process_group.
+    """
+    repeats_a_number = stated.local_rank == task.local_rank or stated.rank == task.rank
+    is_copied = stated.local_size is None and repeats_a_number
+    is_only_rank_zero = stated.rank == 0 and stated.local_rank is None
+    return is_copied or is_only_rank_zero
+
+
+def _torch_place(environment: Environment, stated: _TorchVariables) -> Place:
+    """The place that torch's variables give, corrected where a launcher uses them in another sense."""
+    rank, node, local_rank, local_size = stated
     if local_size is None and rank == node:
-        rank = None  # it numbers the nodes, and the ranks that Lightning starts there all inherit it
+        rank = None  # RANK numbers the nodes here, and the ranks that Lightning starts on one all inherit it
     if local_rank == 0 and rank and local_size and _has_equal_nodes(environment, local_size):
         local_rank = rank % local_size  # `torchrun --virtual-local-rank` gives every rank 0
     return Place("torch", rank, node or 0, local_rank or 0, local_size)
 
 
 def number_in(environment: Environment, *names: str) -> int | None:
+    """The value of the first of these variables that holds a whole number."""
     values = (environment.get(name, "") for name in names)
     return next((int(value) for value in values if value.isdecimal()), None)
 
 
 def _has_equal_nodes(environment: Environment, local_size: int) -> bool:
-    return number_in(environment, "WORLD_SIZE") == local_size * (
-        number_in(environment, "GROUP_WORLD_SIZE") or 0
-    )
+    """Whether the job's size is that of `local_size` ranks on every node."""
+    nodes = number_in(environment, "GROUP_WORLD_SIZE") or 0
+    return number_in(environment, "WORLD_SIZE") == nodes * local_size
 
 
 def _task(
-    launcher: Literal["slurm", "mpi"], rank: int, node: int, local_rank: int, size: int | None
+    launcher: Literal["slurm", "mpi"], rank: int, node: int, local_rank: int, local_size: int | None
 ) -> Place:
-    if size == 1:
+    """The place of a task, which is a process that srun or mpirun started."""
+    if local_size == 1:
         # It may go on to start the node's other ranks, and then its number is that of their node.
-        return Place(launcher, None, rank, 0, 1)
-    return Place(launcher, rank, node, local_rank, size)
+        return Place(launcher, node=rank, local_size=1)
+    return Place(launcher, rank, node, local_rank, local_size)
 
 
 def _mpi_task(environment: Environment) -> Place | None:
     for names in _OPEN_MPI, _MVAPICH, _MPICH:
         rank, size, local_rank, local_size = (number_in(environment, name) for name in names)
-        is_from_srun = names is _MPICH and local_rank is None  # which sets PMI_RANK too
+        is_from_srun = names is _MPICH and local_rank is None  # srun sets PMI_RANK too
         if rank is not None and size != 1 and not is_from_srun:
             return _task("mpi", rank, 0, local_rank or 0, local_size)
     return None
 
 
 def _slurm_task(environment: Environment) -> Place | None:
-    """Only a step has ranks. A batch script is task 0 of SLURM_NTASKS, but runs alone."""
+    """The place in a Slurm step of several tasks. A batch script has none: it is task 0, but runs alone."""
     rank = number_in(environment, "SLURM_PROCID")
-    if rank is None or (rank == 0 and (number_in(environment, "SLURM_STEP_NUM_TASKS") or 1) == 1):
+    tasks_in_step = number_in(environment, "SLURM_STEP_NUM_TASKS") or 1  # a batch script has SLURM_NTASKS too
+    if rank is None or (rank == 0 and tasks_in_step == 1):
         return None
     node = number_in(environment, "SLURM_NODEID") or 0
     size = _tasks_on(node, environment.get("SLURM_STEP_TASKS_PER_NODE", ""))
@@ -119,7 +159,7 @@ def _slurm_task(environment: Environment) -> Place | None:
 
 
 def _tasks_on(node: int, counts: str) -> int | None:
-    """In Slurm's notation, "4(x2),3" is two nodes of 4 tasks and one of 3."""
+    """The number of tasks on a node. In Slurm's `counts`, "4(x2),3" is two nodes of 4 tasks and one of 3."""
     for tasks, nodes in re.findall(r"(\d+)(?:\(x(\d+)\))?", counts):
         node -= int(nodes or 1)
         if node < 0:
@@ -128,7 +168,10 @@ def _tasks_on(node: int, counts: str) -> int | None:
 
 
 def _spawn_index() -> int | None:
-    """mp.spawn sets no variable. Its child's target is a wrapper, given the function and the index."""
+    """This process's index among the children of mp.spawn, if it is one.
+
+    mp.spawn sets no variable. Its child's target is a wrapper, which is given the function and the index.
+    """
     if "torch.multiprocessing.spawn" not in sys.modules:
         return None
     process = sys.modules["multiprocessing"].current_process()
@@ -146,7 +189,7 @@ def process_group() -> Any:
 
 
 def rank_key() -> tuple[int, int]:
-    """Differs between any two ranks of a job, on any nodes, and is the same in each run of it."""
+    """Two numbers that differ between any two ranks of a job, on any nodes, and are the same in each run."""
     if distributed := process_group():
         return distributed.get_rank(), 0
     own = place()

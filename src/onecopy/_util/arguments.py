@@ -9,7 +9,7 @@ from onecopy.errors import ArgumentError
 
 
 def whole_number(value: Any, name: str, least: int = 1) -> int:
-    """1e9 is a whole number too."""
+    """The argument `name` as an int of at least `least`. A float such as 1e9 is accepted too."""
     with suppress(TypeError):
         number = int(value) if isinstance(value, float) and value.is_integer() else operator.index(value)
         if least <= number < 1 << 60 and not isinstance(value, bool):

@@ -47,13 +47,14 @@ def attribute_step(name: object) -> str:
 
 
 def path_text(steps: list[str]) -> str:
+    """Join the steps of a path, and leave out the middle of a long one."""
     if len(steps) > 24:
         steps = [*steps[:12], "...", *steps[-4:]]
     return "".join(steps)
 
 
 def stack_level() -> int:
-    """For `warnings.warn`: that of the user's call."""
+    """The `stacklevel` at which `warnings.warn` points at the user's call into onecopy."""
     level = 1
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and str(frame.f_globals.get("__name__")).partition(".")[0] == "onecopy":

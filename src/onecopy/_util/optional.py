@@ -33,6 +33,6 @@ def missing(library: str, purpose: str, extra: str) -> MissingLibraryError:
 
 
 def derives_from(cls: type, module: str, name: str) -> bool:
-    """Ask about a class of a library that may not be imported, or only half."""
+    """Whether `cls` is a subclass of `module.name`. False if that module is not imported, or only in part."""
     base = getattr(sys.modules.get(module), name, None)
     return base is not None and issubclass(cls, base)

@@ -1,4 +1,4 @@
-"""A progress bar for terminals. Logs get nothing."""
+"""A progress bar on stderr, which is drawn only if that is a terminal."""
 
 import os
 import sys
@@ -10,10 +10,12 @@ from onecopy._util.messages import printable
 
 _SILENT_START = 0.2
 _INTERVAL = 0.1
-_BAR = 24
+_BAR_WIDTH = 24
 
 
 class Progress:
+    """A one-line bar. It appears only once the work has taken a moment, and `close` erases it."""
+
     def __init__(self, label: str, total: int, amount_text: Callable[[int], str] = str) -> None:
         self.total, self.done = total, 0
         self._label, self._amount_text = printable(label), amount_text
@@ -31,12 +33,14 @@ class Progress:
 
     def _draw(self) -> None:
         part = min(self.done / max(self.total, 1), 1.0)
-        figures = f" [{'#' * round(part * _BAR):<{_BAR}}] {part:4.0%} of {self._amount_text(self.total)}"
+        bar = ("#" * round(part * _BAR_WIDTH)).ljust(_BAR_WIDTH)
+        figures = f" [{bar}] {part:4.0%} of {self._amount_text(self.total)}"
         width = 80
         with suppress(OSError, ValueError):
             width = os.get_terminal_size(sys.stderr.fileno()).columns or width
         self._is_shown = True
-        self._write((self._label[: max(width - len(figures) - 1, 0)] + figures)[: width - 1])
+        label = self._label[: max(width - len(figures) - 1, 0)]
+        self._write((label + figures)[: width - 1])
 
     @staticmethod
     def _write(line: str) -> None:

@@ -1,4 +1,4 @@
-"""A builder's error, as its waiters raise it."""
+"""Carries an exception from the process that builds a result to the processes that wait for it."""
 
 import builtins
 import marshal
@@ -10,6 +10,7 @@ from onecopy.errors import BuilderTraceback, OneCopyError
 
 
 def describe(error: Exception, what: str) -> bytes:
+    """The names of the error's classes, its message and its traceback, as bytes for `revive`."""
     import traceback
 
     classes = [(base.__module__, base.__qualname__) for base in type(error).__mro__]
@@ -19,7 +20,7 @@ def describe(error: Exception, what: str) -> bytes:
 
 
 def revive(text: bytes) -> Exception:
-    """An error that the same `except` clause catches, so that all ranks go the same way."""
+    """Rebuild a described error. The same `except` clause catches it, so that all ranks go the same way."""
     classes, message, trace = marshal.loads(text)
     error: Exception = OneCopyError(message)
     for module, name in classes:
@@ -36,6 +37,7 @@ def revive(text: bytes) -> Exception:
 
 @public_in("onecopy.types")
 def remote_error(base: type[Exception], message: str) -> Exception:
+    """An error that is both a `base` and a OneCopyError, whatever arguments `base` itself takes."""
     bases = (base,) if issubclass(base, OneCopyError) else (OneCopyError, base)
     members = {
         "__module__": base.__module__,

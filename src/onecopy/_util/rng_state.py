@@ -39,15 +39,16 @@ def restore(generator: Any, state: Any) -> None:
 
 
 def global_states() -> dict[str, Any]:
-    states = {"random": random.getstate(), "numpy": _plain(np.random.get_state(legacy=False))}
+    """The state of each global generator as plain values, by the name that `set_global_state` takes."""
+    states = {"random": random.getstate(), "numpy": _without_arrays(np.random.get_state(legacy=False))}
     if "torch.random" in sys.modules:
         states["torch"] = sys.modules["torch"].get_rng_state().numpy().tobytes()
     return states
 
 
-def _plain(state: Any) -> Any:
+def _without_arrays(state: Any) -> Any:
     if isinstance(state, dict):
-        return {name: _plain(part) for name, part in state.items()}
+        return {name: _without_arrays(part) for name, part in state.items()}
     return state.tolist() if isinstance(state, np.ndarray) else state
 
 
@@ -63,6 +64,7 @@ def set_global_state(generator: str, state: Any) -> None:
 
 @contextmanager
 def preserved() -> Iterator[None]:
+    """Restore the global generators' states when the block ends."""
     states = global_states()
     try:
         yield

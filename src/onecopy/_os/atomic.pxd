@@ -1,4 +1,4 @@
-# Words of shared memory that one process writes while others read.
+# Atomic operations on 64-bit words of shared memory, which one process writes while others read.
 
 from libc.stdint cimport int64_t
 

@@ -5,14 +5,17 @@ import select
 
 
 def is_ready(fd: int, event: int, seconds: float = 0) -> bool:
-    """Whether `event`, an error or a hang-up comes within that time. `select` fails on numbers above 1023."""
-    watch = select.poll()
-    watch.register(fd, event)
-    return bool(watch.poll(1000 * seconds))
+    """Whether `event`, an error or a hang-up comes on `fd` within that time.
+
+    It uses `poll`, because `select` fails on descriptors above 1023.
+    """
+    poller = select.poll()
+    poller.register(fd, event)
+    return bool(poller.poll(1000 * seconds))
 
 
 class Descriptor:
-    """Owns a descriptor."""
+    """Owns a file descriptor, and closes it when it is dropped."""
 
     __slots__ = ("fd",)
 

@@ -1,4 +1,4 @@
-"""Locks on ranges of a file, and holes in it."""
+"""Locks byte ranges of a file, and punches holes in it."""
 
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
@@ -13,6 +13,7 @@ cdef extern from *:
     """
     #include <fcntl.h>
     #include <string.h>
+    /* `start` and `size` are results too: after F_OFD_GETLK, the conflicting lock's range, or a size of 0. */
     static int onecopy_lock(int fd, int command, int kind, int64_t* start, int64_t* size) {
         struct flock range;
         memset(&range, 0, sizeof range);
@@ -23,24 +24,27 @@ cdef extern from *:
     }
     #define onecopy_punch(fd, start, size) fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, start, size)
     """
-    int control "onecopy_lock"(int fd, int command, int kind, int64_t* start, int64_t* size) nogil
+    int fcntl_lock "onecopy_lock"(int fd, int command, int kind, int64_t* start, int64_t* size) nogil
     int punch_hole "onecopy_punch"(int fd, int64_t start, int64_t size) nogil
     int F_OFD_GETLK, F_OFD_SETLK, F_OFD_SETLKW, F_RDLCK, F_WRLCK, F_UNLCK
 
 
-cdef int fail() except -1:
+cdef int raise_lock_error() except -1:
     cdef int code = errno
     raise syscall_error("lock shared memory", OSError(code, os.strerror(code)))
 
 
 cdef class RangeLocks:
-    """One owner's locks. They exclude other owners, in this process too.
+    """The base class for one owner's locks on ranges of a file. They exclude other owners, in this process too.
 
     They end when this object is dropped or its process dies, and then also in each child that was forked meanwhile.
     """
 
     cpdef bint lock(self, long long start, long long size, bint shared, bint wait) except -1:
-        """Returns whether it has the lock. An exclusive one covers one byte, where no shared ones are taken."""
+        """Lock a range, and return whether that succeeded.
+
+        An exclusive lock must cover a single byte, on which no shared locks are ever taken.
+        """
         raise NotImplementedError
 
     cpdef int unlock(self, long long start) except -1:
@@ -57,7 +61,7 @@ cdef class RangeLocks:
 
 @cython.final
 cdef class FileLocks(RangeLocks):
-    """The kernel's OFD locks, which belong to an open file description."""
+    """Range locks that are the kernel's OFD locks, which belong to an open file description."""
 
     cdef object file
     cdef int fd
@@ -68,23 +72,25 @@ cdef class FileLocks(RangeLocks):
     cpdef bint lock(self, long long start, long long size, bint shared, bint wait) except -1:
         cdef int kind = F_RDLCK if shared else F_WRLCK, failed
         cdef int64_t at = start, length = size
-        if not control(self.fd, F_OFD_SETLK, kind, &at, &length):
+        if not fcntl_lock(self.fd, F_OFD_SETLK, kind, &at, &length):
             return True
         if errno != EAGAIN and errno != EACCES:
-            fail()
+            raise_lock_error()
         while wait:
             with nogil:
-                failed = control(self.fd, F_OFD_SETLKW, kind, &at, &length)
+                failed = fcntl_lock(self.fd, F_OFD_SETLKW, kind, &at, &length)
             if not failed:
                 return True
             if errno != EINTR:
-                fail()
+                raise_lock_error()
             PyErr_CheckSignals()
         return False
 
     cpdef int unlock(self, long long start) except -1:
         cdef int64_t at = start, length = 1
-        return fail() if control(self.fd, F_OFD_SETLK, F_UNLCK, &at, &length) else 0
+        if fcntl_lock(self.fd, F_OFD_SETLK, F_UNLCK, &at, &length):
+            raise_lock_error()
+        return 0
 
     cdef void disown(self) noexcept:
         self.file, self.fd = None, -1
@@ -96,9 +102,9 @@ cdef class FileLocks(RangeLocks):
             start, end = pending.pop()
             if start < end:
                 at, size = start, end - start
-                if control(self.fd, F_OFD_GETLK, F_WRLCK, &at, &size):
-                    fail()
-                if size:
+                if fcntl_lock(self.fd, F_OFD_GETLK, F_WRLCK, &at, &size):
+                    raise_lock_error()
+                if size:  # a lock is in the way, so look on both sides of it
                     pending += (start, at), (at + size, end)
                 else:
                     parts.append((start, end))
@@ -106,8 +112,9 @@ cdef class FileLocks(RangeLocks):
 
 
 def has_file_locks(int fd):
+    """Whether the system has OFD locks for this file."""
     cdef int64_t at = 0, size = 1
-    return not control(fd, F_OFD_GETLK, F_WRLCK, &at, &size) or errno != EINVAL
+    return not fcntl_lock(fd, F_OFD_GETLK, F_WRLCK, &at, &size) or errno != EINVAL
 
 
 def punch(int fd, int64_t start, int64_t end):

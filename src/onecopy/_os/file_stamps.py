@@ -1,4 +1,4 @@
-"""Tells whether the files and folders that a request names are still the same, without reading them."""
+"""File stamps: the `stat` fields that tell whether a file has changed, without reading it."""
 
 import os
 import stat
@@ -10,11 +10,13 @@ CLOCK_TICK_NS = 20_000_000  # the kernel dates files by a coarse clock
 
 
 class FileStamp(NamedTuple):
+    """A file's identity, size and times, which are in nanoseconds."""
+
     device: int
     inode: int
     size: int
     modified: int
-    changed: int  # which, unlike `modified`, no copying tool can set back
+    changed: int  # the ctime. Unlike `modified`, no copying tool can set it back
 
 
 def status_of(path: str) -> os.stat_result | None:
@@ -29,7 +31,7 @@ def stamp_from(status: os.stat_result) -> FileStamp:
 
 
 def stamp_of(file: str) -> FileStamp | None:
-    """None for anything but a regular file."""
+    """The stamp of a regular file, or None for anything else."""
     status = status_of(file)
     return stamp_from(status) if status is not None and stat.S_ISREG(status.st_mode) else None
 

@@ -8,6 +8,7 @@ statement, after each full garbage collection, and last when the first worker st
 from posix.dlfcn cimport dlsym
 
 import gc
+
 from onecopy._hooks import ForkHook, on_fork
 
 cdef extern from "<dlfcn.h>":
@@ -17,7 +18,7 @@ cdef extern from "Python.h":
     int Py_AddPendingCall(int (*)(void*) noexcept, void*)
 
 cdef enum:
-    MOST_LOOKS = 4096
+    MOST_POLLS = 4096
     OLDEST_GENERATION = 2
 
 cdef int (*malloc_trim)(size_t) noexcept nogil
@@ -25,10 +26,11 @@ malloc_trim = <int (*)(size_t) noexcept nogil>dlsym(RTLD_DEFAULT, "malloc_trim")
 
 other_heaps = []  # functions that do the same for libraries with an allocator of their own
 
-cdef object caller = None
-cdef int caller_instruction, looks_left
-cdef bint armed = False
-cdef bint has_cycles = False
+cdef object caller = None  # the frame that called share(), until its statement is over
+cdef int caller_instruction  # where that frame stood during the call
+cdef int polls_left
+cdef bint is_armed = False  # from share() until the first worker starts
+cdef bint has_cycles = False  # whether an original needs a garbage collection to be freed
 
 
 cdef void trim() noexcept:
@@ -46,9 +48,11 @@ cdef void collect_and_trim() noexcept:
 
 
 cdef int after_statement(void* unused) noexcept:
-    global caller, looks_left
-    looks_left -= 1
-    if looks_left > 0 and caller.f_lasti == caller_instruction and Py_AddPendingCall(after_statement, NULL) == 0:
+    """A pending call that schedules itself again until the caller's frame has moved on, and then trims."""
+    global caller, polls_left
+    polls_left -= 1
+    cdef bint must_wait = polls_left > 0 and caller.f_lasti == caller_instruction
+    if must_wait and Py_AddPendingCall(after_statement, NULL) == 0:
         return 0
     caller = None
     collect_and_trim()
@@ -56,7 +60,7 @@ cdef int after_statement(void* unused) noexcept:
 
 
 def _after_collection(phase, info):
-    if armed and phase == "stop" and info["generation"] == OLDEST_GENERATION:
+    if is_armed and phase == "stop" and info["generation"] == OLDEST_GENERATION:
         trim()
 
 
@@ -65,21 +69,25 @@ def trim_now():
 
 
 def trim_soon(frame, bint cyclic):
-    """`frame` is the one that called share(). An original that is `cyclic` goes only with a collection."""
-    global armed, caller, caller_instruction, has_cycles, looks_left
-    has_cycles = cyclic or (armed and has_cycles)
-    armed = True
+    """Schedule the trims that follow a call to share() from `frame`.
+
+    An original that is `cyclic` is freed only by a garbage collection, so one is run first.
+    """
+    global caller, caller_instruction, has_cycles, is_armed, polls_left
+    has_cycles = cyclic or (is_armed and has_cycles)
+    is_armed = True
     if _after_collection not in gc.callbacks:
         gc.callbacks.append(_after_collection)  # Patch.GC_CALLBACK
     if caller is None and Py_AddPendingCall(after_statement, NULL) != 0:
         return
-    caller, caller_instruction, looks_left = frame, frame.f_lasti, MOST_LOOKS
+    caller, caller_instruction, polls_left = frame, frame.f_lasti, MOST_POLLS
 
 
 def trim_for_workers():
-    global armed
-    if armed:
-        armed = False
+    """Trim for the last time, as the first worker starts, so that no child inherits the freed original."""
+    global is_armed
+    if is_armed:
+        is_armed = False
         gc.callbacks[:] = [callback for callback in gc.callbacks if callback is not _after_collection]
         collect_and_trim()
 

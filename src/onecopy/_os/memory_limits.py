@@ -11,16 +11,19 @@ from onecopy._os.syscalls import is_on_tmpfs
 from onecopy._util.messages import size_text
 from onecopy.errors import NoRoomError
 
-MARGIN = 16 << 20  # for the interpreter to go on, and for the error itself
+MARGIN = 16 << 20  # is left free, so that the interpreter can go on and raise the error
 _SHORTEST_STEP, _LONGEST_STEP, _MOST_WRITERS = 256 << 10, 64 << 20, 16
-_UNLIMITED = 1 << 62  # version 1 writes a huge number
-# Above memory.high nothing is killed, but shared memory cannot be reclaimed, so the job all but stops.
+_UNLIMITED = 1 << 62  # cgroup version 1 writes a huge number for "no limit"
+# The files that hold a cgroup's limits. Above memory.high nothing is killed, but shared memory cannot be
+# reclaimed, so the job all but stops.
 _LIMIT_FILES = {"cgroup": ["memory.limit_in_bytes"], "cgroup2": ["memory.max", "memory.high"]}
-_DISK = "disk"
+_DISK = "disk"  # the `setting` of a file system's Headroom
 _UNRECLAIMABLE = "SUnreclaim:", "PageTables:", "KernelStack:", "Percpu:"
 
 
 class Headroom(NamedTuple):
+    """How many bytes are free under one limit: the machine's, a cgroup's or a disk's."""
+
     free: int
     limit: int
     cgroup: str = ""  # its version, if the limit is a cgroup's
@@ -28,6 +31,7 @@ class Headroom(NamedTuple):
 
     @property
     def where(self) -> str:
+        """The limit, as a phrase for messages."""
         if self.setting == _DISK:
             return f"on its disk of {size_text(self.limit)}"
         if not self.cgroup and not self.setting:
@@ -36,7 +40,7 @@ class Headroom(NamedTuple):
         return f"under the {owner}'s {self.setting or 'limit'} of {size_text(self.limit)}"
 
 
-def _figures(path: Path) -> dict[str, int]:
+def _read_counters(path: Path) -> dict[str, int]:
     return {name: int(value) for name, value, *_ in map(str.split, path.read_text().splitlines())}
 
 
@@ -56,17 +60,17 @@ def cgroups_of(process: Path) -> Iterator[tuple[str, Path]]:
 
 
 def _used_in(version: str, folder: Path, machine: dict[str, int]) -> int:
-    """Less what the kernel would reclaim: the page cache, and its caches of inodes and file names."""
-    stat = _figures(folder / "memory.stat")
+    """A cgroup's memory use, less what the kernel would reclaim: the page, inode and file name caches."""
+    stat = _read_counters(folder / "memory.stat")
     if version == "cgroup2":
         reclaimable = stat["inactive_file"] + stat["active_file"] + stat.get("slab_reclaimable", 0)
         return int((folder / "memory.current").read_text()) - reclaimable
     reclaimable = stat["total_inactive_file"] + stat["total_active_file"]
-    # Version 1 has one figure for all kernel memory. No more of it can be fixed than on the whole machine.
+    # Version 1 has one figure for all kernel memory. The whole machine's figures bound its two parts.
     with suppress(OSError, KeyError):
         kernel = int((folder / "memory.kmem.usage_in_bytes").read_text())
-        fixed = 1024 * sum(machine.get(name, 0) for name in _UNRECLAIMABLE)
-        reclaimable += min(max(kernel - fixed, 0), 1024 * machine["SReclaimable:"])
+        unreclaimable = 1024 * sum(machine.get(name, 0) for name in _UNRECLAIMABLE)
+        reclaimable += min(max(kernel - unreclaimable, 0), 1024 * machine["SReclaimable:"])
     return int((folder / "memory.usage_in_bytes").read_text()) - reclaimable
 
 
@@ -76,7 +80,7 @@ def headrooms(
     """What is left on the machine, and under each limit that binds this process."""
     machine: dict[str, int] = {}
     with suppress(OSError, KeyError):
-        machine = _figures(proc / "meminfo")
+        machine = _read_counters(proc / "meminfo")
         yield Headroom(machine["MemAvailable:"] * 1024, machine["MemTotal:"] * 1024)
         if (proc / "sys/vm/overcommit_memory").read_text().strip() == "2":
             limit, promised = machine["CommitLimit:"] * 1024, machine["Committed_AS:"] * 1024
@@ -104,13 +108,13 @@ def disk_headroom(fd: int) -> Headroom | None:
     return None
 
 
-def step_within(spare: int) -> int:
-    """How much to write before looking again. Other processes may be writing too."""
-    return min(max(spare // _MOST_WRITERS, _SHORTEST_STEP), _LONGEST_STEP, spare)
+def step_within(free: int) -> int:
+    """How many of the `free` bytes to write before the next check, as others may be writing too."""
+    return min(max(free // _MOST_WRITERS, _SHORTEST_STEP), _LONGEST_STEP, free)
 
 
 def allow_any_growth(size: int, needed: int, expected: int) -> int:
-    """For a file on a disk, which refuses a write itself when it is full."""
+    """The growth check for a file on a disk. It sets no limit, because a full disk fails the write itself."""
     return 1 << 62
 
 
@@ -119,14 +123,14 @@ def allow_growth(size: int, needed: int, expected: int) -> int:
 
     `expected` is the writer's estimate of the final size, for the error.
     """
-    room = min(headrooms(), default=None)
-    if room is None:
+    headroom = min(headrooms(), default=None)
+    if headroom is None:
         return needed + _LONGEST_STEP
-    ceiling = size + max(room.free - MARGIN, 0)
+    ceiling = size + max(headroom.free - MARGIN, 0)
     if needed > ceiling:
         raise NoRoomError(
             f"The data needs about {size_text(max(needed, expected))} of shared memory beside any original, "
-            f"and only {size_text(ceiling)} is free {room.where}. Nothing was changed. "
+            f"and only {size_text(ceiling)} is free {headroom.where}. Nothing was changed. "
             "Free some memory, raise the limit, share one part at a time and drop its original, "
             "or set ONECOPY_DIR to keep shared data on a disk."
         )

@@ -1,4 +1,4 @@
-"""Who this process is to the others on the machine, whatever namespaces it is in."""
+"""This process's user id and namespaces, as the other processes on the machine see them."""
 
 import os
 from contextlib import suppress
@@ -19,7 +19,7 @@ def in_user_namespace() -> bool:
 
 
 def outer_user() -> int:
-    """This process's user id outside its container. Inside theirs, all users may be root.
+    """This process's user id outside its container. The id inside will not do, as every user may be root.
 
     Linux shows only one level, so in nested containers it may still be the same for all users.
     """
@@ -31,7 +31,10 @@ def outer_user() -> int:
 
 
 def can_tell_users_apart() -> bool:
-    """A user namespace shows all users that it does not map as one id. That must not be our own."""
+    """Whether other users' ids look different from this process's own.
+
+    A user namespace shows all users that it does not map as one overflow id, which may be ours too.
+    """
     overflow = _USUAL_OVERFLOW_UID
     with suppress(OSError), open("/proc/sys/kernel/overflowuid", "rb") as file:
         overflow = int(file.read())
@@ -39,16 +42,17 @@ def can_tell_users_apart() -> bool:
 
 
 def namespace(kind: str) -> int:
-    """This process's namespace of a kind, such as "pid". 0 if that is unknown."""
+    """The inode number of this process's namespace of a kind, such as "pid". 0 if that is unknown."""
     with suppress(OSError):
         own = os.stat(f"/proc/self/ns/{kind}").st_ino
-        if own == os.stat(f"/proc/self/task/{os.getpid()}/ns/{kind}").st_ino:  # old gVisor makes up a new one
+        # Old gVisor makes up a different number for each path, which then identifies nothing.
+        if own == os.stat(f"/proc/self/task/{os.getpid()}/ns/{kind}").st_ino:
             return own
     return 0
 
 
 def socket_prefix() -> str:
-    """Starts the abstract socket names of the processes that can meet this one.
+    """The start of the abstract socket names of all processes in this PID namespace.
 
     Containers may share a network and not each other's process ids. Those count as different machines.
     """

@@ -14,31 +14,35 @@ from onecopy._os.descriptors import Descriptor
 from onecopy._os.namespaces import namespace
 from onecopy._os.syscall_errors import check_descriptors
 
-# Bits 63 and 62 of an entry, with bit 61 (a page of the file) clear.
+# The top three bits of a written page's pagemap entry: 63 or 62 is set, and 61 (a page of the file) is clear.
 _PAGEMAP_PRESENT, _PAGEMAP_SWAPPED = 4, 2
 _PAGES_PER_READ = 1 << 16
 _MEMFD_START, _MEMFD_END = "/memfd:", " (deleted)"
 
 
 class Region(NamedTuple):
+    """An address range from /proc/self/maps, and the file that is mapped there."""
+
     start: int
     end: int
     path: str
 
 
-def anchor(pid: int, fd: int) -> Descriptor:
-    """A descriptor that only names the file which process `pid` has as `fd`.
+def open_path_fd(pid: int, fd: int) -> Descriptor:
+    """An O_PATH descriptor of the file that process `pid` has as `fd`. It names the file without opening it.
 
-    The number may have been reused for a user's file or a pipe, so look at this before opening it.
+    The number may have been reused for a user's file or a pipe, so check the result before opening it.
     """
     return Descriptor(os.open(f"/proc/{pid}/fd/{fd}", os.O_PATH))
 
 
-def reopen(anchor: Descriptor | None, is_it: Callable[[int], bool], writable: bool = False) -> int | None:
-    """Open an anchor's file, if `is_it` accepts the anchor."""
+def reopen(
+    path_fd: Descriptor | None, is_expected: Callable[[int], bool], writable: bool = False
+) -> int | None:
+    """Open the file that an O_PATH descriptor names, if `is_expected` accepts that descriptor."""
     try:
-        if anchor is not None and is_it(anchor.fd):
-            return os.open(f"/proc/self/fd/{anchor.fd}", os.O_RDWR if writable else os.O_RDONLY)
+        if path_fd is not None and is_expected(path_fd.fd):
+            return os.open(f"/proc/self/fd/{path_fd.fd}", os.O_RDWR if writable else os.O_RDONLY)
     except OSError as error:
         check_descriptors(error)
     return None
@@ -65,7 +69,7 @@ def owner_of(pid: int) -> int | None:
 
 
 def unix_sockets(everywhere: bool) -> bytes:
-    """The table of this network namespace, and with `everywhere` those of this user's other ones."""
+    """The text of /proc/net/unix. `everywhere` adds the network namespaces of this user's other processes."""
     text = _socket_table("/proc")
     if everywhere and (own := namespace("net")):
         with suppress(OSError):
@@ -100,7 +104,7 @@ class Stat(NamedTuple):
 
 
 def stat_of(pid: int) -> Stat:
-    """Raises OSError if the process has gone, or /proc is missing."""
+    """Read /proc/PID/stat. Raises OSError if the process has gone, or /proc is missing."""
     with open(f"/proc/{pid}/stat", "rb", 0) as file:
         name, _, rest = file.read().partition(b"(")[2].rpartition(b")")  # a name may hold brackets
     state, parent, _group, _session, _terminal, _foreground, flags, minor_faults, _ = rest.split(None, 8)
@@ -138,7 +142,7 @@ def mounts(proc: str | os.PathLike[str] = "/proc") -> list[Mount]:
 
 
 def _unescaped(field: bytes) -> str:
-    """The kernel writes spaces and backslashes in paths as octal escapes."""
+    """Decode the octal escapes that the kernel writes for spaces and backslashes in paths."""
     return os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), field))
 
 
@@ -166,7 +170,7 @@ def copied_pages(first: int, count: int) -> np.ndarray | None:
 
 @cache
 def pagemap_shows_writes() -> bool:
-    """Tried on a file, because a sandbox may fill pagemap with zeros, and then writes would be lost."""
+    """Whether pagemap reports a trial write. A sandbox may fill it with zeros, and writes would be lost."""
     with suppress(OSError), open("/proc/self/exe", "rb") as file:
         pages = np.frombuffer(mmap.mmap(file.fileno(), 1, access=mmap.ACCESS_COPY), np.uint8)
         pages[0] = 0
@@ -186,7 +190,7 @@ def _read_pagemap(first: int, count: int) -> np.ndarray | None:
                 entries = os.pread(fd, 8 * len(part), 8 * (first // mmap.PAGESIZE + done))
                 if len(entries) != 8 * len(part):
                     return None
-                bits = np.frombuffer(entries, np.uint8)[7::8] >> 5
+                bits = np.frombuffer(entries, np.uint8)[7::8] >> 5  # the top three of each entry
                 part[:] = (bits == _PAGEMAP_PRESENT) | (bits == _PAGEMAP_SWAPPED)
         finally:
             os.close(fd)

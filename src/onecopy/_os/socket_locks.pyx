@@ -15,8 +15,8 @@ import hashlib
 import os
 import re
 
-from onecopy._util.range_set import RangeSet
 from onecopy._os.syscall_errors import syscall_error
+from onecopy._util.range_set import RangeSet
 
 cdef extern from *:
     """
@@ -28,7 +28,8 @@ cdef extern from *:
         size_t size = strnlen(name, sizeof address.sun_path - 1);
         memcpy(address.sun_path + 1, name, size);
         int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-        if (fd < 0 || !bind(fd, (struct sockaddr*)&address, offsetof(struct sockaddr_un, sun_path) + 1 + size)) return fd;
+        socklen_t length = offsetof(struct sockaddr_un, sun_path) + 1 + size;
+        if (fd < 0 || !bind(fd, (struct sockaddr*)&address, length)) return fd;
         int code = errno;
         close(fd);
         errno = code;
@@ -44,6 +45,8 @@ cdef enum:
 
 @cython.final
 cdef class BoundName:
+    """Owns the socket that is bound to one lock's name."""
+
     cdef int fd
 
     def __cinit__(self):
@@ -56,8 +59,13 @@ cdef class BoundName:
 
 @cython.final
 cdef class SocketLocks(RangeLocks):
+    """Range locks that are abstract socket names.
+
+    An exclusive lock's name is its byte, so a second bind fails. A shared lock's is its range and a random suffix.
+    """
+
     cdef str prefix
-    cdef dict names  # by the range's start
+    cdef dict names  # the BoundName of each lock, by its range's start
 
     def __cinit__(self, str segment_name not None):
         self.prefix, self.names = f"onecopy-lock-{hashlib.sha256(os.fsencode(segment_name)).hexdigest()[:24]}-", {}
@@ -68,7 +76,7 @@ cdef class SocketLocks(RangeLocks):
         cdef BoundName bound = BoundName()
         self.names[start] = bound
         while True:
-            bound.fd = bind_name(name)  # with the GIL, so that no fork comes between the lock and the note of it
+            bound.fd = bind_name(name)  # with the GIL, so that no fork comes before the descriptor is stored
             code = errno
             if bound.fd >= 0:
                 return True

@@ -28,14 +28,14 @@ _UNSUPPORTED = (
 )
 
 
-def _proc(name: str) -> str:
+def _read_proc(name: str) -> str:
     with suppress(OSError), open(f"/proc/{name}", errors="replace") as file:
         return file.read()
     return ""
 
 
 def has_strict_overcommit() -> bool:
-    return _proc("sys/vm/overcommit_memory").strip() == "2"
+    return _read_proc("sys/vm/overcommit_memory").strip() == "2"
 
 
 def _is_memfd(fd: int) -> bool:
@@ -45,7 +45,10 @@ def _is_memfd(fd: int) -> bool:
 
 
 def advice(code: int | None, fd: int = -1) -> str:
-    """`fd` is the file that was being written: a memfd reports a lack of memory as a full disk."""
+    """What the user can do about an errno.
+
+    `fd` is the file that was being written. It matters because a memfd reports a lack of memory as ENOSPC.
+    """
     if code in (errno.ENOMEM, errno.ENOBUFS) or (code == errno.ENOSPC and _is_memfd(fd)):
         if has_strict_overcommit():
             return _STRICT_OVERCOMMIT
@@ -58,13 +61,13 @@ def syscall_error(action: str, error: OSError) -> SystemLimitError:
 
 
 def check_descriptors(error: OSError) -> None:
-    """Raises for a lack of descriptors, which must not pass for a file that is gone."""
+    """Raise if `error` is a lack of descriptors, so that the caller does not take it for a missing file."""
     if error.errno in (errno.EMFILE, errno.ENFILE):
         raise syscall_error("open shared memory", error) from None
 
 
 def growth_error(what: str, size: int, code: int | None, fd: int) -> NoRoomError:
-    """For a write to `fd` that would have let `what` grow to `size` bytes."""
+    """The error for a failed write to `fd`, which would have let `what` grow to `size` bytes."""
     return NoRoomError(
         f"The system refused to let {what} grow to {size_text(size)}: {os.strerror(code or 0)}. "
         f"Nothing was changed. {advice(code, fd)}"
@@ -73,14 +76,19 @@ def growth_error(what: str, size: int, code: int | None, fd: int) -> NoRoomError
 
 def _would_exceed(limit: int, field: str, size: int) -> int | None:
     """The soft `limit`, if `size` more bytes take the figure `field` of this process's status beyond it."""
-    most = resource.getrlimit(limit)[0]
-    used = "".join(_proc("self/status").partition(f"\n{field}:")[2].split()[:1])
-    is_exceeded = most != resource.RLIM_INFINITY and (not used or 1024 * int(used) + size > most)
-    return most if is_exceeded else None
+    soft, _hard = resource.getrlimit(limit)
+    if soft == resource.RLIM_INFINITY:
+        return None
+    _, _, rest = _read_proc("self/status").partition(f"\n{field}:")
+    words = rest.split()
+    if not words:  # the figure is unknown, so this limit is the best guess
+        return soft
+    used = 1024 * int(words[0])
+    return soft if used + size > soft else None
 
 
 def _mapping_advice(size: int, is_copy_on_write: bool) -> str:
-    """mmap gives ENOMEM for four different limits."""
+    """The advice for an ENOMEM from mmap, which gives that errno for four different limits."""
     if is_copy_on_write and (most := _would_exceed(resource.RLIMIT_DATA, "VmData", size)) is not None:
         return (
             f"`ulimit -d` is {size_text(most)}, and it counts every array that a process could write to, "
@@ -88,9 +96,9 @@ def _mapping_advice(size: int, is_copy_on_write: bool) -> str:
         )
     if (most := _would_exceed(resource.RLIMIT_AS, "VmSize", size)) is not None:
         return f"`ulimit -v` limits this process's address space to {size_text(most)}. Raise that limit."
-    most_mappings = int(_proc("sys/vm/max_map_count") or 0)
+    most_mappings = int(_read_proc("sys/vm/max_map_count") or 0)
     with suppress(MemoryError):  # malloc needs mappings too
-        if not most_mappings or _proc("self/maps").count("\n") < 0.99 * most_mappings:
+        if not most_mappings or _read_proc("self/maps").count("\n") < 0.99 * most_mappings:
             return advice(errno.ENOMEM)
     return "This process has too many mappings: keep fewer large arrays at once, or raise `vm.max_map_count`."
 

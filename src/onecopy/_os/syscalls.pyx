@@ -60,7 +60,7 @@ cdef long checked(long result) except -1:
 
 
 def memfd_create(str name not None):
-    """An anonymous file that can be sealed."""
+    """Create an anonymous file that can be sealed (MFD_ALLOW_SEALING), and return its descriptor."""
     cdef bytes encoded = os.fsencode(name)
     return checked(make_memfd(encoded))
 
@@ -70,7 +70,7 @@ def pidfd_open(int pid):
 
 
 def is_dumpable():
-    """If not, as after setuid, the user's other processes may not look into this one's /proc folder."""
+    """Whether this process is dumpable. If not, as after setuid, its /proc folder is closed even to its user."""
     return dumpable()
 
 
@@ -79,6 +79,6 @@ def is_on_tmpfs(int fd):
 
 
 def child_can_open(str path not None):
-    """Whether another process, made for the purpose, can open `path`. True also if the machine is too full to try."""
+    """Whether a short-lived child process can open `path`. True also if a lack of resources prevents the trial."""
     cdef bytes encoded = os.fsencode(path)
     return child_opens(encoded)

@@ -1,4 +1,7 @@
-"""Copies many pieces of memory to or from one file or bytes object. A list of spans is address, size, address..."""
+"""Copies many pieces of memory to or from one file or bytes object.
+
+`spans` is always a flat list of integers: address, size, address, size...
+"""
 
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cpython.exc cimport PyErr_CheckSignals
@@ -22,23 +25,26 @@ cdef enum:
 
 
 cdef int transfer(int fd, off_t offset, list spans, bint writes) except -1:
+    """Read or write all the spans, in as many system calls as that takes."""
     cdef iovec parts[MOST_PARTS]
-    cdef Py_ssize_t first = 0, at, total = len(spans)
-    cdef size_t skipped = 0, size, room, skip
+    cdef Py_ssize_t first = 0  # the index in `spans` of the first unfinished span
+    cdef size_t skipped = 0  # how many of that span's bytes are done
+    cdef Py_ssize_t at, total = len(spans)
+    cdef size_t size, bytes_left, skip
     cdef ssize_t done
     cdef int count
     while first < total:
-        count, at, room, skip = 0, first, LARGEST_CALL, skipped
-        while at < total and count < MOST_PARTS and room:
-            size = min(<size_t>spans[at + 1] - skip, room)
+        count, at, bytes_left, skip = 0, first, LARGEST_CALL, skipped
+        while at < total and count < MOST_PARTS and bytes_left:
+            size = min(<size_t>spans[at + 1] - skip, bytes_left)
             parts[count] = iovec(<char*><size_t>spans[at] + skip, size)
-            count, at, room, skip = count + 1, at + 2, room - size, 0
+            count, at, bytes_left, skip = count + 1, at + 2, bytes_left - size, 0
         with nogil:
             done = pwritev(fd, parts, count, offset) if writes else preadv(fd, parts, count, offset)
         if done < 0 and errno == EINTR:
             PyErr_CheckSignals()
             continue
-        if done < 0 or (done == 0 and room != LARGEST_CALL):
+        if done < 0 or (done == 0 and bytes_left != LARGEST_CALL):
             code = errno if done < 0 else EIO
             raise OSError(code, os.strerror(code))
         offset, skipped = offset + done, skipped + done
@@ -60,6 +66,7 @@ def address_of(bytes data not None):
 
 
 def gather(list spans not None):
+    """The contents of the spans, joined in one bytes object."""
     cdef Py_ssize_t i
     joined = PyBytes_FromStringAndSize(NULL, sum(spans[1::2]))
     cdef char* to = PyBytes_AS_STRING(joined)
@@ -70,6 +77,7 @@ def gather(list spans not None):
 
 
 def scatter(bytes joined not None, Py_ssize_t offset, list spans not None):
+    """Fill the spans from `joined`, starting at `offset`."""
     cdef Py_ssize_t i
     if offset < 0 or offset + sum(spans[1::2]) > len(joined):
         raise OSError(EIO, os.strerror(EIO))

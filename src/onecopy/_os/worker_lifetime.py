@@ -1,4 +1,4 @@
-"""A worker's beginning and end: what it inherits, and that it does not outlive its parent."""
+"""Preloads modules for a fork server's workers, and ends a worker when its parent dies."""
 
 import multiprocessing
 import os
@@ -9,34 +9,41 @@ from multiprocessing import forkserver
 
 from onecopy._os.syscalls import pidfd_open
 
-_LOOK_EVERY_MS = 500
+_POLL_INTERVAL_MS = 500
 
 
 def preload(*modules: str) -> None:
-    """Have the fork server import these, so that its children share their pages (Patch.FORKSERVER_PRELOAD)."""
+    """Have the fork server import these, so that its children share the pages (Patch.FORKSERVER_PRELOAD)."""
     listed = getattr(getattr(forkserver, "_forkserver", None), "_preload_modules", ["__main__"])
     multiprocessing.set_forkserver_preload([*listed, *(name for name in modules if name not in listed)])
 
 
 def end_with_parent() -> None:
-    """Also when the worker is busy, or is a fork server's child."""
+    """Start a thread that ends this process when its multiprocessing parent dies.
+
+    That works also when the worker is busy, or is a fork server's child.
+    """
     parent = multiprocessing.parent_process()
     if parent is None or parent.pid is None:
         return
-    watch = select.poll()
-    watch.register(parent.sentinel, select.POLLIN)  # which the parent's other children may hold open
+    poller = select.poll()
+    # The sentinel alone is not enough, because the parent's other children may hold it open.
+    poller.register(parent.sentinel, select.POLLIN)
     pid, is_own_child = parent.pid, os.getppid() == parent.pid
     try:
-        watch.register(pidfd_open(pid), select.POLLIN)
-        pause = None
+        poller.register(pidfd_open(pid), select.POLLIN)
+        timeout = None
     except OSError:  # before Linux 5.3
-        pause = _LOOK_EVERY_MS
+        timeout = _POLL_INTERVAL_MS
+
+    def is_orphaned() -> bool:
+        return is_own_child and os.getppid() != pid
 
     def wait() -> None:
         with suppress(ProcessLookupError):
-            while not watch.poll(pause) and (os.getppid() == pid or not is_own_child):
+            while not poller.poll(timeout) and not is_orphaned():
                 with suppress(PermissionError):
-                    os.kill(pid, 0)
+                    os.kill(pid, 0)  # raises ProcessLookupError once the parent is gone
         os._exit(1)
 
     threading.Thread(target=wait, name="onecopy parent watch", daemon=True).start()

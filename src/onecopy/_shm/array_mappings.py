@@ -1,4 +1,4 @@
-"""Private mappings for arrays to lie on, whose address space follows what is held.
+"""Private mappings for arrays to lie on, which take address space only for the arrays that are in use.
 
 A mapping of the whole segment would be simpler, but `ulimit -v`, `ulimit -d` and strict overcommit count all
 of it. A mapping for each array would run into the kernel's limit on their number.
@@ -15,7 +15,7 @@ from onecopy._thresholds import TRIMMED_MAPPING
 from onecopy._util.range_set import RangeSet
 
 _LONGEST_READAHEAD = 16 << 20
-# A process that holds many mappings makes larger ones, which later arrays can use too.
+# A process that holds many mappings maps whole windows: aligned ranges that later arrays can use too.
 _SMALLEST_WINDOW, _LARGEST_WINDOW, _MAPPINGS_PER_DOUBLING = 128 << 10, 64 << 20, 4096
 _RUNS_PER_DOUBLING = 64
 
@@ -30,41 +30,49 @@ class MappedSegment(Protocol):
 
 
 class MappingPool:
-    """Finds each array that is read from a record a mapping in which no other array has had its bytes."""
+    """Finds a private mapping for each array that is read from a record.
+
+    No earlier array has had the same bytes in that mapping, so each read sees the stored values.
+    """
 
     def __init__(self) -> None:
         self._latest: Callable[[], MemoryMap | None] = lambda: None
         self._windows: weakref.WeakValueDictionary[tuple[int, int], MemoryMap] = weakref.WeakValueDictionary()
 
-    def lend(self, segment: MappedSegment, start: int, end: int) -> MemoryMap:
+    def claim(self, segment: MappedSegment, start: int, end: int) -> MemoryMap:
         latest = self._latest()
-        if latest is not None and latest.lend(start, end):
+        if latest is not None and latest.claim(start, end):
             return latest
+        # If the array ends just past the latest mapping, the arrays are being read in order: map ahead.
         if latest is not None and 0 < end - (latest.offset + latest.size) <= 2 * (end - start):
-            ahead = min(2 * latest.size, _LONGEST_READAHEAD)  # the arrays are being read in order
-            mapping = _lent(segment.private(start, max(end, start + ahead)), start, end)
+            ahead = min(2 * latest.size, _LONGEST_READAHEAD)
+            mapping = _claimed(segment.private(start, max(end, start + ahead)), start, end)
         else:
-            mapping = self._in_window(segment, start, end) or _lent(segment.private(start, end), start, end)
+            mapping = self._in_window(segment, start, end) or _claimed(
+                segment.private(start, end), start, end
+            )
         self._latest = weakref.ref(mapping)
         return mapping
 
     def _in_window(self, segment: MappedSegment, start: int, end: int) -> MemoryMap | None:
-        if not (doublings := private_mappings() // _MAPPINGS_PER_DOUBLING):
+        """Claim the bytes in their window. None if the process holds few mappings, or the claim fails."""
+        doublings = private_mappings() // _MAPPINGS_PER_DOUBLING
+        if doublings == 0:
             return None
         size = min(_SMALLEST_WINDOW << doublings, _LARGEST_WINDOW)
         first = start - start % size
         window = self._windows.get((first, size))
-        if window is not None and window.lend(start, end):
+        if window is not None and window.claim(start, end):
             return window
-        if window is not None and not window.is_spent:
+        if window is not None and not window.is_used_up:
             return None
-        window = _lent(segment.private(first, max(first + size, end)), start, end)
+        window = _claimed(segment.private(first, max(first + size, end)), start, end)
         self._windows[first, size] = window
         return window
 
 
-def _lent(fresh: MemoryMap, start: int, end: int) -> MemoryMap:
-    fresh.lend(start, end)
+def _claimed(fresh: MemoryMap, start: int, end: int) -> MemoryMap:
+    fresh.claim(start, end)
     return fresh
 
 

@@ -1,6 +1,7 @@
-"""Locks on the bytes of a live segment.
+"""Locks on the bytes of a writable segment.
 
-They are native so that Ctrl-C, which comes only between bytecodes, cannot part a lock from the note of it.
+They are native code so that Ctrl-C, which comes only between bytecodes, cannot come between acquiring a lock and
+recording that it is held.
 """
 
 cimport cython
@@ -10,13 +11,15 @@ from onecopy._os.file_ranges cimport RangeLocks
 import threading
 import weakref
 
-from onecopy._shm.writable_segment import lock_file
-from onecopy._os.file_ranges import FileLocks, has_file_locks
 from onecopy._hooks import ForkHook, fork_lock, on_fork
+from onecopy._os.file_ranges import FileLocks, has_file_locks
+from onecopy._shm.writable_segment import lock_file
+
+cdef object all_thread_locks = weakref.WeakSet()
 
 
 def new_owner(segment):
-    """An owner of locks on a segment, which has none yet."""
+    """A fresh RangeLocks for a segment, which holds no lock yet and excludes all others."""
     file = lock_file(segment)
     if has_file_locks(file.fd):
         return FileLocks(file)
@@ -27,16 +30,19 @@ def new_owner(segment):
 
 @cython.final
 cdef class ThreadLocks:
-    """One thread's locks."""
+    """The byte locks that one thread holds on one segment. They are re-entrant."""
 
     cdef RangeLocks owner  # None in a child that was forked since
-    cdef dict depths
+    cdef dict depths  # how many times the thread has acquired each byte
     cdef object __weakref__
 
     cdef bint acquire(self, byte, bint wait) except -1:
-        """Without `wait`, it fails if this thread has it too."""
+        """Lock a byte, and return whether that succeeded. Without `wait`, it fails even if this thread has it."""
         depth = self.depths.get(byte, 0)
-        if not (wait if depth else self.owner.lock(byte, 1, False, wait)):
+        if depth:
+            if not wait:
+                return False
+        elif not self.owner.lock(byte, 1, False, wait):
             return False
         self.depths[byte] = depth + 1
         return True
@@ -51,7 +57,7 @@ cdef class ThreadLocks:
 
 @cython.final
 cdef class ByteLocks:
-    """A lock for each byte, which excludes threads and processes, and ends with its holder."""
+    """A lock for each byte, which excludes other threads and processes, and ends with the thread that has it."""
 
     cdef object segment, local
     cdef object __weakref__
@@ -59,42 +65,42 @@ cdef class ByteLocks:
     def __cinit__(self, segment):
         self.segment, self.local = segment, threading.local()
 
-    cdef ThreadLocks holder(self):
-        cdef ThreadLocks holder = getattr(self.local, "holder", None)
-        if holder is None or holder.owner is None:
-            holder = ThreadLocks.__new__(ThreadLocks)
-            holder.depths = {}
+    cdef ThreadLocks of_this_thread(self):
+        cdef ThreadLocks thread_locks = getattr(self.local, "thread_locks", None)
+        if thread_locks is None or thread_locks.owner is None:
+            thread_locks = ThreadLocks.__new__(ThreadLocks)
+            thread_locks.depths = {}
             with fork_lock:
-                holders.add(holder)
-                holder.owner = new_owner(self.segment)
-            self.local.holder = holder
-        return holder
+                all_thread_locks.add(thread_locks)
+                thread_locks.owner = new_owner(self.segment)
+            self.local.thread_locks = thread_locks
+        return thread_locks
 
     def unlocked_parts(self, start, end):
-        return self.holder().owner.unlocked_parts(start, end)
+        return self.of_this_thread().owner.unlocked_parts(start, end)
 
 
 @cython.final
 cdef class Lock:
-    """`with` gives whether it was taken, which without `wait` it may not be.
+    """A context manager for one byte's lock. `with` gives whether it was acquired, which can fail without `wait`.
 
-    Make one for each `with`. Python may take a signal just inside one and never call `__exit__`, and
+    Make one for each `with`. Python may handle a signal just inside one and never call `__exit__`, and
     then the lock ends with this object.
     """
 
     cdef ByteLocks locks
     cdef object byte
     cdef bint wait
-    cdef list entered
+    cdef list entered  # the ThreadLocks of each `with` that has not ended
 
     def __cinit__(self, ByteLocks locks not None, byte, bint wait=True):
         self.locks, self.byte, self.wait, self.entered = locks, byte, wait, []
 
     def __enter__(self):
-        cdef ThreadLocks holder = self.locks.holder()
-        if has_it := holder.acquire(self.byte, self.wait):
-            self.entered.append(holder)
-        return has_it
+        cdef ThreadLocks thread_locks = self.locks.of_this_thread()
+        if is_acquired := thread_locks.acquire(self.byte, self.wait):
+            self.entered.append(thread_locks)
+        return is_acquired
 
     def __exit__(self, *error):
         if self.entered:
@@ -106,12 +112,12 @@ cdef class Lock:
 
 
 def _after_fork():
-    """A child's copy of a descriptor would keep its parent's locks after the parent's death."""
-    for holder in holders:
-        if (<ThreadLocks>holder).owner is not None:
-            (<ThreadLocks>holder).owner.disown()
-        (<ThreadLocks>holder).owner = None
+    """Close a forked child's lock descriptors, which would keep its parent's locks after the parent's death."""
+    cdef ThreadLocks thread_locks
+    for thread_locks in all_thread_locks:
+        if thread_locks.owner is not None:
+            thread_locks.owner.disown()
+        thread_locks.owner = None
 
 
-cdef object holders = weakref.WeakSet()
 on_fork(ForkHook.BYTE_LOCKS, after_in_child=_after_fork)

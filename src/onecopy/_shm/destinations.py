@@ -13,7 +13,7 @@ from onecopy._hooks import Probe, callers
 from onecopy._os import procfs
 from onecopy._os.descriptors import Descriptor, is_ready
 
-IsClosed = Callable[[], bool]
+IsClosed = Callable[[], bool]  # stands for a destination, and says whether nothing can arrive there any more
 
 _CO_GENERATOR = 0x20  # as in `inspect`, which is slow to import
 
@@ -21,7 +21,10 @@ _by_thread: "weakref.WeakKeyDictionary[threading.Thread, IsClosed | None]" = wea
 
 
 def of_this_thread() -> IsClosed | None:
-    """Pools and queues each pickle in a thread of their own. Elsewhere the destination is unknown."""
+    """The destination of what this thread pickles, or None if that is unknown.
+
+    It is known for pools and queues, because each pickles in a thread of its own.
+    """
     thread = threading.current_thread()
     if thread not in _by_thread:
         _by_thread[thread] = _destination_of(thread)
@@ -30,7 +33,10 @@ def of_this_thread() -> IsClosed | None:
 
 
 def _is_in_a_generator() -> bool:
-    """A pool's thread also runs the generator that `imap` was given, which may send handles anywhere."""
+    """Whether a generator is on the call stack.
+
+    A pool's thread also runs the generator that `imap` was given, which may send handles anywhere.
+    """
     return any(frame.f_code.co_flags & _CO_GENERATOR for frame in callers(Probe.POOL_GENERATOR))
 
 
@@ -43,18 +49,19 @@ def _destination_of(thread: threading.Thread) -> IsClosed | None:
         for argument in getattr(thread, "_args", ()):
             if getattr(argument, "__name__", None) == "send_bytes":
                 with suppress(OSError):
-                    return partial(_has_no_reader, procfs.anchor(os.getpid(), argument.__self__.fileno()))
+                    pipe = procfs.open_path_fd(os.getpid(), argument.__self__.fileno())
+                    return partial(_has_no_reader, pipe)
     return None
 
 
 def _pool_has_ended(task_thread: "weakref.ref[threading.Thread]") -> bool:
-    """The pool keeps its pipe open, but its workers are killed and its tasks are dropped."""
+    """Whether a pool is gone or terminated. Its pipe stays open, but its workers and tasks are dropped."""
     thread = task_thread()
     return thread is None or getattr(thread, "_state", None) == sys.modules["multiprocessing.pool"].TERMINATE
 
 
 def _has_no_reader(pipe: Descriptor) -> bool:
-    """`pipe` only names it, and so keeps neither end open."""
+    """Whether a pipe's read end is closed. `pipe` is an O_PATH descriptor, which keeps neither end open."""
     with suppress(OSError):
         writer = Descriptor(os.open(f"/proc/self/fd/{pipe.fd}", os.O_WRONLY | os.O_NONBLOCK))
         return is_ready(writer.fd, select.POLLERR)

@@ -10,6 +10,7 @@ from onecopy._util.range_set import Range, RangeSet
 
 
 def whole_pages(start: int, end: int, limit: int) -> Range:
+    """Widen a range to page boundaries, but not beyond `limit`."""
     return start - start % mmap.PAGESIZE, min(end + -end % mmap.PAGESIZE, limit)
 
 
@@ -24,7 +25,7 @@ def drop_unwritten(start: int, end: int) -> None:
 
 
 class WrittenPages:
-    """Answers for one mapping at one moment, and looks at each page only once."""
+    """Finds the written pages of one mapping. It looks at each page only once, so it misses later writes."""
 
     def __init__(self, mapping: MemoryMap) -> None:
         self._mapping = mapping
@@ -35,13 +36,15 @@ class WrittenPages:
         """The written pages that hold any of these bytes, as offsets into the mapping."""
         start, end = whole_pages(start, end, self._mapping.size)
         for low, high in self._seen.missing(start, end):
-            edges = np.flatnonzero(np.diff(self._flags(low, high), prepend=False, append=False))
+            flags = self._written_flags(low, high)
+            edges = np.flatnonzero(np.diff(flags, prepend=False, append=False))  # where runs start and end
             for first, last in (low + edges.reshape(-1, 2) * mmap.PAGESIZE).tolist():
                 self._written.add(first, min(last, high))
             self._seen.add(low, high)
         return self._written.present(start, end)
 
-    def _flags(self, start: int, end: int) -> np.ndarray:
+    def _written_flags(self, start: int, end: int) -> np.ndarray:
+        """A bool for each page: from pagemap, or else from a comparison with the segment."""
         flags = procfs.copied_pages(self._mapping.address + start, len(range(start, end, mmap.PAGESIZE)))
         if flags is not None:
             return flags

@@ -33,14 +33,11 @@ class Lost:
         raise LostError(*reasons[:1])
 
 
+# Python looks special methods up on the class and not through `__getattr__`, so each is set to fail too.
 _OPERATORS = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor"]
-
-
 _PROTOCOLS = (
     "len iter reversed contains getitem setitem delitem bool int float index neg abs invert "
     "eq ne lt le gt ge array array_ufunc array_function"
 )
-
-
 for _name in (*_PROTOCOLS.split(), *_OPERATORS, *(f"r{operator}" for operator in _OPERATORS)):
     setattr(Lost, f"__{_name}__", Lost._fail)

@@ -6,9 +6,11 @@ class MemoryMap:
     size: int
     segment: Segment
     shared: bool
-    origin: tuple[int, int, int]
-    is_spent: bool
-    def lend(self, start: int, end: int) -> bool: ...
+    whole_address: int
+    whole_offset: int
+    whole_size: int
+    is_used_up: bool
+    def claim(self, start: int, end: int) -> bool: ...
     def __init__(
         self,
         fd: int,

@@ -1,6 +1,6 @@
 """Memory mappings, and the way back from an address to the mapping that holds it.
 
-`mmap.mmap` would duplicate the descriptor for every mapping, and hides its address.
+`mmap.mmap` will not do: it would duplicate the descriptor for every mapping, and hides its address.
 """
 
 cimport cython
@@ -18,11 +18,11 @@ from mmap import PAGESIZE
 from onecopy._os.syscall_errors import mapping_error
 
 cdef enum:
-    MOST_LOANS = 1024
-    FEW_LOANS = 8
+    MOST_CLAIMS = 1024
+    CLAIMS_PER_ALLOCATION = 8
     NO_FILE = -2  # for a piece, which is given its memory afterwards
 
-# The live private mappings in address order. Borrowed: each removes itself, under the GIL.
+# The mappings that have a segment, in address order. The references are borrowed: each removes itself, under the GIL.
 cdef PyObject** by_address = NULL
 cdef Py_ssize_t by_address_count = 0
 cdef Py_ssize_t by_address_capacity = 0
@@ -31,7 +31,7 @@ cdef Py_ssize_t by_address_capacity = 0
 @cython.final
 @cython.no_gc
 cdef class MemoryMap:
-    """Part of a file in memory.
+    """A part of a file, mapped into memory until this object is dropped.
 
     With a `segment`, it is writable, its writes are private, and it keeps that segment alive. If it is `sparse`,
     only the parts given to `allow_writes` are writable. Without a segment it is read-only. Either way, a `shared`
@@ -54,20 +54,21 @@ cdef class MemoryMap:
             raise mapping_error(code, size, is_writable and not shared)
         self.data = <char*>address
         if segment is not None:
-            self.origin = <size_t>address, offset, size
-            make_room(1)
-            enlist(self)
+            self.whole_address, self.whole_offset, self.whole_size = <size_t>address, offset, size
+            reserve_entries(1)
+            add_entry(self)
             self.segment = segment
 
     def __dealloc__(self):
-        PyMem_RawFree(self.loans)
+        PyMem_RawFree(self.claims)
         if self.data != NULL and self.pieces is None:
-            delist(self)
+            remove_entry(self)
             munmap(self.data, self.size)
 
     def __getbuffer__(self, Py_buffer* view, int flags):
         cdef MemoryMap mapped = self if self.pieces is None else self.pieces[0]
-        PyBuffer_FillInfo(view, self, mapped.data, mapped.size, self.segment is None and not self.shared, flags)
+        cdef bint is_read_only = self.segment is None and not self.shared
+        PyBuffer_FillInfo(view, self, mapped.data, mapped.size, is_read_only, flags)
 
     def allow_writes(self, Py_ssize_t start, Py_ssize_t end):
         cdef int code
@@ -80,13 +81,14 @@ cdef class MemoryMap:
         cdef MemoryMap piece
         cdef char* unused = self.data
         pieces = [MemoryMap(NO_FILE, self.offset + start, end - start) for start, end in runs]
-        make_room(len(pieces))
-        delist(self)
+        reserve_entries(len(pieces))
+        remove_entry(self)
         self.pieces = pieces
         for piece in pieces:
             piece.data, piece.segment = self.data + (piece.offset - self.offset), self.segment
-            piece.origin = self.origin
-            enlist(piece)
+            piece.whole_address = self.whole_address
+            piece.whole_offset, piece.whole_size = self.whole_offset, self.whole_size
+            add_entry(piece)
             if unused < piece.data:
                 munmap(unused, piece.data - unused)
             unused = piece.data + piece.size
@@ -104,29 +106,31 @@ cdef class MemoryMap:
         return flags
 
     @property
-    def is_spent(self):
-        return self.loan_count == MOST_LOANS or 2 * self.lent >= self.size
+    def is_used_up(self):
+        """Whether so much is claimed that a fresh mapping of the same range is worth its cost."""
+        return self.claim_count == MOST_CLAIMS or 2 * self.claimed_bytes >= self.size
 
-    def lend(self, Py_ssize_t start, Py_ssize_t end):
-        """Claim these bytes of the file for one array, unless some were lent before or are not mapped here.
+    def claim(self, Py_ssize_t start, Py_ssize_t end):
+        """Claim these bytes of the file for one array, and return whether that succeeded.
 
-        No other thread runs meanwhile.
+        It fails if some were claimed before, or are not mapped here. It keeps the GIL, so it is atomic.
         """
-        cdef int i
+        cdef int i, capacity
         cdef void* grown
-        if start < self.offset or end > self.offset + self.size or self.loan_count == MOST_LOANS:
+        if start < self.offset or end > self.offset + self.size or self.claim_count == MOST_CLAIMS:
             return False
-        for i in range(self.loan_count):
-            if start < self.loans[2 * i + 1] and self.loans[2 * i] < end:
+        for i in range(self.claim_count):
+            if start < self.claims[2 * i + 1] and self.claims[2 * i] < end:
                 return False
-        if self.loan_count % FEW_LOANS == 0:
-            grown = PyMem_RawRealloc(self.loans, 2 * (self.loan_count + FEW_LOANS) * sizeof(Py_ssize_t))
+        if self.claim_count % CLAIMS_PER_ALLOCATION == 0:
+            capacity = self.claim_count + CLAIMS_PER_ALLOCATION
+            grown = PyMem_RawRealloc(self.claims, 2 * capacity * sizeof(Py_ssize_t))
             if grown == NULL:
                 raise MemoryError()
-            self.loans = <Py_ssize_t*>grown
-        self.loans[2 * self.loan_count], self.loans[2 * self.loan_count + 1] = start, end
-        self.loan_count += 1
-        self.lent += end - start
+            self.claims = <Py_ssize_t*>grown
+        self.claims[2 * self.claim_count], self.claims[2 * self.claim_count + 1] = start, end
+        self.claim_count += 1
+        self.claimed_bytes += end - start
         return True
 
     @property
@@ -135,6 +139,7 @@ cdef class MemoryMap:
 
 
 cdef Py_ssize_t count_up_to(size_t address) noexcept:
+    """How many entries of `by_address` start at or below `address`."""
     cdef Py_ssize_t low = 0, high = by_address_count, middle
     while low < high:
         middle = (low + high) // 2
@@ -145,7 +150,8 @@ cdef Py_ssize_t count_up_to(size_t address) noexcept:
     return low
 
 
-cdef int make_room(Py_ssize_t more) except -1:
+cdef int reserve_entries(Py_ssize_t more) except -1:
+    """Grow `by_address` ahead of `add_entry`, which then cannot fail."""
     global by_address, by_address_capacity
     cdef Py_ssize_t wanted = 2 * (by_address_count + more)
     cdef void* grown
@@ -157,7 +163,7 @@ cdef int make_room(Py_ssize_t more) except -1:
     return 0
 
 
-cdef void enlist(MemoryMap mapping) noexcept:
+cdef void add_entry(MemoryMap mapping) noexcept:
     global by_address_count
     cdef Py_ssize_t at = count_up_to(<size_t>mapping.data)
     memmove(by_address + at + 1, by_address + at, (by_address_count - at) * sizeof(PyObject*))
@@ -165,7 +171,7 @@ cdef void enlist(MemoryMap mapping) noexcept:
     by_address_count += 1
 
 
-cdef void delist(MemoryMap mapping) noexcept:
+cdef void remove_entry(MemoryMap mapping) noexcept:
     global by_address_count
     cdef Py_ssize_t at = count_up_to(<size_t>mapping.data) - 1
     if at >= 0 and by_address[at] == <PyObject*>mapping:
@@ -174,7 +180,7 @@ cdef void delist(MemoryMap mapping) noexcept:
 
 
 def mapping_at(size_t address):
-    """The private mapping that holds `address`, or None."""
+    """The mapping that holds `address`, or None. Only those with a segment are found, private or `shared`."""
     cdef Py_ssize_t at = count_up_to(address) - 1
     if at >= 0 and address < <size_t>(<MemoryMap>by_address[at]).data + (<MemoryMap>by_address[at]).size:
         return <MemoryMap>by_address[at]
@@ -182,5 +188,5 @@ def mapping_at(size_t address):
 
 
 def private_mappings():
-    """How many private mappings this process holds."""
+    """How many mappings `mapping_at` can find. That includes the `shared` one of each writable segment."""
     return by_address_count

@@ -18,23 +18,24 @@ def _write(fd: int, text: bytes) -> None:
 
 @contextmanager
 def posted(topic: str, text: bytes = b"") -> Iterator[None]:
+    """Post a notice that lasts until the block ends."""
     with draft(topic) as started:
         _write(started.fd, text)
-        started.backing.seal()  # and not the draft, which therefore closes it
+        started.backing.seal()  # only the file: the draft stays unsealed, so that `with` closes it
         yield
 
 
 def post(topic: str, text: bytes) -> Segment:
-    """A notice that lasts as long as the result does."""
+    """Post a notice that lasts as long as the returned segment does."""
     with draft(topic) as started:
         _write(started.fd, text)
         return started.seal()
 
 
 def read(topic: str) -> dict[str, bytes]:
-    """Each notice by its name."""
+    """The text of each notice of a topic, by the notice's name."""
     found = {}
-    for hold in selection.for_new_files().find(topic):
-        with closing(hold), open(hold.fd, "rb", closefd=False) as file:
-            found[hold.name] = file.read()
+    for backing in selection.for_new_files().find(topic):
+        with closing(backing), open(backing.fd, "rb", closefd=False) as file:
+            found[backing.name] = file.read()
     return found

@@ -1,7 +1,7 @@
 """Keeps a segment open while a handle to it is on its way to another process.
 
 A receiver opens the sender's descriptor, so the sender must not close it too early. Each handle carries
-a numbered ticket, and its receiver marks that byte of a small receipts file. When the segment's last
+a numbered ticket, and its receiver signs it: it marks that byte of a receipts file. When the segment's last
 user goes with tickets still out, a thread waits for the marks and then closes the descriptor. It does not
 wait for tickets that went to a pool which has ended, or to a queue that has no reader.
 """
@@ -21,33 +21,38 @@ from onecopy._shm.backends import selection
 from onecopy._shm.backends.base import BackingFile, new_label
 from onecopy._util.range_set import Range, RangeSet
 
-_EXIT_PATIENCE = 5.0
-_TIDY_EVERY = 4096
+_EXIT_TIMEOUT = 5.0  # seconds that a child waits at its exit for its tickets to be signed
+_TRUNCATE_EVERY = 4096  # tickets, after which the receipts file is emptied if none is out
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.002, 0.1  # seconds between two rounds of the closing thread
+_SIGNED = b"\1"
 
 
 class Ticket(NamedTuple):
-    pid: int
-    fd: int
+    """Tells a handle's receiver where the sender has the segment, and where to sign for it."""
+
+    pid: int  # the sender
+    fd: int  # the sender's descriptor of the segment
     receipts_name: str
     receipts_fd: int
-    number: int
+    number: int  # the byte to mark in the receipts file
 
 
 class KeepAlive:
-    """Owns a segment's hold."""
+    """Owns a segment's backing file, and closes it once the segment is freed and no ticket is out."""
 
-    def __init__(self, hold: BackingFile) -> None:
-        self.backing = hold
+    def __init__(self, backing: BackingFile) -> None:
+        self.backing = backing
         self.released = False
         self._receipts: BackingFile | None = None
         self._forget_tickets()
-        _pins.add(self)
+        _keep_alives.add(self)
 
     def _forget_tickets(self) -> None:
         receipts, self._receipts = self._receipts, None
         if receipts is not None:
             receipts.close()
-        self._issued = self._settled = 0
+        self._issued = 0  # the next ticket's number
+        self._settled = 0  # all tickets below this number are signed
         self._sent_to: dict[destinations.IsClosed, RangeSet] = {}  # the tickets that went to each destination
         self._lock = _thread.allocate_lock()
 
@@ -56,10 +61,10 @@ class KeepAlive:
         with self._lock:
             if self._receipts is None:
                 self._receipts = selection.for_new_files().create(new_label("receipts-"))
-            elif self._issued % _TIDY_EVERY == 0 and not self._count_receipts():
+            elif self._issued % _TRUNCATE_EVERY == 0 and not self._has_tickets_out():
                 os.ftruncate(self._receipts.fd, 0)
             elif destination is not None and destination not in self._sent_to:
-                self._count_receipts()  # which forgets the destinations that are done with
+                self._has_tickets_out()  # for its side effect: it forgets the finished destinations
             self._receipts.advertise(is_sent=True)
             if destination is not None:
                 self._sent_to.setdefault(destination, RangeSet()).add(self._issued, self._issued + 1)
@@ -67,42 +72,47 @@ class KeepAlive:
             ticket = Ticket(
                 os.getpid(), self.backing.fd, self._receipts.name, self._receipts.fd, self._issued - 1
             )
-        _noting.get(_thread.get_ident(), []).append(ticket)
+        if (log := _ticket_logs.get(_thread.get_ident())) is not None:
+            log.append(ticket)
         return ticket
 
-    def _count_receipts(self) -> bool:
-        """Move past the tickets that were marked or cannot arrive, and say whether any is still out."""
+    def _has_tickets_out(self) -> bool:
+        """Settle the tickets that were signed or cannot arrive, and say whether any is still out."""
         if self._receipts is not None and self._settled < self._issued:
             for is_closed, tickets in list(self._sent_to.items()):
                 runs = tickets.present(self._settled, self._issued)
                 if _sign_if_closed(self._receipts.fd, runs, is_closed):
                     del self._sent_to[is_closed]
             marks = os.pread(self._receipts.fd, self._issued - self._settled, self._settled)
-            self._settled += len(marks) - len(marks.lstrip(b"\1"))
+            self._settled += len(marks) - len(marks.lstrip(_SIGNED))
         return self._settled < self._issued
 
     def is_awaited(self) -> bool:
+        """Whether a handle may still be on its way to a receiver."""
         with self._lock:
-            return self._count_receipts()
+            return self._has_tickets_out()
 
     def release(self) -> None:
-        """Called once, when the segment is freed. That may be inside any code, so it never blocks."""
+        """Close the file, or leave that to the closing thread if tickets are out.
+
+        This is the segment's finalizer, which may run inside any code, so it never blocks.
+        """
         if not self._close_if_settled():
             self.released = True
-            if _watching.acquire(blocking=False):
+            if _closer_running.acquire(blocking=False):
                 try:
-                    _thread.start_new_thread(_watch, ())
+                    _thread.start_new_thread(_close_released, ())
                 except RuntimeError:  # the interpreter is ending, or cannot have more threads
-                    _watching.release()
+                    _closer_running.release()
 
     def _close_if_settled(self) -> bool:
         lock = self._lock
         if not lock.acquire(blocking=False):
             return False
         try:
-            if self._count_receipts():
+            if self._has_tickets_out():
                 return False
-            _pins.discard(self)
+            _keep_alives.discard(self)
             self._forget_tickets()
             self.backing.close()
             return True
@@ -111,15 +121,17 @@ class KeepAlive:
 
 
 def _sign_if_closed(receipts: int, runs: list[Range], is_closed: destinations.IsClosed) -> bool:
-    """For the tickets that went to one destination. Returns whether they are all signed now."""
+    """Sign the tickets that went to one destination, if that has closed. Returns whether all are signed."""
     unsigned = [
-        (start, end) for start, end in runs if os.pread(receipts, end - start, start).count(1) < end - start
+        (start, end)
+        for start, end in runs
+        if os.pread(receipts, end - start, start).count(_SIGNED) < end - start
     ]
     if unsigned and not is_closed():
         return False
     with suppress(OSError):
         for start, end in unsigned:
-            os.pwrite(receipts, b"\1" * (end - start), start)
+            os.pwrite(receipts, _SIGNED * (end - start), start)
         return True
     return False
 
@@ -133,32 +145,33 @@ def sign(ticket: Ticket) -> None:
     with suppress(OSError):
         if receipts := selection.for_name(name).open(name, ticket.pid, ticket.receipts_fd, writable=True):
             with closing(receipts):
-                os.pwrite(receipts.fd, b"\1", ticket.number)
+                os.pwrite(receipts.fd, _SIGNED, ticket.number)
 
 
 @contextmanager
 def noting(tickets: list[Ticket]) -> Iterator[None]:
     """Add this thread's tickets to a list, so that they can be signed for a receiver that has died."""
-    _noting[_thread.get_ident()] = tickets
+    _ticket_logs[_thread.get_ident()] = tickets
     try:
         yield
     finally:
-        del _noting[_thread.get_ident()]
+        del _ticket_logs[_thread.get_ident()]
 
 
 def _released() -> list[KeepAlive]:
-    return [pin for pin in _pins.copy() if pin.released]
+    return [keep_alive for keep_alive in _keep_alives.copy() if keep_alive.released]
 
 
-def _watch() -> None:
-    pause = 0.002
+def _close_released() -> None:
+    """The closing thread: it closes released segments as their tickets are signed, until none is left."""
+    pause = _SHORTEST_PAUSE
     while True:
         time.sleep(pause)
-        closed = [pin._close_if_settled() for pin in _released()]
-        pause = 0.002 if any(closed) else min(2 * pause, 0.1)
+        closed = [keep_alive._close_if_settled() for keep_alive in _released()]
+        pause = _SHORTEST_PAUSE if any(closed) else min(2 * pause, _LONGEST_PAUSE)
         if all(closed):
-            _watching.release()
-            if not _released() or not _watching.acquire(blocking=False):
+            _closer_running.release()
+            if not _released() or not _closer_running.acquire(blocking=False):
                 return
 
 
@@ -167,45 +180,45 @@ def _wait_for_receivers() -> None:
     parent = multiprocessing.parent_process()
     if parent is None or parent.pid is None:
         return
-    deadline = time.monotonic() + _EXIT_PATIENCE
-    for pin in _pins.copy():
-        while pin.is_awaited() and time.monotonic() < deadline and parent.is_alive():
-            if pin.backing.is_held_by(parent.pid):
+    deadline = time.monotonic() + _EXIT_TIMEOUT
+    for keep_alive in _keep_alives.copy():
+        while keep_alive.is_awaited() and time.monotonic() < deadline and parent.is_alive():
+            if keep_alive.backing.is_held_by(parent.pid):
                 break
             time.sleep(0.005)
 
 
-def _end() -> None:
+def _at_exit() -> None:
     _wait_for_receivers()
-    for pin in _pins.copy():
-        pin.backing.let_go()
-        if pin._receipts is not None:
-            pin._receipts.let_go()
+    for keep_alive in _keep_alives.copy():
+        keep_alive.backing.drop_reference()
+        if keep_alive._receipts is not None:
+            keep_alive._receipts.drop_reference()
 
 
-def _wait_at_exit(_: object = None) -> None:
+def _register_at_exit(_: object = None) -> None:
     # Queues pickle and flush at priority -5, so this comes after their last handle is issued.
-    multiprocessing.util.Finalize(None, _end, exitpriority=-10)
+    multiprocessing.util.Finalize(None, _at_exit, exitpriority=-10)
 
 
 def _install_exit_finalizer() -> None:
     """Patch.EXIT_FINALIZER. A new multiprocessing child clears its finalizers, and then calls this hook."""
-    _wait_at_exit()
-    multiprocessing.util.register_after_fork(KeepAlive, _wait_at_exit)
+    _register_at_exit()
+    multiprocessing.util.register_after_fork(KeepAlive, _register_at_exit)
 
 
 def _after_fork() -> None:
-    """The parent's tickets are the parent's to wait for."""
-    global _watching
-    _watching = _thread.allocate_lock()
-    for pin in _pins.copy():
-        pin._forget_tickets()
-        if pin.released:
-            pin._close_if_settled()
+    """Forget the inherited tickets in a forked child, because the parent waits for those."""
+    global _closer_running
+    _closer_running = _thread.allocate_lock()
+    for keep_alive in _keep_alives.copy():
+        keep_alive._forget_tickets()
+        if keep_alive.released:
+            keep_alive._close_if_settled()
 
 
-_pins: set[KeepAlive] = set()
-_noting: dict[int, list[Ticket]] = {}
-_watching = _thread.allocate_lock()
+_keep_alives: set[KeepAlive] = set()
+_ticket_logs: dict[int, list[Ticket]] = {}  # by thread, while it is inside `noting`
+_closer_running = _thread.allocate_lock()  # held for as long as the closing thread runs
 on_fork(ForkHook.RECEIPTS, after_in_child=_after_fork)
 when_active(_install_exit_finalizer)

@@ -16,21 +16,21 @@ _open: "weakref.WeakValueDictionary[str, Segment]" = weakref.WeakValueDictionary
 
 
 class Segment:
-    """Owns a hold on a file, and a read-only mapping of it."""
+    """One block of shared memory in this process: its backing file, and a read-only mapping of all of it."""
 
-    def __init__(self, hold: BackingFile, maker: int | None = None) -> None:
-        self.fd = hold.fd
-        self.name = hold.name
-        self.maker = maker  # the process that built it, if that is this one or its parent by fork
-        self.keep_alive = receipts.KeepAlive(hold)
+    def __init__(self, backing: BackingFile, creator_pid: int | None = None) -> None:
+        self.fd = backing.fd
+        self.name = backing.name
+        self.creator_pid = creator_pid  # known only in the process that built it, and in its forks
+        self.keep_alive = receipts.KeepAlive(backing)
         weakref.finalize(self, self.keep_alive.release).atexit = False
-        hold.advertise()
+        backing.advertise()
         self.size = writable_size(self.name) or os.fstat(self.fd).st_size
         self.buffer = MemoryMap(self.fd, 0, self.size)
         self._shared: Callable[[], MemoryMap | None] = lambda: None
-        self._lender: MappingPool | None = None
-        self.nodes: object = None  # the codec's table of this segment's nodes that are in use
-        self.companions: list[Segment] = []  # kept for as long as this one is, and by new children too
+        self._mapping_pool: MappingPool | None = None
+        self.nodes: object = None  # the NodeTable of this segment's nodes that are in use
+        self.companions: list[Segment] = []  # kept open as long as this one is, in new children too
         _open[self.name] = self
 
     def private(self, start: int, end: int) -> MemoryMap:
@@ -39,7 +39,7 @@ class Segment:
         return MemoryMap(self.fd, start, end - start, self)
 
     def shared(self, populate: bool = False) -> MemoryMap:
-        """This process's one mapping of a live segment, whose writes all see."""
+        """This process's one mapping of a writable segment. Every process sees its writes."""
         if (mapping := self._shared()) is None:
             mapping = MemoryMap(self.fd, 0, self.size, self, shared=True, populate=populate)
             self._shared = weakref.ref(mapping)
@@ -47,8 +47,9 @@ class Segment:
 
     def untouched(self, start: int, end: int) -> MemoryMap:
         """A private mapping in which nothing else has these bytes. Different arrays may get the same one."""
-        self._lender = self._lender or MappingPool()
-        return self._lender.lend(self, start, end)
+        if self._mapping_pool is None:
+            self._mapping_pool = MappingPool()
+        return self._mapping_pool.claim(self, start, end)
 
 
 class Draft:
@@ -81,12 +82,12 @@ def draft(topic: str = "") -> Iterator[Draft]:
             started.backing.close()
 
 
-def segment_of(hold: BackingFile) -> Segment:
-    """A process has one Segment for each file."""
-    if segment := _open.get(hold.name):
-        hold.close()
+def segment_of(backing: BackingFile) -> Segment:
+    """This process's one Segment for a backing file. It takes `backing` over, and closes a duplicate."""
+    if segment := _open.get(backing.name):
+        backing.close()
         return segment
-    return Segment(hold)
+    return Segment(backing)
 
 
 def find(topic: str) -> Iterator[Segment]:
@@ -107,9 +108,9 @@ def already_open(name: str) -> Segment | None:
 
 
 def reach(name: str, pid: int, fd: int) -> Segment | None:
-    """The segment that process `pid` had as descriptor `fd`, through it or any other holder."""
+    """Open the segment that process `pid` had as `fd`, through that process or any other that has it."""
     if segment := already_open(name):
         return segment
     backend = selection.for_name(name)
-    hold = backend.open(name, pid, fd) or backend.search(name)
-    return None if hold is None else segment_of(hold)
+    backing = backend.open(name, pid, fd) or backend.search(name)
+    return None if backing is None else segment_of(backing)

@@ -1,4 +1,4 @@
-"""Live segments, which every holder writes to."""
+"""Creates writable segments, whose contents every process that has them can change."""
 
 import errno
 import mmap
@@ -12,15 +12,20 @@ from onecopy._thresholds import UNCHECKED_GROWTH
 from onecopy.errors import LostError
 
 
-def create(size: int, taken: int, topic: str = "", start: bytes = b"") -> Segment:
-    """`size` bytes are mapped, and the first `taken` are allocated now. Nobody finds it half made."""
+def create(size: int, allocated: int, topic: str = "", start: bytes = b"") -> Segment:
+    """A writable segment of `size` bytes that begins with `start`. Nobody can find it half made.
+
+    Only the first `allocated` bytes get their pages now.
+    """
     with draft(topic + writable_topic(size)) as started:
         try:
             done = 0
-            while done < taken:  # in steps, because other processes may be taking memory too
-                allowed = started.allow_growth(done, taken, taken) if taken >= UNCHECKED_GROWTH else taken
-                step = min(max(allowed - taken, UNCHECKED_GROWTH), taken - done)
-                if not done:
+            while done < allocated:  # in steps, because other processes may be taking memory too
+                allowed = allocated
+                if allocated >= UNCHECKED_GROWTH:
+                    allowed = started.allow_growth(done, allocated, allocated)
+                step = min(max(allowed - allocated, UNCHECKED_GROWTH), allocated - done)
+                if done == 0:
                     os.ftruncate(started.fd, size)
                 allocate(started.fd, done, step)
                 done += step
@@ -38,6 +43,7 @@ def allocate(fd: int, start: int, size: int) -> None:
 
 
 def lock_file(segment: Segment) -> Descriptor:
+    """Reopen the file for a segment's range locks, since OFD locks belong to an open file description."""
     try:
         return segment.keep_alive.backing.lock_file()
     except OSError as error:

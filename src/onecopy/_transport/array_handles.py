@@ -11,7 +11,7 @@ from onecopy._thresholds import COPIED_PER_MESSAGE, FEW_MAPPINGS
 from onecopy._transport.segment_handles import Reduced, or_lost
 from onecopy._util.range_set import RangeSet
 
-Patches = list[tuple[int, bytes]]
+Patches = list[tuple[int, bytes]]  # each run of written pages: its offset in the mapping, and its contents
 
 
 class ReceivedMapping:
@@ -19,8 +19,8 @@ class ReceivedMapping:
 
     def __init__(self, segment: Segment, offset: int, size: int) -> None:
         self._segment, self._offset = segment, offset
-        self._space = SparseMapping(segment, offset, offset + size)
-        self._copied = 0
+        self._sparse = SparseMapping(segment, offset, offset + size)
+        self._copied = 0  # bytes of the arrays that were candidates for a private copy
 
     def view(
         self,
@@ -31,44 +31,51 @@ class ReceivedMapping:
         writeable: bool,
         patches: Patches,
     ) -> np.ndarray:
+        """Rebuild one of the sender's arrays, whose first element is at offset `first` of the mapping."""
         buffer = self._segment.buffer
         stored = array_at(buffer.address + self._offset + first, shape, strides, dtype, buffer, writeable)
-        if self._space.mapping is None and not patches and private_mappings() >= FEW_MAPPINGS:
+        if self._sparse.mapping is None and not patches and private_mappings() >= FEW_MAPPINGS:
             self._copied += stored.nbytes
             if self._copied < COPIED_PER_MESSAGE:
                 return private_copy(stored)
         low, _, high = extent(stored)
-        mapping = self._space.covering(low - buffer.address, high - buffer.address)
+        mapping = self._sparse.covering(low - buffer.address, high - buffer.address)
         for offset, data in patches:
             memoryview(mapping)[offset : offset + len(data)] = data
         return array_at(mapping.address + first, shape, strides, dtype, mapping, writeable)
 
 
 class SentMapping:
-    """One private mapping, with all its pieces, in one message: a handle, plus the written pages."""
+    """The sender's side of one private mapping, with all its pieces, in one message.
+
+    It unpickles as a ReceivedMapping. Each written page is sent once, with the first view that needs it.
+    """
 
     def __init__(self, mapping: MemoryMap, written: dict[MemoryMap, WrittenPages] | None = None) -> None:
         self._mapping = mapping
         self._written = {} if written is None else written
-        self._claimed = RangeSet()
-        self._patched = RangeSet()
+        self._claimed = RangeSet()  # the addresses of the views that `apart_from_others` has seen
+        self._patched = RangeSet()  # the written pages that were sent, as offsets into the whole mapping
         self._sent_by_value = 0
 
     def __reduce__(self) -> Reduced:
-        _, offset, size = self._mapping.origin
-        return or_lost, (ReceivedMapping, self._mapping.segment, offset, size)
+        mapping = self._mapping
+        return or_lost, (ReceivedMapping, mapping.segment, mapping.whole_offset, mapping.whole_size)
 
     def apart_from_others(self, array: np.ndarray) -> "SentMapping":
         """This one, or a new one if an earlier view overlaps `array`."""
         low, _, high = extent(array)
-        departure = SentMapping(self._mapping, self._written) if self._claimed.present(low, high) else self
-        departure._claimed.add(low, high)
-        return departure
+        sent = SentMapping(self._mapping, self._written) if self._claimed.present(low, high) else self
+        sent._claimed.add(low, high)
+        return sent
 
     def reduce_view(self, array: np.ndarray, piece: MemoryMap) -> Reduced:
+        """The reduction of an array that lies on `piece` of this mapping."""
         low, first, high = (address - piece.address for address in extent(array))
-        shift = piece.address - piece.origin[0]
-        written = self._written.get(piece) or self._written.setdefault(piece, WrittenPages(piece))
+        shift = piece.address - piece.whole_address
+        written = self._written.get(piece)
+        if written is None:
+            written = self._written[piece] = WrittenPages(piece)
         needed = [
             part
             for start, end in written.within(low, high)
@@ -86,7 +93,7 @@ class SentMapping:
 
 
 def reduce_by_value(array: np.ndarray) -> Reduced:
-    """NumPy's own reduction would change the byte order and the strides."""
+    """Send an array as a copy of its bytes. NumPy's own reduction would change its byte order and strides."""
     copy = private_copy(array)
     low, first, high = extent(copy)
     data = bytearray(array_at(low, (high - low,), (1,), np.dtype(np.uint8), copy).data)

@@ -28,27 +28,29 @@ from onecopy.errors import SystemLimitError
 LARGEST_DATAGRAM = 32 << 10
 MOST_FILES = 16
 
-# A datagram starts with its kind. The last two go on with a _FRAGMENT.
+# A datagram's first byte is its kind: a whole message, a fragment of a file, or a message whose files came
+# before it as fragments. In the last two, a _FRAGMENT header follows.
 _WHOLE, _PART_OF_FILE, _AFTER_FILES = b"w", b"p", b"a"
 _FRAGMENT = struct.Struct("8sB")  # the message's random id, and the file's number or the count of files
 _RECEIVED_SPACE = 1 + _FRAGMENT.size + LARGEST_DATAGRAM
 _CONTROL_SPACE = socket.CMSG_SPACE(4 * MOST_FILES)
-_RECEIVING = int(socket.MSG_DONTWAIT | socket.MSG_CMSG_CLOEXEC)
-_SENDING, _CUT = int(socket.MSG_DONTWAIT), int(socket.MSG_CTRUNC)
-_LEVEL, _RIGHTS = int(socket.SOL_SOCKET), int(socket.SCM_RIGHTS)
+# Plain ints, because operations on the socket module's enums are slow.
+_RECEIVE_FLAGS = int(socket.MSG_DONTWAIT | socket.MSG_CMSG_CLOEXEC)
+_SEND_FLAGS, _CONTROL_TRUNCATED = int(socket.MSG_DONTWAIT), int(socket.MSG_CTRUNC)
+_SOL_SOCKET, _SCM_RIGHTS = int(socket.SOL_SOCKET), int(socket.SCM_RIGHTS)
 _SHORT_OF_MEMORY = errno.ENOBUFS, errno.ENOMEM
-_PAUSE, _MOST_PAUSES = 0.05, 100  # for memory to come back
+_PAUSE, _MOST_PAUSES = 0.05, 100  # how long a sender waits for a shortage of memory to pass
 
 
 def anonymous_file(topic: str) -> Descriptor:
-    """One that only descriptors lead to, so it needs no /proc."""
+    """A file with no name, to send as a descriptor. Nobody looks it up, so a memfd works without /proc."""
     label = new_label(topic)
     try:
-        hold = memfd.Memfd.create(label)
+        backing = memfd.Memfd.create(label)
     except SystemLimitError:
-        hold = selection.for_new_files().create(label)
-    with closing(hold):
-        return Descriptor(os.dup(hold.fd))
+        backing = selection.for_new_files().create(label)
+    with closing(backing):
+        return Descriptor(os.dup(backing.fd))
 
 
 def pair() -> tuple[socket.socket, socket.socket]:
@@ -56,11 +58,12 @@ def pair() -> tuple[socket.socket, socket.socket]:
     for end in ends:
         for option in socket.SO_SNDBUF, socket.SO_RCVBUF:
             with suppress(OSError):
-                end.setsockopt(_LEVEL, option, 1 << 20)
+                end.setsockopt(_SOL_SOCKET, option, 1 << 20)
     return ends
 
 
 def _raise_descriptor_limit() -> bool:
+    """Raise the soft `ulimit -n` to the hard one, and return whether that changed it."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(OSError, ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))  # Patch.DESCRIPTOR_LIMIT
@@ -73,7 +76,7 @@ class _Assembly:
 
     def __init__(self) -> None:
         self._files: list[Descriptor] = []
-        self._size = 0  # of the last
+        self._size = 0  # of the last file
         self._error: OSError | None = None
 
     def add(self, number: int, data: bytes) -> None:
@@ -98,14 +101,16 @@ class _Assembly:
 
 
 class Channel:
+    """One end of a socket pair, which sends and receives messages of bytes with files attached."""
+
     def __init__(self, end: socket.socket) -> None:
         end.settimeout(None)  # whatever socket.setdefaulttimeout says
         self.end = end
-        self.is_abandoned = False  # then what waits to be sent is dropped
-        self._start_afresh()
-        util.register_after_fork(self, Channel._start_afresh)  # ForkHook.CHANNELS
+        self.is_abandoned = False  # once set, messages that wait to be sent are dropped
+        self._reset()
+        util.register_after_fork(self, Channel._reset)  # ForkHook.CHANNELS
 
-    def _start_afresh(self) -> None:
+    def _reset(self) -> None:
         self._backlog: deque[tuple[bytes, Sequence[Descriptor]]] = deque()
         self._lock = threading.RLock()
         self._failure: OSError | None = None
@@ -118,13 +123,13 @@ class Channel:
         self.end.close()
 
     def _send_datagram(self, parts: list[bytes], files: Sequence[Descriptor]) -> None:
-        attached = [(_LEVEL, _RIGHTS, array("i", [file.fd for file in files]))] if files else []
+        attached = [(_SOL_SOCKET, _SCM_RIGHTS, array("i", [file.fd for file in files]))] if files else []
         try:
-            self.end.sendmsg(parts, attached, _SENDING)
+            self.end.sendmsg(parts, attached, _SEND_FLAGS)
         except OSError as error:
             if error.errno != errno.ETOOMANYREFS or not _raise_descriptor_limit():
                 raise
-            self.end.sendmsg(parts, attached, _SENDING)
+            self.end.sendmsg(parts, attached, _SEND_FLAGS)
 
     def try_send(self, data: bytes, files: Sequence[Descriptor]) -> bool:
         try:
@@ -136,7 +141,7 @@ class Channel:
         return True
 
     def send(self, data: bytes, files: Sequence[Descriptor]) -> None:
-        """Never blocks. What does not fit waits for a thread to deliver it, in order: see `check`."""
+        """Send without blocking. A thread delivers what does not fit, later and in order: see `check`."""
         if not self._backlog and self.try_send(data, files):
             return
         with self._lock:
@@ -145,12 +150,12 @@ class Channel:
             self._backlog.append((data, files))
 
     def check(self) -> None:
-        """Raises if a message that had to wait could not be sent."""
+        """Raise if a message that had to wait could not be sent."""
         if self._failure is not None:
             raise syscall_error("send a batch or a task", self._failure)
 
     def _send_backlog(self) -> None:
-        with self._lock:  # until the first message is in
+        with self._lock:  # waits until `send` has appended the first message
             pass
         while True:
             try:
@@ -165,7 +170,7 @@ class Channel:
                     return
 
     def deliver(self, data: bytes, files: Sequence[Descriptor]) -> None:
-        """Waits until it is sent. The files are the receiver's from then on."""
+        """Send a message, and block until it has gone. The files are the receiver's from then on."""
         try:
             self._send_when_possible([_WHOLE, data], files)
         except OSError as error:
@@ -174,13 +179,14 @@ class Channel:
             self._send_contents(data, files)
 
     def _send_contents(self, data: bytes, files: Sequence[Descriptor]) -> None:
-        message = os.urandom(8)
+        """Send the files' contents as fragments, in place of their descriptors, and then the message."""
+        message_id = os.urandom(8)
         for number, file in enumerate(files):
-            head = _PART_OF_FILE + _FRAGMENT.pack(message, number)
+            head = _PART_OF_FILE + _FRAGMENT.pack(message_id, number)
             for at in range(0, max(os.fstat(file.fd).st_size, 1), LARGEST_DATAGRAM):
                 self._send_when_possible([head, os.pread(file.fd, LARGEST_DATAGRAM, at)], ())
-            os.ftruncate(file.fd, 0)  # a mapping of it may be kept for reuse
-        self._send_when_possible([_AFTER_FILES + _FRAGMENT.pack(message, len(files)), data], ())
+            os.ftruncate(file.fd, 0)  # frees its memory, even if a mapping of it is kept for reuse
+        self._send_when_possible([_AFTER_FILES + _FRAGMENT.pack(message_id, len(files)), data], ())
 
     def _send_when_possible(self, parts: list[bytes], files: Sequence[Descriptor]) -> None:
         pauses = 0
@@ -190,29 +196,34 @@ class Channel:
             except BlockingIOError:
                 is_ready(self.end.fileno(), select.POLLOUT, _PAUSE)
             except OSError as error:
-                if error.errno not in _SHORT_OF_MEMORY or (pauses := pauses + 1) > _MOST_PAUSES:
+                pauses += 1
+                if error.errno not in _SHORT_OF_MEMORY or pauses > _MOST_PAUSES:
                     raise
                 time.sleep(_PAUSE)
 
     def _receive_datagram(self) -> tuple[bytes, list[Descriptor]] | None:
         try:
-            data, attached, flags, _ = self.end.recvmsg(_RECEIVED_SPACE, _CONTROL_SPACE, _RECEIVING)
+            data, attached, flags, _ = self.end.recvmsg(_RECEIVED_SPACE, _CONTROL_SPACE, _RECEIVE_FLAGS)
         except BlockingIOError:
             return None
         files = [Descriptor(fd) for _, _, fds in attached for fd in array("i", fds)]
-        if flags & _CUT:
+        if flags & _CONTROL_TRUNCATED:
             raise SystemLimitError(errno.EMFILE, "Too many open files to receive a batch. Raise `ulimit -n`.")
         return data, files
 
     def try_receive(self) -> tuple[bytes, list[Descriptor]] | None:
-        while (received := self._receive_datagram()) is not None and (datagram := received[0]):
+        """The next message and its files, or None if no whole one has arrived. It never blocks."""
+        while (received := self._receive_datagram()) is not None:
+            datagram, files = received
+            if not datagram:
+                break
             if datagram.startswith(_WHOLE):
-                return datagram[1:], received[1]
-            message, number = _FRAGMENT.unpack_from(datagram, 1)
+                return datagram[1:], files
+            message_id, number = _FRAGMENT.unpack_from(datagram, 1)
             data = datagram[1 + _FRAGMENT.size :]
             if datagram.startswith(_AFTER_FILES):
-                return data, self._assemblies.pop(message).finish()
-            self._assemblies[message].add(number, data)
+                return data, self._assemblies.pop(message_id).finish()
+            self._assemblies[message_id].add(number, data)
         return None
 
     def wait(self, seconds: float) -> bool:
@@ -220,7 +231,10 @@ class Channel:
         return is_ready(self.end.fileno(), select.POLLIN, seconds)
 
     def drain(self) -> None:
+        """Discard all that has arrived, and close its files."""
         self._assemblies.clear()
         with suppress(OSError):
-            while (received := self._receive_datagram()) is not None and received[0]:
-                pass
+            while (received := self._receive_datagram()) is not None:
+                datagram, _ = received
+                if not datagram:
+                    break

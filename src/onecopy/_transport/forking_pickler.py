@@ -29,9 +29,11 @@ from onecopy._transport.segment_handles import Reduced, is_starting_a_process, o
 from onecopy._transport.source_handles import is_small_result, reduce_source
 from onecopy._transport.writable_arrays import reduce_writable_view
 
+# The module and name of each function that sends a pool's results.
 _POOL_LOOPS = {("multiprocessing.pool", "worker"), ("concurrent.futures.process", "_sendback_result")}
 
-_CHUNK_RUNNERS = {  # Probe.POOL_CHUNKS
+# The same for each function that runs a chunk of tasks (Probe.POOL_CHUNKS).
+_CHUNK_RUNNERS = {
     ("multiprocessing.pool", "mapstar"),
     ("multiprocessing.pool", "starmapstar"),
     ("concurrent.futures.process", "_process_chunk"),
@@ -52,21 +54,23 @@ def _is_pool_result() -> bool:
 
 
 class Message:
-    """What one pickler has sent so far."""
+    """Reduces the shared objects of one pickle, and remembers the mappings and files that it has sent."""
 
     def __init__(self) -> None:
-        self._departures: dict[tuple[Segment, tuple[int, int, int]], SentMapping] = {}
-        self._openings: dict[memmaps.MappedFile, memmap_handles.Opening] = {}
-        self._segments = 0
+        # By segment, and by the address, offset and size of the whole mapping.
+        self._sent_mappings: dict[tuple[Segment, int, int, int], SentMapping] = {}
+        self._sent_files: dict[memmaps.MappedFile, memmap_handles.SentFile] = {}
+        self._segment_count = 0
         self.holds_several_tasks = False
         if is_starting_a_process():
             malloc_trim.trim_for_workers()
 
     def reduce(self, obj: Any) -> Reduced | None:
+        """The reduction that sends `obj` as a handle, or None if it is to be pickled as usual."""
         cls = type(obj)
         if cls is Segment:
-            self._segments += 1
-            return reduce_segment(obj, self._segments - 1)
+            self._segment_count += 1
+            return reduce_segment(obj, self._segment_count - 1)
         if issubclass(cls, Source):
             by_value = obj.segment is None or _goes_by_value(obj.segment, obj.segment.size)
             return reduce_source(obj, bytes(obj.buffer) if by_value else obj.segment)
@@ -84,7 +88,7 @@ class Message:
         if mapping is None and not memmaps.is_known(address):
             return None
         if mapping is None and type(obj) in (np.ndarray, np.memmap):
-            return memmap_handles.reduce_view(obj, {} if self.holds_several_tasks else self._openings)
+            return memmap_handles.reduce_view(obj, {} if self.holds_several_tasks else self._sent_files)
         if mapping is None or dense.rebuild is not None:
             if getattr(obj, "grad_fn", None) is not None:
                 return None  # torch refuses to send part of a graph, and says why
@@ -94,16 +98,18 @@ class Message:
             return reduce_writable_view(obj, mapping)
         if _goes_by_value(mapping.segment, obj.nbytes):
             return reduce_by_value(obj)
-        key = mapping.segment, mapping.origin
-        departure = self._departures.get(key) or SentMapping(mapping)
-        if self.holds_several_tasks:  # and one task's writes must not reach the next
-            departure = departure.apart_from_others(obj)
-        self._departures[key] = departure
-        return departure.reduce_view(obj, mapping)
+        key = mapping.segment, mapping.whole_address, mapping.whole_offset, mapping.whole_size
+        sent = self._sent_mappings.get(key) or SentMapping(mapping)
+        if self.holds_several_tasks:  # one task's writes must not reach the next
+            sent = sent.apart_from_others(obj)
+        self._sent_mappings[key] = sent
+        return sent.reduce_view(obj, mapping)
 
 
 def _message_of(pickler: Any) -> Message:
-    message: Message = vars(pickler).get("_onecopy") or vars(pickler).setdefault("_onecopy", Message())
+    message: Message | None = vars(pickler).get("_onecopy")
+    if message is None:
+        message = vars(pickler)["_onecopy"] = Message()
     return message
 
 
@@ -125,6 +131,8 @@ def install() -> None:
                 return reduced
         elif cls is FunctionType and (obj.__module__, obj.__name__) in _CHUNK_RUNNERS:
             _message_of(pickler).holds_several_tasks = True  # a chunk names its runner before its tasks
-        return reduce_parts(obj) or (NotImplemented if earlier is None else earlier(pickler, obj))
+        if reduced := reduce_parts(obj):
+            return reduced
+        return NotImplemented if earlier is None else earlier(pickler, obj)
 
     patch(Patch.FORKING_PICKLER, ForkingPickler, "reducer_override", reducer_override)

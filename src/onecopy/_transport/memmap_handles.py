@@ -19,14 +19,17 @@ from onecopy.errors import LostError
 _reopened: "weakref.WeakValueDictionary[MappedFile, np.memmap]" = weakref.WeakValueDictionary()
 
 
-def reduce_view(array: np.ndarray, openings: dict[MappedFile, "Opening"]) -> Reduced | None:
-    """A reference to the file, if that gives the receiver the same values. `openings` is the message's."""
+def reduce_view(array: np.ndarray, sent_files: dict[MappedFile, "SentFile"]) -> Reduced | None:
+    """Reduce a view to a reference to its file, if that gives the receiver the same values.
+
+    `sent_files` has the files that this message refers to already.
+    """
     low, _, high = extent(array)
     found = find_known(low)
     if found is None or _is_batch():
         return None
     _, file, start = found
-    if not _is_still_there(file):
+    if not _is_intact(file):
         return None
     if file.mode == "c":
         low, high = whole_pages(low, high, sys.maxsize)
@@ -35,15 +38,16 @@ def reduce_view(array: np.ndarray, openings: dict[MappedFile, "Opening"]) -> Red
             return None
     elif file.mode == "r" and array.flags.writeable:  # a tensor, which cannot be read-only
         file = file._replace(mode="c")
-    return or_lost, (view_of, openings.setdefault(file, Opening(file)), *geometry(array, start))
+    return or_lost, (view_of, sent_files.setdefault(file, SentFile(file)), *geometry(array, start))
 
 
 def _is_batch() -> bool:
-    """A batch is its receiver's to edit, and those edits must not reach the file."""
+    """Whether a loader's worker is sending a batch, whose receiver's edits must not reach the file."""
     return in_loader_worker() and not is_starting_a_process()
 
 
-def _is_still_there(file: MappedFile) -> bool:
+def _is_intact(file: MappedFile) -> bool:
+    """Whether the same file is still at its path, and is long enough."""
     try:
         status = os.stat(file.path)
     except OSError:
@@ -51,8 +55,8 @@ def _is_still_there(file: MappedFile) -> bool:
     return (status.st_dev, status.st_ino) == file.identity and status.st_size >= file.offset + file.size
 
 
-class Opening:
-    """Unpickles as the file's mapping, once for each message."""
+class SentFile:
+    """A mapped file in one message. It unpickles as the receiver's memmap, on which all its views lie."""
 
     def __init__(self, file: MappedFile) -> None:
         self.file = file
@@ -62,9 +66,10 @@ class Opening:
 
 
 def reopen(file: MappedFile) -> np.memmap:
+    """Map a file in the receiver. Messages reuse one mapping, unless it is copy-on-write."""
     root = _reopened.get(file)
     if root is None:
-        if not _is_still_there(file):
+        if not _is_intact(file):
             raise LostError(
                 f"The memory-mapped file {printable(file.path)} was removed, replaced or cut short after it "
                 "was sent. Keep the file until its readers have started."

@@ -23,6 +23,8 @@ _JOBLIB = ("joblib.externals.loky.backend.reduction", "loky.backend.reduction", 
 
 
 class _Call:
+    """Unpickles as the result of a call, which is given as a function and its arguments."""
+
     def __init__(self, *reduction: Any) -> None:
         self._reduction = reduction
 
@@ -30,7 +32,7 @@ class _Call:
         return self._reduction
 
 
-def _by_name(segment: Segment) -> _Call:
+def _segment_handle(segment: Segment) -> _Call:
     return _Call(attach, (segment.name, tuple(segment.keep_alive.issue())))
 
 
@@ -41,16 +43,19 @@ def _caller() -> str:
 
 
 def _reduce(obj: Any, protocol: int) -> Reduced | None:
+    """The reduction of a shared object or a Source for Ray or joblib. None if it is to go by value."""
     caller = _caller()
     is_ray = caller == _RAY and protocol >= 5
     if not is_ray and caller not in _JOBLIB:
         return None
     if isinstance(obj, SharedObject):
-        reopen, origin, place = (_compact(obj) if is_ray and type(obj) is SharedList else obj)._handle()
+        if is_ray and type(obj) is SharedList:
+            obj = _compact(obj)
+        reopen, origin, place = obj._handle()
         if type(origin) is not Segment:
             return or_lost, (reopen, origin, *place)
         # A ring or a cache belongs to one machine, so Ray gets its value.
-        return None if is_ray else (or_lost, (reopen, _by_name(origin), *place))
+        return None if is_ray else (or_lost, (reopen, _segment_handle(origin), *place))
     segment, is_in_worker = obj.segment, multiprocessing.parent_process() is not None
     data: object
     if is_ray:
@@ -58,12 +63,15 @@ def _reduce(obj: Any, protocol: int) -> Reduced | None:
     elif segment is None or (is_in_worker and is_small_result(segment, segment.size)):
         data = bytes(obj.buffer)
     else:
-        data = _by_name(segment)
+        data = _segment_handle(segment)
     return reduce_source(obj, data, _script_constants(obj))
 
 
 def _script_constants(source: Source) -> dict[int, object]:
-    """These workers do not import the user's script, so its classes travel by the engine's own means."""
+    """A store's constants that refer to `__main__`, by number.
+
+    Ray's and joblib's workers do not import the user's script, so their own picklers must send its classes.
+    """
     found = {}
     if isinstance(source, Store) and not source.guarded:
         for number, pickled in source.pickles().items():
@@ -74,7 +82,7 @@ def _script_constants(source: Source) -> dict[int, object]:
 
 
 def _compact(collection: SharedList[Any]) -> SharedObject:
-    """A small slice in a store of its own, because Ray copies whole buffers."""
+    """Copy a small slice to a store of its own, because Ray copies whole buffers. Others are left alone."""
     stored_length = collection._stored_length()
     if stored_length is None or 2 * len(collection) >= stored_length:
         return collection

@@ -15,9 +15,10 @@ from onecopy._shm.lost import Lost
 from onecopy._shm.segment import Segment, reach, segment_of
 from onecopy.errors import LostError
 
-Reduced = tuple[Any, ...]
+Reduced = tuple[Any, ...]  # what `__reduce__` returns
 
-_MOST_CARRIED = 64  # a fork server takes about 250 descriptors for one child, its queues' included
+# The segments that a new child gets as descriptors. A fork server passes about 250, its queues' included.
+_MOST_INHERITED = 64
 
 
 def is_starting_a_process() -> bool:
@@ -27,8 +28,8 @@ def is_starting_a_process() -> bool:
 def reduce_segment(segment: Segment, earlier: int) -> Reduced:
     """The handle for `segment`, in a message that holds `earlier` segments already."""
     companions = segment.companions if is_starting_a_process() else []
-    if is_starting_a_process() and earlier < _MOST_CARRIED:
-        return adopt, (segment.name, reduction.DupFd(segment.keep_alive.backing.carried()), *companions)
+    if is_starting_a_process() and earlier < _MOST_INHERITED:
+        return adopt, (segment.name, reduction.DupFd(segment.keep_alive.backing.fd_for_child()), *companions)
     return attach, (segment.name, tuple(segment.keep_alive.issue()), *companions)
 
 
@@ -43,18 +44,20 @@ def or_lost(receive: Callable[..., Any], *args: object) -> Any:
         return Lost(str(error) or "There was no memory left to receive this shared data.")
 
 
-def adopt(name: str, carried: Any, *companions: object) -> Segment | Lost:
+def adopt(name: str, inherited: Any, *companions: object) -> Segment | Lost:
     """Receive a descriptor that came with a new process's arguments."""
-    fd = carried.detach()
+    fd = inherited.detach()
     os.set_inheritable(fd, False)
-    return _joined(or_lost(lambda: segment_of(selection.for_name(name).adopt(name, fd))), companions)
+    segment = or_lost(lambda: segment_of(selection.for_name(name).adopt(name, fd)))
+    return _with_companions(segment, companions)
 
 
 def attach(name: str, ticket: tuple[Any, ...], *companions: object) -> Segment | Lost:
-    return _joined(or_lost(_attach, name, receipts.Ticket(*ticket)), companions)
+    """Receive a segment by opening the sender's descriptor, and sign its ticket."""
+    return _with_companions(or_lost(_attach, name, receipts.Ticket(*ticket)), companions)
 
 
-def _joined(segment: Segment | Lost, companions: tuple[object, ...]) -> Segment | Lost:
+def _with_companions(segment: Segment | Lost, companions: tuple[object, ...]) -> Segment | Lost:
     if type(segment) is Segment:
         segment.companions += [
             other for other in companions if type(other) is Segment and other not in segment.companions

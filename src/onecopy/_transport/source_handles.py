@@ -15,13 +15,16 @@ def is_small_result(segment: Segment, size: int) -> bool:
 
     Each task may share its own small result, and a descriptor for every one would be too many.
     """
-    return size <= SMALL_RESULT and segment.maker == os.getpid()
+    return size <= SMALL_RESULT and segment.creator_pid == os.getpid()
 
 
 def reduce_source(source: Source, data: object, constants: dict[int, object] | None = None) -> Reduced:
-    """`data` must unpickle as the segment or its bytes. `constants` are those that the receiver lacks."""
+    """The reduction of a source.
+
+    `data` must unpickle as its segment or its bytes. `constants` are those that the receiver lacks.
+    """
     arguments = _open_source, type(source), data, source.guarded, constants
-    # As state, because an object held by reference may be the dataset that holds this very source.
+    # The objects held by reference go as state, because one may be the dataset that holds this very source.
     return or_lost, arguments, source.referenced or None, None, None, _attach_referenced
 
 

@@ -1,4 +1,4 @@
-"""Arrays on live segments: how they arrive in another process, and how torch is kept from copying them."""
+"""Sends arrays on writable segments to other processes, and keeps torch from copying them."""
 
 from functools import wraps
 from typing import Any
@@ -37,13 +37,16 @@ def _writable_view(
 
 
 def guard_storages() -> None:
-    """`share_memory_()` would move the tensor to a copy in /dev/shm, which other processes do not see."""
+    """Patch torch to treat a storage on a writable segment as already shared.
+
+    Otherwise `share_memory_()` would move the tensor to a copy in /dev/shm, which other processes do not see.
+    """
     global _guards_storages
     if _guards_storages:
         return
     import torch
 
-    def is_writable_segment(storage: Any) -> bool:
+    def is_on_writable_segment(storage: Any) -> bool:
         mapping = mapping_at(storage.data_ptr()) if storage.device.type == "cpu" else None
         return mapping is not None and mapping.shared
 
@@ -52,11 +55,11 @@ def guard_storages() -> None:
 
     @wraps(stock_share_memory)
     def share_memory(storage: Any, *args: Any, **kwargs: Any) -> Any:
-        return storage if is_writable_segment(storage) else stock_share_memory(storage, *args, **kwargs)
+        return storage if is_on_writable_segment(storage) else stock_share_memory(storage, *args, **kwargs)
 
     @wraps(stock_is_shared)
     def is_shared(storage: Any) -> Any:
-        return is_writable_segment(storage) or stock_is_shared(storage)
+        return is_on_writable_segment(storage) or stock_is_shared(storage)
 
     patch(Patch.TORCH_SHARE_MEMORY, storages, "share_memory_", share_memory)
     patch(Patch.TORCH_SHARE_MEMORY, storages, "is_shared", is_shared)

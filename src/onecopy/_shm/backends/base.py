@@ -1,4 +1,4 @@
-"""What every back end provides: one process's hold on a file that others can open by its name."""
+"""The interface of a back end: a backing file that other processes can open by name, and a named mutex."""
 
 import io
 import os
@@ -7,12 +7,7 @@ import socket
 import weakref
 from collections.abc import Iterator
 
-from onecopy._hooks import (
-    ForkHook,
-    activate,
-    fork_lock,
-    on_fork,
-)
+from onecopy._hooks import ForkHook, activate, fork_lock, on_fork
 from onecopy._os.descriptors import Descriptor
 
 NAME_PREFIX = "onecopy-"
@@ -24,17 +19,18 @@ def new_label(topic: str) -> str:
 
 
 def writable_topic(size: int) -> str:
-    """Ends the topic of a file that stays writable, and of which `size` bytes are mapped."""
+    """The suffix for a writable segment's topic. It stores the size to map, which `writable_size` reads."""
     return f"live{size}-"
 
 
 def writable_size(name: str) -> int | None:
+    """The size to map, from a writable segment's name. None for any other name."""
     found = re.search(r"-live(\d+)-[0-9a-f]{32}$", name)
     return int(found[1]) if found else None
 
 
 class BackingFile:
-    """Keeps the file in existence until `close`. `name` is the same in every process."""
+    """The open file under a segment. It lasts at least until `close`, and has one `name` in all processes."""
 
     def __init__(self, fd: int, name: str) -> None:
         self.fd = fd
@@ -47,12 +43,12 @@ class BackingFile:
 
     @classmethod
     def open(cls, name: str, pid: int, fd: int, writable: bool = False) -> "BackingFile | None":
-        """Process `pid` had it as descriptor `fd`."""
+        """Open the file that process `pid` had as descriptor `fd`. None if it is not found there."""
         raise NotImplementedError
 
     @classmethod
     def search(cls, name: str) -> "BackingFile | None":
-        """Look further, after `open` has failed."""
+        """Look for the file by its name alone, after `open` has failed."""
         return None
 
     @classmethod
@@ -61,11 +57,12 @@ class BackingFile:
         raise NotImplementedError
 
     @classmethod
-    def adopt(cls, name: str, carried: int) -> "BackingFile":
-        """From the descriptor that `carried` gave in the parent."""
-        return cls(carried, name)
+    def adopt(cls, name: str, inherited_fd: int) -> "BackingFile":
+        """Take over, in a new child, the descriptor that `fd_for_child` gave in its parent."""
+        return cls(inherited_fd, name)
 
-    def carried(self) -> int:
+    def fd_for_child(self) -> int:
+        """The descriptor to pass to a child that is being started, which keeps the file in existence."""
         return self.fd
 
     def seal(self) -> None:
@@ -80,11 +77,11 @@ class BackingFile:
         raise NotImplementedError
 
     def lock_file(self) -> Descriptor:
-        """A new open file description, on which every holder's range locks meet."""
+        """Open a separate description of the file on which all processes take this segment's range locks."""
         raise NotImplementedError
 
-    def let_go(self) -> None:
-        """The process is ending, although its other threads may still read."""
+    def drop_reference(self) -> None:
+        """Stop keeping the file in existence, as the process ends. `fd` stays open for its other threads."""
 
     def close(self) -> None:
         fd, self.fd = self.fd, -1
@@ -93,45 +90,48 @@ class BackingFile:
 
 
 class NamedMutex:
-    """The right to work on a topic, which one thread on the machine has. It ends with its process."""
+    """A machine-wide mutex, named by a topic. The kernel releases it when its process dies."""
 
     def __init__(self, topic: str) -> None:
         activate()
         self.topic = topic
-        self.holder: int | None = None  # the process that had it when `take` last failed, if known
-        # Not a bare descriptor: this closes itself if Ctrl-C comes just before it is noted or closed.
+        self.owner_pid: int | None = None  # the process that had it when `take` last failed, if known
+        # An object and not a bare descriptor, so that it closes itself if Ctrl-C comes at a bad moment.
         self._file: socket.socket | io.FileIO | None = None
 
-    def take(self, patience: float) -> bool:
-        """False if it is another's. Then this has waited until it was released, or for `patience` at most."""
+    def take(self, timeout: float) -> bool:
+        """Try once to acquire the mutex, and return whether that succeeded.
+
+        If another has it, this waits for its release, for `timeout` seconds at most, and returns False.
+        """
         raise NotImplementedError
 
     def may_have_waiters(self) -> bool:
-        """For its holder."""
+        """Whether others may be waiting for the mutex. Only its owner may ask."""
         return True
 
     def release(self) -> None:
-        self._close_all()
+        self._close_file()
 
-    def _own(self, file: socket.socket | io.FileIO) -> int:
-        """Open it and call this under `fork_lock`."""
-        _turns.add(self)
+    def _set_file(self, file: socket.socket | io.FileIO) -> int:
+        """Keep `file`, so that a forked child closes it. Open it and call this under one `fork_lock`."""
+        _open_mutexes.add(self)
         self._file = file
         return file.fileno()
 
-    def _close_all(self) -> None:
+    def _close_file(self) -> None:
         with fork_lock:
             if self._file is not None:
                 self._file.close()
             self._file = None
-            _turns.discard(self)
+            _open_mutexes.discard(self)
 
 
 def _after_fork() -> None:
-    """A builder's own workers must not keep its turn, or nobody could take over from it."""
-    for turn in _turns.copy():
-        turn._close_all()
+    """Close a forked child's mutexes. If a builder's workers kept its mutex, nobody could take over."""
+    for mutex in _open_mutexes.copy():
+        mutex._close_file()
 
 
-_turns: "weakref.WeakSet[NamedMutex]" = weakref.WeakSet()
+_open_mutexes: "weakref.WeakSet[NamedMutex]" = weakref.WeakSet()
 on_fork(ForkHook.MUTEXES, after_in_child=_after_fork)

@@ -12,23 +12,18 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 
-from onecopy._hooks import (
-    ForkHook,
-    activate,
-    fork_lock,
-    on_fork,
-)
+from onecopy._hooks import ForkHook, activate, fork_lock, on_fork
 from onecopy._os import namespaces, syscalls
 from onecopy._os.descriptors import Descriptor
 from onecopy._os.syscall_errors import syscall_error
 from onecopy._shm.backends import descriptor_server
 
 NAME = "onecopy.catalog"
-_LINE = 128
+_LINE_SIZE = 128
 
-_text = bytearray()
-_lines: dict[int, int] = {}  # where each descriptor's line starts
-_blank_lines: list[int] = []
+_text = bytearray()  # the catalog's contents, from which a forked child fills a file of its own
+_line_starts: dict[int, int] = {}  # by descriptor
+_free_line_starts: list[int] = []
 
 
 @cache
@@ -38,7 +33,7 @@ def others_can_open() -> bool:
     return syscalls.child_can_open(f"/proc/{os.getpid()}/fd/{probe.fd}")
 
 
-class _Kept:
+class _LastingDescriptor:
     """A descriptor that lasts as long as the process, unless the program closes them all, as a daemon does.
 
     Its number may then be a user's file, which must be neither written nor closed.
@@ -63,26 +58,30 @@ class _Listing:
     def __init__(self) -> None:
         self.pid, self.user = os.getpid(), os.geteuid()
         self.is_serving = False
-        self.is_closed_off = namespaces.in_user_namespace() or not others_can_open()
-        self.file = _Kept(syscalls.memfd_create(NAME))
+        self.needs_server = namespaces.in_user_namespace() or not others_can_open()
+        self.file = _LastingDescriptor(syscalls.memfd_create(NAME))
         try:
             os.pwrite(self.file.fd, _text, 0)
             with socket.socket(socket.AF_UNIX) as endpoint:
                 endpoint.setblocking(False)
-                # With a random end, because any user can take any name that can be foreseen.
+                # The name has a random suffix, because any user could bind a predictable one first.
                 name = f"{namespaces.outer_user()}-{os.getpid()}-{self.file.fd}-{os.urandom(8).hex()}"
                 endpoint.bind(f"\0{namespaces.socket_prefix()}peer-{name}")
-                self.socket = _Kept(endpoint.detach())
+                self.socket = _LastingDescriptor(endpoint.detach())
         except BaseException:
             self.file.close()
             raise
 
     def is_current(self) -> bool:
-        """Not in a forked child, where a finalizer may run before the hook that makes a new one."""
+        """Whether it belongs to this process and user, and is still open.
+
+        In a forked child, a finalizer may run before the hook that replaces the parent's listing.
+        """
         is_own = self.pid == os.getpid() and self.user == os.geteuid()
         return is_own and self.file.is_open() and self.socket.is_open()
 
     def serve(self) -> None:
+        """Start the descriptor server, unless it could not tell this user from others."""
         self.is_serving = True
         if namespaces.can_tell_users_apart():
             with socket.socket(fileno=os.dup(self.socket.fd)) as endpoint:
@@ -113,14 +112,17 @@ def announce(serve: bool = False) -> None:
             if _listing is None or not _listing.is_current():
                 _withdraw()
                 _listing = _Listing()
-            if not _listing.is_serving and (serve or _listing.is_closed_off or not syscalls.is_dumpable()):
+            if _listing.is_serving:
+                return
+            if serve or _listing.needs_server or not syscalls.is_dumpable():
                 _listing.serve()
     except OSError as error:
         raise syscall_error("offer its data to other processes", error) from None
 
 
-def _write(at: int, line: bytes) -> None:
-    _text[at : at + _LINE] = line = line.ljust(_LINE - 1) + b"\n"
+def _write_line(at: int, line: bytes) -> None:
+    line = line.ljust(_LINE_SIZE - 1) + b"\n"
+    _text[at : at + _LINE_SIZE] = line
     if (listing := _listing) is not None and listing.is_current():
         os.pwrite(listing.file.fd, line, at)
 
@@ -128,35 +130,36 @@ def _write(at: int, line: bytes) -> None:
 def add(fd: int, name: str, serve: bool) -> None:
     with fork_lock:
         announce(serve)
-        if fd not in _lines:
-            _lines[fd] = at = _blank_lines.pop() if _blank_lines else len(_text)
+        if fd not in _line_starts:
+            at = _free_line_starts.pop() if _free_line_starts else len(_text)
+            _line_starts[fd] = at
             try:
-                _write(at, f"{fd} {name}".encode())
+                _write_line(at, f"{fd} {name}".encode())
             except OSError as error:
                 raise syscall_error("offer its data to other processes", error) from None
 
 
 def remove(fd: int) -> None:
-    """This runs in finalizers, so it takes no lock."""
-    if (at := _lines.pop(fd, None)) is not None:
+    """Blank a descriptor's line. This runs in finalizers, so it takes no lock."""
+    if (at := _line_starts.pop(fd, None)) is not None:
         with suppress(OSError):
-            _write(at, b"")
-        _blank_lines.append(at)
+            _write_line(at, b"")
+        _free_line_starts.append(at)
 
 
-def entries(text: bytes, start: str) -> Iterator[tuple[int, str]]:
-    """The descriptors in a catalog whose names have this start. A line may be stale, or half written."""
+def entries(text: bytes, prefix: str) -> Iterator[tuple[int, str]]:
+    """The descriptor and name on each line whose name has this prefix. It may be stale, or half written."""
     at = 0
-    while (found := text.find(b" " + start.encode(), at)) >= 0:
-        at = found - found % _LINE + _LINE
-        if line := re.match(rb"(\d+) ([!-~]+)", text[at - _LINE : at]):
+    while (found := text.find(b" " + prefix.encode(), at)) >= 0:
+        at = found - found % _LINE_SIZE + _LINE_SIZE
+        if line := re.match(rb"(\d+) ([!-~]+)", text[at - _LINE_SIZE : at]):
             yield int(line[1]), line[2].decode()
 
 
 def _after_fork() -> None:
-    """A child holds all that its parent held, and may outlive it."""
+    """Give a forked child its own catalog, because it holds all that its parent held, and may outlive it."""
     _withdraw()
-    if _lines:
+    if _line_starts:
         with suppress(OSError):
             announce()
 

@@ -1,4 +1,4 @@
-"""A thread that does for this user's other processes what /proc/PID/fd does, where that is closed to them.
+"""A thread that hands this process's memfds to the user's other processes, where /proc/PID/fd is closed to them.
 
 A request is a descriptor's number. The answer is an errno, and with 0 an O_PATH descriptor of that file. Only
 onecopy's own memfds are given out. The thread is native, so that it answers while Python holds the GIL.
@@ -28,13 +28,14 @@ cdef extern from *:
     static void pause_answers(void) { pthread_mutex_lock(&answering); }
     static void resume_answers(void) { pthread_mutex_unlock(&answering); }
 
-    static int is_own_file(int anchor) {
+    static int is_own_file(int path_fd) {
         char path[40], link[sizeof OWN_FILES - 1];
-        snprintf(path, sizeof path, "/proc/self/fd/%d", anchor);
+        snprintf(path, sizeof path, "/proc/self/fd/%d", path_fd);
         return readlink(path, link, sizeof link) == sizeof link && !memcmp(link, OWN_FILES, sizeof link);
     }
 
-    /* Returns an errno. The request's own credentials decide, because old gVisor's SO_PEERCRED is wrong. */
+    /* Reads the wanted descriptor's number, checks who asks, and returns an errno.
+       The request's own credentials decide, because old gVisor's SO_PEERCRED is wrong. */
     static int read_request(int client, int* number) {
         struct ucred sender;
         socklen_t size = sizeof sender;
@@ -52,12 +53,13 @@ cdef extern from *:
         return sender.uid == getuid() || sender.uid == geteuid() ? 0 : EACCES;
     }
 
-    static int send_answer(int client, int code, int anchor) {
-        Control control = {.header = {.cmsg_len = CMSG_LEN(sizeof anchor), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS}};
-        memcpy(CMSG_DATA(&control.header), &anchor, sizeof anchor);
+    static int send_answer(int client, int code, int path_fd) {
+        Control control = {
+            .header = {.cmsg_len = CMSG_LEN(sizeof path_fd), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS}};
+        memcpy(CMSG_DATA(&control.header), &path_fd, sizeof path_fd);
         struct iovec part = {&code, sizeof code};
         struct msghdr answer = {.msg_iov = &part, .msg_iovlen = 1};
-        if (code == 0) answer.msg_control = &control, answer.msg_controllen = CMSG_SPACE(sizeof anchor);
+        if (code == 0) answer.msg_control = &control, answer.msg_controllen = CMSG_SPACE(sizeof path_fd);
         return sendmsg(client, &answer, MSG_DONTWAIT | MSG_NOSIGNAL) < 0 ? errno : 0;
     }
 
@@ -69,9 +71,10 @@ cdef extern from *:
         if (code == 0) {
             snprintf(path, sizeof path, "/proc/self/fd/%d", number);
             pause_answers();
-            int anchor = open(path, O_PATH | O_CLOEXEC);
-            code = anchor < 0 ? errno : is_own_file(anchor) ? send_answer(client, 0, anchor) : ENOENT;
-            if (anchor >= 0) close(anchor);
+            int path_fd = open(path, O_PATH | O_CLOEXEC);
+            if (path_fd < 0) code = errno;
+            else code = is_own_file(path_fd) ? send_answer(client, 0, path_fd) : ENOENT;
+            if (path_fd >= 0) close(path_fd);
             resume_answers();
         }
         if (code != 0) send_answer(client, code, -1);
@@ -87,8 +90,8 @@ cdef extern from *:
             struct pollfd watch = {listener.fd, POLLIN, 0};
             poll(&watch, 1, -1);
             /* A program that closes all its descriptors may have given the number to a socket of its own. */
-            if (fstat(listener.fd, &now) || now.st_ino != listener.status.st_ino || now.st_dev != listener.status.st_dev)
-                return NULL;
+            if (fstat(listener.fd, &now)) return NULL;
+            if (now.st_ino != listener.status.st_ino || now.st_dev != listener.status.st_dev) return NULL;
             int client = accept4(listener.fd, NULL, NULL, SOCK_CLOEXEC);
             if (client < 0) {
                 usleep(10000);  /* perhaps the process is out of descriptors */

@@ -1,8 +1,8 @@
 """The portable back end: files in a private folder. It needs neither memfd nor /proc.
 
-Every holder has a shared `flock` on the file. Whoever can lock it exclusively knows that no holder is left,
-and removes it: the last one to leave, or after a kill the next run. Range locks go on a second, empty file,
-because NFS keeps them in one table with `flock`, where they would wait for each other.
+Every process that uses a file has a shared `flock` on it. Whoever can lock it exclusively knows that none is
+left, and removes it: the last one to leave, or after a kill the next run. Range locks go on a second, empty
+file, because NFS keeps them in one table with `flock`, where they would wait for each other.
 """
 
 import errno
@@ -22,11 +22,11 @@ from onecopy._shm.backends.base import NAME_PREFIX, BackingFile, NamedMutex, wri
 from onecopy._util.messages import printable
 from onecopy.errors import SystemLimitError
 
-_UNSEALED = ".part"
-_swept: set[str] = set()
+_UNSEALED = ".part"  # ends a file's name until it is sealed
+_swept: set[str] = set()  # the folders that this process has cleared of unused files
 
 
-def _refusal(error: OSError) -> SystemLimitError:
+def _folder_error(error: OSError) -> SystemLimitError:
     check_descriptors(error)
     place = printable(str(error.filename or "the temp folder"))
     if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.ENOMEM):
@@ -39,7 +39,10 @@ def _refusal(error: OSError) -> SystemLimitError:
 
 
 def own_folder() -> str:
-    """Named after the host too, because a cluster's nodes may share ONECOPY_DIR but not their locks."""
+    """This user's private folder, which is created and cleared of unused files on first use.
+
+    It is named after the host too, because a cluster's nodes may share ONECOPY_DIR but not their locks.
+    """
     import tempfile
 
     inner, outer = os.geteuid(), namespaces.outer_user()
@@ -50,7 +53,7 @@ def own_folder() -> str:
         os.makedirs(folder, 0o700, exist_ok=True)
         status = os.lstat(folder)
     except OSError as error:
-        raise _refusal(error) from None
+        raise _folder_error(error) from None
     if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.geteuid() or status.st_mode & 0o077:
         raise SystemLimitError(
             f"{printable(folder)} is not a folder that you alone can use, so others could read or replace "
@@ -65,13 +68,14 @@ def own_folder() -> str:
 
 
 def _is_at(path: str, fd: int) -> bool:
+    """Whether `path` still names the file that is open as `fd`."""
     try:
         return os.path.samestat(os.stat(path), os.fstat(fd))
     except OSError:
         return False
 
 
-def _locks_beside(path: str) -> str:
+def _lock_file_path(path: str) -> str:
     folder, name = os.path.split(path)
     return os.path.join(folder, f"locks-{name}")
 
@@ -84,27 +88,29 @@ def _remove_if_unheld(path: str) -> None:
             if _is_at(path, fd):
                 if writable_size(sealed := path.removesuffix(_UNSEALED)):
                     with suppress(FileNotFoundError):
-                        os.unlink(_locks_beside(sealed))
+                        os.unlink(_lock_file_path(sealed))
                 os.unlink(path)
         finally:
             os.close(fd)
 
 
 class FolderFile(BackingFile):
-    """The lock has a descriptor of its own, because a mapping would keep it past `close`."""
+    """A backing file in the private folder, whose name is its path.
+
+    Its `flock` is on a second descriptor, because a mapping of the first would keep the lock past `close`.
+    """
 
     def __init__(self, path: str, lock: int, writable: bool) -> None:
+        mode = os.O_RDWR if writable or writable_size(path) else os.O_RDONLY
         try:
-            super().__init__(
-                os.open(path, os.O_RDWR if writable or writable_size(path) else os.O_RDONLY), path
-            )
+            super().__init__(os.open(path, mode), path)
         except OSError:
             os.close(lock)
             raise
         self._lock = lock
 
     @classmethod
-    def _locked(cls, path: str, flags: int, writable: bool) -> BackingFile | None:
+    def _open_locked(cls, path: str, flags: int, writable: bool) -> BackingFile | None:
         lock = os.open(path, flags, 0o600)
         try:
             fcntl.flock(lock, fcntl.LOCK_SH)
@@ -113,24 +119,24 @@ class FolderFile(BackingFile):
             raise
         if _is_at(path, lock):
             return cls(path, lock, writable)
-        os.close(lock)  # swept between the two calls
+        os.close(lock)  # another process removed the file between `open` and `flock`
         return None
 
     @classmethod
     def create(cls, label: str) -> BackingFile:
         path = os.path.join(own_folder(), label + _UNSEALED)
         try:
-            while (hold := cls._locked(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, True)) is None:
+            while (backing := cls._open_locked(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, True)) is None:
                 pass
         except OSError as error:
             error.filename = os.path.dirname(path)
-            raise _refusal(error) from None
-        return hold
+            raise _folder_error(error) from None
+        return backing
 
     @classmethod
     def open(cls, name: str, pid: int, fd: int, writable: bool = False) -> BackingFile | None:
         try:
-            return cls._locked(name, os.O_RDONLY, writable)
+            return cls._open_locked(name, os.O_RDONLY, writable)
         except OSError as error:
             check_descriptors(error)
             return None
@@ -142,34 +148,34 @@ class FolderFile(BackingFile):
             if entry.startswith(NAME_PREFIX + topic) and not entry.endswith(_UNSEALED):
                 path = os.path.join(folder, entry)
                 _remove_if_unheld(path)  # what a killed job left may be out of date
-                if (hold := cls.open(path, 0, 0)) is not None:
-                    yield hold
+                if (backing := cls.open(path, 0, 0)) is not None:
+                    yield backing
 
     @classmethod
-    def adopt(cls, name: str, carried: int) -> BackingFile:
-        return cls(name, carried, False)
+    def adopt(cls, name: str, inherited_fd: int) -> BackingFile:
+        return cls(name, inherited_fd, False)
 
-    def carried(self) -> int:
+    def fd_for_child(self) -> int:
         return self._lock
 
     def seal(self) -> None:
         sealed = self.name.removesuffix(_UNSEALED)
         try:
             if writable_size(sealed):
-                os.close(os.open(_locks_beside(sealed), os.O_RDWR | os.O_CREAT, 0o600))
+                os.close(os.open(_lock_file_path(sealed), os.O_RDWR | os.O_CREAT, 0o600))
             os.rename(self.name, sealed)
         except OSError as error:
             error.filename = os.path.dirname(sealed)
-            raise _refusal(error) from None
+            raise _folder_error(error) from None
         self.name = sealed
 
     def is_held_by(self, pid: int) -> bool:
         return procfs.has_open(pid, self.name)
 
     def lock_file(self) -> Descriptor:
-        return Descriptor(os.open(_locks_beside(self.name), os.O_RDWR))
+        return Descriptor(os.open(_lock_file_path(self.name), os.O_RDWR))
 
-    def let_go(self) -> None:
+    def drop_reference(self) -> None:
         lock, self._lock = self._lock, -1
         if lock >= 0:
             os.close(lock)
@@ -177,36 +183,37 @@ class FolderFile(BackingFile):
 
     def close(self) -> None:
         super().close()
-        self.let_go()
+        self.drop_reference()
 
 
 class FileMutex(NamedMutex):
-    """An exclusive `flock` on a file that holds its owner's process id."""
+    """A mutex that is an exclusive `flock` on a file, which holds the owner's process id."""
 
     def __init__(self, topic: str) -> None:
         super().__init__(topic)
         self._path = os.path.join(own_folder(), f"{NAME_PREFIX}turn-{topic}")
 
-    def take(self, patience: float) -> bool:
+    def take(self, timeout: float) -> bool:
         try:
             with fork_lock:
-                fd = self._own(io.FileIO(os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600), "r+"))
+                fd = self._set_file(io.FileIO(os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600), "r+"))
             with suppress(BlockingIOError):
                 fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 if _is_at(self._path, fd):
                     with suppress(OSError):  # on a full disk, waiters only lack the number
                         os.pwrite(fd, b"%12d" % os.getpid(), 0)
                     return True
-            self.holder = int(os.pread(fd, 12, 0) or 0) or None
+            pid = int(os.pread(fd, 12, 0) or 0)  # the file is empty until its owner has written
+            self.owner_pid = pid or None
         except OSError as error:
-            self._close_all()
+            self._close_file()
             error.filename = os.path.dirname(self._path)
-            raise _refusal(error) from None
-        self._close_all()
-        time.sleep(min(patience, 0.01))
+            raise _folder_error(error) from None
+        self._close_file()
+        time.sleep(min(timeout, 0.01))
         return False
 
     def release(self) -> None:
         if self._file is not None:
-            self._close_all()
+            self._close_file()
             _remove_if_unheld(self._path)

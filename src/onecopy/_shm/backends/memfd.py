@@ -1,4 +1,4 @@
-"""The Linux back end: anonymous files from `memfd_create`, found again through their holders' catalogs.
+"""The Linux back end: anonymous files from `memfd_create`, found through each process's catalog.
 
 Such a file has no name on any disk or in /dev/shm. The kernel frees it with its last descriptor or
 mapping, however its users end.
@@ -22,14 +22,14 @@ from onecopy._shm.backends import catalog, peers
 from onecopy._shm.backends.base import NAME_PREFIX, BackingFile, NamedMutex, writable_size
 from onecopy.errors import SystemLimitError
 
-_MOST_REFUSALS = 200
+_MOST_FAILED_CONNECTS = 200  # in a row, after which a mutex's address is taken to be a stranger's
 # From <linux/fcntl.h>, because conda's `fcntl` lacks them.
 _ADD_SEALS, _GET_SEALS = 1033, 1034
 _NO_SHRINKING, _NO_GROWING, _NO_WRITING = 2, 4, 8
 
 
 def obstacle() -> str | None:
-    """Why this back end does not work here, if so. It is tried, because sandboxes allow any part of it.
+    """Why this back end does not work here, or None. Each step is tried, because a sandbox may forbid any.
 
     A lack of descriptors or memory raises, since it says nothing of the system.
     """
@@ -42,7 +42,7 @@ def obstacle() -> str | None:
         step = "reopen a memfd through /proc"
         # Under another PID namespace's /proc, our own number would lead to a stranger.
         fd = procfs.reopen(
-            procfs.anchor(os.getpid(), file.fd), lambda anchor: os.path.sameopenfile(anchor, file.fd)
+            procfs.open_path_fd(os.getpid(), file.fd), lambda path_fd: os.path.sameopenfile(path_fd, file.fd)
         )
         if fd is None:
             return f"it cannot {step}"
@@ -67,6 +67,8 @@ def obstacle() -> str | None:
 
 
 class Memfd(BackingFile):
+    """A backing file that is a memfd. Others open it through a process that holds it."""
+
     @classmethod
     def create(cls, label: str) -> BackingFile:
         try:
@@ -77,16 +79,17 @@ class Memfd(BackingFile):
     @classmethod
     def open(cls, name: str, pid: int, fd: int, writable: bool = False) -> BackingFile | None:
         writable = writable or writable_size(name) is not None
-        opened = peers.reopen(pid, fd, lambda anchor: procfs.memfd_name(anchor) == name, writable)
+        opened = peers.reopen(pid, fd, lambda path_fd: procfs.memfd_name(path_fd) == name, writable)
         return None if opened is None else cls(opened, name)
 
     @classmethod
-    def _open_each(cls, start: str) -> Iterator[BackingFile]:
+    def _open_each(cls, prefix: str) -> Iterator[BackingFile]:
+        """Open each memfd whose name has this prefix, once, however many processes hold it."""
         seen = set()
-        for pid, fd, name in peers.holding(start):
-            if name not in seen and (hold := cls.open(name, pid, fd)) is not None:
+        for pid, fd, name in peers.holding(prefix):
+            if name not in seen and (backing := cls.open(name, pid, fd)) is not None:
                 seen.add(name)
-                yield hold
+                yield backing
 
     @classmethod
     def search(cls, name: str) -> BackingFile | None:
@@ -95,18 +98,20 @@ class Memfd(BackingFile):
     @classmethod
     def find(cls, topic: str) -> Iterator[BackingFile]:
         catalog.announce(serve=True)  # whoever looks for a result will hold it next
-        for hold in cls._open_each(NAME_PREFIX + topic):
+        for backing in cls._open_each(NAME_PREFIX + topic):
             # Root may have been handed another user's file, which anyone can give any name.
-            is_own = os.fstat(hold.fd).st_uid == os.geteuid()
-            if is_own and fcntl.fcntl(hold.fd, _GET_SEALS) & _NO_SHRINKING:
-                yield hold
+            is_own = os.fstat(backing.fd).st_uid == os.geteuid()
+            if is_own and fcntl.fcntl(backing.fd, _GET_SEALS) & _NO_SHRINKING:
+                yield backing
             else:
-                hold.close()
+                backing.close()
 
     def seal(self) -> None:
-        final = 0 if writable_size(self.name) else _NO_WRITING | _NO_GROWING
+        seals = _NO_SHRINKING
+        if not writable_size(self.name):
+            seals |= _NO_WRITING | _NO_GROWING
         try:
-            fcntl.fcntl(self.fd, _ADD_SEALS, _NO_SHRINKING | final)
+            fcntl.fcntl(self.fd, _ADD_SEALS, seals)
         except OSError as error:
             raise syscall_error("seal shared memory", error) from None
         self.advertise()
@@ -126,31 +131,31 @@ class Memfd(BackingFile):
 
 
 class SocketMutex(NamedMutex):
-    """The holder listens on a name in the abstract socket namespace, which is on no disk.
+    """A mutex whose owner listens on a name in the abstract socket namespace, which is on no disk.
 
-    It never accepts. A waiter's connection is reset when the holder closes, which wakes the waiter.
+    The owner never accepts. A waiter's connection is reset when the owner closes, which wakes the waiter.
     """
 
     def __init__(self, topic: str) -> None:
         super().__init__(topic)
-        self._place = 0  # any user can bind any name, so names that a stranger has are passed over
-        self._refusals = 0
+        self._suffix = 0  # of the address. Any user can bind any name, so one that a stranger has is skipped
+        self._failed_connects = 0
 
     def _address(self) -> str:
-        return f"\0{namespaces.socket_prefix()}{namespaces.outer_user()}-{self.topic}{self._place}"
+        return f"\0{namespaces.socket_prefix()}{namespaces.outer_user()}-{self.topic}{self._suffix}"
 
-    def take(self, patience: float) -> bool:
+    def take(self, timeout: float) -> bool:
         if self._file is None:
             try:
                 if self._listen_or_connect():
                     return True
             except OSError as error:
-                self._close_all()
+                self._close_file()
                 raise syscall_error("wait for other processes", error) from None
         if self._file is None:
             time.sleep(0.005)
-        elif is_ready(self._file.fileno(), select.POLLIN, patience):
-            self._close_all()
+        elif is_ready(self._file.fileno(), select.POLLIN, timeout):
+            self._close_file()
         return False
 
     def may_have_waiters(self) -> bool:
@@ -158,8 +163,9 @@ class SocketMutex(NamedMutex):
         return is_ready(self._file.fileno(), select.POLLIN)
 
     def _listen_or_connect(self) -> bool:
+        """Acquire the mutex and return True, or else try to connect to its owner and return False."""
         with fork_lock:
-            self._own(endpoint := socket.socket(socket.AF_UNIX))
+            self._set_file(endpoint := socket.socket(socket.AF_UNIX))
         endpoint.setblocking(False)
         try:
             endpoint.bind(self._address())
@@ -167,21 +173,22 @@ class SocketMutex(NamedMutex):
             if error.errno != errno.EADDRINUSE:
                 raise
             if not self._connect(endpoint):
-                self._close_all()
+                self._close_file()
             return False
         endpoint.listen(socket.SOMAXCONN)
         return True
 
     def _connect(self, endpoint: socket.socket) -> bool:
-        if endpoint.connect_ex(self._address()):  # it has just closed, or does not listen yet
-            self._refusals += 1
-            if self._refusals == _MOST_REFUSALS:
-                self._place, self._refusals = self._place + 1, 0
+        """Connect to the mutex's owner. False if nobody listens, or another user does."""
+        if endpoint.connect_ex(self._address()):  # the owner has just closed, or does not listen yet
+            self._failed_connects += 1
+            if self._failed_connects == _MOST_FAILED_CONNECTS:
+                self._suffix, self._failed_connects = self._suffix + 1, 0
             return False
-        self._refusals = 0
-        pid, user = peers.user_at(endpoint)
+        self._failed_connects = 0
+        pid, user = peers.credentials_of(endpoint)
         if user != os.geteuid():
-            self._place += 1
+            self._suffix += 1
             return False
-        self.holder = None if pid == os.getpid() else pid  # old gVisor answers with the asker's own
+        self.owner_pid = None if pid == os.getpid() else pid  # old gVisor answers with the asker's own
         return True

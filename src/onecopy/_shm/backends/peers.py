@@ -1,4 +1,7 @@
-"""This user's other processes that hold shared data, and the way to their descriptors."""
+"""Finds peers, this user's processes that hold shared data, and opens their descriptors.
+
+It goes through /proc/PID/fd, and where that is closed, through the peer's descriptor server.
+"""
 
 import errno
 import os
@@ -21,29 +24,53 @@ from onecopy.errors import DuplicateWarning
 
 _NUMBER, _CREDENTIALS = struct.Struct("i"), struct.Struct("iII")
 _CONTROL_SPACE = socket.CMSG_SPACE(_CREDENTIALS.size) + socket.CMSG_SPACE(_NUMBER.size)
-# Counted in short waits, so that a job which is suspended and resumed does not give up on itself.
+# The timeout for an answer is counted in short waits, so that it does not run out while a job is suspended.
 _WAIT, _MOST_WAITS = 0.1, 100
-_PASSING = errno.EAGAIN, errno.ECONNRESET, errno.ETOOMANYREFS  # worth another try
-_PAUSE, _MOST_TRIES, _MOST_TRIES_IN_A_SEARCH = 0.01, 1000, 50
+_TRANSIENT = errno.EAGAIN, errno.ECONNRESET, errno.ETOOMANYREFS  # worth another try
+_PAUSE, _MOST_RETRIES, _MOST_RETRIES_IN_A_SEARCH = 0.01, 1000, 50
 _LONGEST_CATALOG = 1 << 27
 
 
 class Peer(NamedTuple):
+    """A process that has a catalog, as the name of its socket describes it."""
+
     pid: int
-    catalog: int  # its descriptor
-    address: bytes
+    catalog: int  # the catalog's descriptor in that process
+    address: bytes  # of the socket
+
+
+class Credentials(NamedTuple):
+    """A process and its user, as the kernel reports them for a socket."""
+
+    pid: int
+    user: int
+
+
+class _RetryBudget:
+    """How many more times a request may be repeated.
+
+    The requests of one search draw on one budget, so that a stranger's busy sockets cannot add up to a long
+    wait.
+    """
+
+    def __init__(self, retries: int) -> None:
+        self.left = retries
 
 
 class _Unreachable(Exception):
     """A peer may hold what is wanted, and cannot be asked. The text says why."""
 
 
-_known: dict[int, list[Peer]] = {}  # by process, from the latest listing. A stranger can claim any id
+# The latest listing, by process id. An id may have several entries, because a stranger can claim any.
+_known: dict[int, list[Peer]] = {}
 _has_warned = False
 
 
 def _is_own(pid: int, claimed_user: int, own_user: int) -> bool:
-    """Only to save time: each answer's sender is checked. Nested containers may give one user two ids."""
+    """Whether a listed process seems to be this user's. Nested containers may give one user two ids.
+
+    This filter only saves time: the sender of each answer is checked too.
+    """
     owner = procfs.owner_of(pid)
     if claimed_user == own_user:
         return owner in (None, os.geteuid())
@@ -51,7 +78,10 @@ def _is_own(pid: int, claimed_user: int, own_user: int) -> bool:
 
 
 def listed(everywhere: bool = False) -> list[Peer]:
-    """The nearest in number first: the ranks of one job start together. `everywhere` adds other networks."""
+    """The peers in this network namespace, or with `everywhere` in all of this user's.
+
+    Those with the nearest process ids come first, because the ranks of one job start together.
+    """
     global _known
     try:
         text = procfs.unix_sockets(everywhere)
@@ -68,16 +98,19 @@ def listed(everywhere: bool = False) -> list[Peer]:
     known: dict[int, list[Peer]] = {}
     for peer in found:
         known.setdefault(peer.pid, []).append(peer)
-    _known, own = known, os.getpid()
-    return sorted(found, key=lambda peer: abs(peer.pid - own))
+    _known = known
+    own_pid = os.getpid()
+    return sorted(found, key=lambda peer: abs(peer.pid - own_pid))
 
 
-def user_at(endpoint: socket.socket) -> tuple[int, int]:
+def credentials_of(endpoint: socket.socket) -> Credentials:
     """The process and the user at the other end of a connection."""
-    pid, user, _ = _CREDENTIALS.unpack(
-        endpoint.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-    )
-    return pid, user
+    return _unpack_credentials(endpoint.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size))
+
+
+def _unpack_credentials(data: bytes) -> Credentials:
+    pid, user, _group = _CREDENTIALS.unpack(data)
+    return Credentials(pid, user)
 
 
 def _exchange(peer: Peer, fd: int) -> tuple[int, Descriptor | None]:
@@ -87,7 +120,7 @@ def _exchange(peer: Peer, fd: int) -> tuple[int, Descriptor | None]:
         endpoint.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
         if code := endpoint.connect_ex(peer.address):
             return code, None
-        if user_at(endpoint)[1] != os.geteuid():
+        if credentials_of(endpoint).user != os.geteuid():
             return errno.EACCES, None
         with suppress(BrokenPipeError):  # it has answered already
             endpoint.send(_NUMBER.pack(fd), socket.MSG_NOSIGNAL)
@@ -98,95 +131,105 @@ def _exchange(peer: Peer, fd: int) -> tuple[int, Descriptor | None]:
     files = [Descriptor(number) for number in array("i", attached.get(socket.SCM_RIGHTS, b""))]
     if len(answer) != _NUMBER.size or socket.SCM_CREDENTIALS not in attached:
         return errno.ECONNRESET, None
-    if _CREDENTIALS.unpack(attached[socket.SCM_CREDENTIALS])[1] not in (os.getuid(), os.geteuid()):
+    if _unpack_credentials(attached[socket.SCM_CREDENTIALS]).user not in (os.getuid(), os.geteuid()):
         return errno.EACCES, None
     if flags & socket.MSG_CTRUNC:
         return errno.EMFILE, None
-    return _NUMBER.unpack(answer)[0], files[0] if files else None
+    (code,) = _NUMBER.unpack(answer)
+    return code, files[0] if files else None
 
 
-def _ask(peer: Peer, fd: int, tries: Iterator[int] | None = None) -> Descriptor | None:
-    """Calls may share their `tries`, so that a stranger's busy sockets cannot add up to a long wait."""
+def _ask(peer: Peer, fd: int, retries: _RetryBudget | None = None) -> Descriptor | None:
+    """Get an O_PATH descriptor of `fd` from a peer's descriptor server, and retry after transient errors."""
     if not namespaces.can_tell_users_apart():
         raise _Unreachable("this process's user namespace does not map its user, so it can trust nobody")
-    tries = tries or iter(range(_MOST_TRIES))
+    if retries is None:
+        retries = _RetryBudget(_MOST_RETRIES)
     while True:
         try:
-            code, anchor = _exchange(peer, fd)
+            code, path_fd = _exchange(peer, fd)
         except OSError as error:
-            code, anchor = error.errno or 0, None
-        if code not in _PASSING or next(tries, None) is None:
+            code, path_fd = error.errno or 0, None
+        if code not in _TRANSIENT or retries.left == 0:
             break
+        retries.left -= 1
         time.sleep(_PAUSE)
     if code in (errno.EMFILE, errno.ENFILE, errno.ETOOMANYREFS):
         raise syscall_error(f"get shared data from process {peer.pid}", OSError(code, os.strerror(code)))
-    return anchor
+    return path_fd
 
 
 def _through_proc(pid: int, fd: int) -> Descriptor | None:
-    """Raises PermissionError if the process may be there and is closed to this one."""
+    """Get an O_PATH descriptor of a process's `fd` through /proc, or None if it has no such descriptor.
+
+    Raises PermissionError if the process may be there and is closed to this one.
+    """
     try:
-        return procfs.anchor(pid, fd)
+        return procfs.open_path_fd(pid, fd)
     except FileNotFoundError:
         if os.path.exists(f"/proc/{pid}"):
             return None
-        raise PermissionError from None  # hidepid hides what is closed
+        raise PermissionError from None  # with hidepid, a closed process is invisible too
     except OSError as error:
         check_descriptors(error)
         raise PermissionError from None
 
 
-def _anchor(pid: int, fd: int) -> Descriptor | None:
+def _path_fd_from(pid: int, fd: int) -> Descriptor | None:
+    """Try /proc, then the servers that the process is known to have, and then those of a fresh listing."""
     with suppress(PermissionError):
         return _through_proc(pid, fd)
     for peer in _known.get(pid, ()):
-        if anchor := _ask(peer, fd):
-            return anchor
+        if path_fd := _ask(peer, fd):
+            return path_fd
     asked = _known.get(pid, ())
-    unasked = (peer for peer in listed() if peer.pid == pid and peer not in asked)
-    return next(filter(None, (_ask(peer, fd) for peer in unasked)), None)
-
-
-def reopen(pid: int, fd: int, is_it: Callable[[int], bool], writable: bool = False) -> int | None:
-    """Open descriptor `fd` of process `pid`, if `is_it` accepts a descriptor that only names its file."""
-    with suppress(_Unreachable):
-        return procfs.reopen(_anchor(pid, fd), is_it, writable)
+    for peer in listed():
+        if peer.pid == pid and peer not in asked and (path_fd := _ask(peer, fd)):
+            return path_fd
     return None
 
 
-def _is_catalog(anchor: int) -> bool:
-    return procfs.memfd_name(anchor) == catalog.NAME and os.fstat(anchor).st_uid == os.geteuid()
+def reopen(pid: int, fd: int, is_expected: Callable[[int], bool], writable: bool = False) -> int | None:
+    """Open descriptor `fd` of process `pid`, if `is_expected` accepts an O_PATH descriptor of its file."""
+    with suppress(_Unreachable):
+        return procfs.reopen(_path_fd_from(pid, fd), is_expected, writable)
+    return None
 
 
-def _catalog_of(peer: Peer, tries: Iterator[int]) -> bytes:
+def _is_catalog(path_fd: int) -> bool:
+    return procfs.memfd_name(path_fd) == catalog.NAME and os.fstat(path_fd).st_uid == os.geteuid()
+
+
+def _catalog_of(peer: Peer, retries: _RetryBudget) -> bytes:
     try:
-        anchor = _through_proc(peer.pid, peer.catalog)
+        path_fd = _through_proc(peer.pid, peer.catalog)
     except PermissionError:
         if procfs.is_stopped(peer.pid):
             raise _Unreachable("it is stopped") from None
-        anchor = _ask(peer, peer.catalog, tries)
-    if (fd := procfs.reopen(anchor, _is_catalog)) is None:
+        path_fd = _ask(peer, peer.catalog, retries)
+    if (fd := procfs.reopen(path_fd, _is_catalog)) is None:
         return b""
     file = Descriptor(fd)
     return os.pread(file.fd, min(os.fstat(file.fd).st_size, _LONGEST_CATALOG), 0)
 
 
-def holding(start: str) -> Iterator[tuple[int, int, str]]:
-    """The process, descriptor and name of each memfd whose name has this start."""
-    tries = iter(range(_MOST_TRIES_IN_A_SEARCH))
+def holding(prefix: str) -> Iterator[tuple[int, int, str]]:
+    """The process, descriptor and name of each memfd whose name has this prefix."""
+    retries = _RetryBudget(_MOST_RETRIES_IN_A_SEARCH)
     for peer in listed(everywhere=True):
         try:
-            text = _catalog_of(peer, tries)
+            text = _catalog_of(peer, retries)
         except _Unreachable as cause:
             _warn(peer, cause)
             continue
-        for fd, name in catalog.entries(text, start):
+        for fd, name in catalog.entries(text, prefix):
             yield peer.pid, fd, name
 
 
 def holds(pid: int, name: str) -> bool:
+    """Whether a process's catalog lists this memfd."""
     with suppress(_Unreachable):
-        catalogs = (_catalog_of(peer, iter(())) for peer in listed() if peer.pid == pid)
+        catalogs = (_catalog_of(peer, _RetryBudget(0)) for peer in listed() if peer.pid == pid)
         return any(any(catalog.entries(text, name)) for text in catalogs)
     return False
 

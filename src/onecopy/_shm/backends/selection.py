@@ -18,7 +18,8 @@ def for_new_files() -> type[BackingFile]:
 
 
 def for_name(name: str) -> type[BackingFile]:
-    # Imported on demand, because every spawned worker pays for each import.
+    """The back end of a segment: a memfd's name is a label, a folder file's is a path."""
+    # The other back ends are imported on demand, because every spawned worker pays for each import.
     if name.startswith(NAME_PREFIX):
         return memfd.Memfd
     if name.startswith(os.sep):

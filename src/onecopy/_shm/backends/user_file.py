@@ -1,4 +1,4 @@
-"""A user's own file as a segment. The page cache is its one copy, and onecopy never changes or removes it."""
+"""A user's own file as a segment. Its one copy is in the page cache. onecopy never changes or removes it."""
 
 import os
 
@@ -14,10 +14,13 @@ def _identity(status: os.stat_result) -> str:
 
 
 def path_of(name: str) -> str | None:
+    """The path in a segment's name, or None if the segment is not a user's file."""
     return name.split(":", 2)[2] if name.startswith(MARK) else None
 
 
 class OrdinaryFile(BackingFile):
+    """A backing file that is the user's own. Its name is "file:DEVICE.INODE.SIZE.MTIME:PATH"."""
+
     @classmethod
     def of(cls, fd: int, path: str) -> BackingFile:
         status = os.fstat(fd)
@@ -27,11 +30,11 @@ class OrdinaryFile(BackingFile):
     def open(cls, name: str, pid: int, fd: int, writable: bool = False) -> BackingFile | None:
         # The sender's descriptor comes first: a later save() may have put another file at the path.
         try:
-            anchor = procfs.anchor(pid, fd)
+            path_fd = procfs.open_path_fd(pid, fd)
         except OSError as error:
             check_descriptors(error)
             return None
-        opened = procfs.reopen(anchor, lambda anchor: name.startswith(_identity(os.fstat(anchor))))
+        opened = procfs.reopen(path_fd, lambda path_fd: name.startswith(_identity(os.fstat(path_fd))))
         return None if opened is None else cls(opened, name)
 
     @classmethod

@@ -1,1 +1,1 @@
-"""load() and save()."""
+"""load() and save(): data files into shared memory, and shared data into files."""

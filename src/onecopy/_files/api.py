@@ -1,4 +1,4 @@
-"""load() and save(). Their work is in modules that a worker never has to import."""
+"""The public load() and save(). They import the modules that do the work late, so a worker never has to."""
 
 import os
 from collections.abc import Iterable, Sequence

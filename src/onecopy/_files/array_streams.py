@@ -1,4 +1,7 @@
-"""Arrays that are still in their files, and are read a few megabytes at a time."""
+"""Arrays that are still in their files, and are read and converted a few megabytes at a time.
+
+An `error_path` says where a value lies in the file's content, as in `['train'][0]`, for messages.
+"""
 
 import copy
 from collections.abc import Callable, Iterator, Mapping
@@ -24,14 +27,19 @@ CHUNK_ITEMS = 1 << 18
 
 
 class Piece(NamedTuple):
-    """`read(fortran)` gives the elements in that order, as flat arrays of `kind.stored`."""
+    """One file's part of an array.
+
+    `read(fortran)` gives its elements in that order, as flat arrays of `element_type.stored`.
+    """
 
     file: InputFile
-    kind: ElementType
+    element_type: ElementType
     read: Callable[[bool], Iterator[np.ndarray]]
 
 
 class FileArray:
+    """An array that has not been read yet. Its pieces follow each other along the first axis."""
+
     def __init__(self, shape: tuple[int, ...], pieces: list[Piece], fortran: bool = False) -> None:
         self.shape, self.pieces, self.fortran = shape, pieces, fortran
 
@@ -42,11 +50,13 @@ def concatenated(arrays: list[FileArray]) -> FileArray:
 
 
 def flat_parts(array: np.ndarray, fortran: bool) -> Iterator[np.ndarray]:
+    """The array's elements as flat chunks, in Fortran or C order."""
     flags: Any = ["external_loop", "buffered", "zerosize_ok"]
     yield from np.nditer(array, flags, order="F" if fortran else "C", buffersize=CHUNK_ITEMS)
 
 
 def as_file_array(value: Any, file: InputFile) -> FileArray | None:
+    """`value` as a FileArray, or None if it is no dense array or tensor."""
     if isinstance(value, FileArray):
         return value
     if (dense := as_dense(value)) is None:
@@ -61,12 +71,11 @@ def as_file_array(value: Any, file: InputFile) -> FileArray | None:
             if array.flags.c_contiguous and lowest_address(array) <= low < extent(array).high:
                 drop_unwritten(low, high)  # or the mapped file would count as a second copy
 
-    kind = element_type_for(value.dtype)
-    return FileArray(array.shape, [Piece(file, kind, read)])
+    return FileArray(array.shape, [Piece(file, element_type_for(value.dtype), read)])
 
 
 def streamed(value: Any, file: InputFile) -> Any:
-    """`value` with its arrays as streams, which convert to the dtype that was asked for."""
+    """`value` with its arrays replaced by streams, which convert to the dtype that was asked for."""
     dtype = file.options.dtype
     if isinstance(dtype, Mapping):
         names = list(value) if isinstance(value, Mapping) else []
@@ -77,66 +86,83 @@ def streamed(value: Any, file: InputFile) -> Any:
     return _streamed(value, dtype, file, "", {})
 
 
-def _streamed(value: Any, dtype: Any, file: InputFile, place: str, done: dict[int, tuple[Any, Any]]) -> Any:
+def _streamed(
+    value: Any, dtype: Any, file: InputFile, error_path: str, done: dict[int, tuple[Any, Any]]
+) -> Any:
+    """`done` maps the id of each list and dict to the original and its copy, for aliases and cycles."""
     cls = type(value)
     if id(value) in done:
-        return done[id(value)][1]
+        _, copied = done[id(value)]
+        return copied
     if cls is SharedList and dtype is not None and value._type() is list:
-        return Rows(_streamed(item, dtype, file, f"{place}[{i}]", {}) for i, item in enumerate(value))
+        return Rows(_streamed(item, dtype, file, f"{error_path}[{i}]", {}) for i, item in enumerate(value))
     if cls in (SharedList, SharedDict) and dtype is not None:
-        return _streamed(value.copy(), dtype, file, place, done)
+        return _streamed(value.copy(), dtype, file, error_path, done)
     if cls is tuple or (issubclass(cls, tuple) and hasattr(cls, "_make")):
-        items = [_streamed(item, dtype, file, f"{place}[{i}]", done) for i, item in enumerate(value)]
+        items = [_streamed(item, dtype, file, f"{error_path}[{i}]", done) for i, item in enumerate(value)]
         return tuple(items) if cls is tuple else cls._make(items)
     if issubclass(cls, (list, dict)):
-        twin = copy.copy(value)
-        done[id(value)] = value, twin
+        copied = copy.copy(value)
+        done[id(value)] = value, copied
         for key in range(len(value)) if issubclass(cls, list) else value:
-            own = dtype.get(key) if isinstance(dtype, Mapping) else dtype
-            twin[key] = _streamed(value[key], own, file, place + item_step(key), done)
-        return twin
+            item_dtype = dtype.get(key) if isinstance(dtype, Mapping) else dtype
+            copied[key] = _streamed(value[key], item_dtype, file, error_path + item_step(key), done)
+        return copied
     array = as_file_array(value, file)
-    if (
-        array is None
-        and dtype is not None
-        and (
-            is_array_type(cls)
-            or any(is_array_type(type(part)) or type(part) is tuple for part in attributes_of(value).values())
-        )
-    ):
+    if array is None and dtype is not None and _is_or_holds_array(value):
         raise file.error(
-            f"{place or 'it'} is a {type_text(value)} that dtype= cannot convert. Leave dtype= out."
+            f"{error_path or 'it'} is a {type_text(value)} that dtype= cannot convert. Leave dtype= out."
         )
     if array is None or (dtype is None and array is not value and not _is_plain_bulk(value)):
         return value
-    return _stream(array, dtype, place)
+    return _stream(array, dtype, error_path)
+
+
+def _is_or_holds_array(value: Any) -> bool:
+    """Whether it is an array, or has an attribute that is an array or a tuple, which may hold arrays."""
+    return is_array_type(type(value)) or any(
+        is_array_type(type(part)) or type(part) is tuple for part in attributes_of(value).values()
+    )
 
 
 def _is_plain_bulk(value: Any) -> bool:
-    """The writer copies the others itself, with their strides, classes and attributes."""
+    """Whether it is a large, contiguous tensor with no class or attributes of its item_dtype.
+
+    The writer copies other arrays itself, to keep their strides, classes and attributes.
+    """
     dense = as_dense(value)
     if dense is None or dense.state or len(dense.details) > 1 or isinstance(value, np.ndarray):
         return False
     return dense.array.flags.c_contiguous and dense.array.nbytes >= STREAMED_TENSOR
 
 
-def _stream(array: FileArray, dtype: Any, place: str) -> Chunks | TensorOf:
-    first = array.pieces[0]
-    # One dtype for a whole archive is meant for its numbers, and not for its names.
-    is_converted = dtype is not None and (first.kind.is_number or not place)
-    kind = element_type_for(dtype) if is_converted else first.kind
-    for piece in () if is_converted else array.pieces:
-        if piece.kind.stored.kind == kind.stored.kind and kind.stored.kind in "SU":
-            kind = max(kind, piece.kind, key=lambda kind: kind.stored.itemsize)
-        elif piece.kind != kind:
+def _stream(array: FileArray, dtype: Any, error_path: str) -> Chunks | TensorOf:
+    subject = error_path or "it"
+    # One dtype for a whole archive is meant for its numbers, and not for its arrays of names.
+    is_converted = dtype is not None and (array.pieces[0].element_type.is_number or not error_path)
+    target = element_type_for(dtype) if is_converted else _common_element_type(array.pieces, subject)
+
+    def converted(piece: Piece) -> Iterator[np.ndarray]:
+        def error(cause: str) -> Exception:
+            return piece.file.error(f"{subject} {cause}")
+
+        return (convert(part, piece.element_type, target, error) for part in piece.read(array.fortran))
+
+    parts = (part for piece in array.pieces for part in converted(piece))
+    chunks = Chunks(array.shape, target.stored, parts, array.fortran)
+    return chunks if target.torch_dtype is None else TensorOf(chunks, *target.details())
+
+
+def _common_element_type(pieces: list[Piece], subject: str) -> ElementType:
+    """The type that all pieces have. Only strings may differ, in their width, and then the widest counts."""
+    common = pieces[0].element_type
+    for piece in pieces:
+        own = piece.element_type
+        if own.stored.kind == common.stored.kind and common.stored.kind in "SU":
+            common = max(common, own, key=lambda each: each.stored.itemsize)
+        elif own != common:
             raise piece.file.error(
-                f"{place or 'it'} holds {piece.kind}, and in {first.file.name} it holds {kind}. "
+                f"{subject} holds {own}, and in {pieces[0].file.name} it holds {common}. "
                 "Pass dtype= to convert them to one."
             )
-    parts = (
-        convert(part, piece.kind, kind, lambda cause, file=piece.file: file.error(f"{place or 'it'} {cause}"))  # type: ignore[misc]
-        for piece in array.pieces
-        for part in piece.read(array.fortran)
-    )
-    chunks = Chunks(array.shape, kind.stored, parts, array.fortran)
-    return chunks if kind.torch_dtype is None else TensorOf(chunks, *kind.details())
+    return common

@@ -1,4 +1,4 @@
-"""A file that load() was given: its format, and its bytes."""
+"""A file that load() was given: finds its format, and opens it."""
 
 import errno
 import io
@@ -20,10 +20,12 @@ _OTHER_EXTENSIONS = {
     **{"ndjson": "jsonl", "jsonlines": "jsonl", "geojson": "json", "tab": "tsv"},
     **{"text": "txt", "lst": "txt", "list": "txt", "pq": "parquet", "pth": "pt"},
 }
-_NOT_STREAMED = ("npz", "parquet", "safetensors", "pt", "onecopy")
+_RANDOM_ACCESS_FORMATS = ("npz", "parquet", "safetensors", "pt", "onecopy")
 
 
-class _Counted(io.FileIO):
+class _ProgressFile(io.FileIO):
+    """A raw file that advances a progress bar by the bytes that are read from it."""
+
     progress: Progress
 
     def readinto(self, buffer: Any, /) -> int | None:
@@ -33,6 +35,8 @@ class _Counted(io.FileIO):
 
 
 class InputFile:
+    """One of load()'s files, with its format, the call's options, and a stamp that shows later changes."""
+
     progress: Progress
 
     def __init__(self, path: str, options: Options) -> None:
@@ -51,9 +55,9 @@ class InputFile:
         self.format = options.format or ("onecopy" if start == MAGIC_BYTES else self._format_by_name())
         is_named_gzip = path.lower().endswith(".gz")
         self.is_gzipped = start.startswith(_GZIP_START) and (
-            is_named_gzip or self.format not in _NOT_STREAMED
+            is_named_gzip or self.format not in _RANDOM_ACCESS_FORMATS
         )
-        if self.is_gzipped and self.format in _NOT_STREAMED:
+        if self.is_gzipped and self.format in _RANDOM_ACCESS_FORMATS:
             raise self.error(f"a {self.format} file is read in place, so it cannot be gzipped. Unzip it.")
         options.check_for(self.format, path)
 
@@ -68,12 +72,14 @@ class InputFile:
         return format
 
     def error(self, cause: str, line: int | None = None) -> BadFileError:
-        return BadFileError(f"{self.name}{'' if line is None else f', line {line}'}: {printable(cause)}")
+        """An error that names this file, for the caller to raise."""
+        where = self.name if line is None else f"{self.name}, line {line}"
+        return BadFileError(f"{where}: {printable(cause)}")
 
     @contextmanager
     def open(self) -> Iterator[BinaryIO]:
-        """Its bytes, unzipped. Reading them moves the progress bar."""
-        with _Counted(self.path) as raw, io.BufferedReader(raw) as file:
+        """A stream of the file's bytes, unzipped. Reading it moves the progress bar."""
+        with _ProgressFile(self.path) as raw, io.BufferedReader(raw) as file:
             raw.progress = self.progress
             if not self.is_gzipped:
                 yield file

@@ -1,4 +1,4 @@
-"""load(): map a file where it lies, or stream it into one segment for the whole machine."""
+"""The work of load(): map a file in place, or stream it into one segment for the whole machine."""
 
 import os
 from collections.abc import Iterable
@@ -22,7 +22,7 @@ from onecopy._util.messages import size_text, type_text
 from onecopy._util.progress import Progress
 from onecopy.errors import ArgumentError
 
-_PATHS = (str, bytes, os.PathLike)
+_PATH_TYPES = (str, bytes, os.PathLike)
 _READERS = {  # for the formats whose module has another name
     **dict.fromkeys(("csv", "tsv"), "csv.reader"),
     **dict.fromkeys(("pt", "safetensors"), "tensor_files"),
@@ -44,11 +44,13 @@ def _load(path_or_paths: Any, options: Options) -> Any:
     options.check()
     request = options.identity()
     files = [InputFile(path, options) for path in _paths(path_or_paths)]
-    in_place = {"npy": npy.mapped, "onecopy": native.mapped}.get(files[0].format)
-    if len(files) == 1 and in_place is not None and (found := in_place(files[0])):
-        return found[0]
-    if len(files) > 1 and all(file.format == "onecopy" for file in files) and (found := native.joined(files)):
-        return found[0]
+    if options.dtype is None and all(file.format == "onecopy" for file in files):
+        if len(files) == 1:
+            return native.read(files[0])
+        if (joined := native.joined(files)) is not None:
+            return joined
+    if len(files) == 1 and files[0].format == "npy" and (array := npy.mapped(files[0])) is not None:
+        return array
     # Without torch, a safetensors file gives arrays.
     has_torch = files[0].format == "safetensors" and find_spec("torch") is not None
     key = key_of([(file.stamp, file.format) for file in files], request, has_torch)
@@ -59,10 +61,12 @@ def _load(path_or_paths: Any, options: Options) -> Any:
 def _paths(given: Any) -> list[str]:
     if isinstance(given, (set, frozenset)):
         raise ArgumentError("A set of paths has another order in each process. Pass sorted(paths).")
-    is_many = isinstance(given, Iterable) and not isinstance(given, _PATHS) and not hasattr(given, "read")
+    is_many = (
+        isinstance(given, Iterable) and not isinstance(given, _PATH_TYPES) and not hasattr(given, "read")
+    )
     paths = list(given) if is_many else [given]
     for path in paths:
-        if not isinstance(path, _PATHS):
+        if not isinstance(path, _PATH_TYPES):
             raise ArgumentError(f"load() takes a path or a list of paths, and not a {type_text(path)}.")
     if not paths:
         raise ArgumentError("load() was given an empty list of paths. Check the pattern that made it.")
@@ -70,6 +74,7 @@ def _paths(given: Any) -> list[str]:
 
 
 def _build(files: list[InputFile], topic: str) -> Any:
+    """Read the files into a new segment. Only one process on the machine does this for a topic."""
     from onecopy._files.concat import join
 
     let_settle(file.stamp for file in files)
@@ -77,7 +82,7 @@ def _build(files: list[InputFile], topic: str) -> Any:
     progress = Progress(f"Loading {label}", sum(file.stamp.size for file in files), size_text)
     for file in files:
         file.progress = progress
-    with closing(progress), draft(topic) as started:
+    with closing(progress), draft(topic) as new_segment:
         if all(file.format in TABLE_FORMATS for file in files):
             value = _reader(files[0]).read_all(files)  # a column has one type in them all
         else:
@@ -86,16 +91,17 @@ def _build(files: list[InputFile], topic: str) -> Any:
             from onecopy._files.array_streams import streamed
 
             value = streamed(value, files[0])
-        by_value.write(value, started.fd, started.allow_growth, "load", files[0].name)
+        by_value.write(value, new_segment.fd, new_segment.allow_growth, "load", files[0].name)
         del value
         for file in files:
             file.check_unchanged()
-        segment = started.seal()
+        segment = new_segment.seal()
     malloc_trim.trim_now()
     return _attach(segment)
 
 
 def _reader(file: InputFile) -> Any:
+    """The module that reads this file's format."""
     return import_module(f"onecopy._files.readers.{_READERS.get(file.format, file.format)}")
 
 

@@ -1,4 +1,4 @@
-"""The options of load(), checked."""
+"""The options of load(), and the formats to which each applies."""
 
 import codecs
 from collections.abc import Mapping, Sequence
@@ -21,6 +21,8 @@ _FORMATS_OF_OPTION = {
 
 
 class Options(NamedTuple):
+    """The keyword arguments of one call of load(). None means that an option was not given."""
+
     dtype: Any = None
     trust: bool = False
     format: str | None = None
@@ -47,11 +49,11 @@ class Options(NamedTuple):
         require(self.decimal in (".", ","), "decimal", '"." or ","')
         require(type(self.header) is int and self.header > 0, "header", "a line's number, counted from 1")
         is_list = isinstance(names, (list, tuple)) and all(isinstance(name, str) for name in names)
-        require(
-            is_list and 0 < len(set(names or ())) == len(names or ()), "names", "a list of different strings"
-        )
+        are_distinct = is_list and names is not None and 0 < len(set(names)) == len(names)
+        require(are_distinct, "names", "a list of different strings")
 
     def check_for(self, format: str, path: str) -> None:
+        """Raise if an option was given that has no meaning for this format."""
         for name, formats in _FORMATS_OF_OPTION.items():
             if getattr(self, name) is not None and format not in formats:
                 raise ArgumentError(
@@ -60,7 +62,9 @@ class Options(NamedTuple):
                 )
 
     def identity(self) -> str:
-        return ascii(self._replace(dtype=_dtype_identity(self.dtype), names=self.names and list(self.names)))
+        """Text that is the same in all processes that gave equivalent options, for the segment's key."""
+        names = None if self.names is None else list(self.names)
+        return ascii(self._replace(dtype=_dtype_identity(self.dtype), names=names))
 
 
 def _dtype_identity(dtype: object) -> object:

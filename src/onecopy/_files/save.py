@@ -1,4 +1,4 @@
-"""save(): write a store to a new file, and put it in the old one's place in one step."""
+"""The work of save(): write a store to a new file, which replaces the old one atomically."""
 
 import os
 import re
@@ -31,9 +31,9 @@ def save_file(obj: Any, path: str) -> None:
                 os.ftruncate(fd, 0)
                 by_value.write(unshare_object(obj), fd, allow_any_growth, "save", "data")
             add_checksums(fd)
-    except by_value.NeedsUnsharing as refusal:
+    except by_value.NeedsUnsharing as error:
         raise UnstorableError(
-            f"The data holds a {refusal}, which has a meaning only while the job runs. Leave it out. "
+            f"The data holds a {error}, which has a meaning only while the job runs. Leave it out. "
             "Nothing was saved."
         ) from None
     except (OSError, NoRoomError) as error:
@@ -46,7 +46,7 @@ def save_file(obj: Any, path: str) -> None:
 
 
 def _write_shared(obj: Any, fd: int) -> bool:
-    """False if `obj` must be unshared first."""
+    """Write `obj` without unsharing it. Returns False if it must be unshared and written again."""
     try:
         if (store := _whole_store(obj)) is not None and store.segment is not None:
             for at in range(0, store.segment.size, _BLOCK):
@@ -56,13 +56,14 @@ def _write_shared(obj: Any, fd: int) -> bool:
             by_value.write(obj, fd, allow_any_growth, "save", "data")
     except by_value.NeedsUnsharing:
         return False
-    # Such names belong to stand-ins, such as a shared pandas column, or come from an earlier release's file.
+    # A pickle that names onecopy's own classes is a stand-in, such as a shared pandas column, or comes from
+    # an earlier release's file.
     written = Store(MemoryMap(fd, 0, os.fstat(fd).st_size))
     return not any(map(_OWN_NAMES.search, written.pickles().values()))
 
 
 def _whole_store(obj: Any) -> Store | None:
-    """The store whose bytes are `obj` and nothing else."""
+    """The store that holds `obj` and nothing else, if there is one. Its bytes can be copied as they are."""
     if type(obj) not in (SharedList, SharedDict):
         return None
     store, position = obj._handle().origin, obj._whole_position()
@@ -75,6 +76,7 @@ def _whole_store(obj: Any) -> Store | None:
 
 @contextmanager
 def _replacing(path: str) -> Iterator[int]:
+    """Yield a new file's descriptor. If the block succeeds, that file is synced and renamed to `path`."""
     if "\0" in path:
         raise ArgumentError(f"{printable(path)} is not a path.")
     path = os.path.realpath(path)
@@ -84,7 +86,7 @@ def _replacing(path: str) -> Iterator[int]:
     folder = os.open(os.path.dirname(path), os.O_RDONLY | os.O_DIRECTORY)
     temporary, fd = f".onecopy-{os.urandom(8).hex()}.part", None
     try:
-        fd = unnamed = _unnamed_file(folder)
+        fd = unnamed_fd = _unnamed_file(folder)
         if fd is None:
             fd = os.open(temporary, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder)
         if earlier is not None:
@@ -92,7 +94,7 @@ def _replacing(path: str) -> Iterator[int]:
                 os.fchmod(fd, stat.S_IMODE(earlier.st_mode))
         yield fd
         os.fsync(fd)
-        if unnamed is not None:
+        if unnamed_fd is not None:
             os.link(f"/proc/self/fd/{fd}", temporary, dst_dir_fd=folder, follow_symlinks=True)
         os.replace(temporary, path, src_dir_fd=folder)
         with suppress(OSError):  # some file systems cannot sync a folder
@@ -106,7 +108,7 @@ def _replacing(path: str) -> Iterator[int]:
 
 
 def _unnamed_file(folder: int) -> int | None:
-    """A kill leaves nothing of it behind. None where the system has no such files."""
+    """Open a file with no name, so that a kill leaves nothing behind. None where the system cannot."""
     if hasattr(os, "O_TMPFILE") and os.path.exists("/proc/self/fd"):
         with suppress(OSError):
             return os.open(".", os.O_TMPFILE | os.O_RDWR, 0o666, dir_fd=folder)

@@ -1,1 +1,1 @@
-"""One reader for each file format."""
+"""One module for each file format. Its `read(file)` gives the content, as a value or as a stream."""

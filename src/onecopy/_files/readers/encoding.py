@@ -9,7 +9,7 @@ from itertools import chain
 from onecopy._files.input_file import InputFile
 
 _BLOCK = 1 << 18
-_MARKS = {
+_BYTE_ORDER_MARKS = {
     codecs.BOM_UTF32_LE: "utf-32-le",
     codecs.BOM_UTF32_BE: "utf-32-be",
     codecs.BOM_UTF8: "utf-8",
@@ -23,11 +23,12 @@ _UTF8_LETTER = re.compile(
 )
 _OTHER_SCRIPT = re.compile(rb"[\x80-\xff]{4}")
 _IN_A_WORD = re.compile(rb"[A-Za-z0-9 ][\x80-\xff]|[\x80-\xff][A-Za-z0-9 ]")
-_SETTLE = 'Pass encoding=, such as "utf-8", "cp1252", "cp1251", "gbk" or "shift_jis".'
+_ADVICE = 'Pass encoding=, such as "utf-8", "cp1252", "cp1251", "gbk" or "shift_jis".'
 
 
-def _declared(start: bytes) -> str | None:
-    for mark, encoding in _MARKS.items():
+def _encoding_by_start(start: bytes) -> str | None:
+    """The encoding that a file's first bytes show, if they show one."""
+    for mark, encoding in _BYTE_ORDER_MARKS.items():
         if start.startswith(mark):
             return encoding
     # Without a mark, the zero bytes of ASCII characters give UTF-16 and UTF-32 away.
@@ -40,17 +41,20 @@ def _declared(start: bytes) -> str | None:
 
 
 class _Decoder:
-    """Undecided while all is ASCII. The first block with more settles it, and the rest must agree."""
+    """Decodes a file block by block, and guesses its encoding if none is known.
+
+    The guess stays open while all is ASCII. The first block with more decides, and the rest must agree.
+    """
 
     def __init__(self, file: InputFile, start: bytes) -> None:
         self._file = file
         self._line = 1
         self._is_guessed = False
-        self._choose(file.options.encoding or _declared(start))
+        self._choose(file.options.encoding or _encoding_by_start(start))
 
     def _choose(self, encoding: str | None) -> None:
         self._encoding = encoding
-        # As json.load does.
+        # json.load lets lone surrogates pass too.
         errors = "surrogatepass" if self._file.format in ("json", "jsonl") else "strict"
         self._decoder = codecs.getincrementaldecoder(encoding or "utf-8")(errors)
 
@@ -58,17 +62,16 @@ class _Decoder:
         try:
             text = self._decode(block)
         except UnicodeDecodeError as error:
-            line = self._line + error.object[: error.start].decode(
-                error.encoding.replace("charmap", "latin-1"), "replace"
-            ).count("\n")
+            encoding = error.encoding.replace("charmap", "latin-1")
+            line = self._line + error.object[: error.start].decode(encoding, "replace").count("\n")
             raise self._file.error(
                 f"the byte 0x{error.object[error.start]:02X} is not {self._encoding or 'utf-8'} text. "
-                f"{_SETTLE}",
+                f"{_ADVICE}",
                 line,
             ) from None
         except UnicodeError as error:
             raise self._file.error(
-                f"it is not {self._encoding} text ({error}). {_SETTLE}", self._line
+                f"it is not {self._encoding} text ({error}). {_ADVICE}", self._line
             ) from None
         if (at := text.find("\0")) >= 0 and not self._file.options.encoding:
             raise self._file.error(
@@ -80,7 +83,8 @@ class _Decoder:
 
     def _decode(self, block: bytes) -> str:
         if self._encoding is None:
-            data = self._decoder.getstate()[0] + block
+            pending, _ = self._decoder.getstate()
+            data = pending + block
             try:
                 text = self._decoder.decode(block, not block)
             except UnicodeDecodeError:
@@ -100,25 +104,28 @@ class _Decoder:
                 if found := pattern.search(block):
                     line = self._line + block.count(b"\n", 0, found.start())
                     raise self._file.error(
-                        f"{cause} Windows-1252, or is in another encoding. {_SETTLE}", line
+                        f"{cause} Windows-1252, or is in another encoding. {_ADVICE}", line
                     )
         return self._decoder.decode(block, not block)
 
 
 def blocks(file: InputFile) -> Iterator[str]:
-    """None is empty, and a byte order mark is left out."""
+    """The file's text in blocks, none of which is empty. A byte order mark is left out."""
     with file.open() as stream:
         block = stream.read(_BLOCK)
         decoder = _Decoder(file, block)
         text = decoder.decode(block).removeprefix("\ufeff")
-        while text or block:
+        while True:
             if text:
                 yield text
-            text = decoder.decode(block := stream.read(_BLOCK)) if block else ""
+            if not block:
+                break
+            block = stream.read(_BLOCK)
+            text = decoder.decode(block)  # the empty block at the end flushes the decoder
 
 
 def line_batches(file: InputFile, keep_ends: bool = False) -> Iterator[list[str]]:
-    """Lines end at LF, CRLF or CR, and nowhere else."""
+    """The file's lines, in lists. A line ends at LF, CRLF or CR, and nowhere else."""
     unfinished: list[str] = []
     for block in chain(blocks(file), [""]):
         # A final CR may be the first half of CRLF.

@@ -1,4 +1,4 @@
-"""Files that save() wrote. They are mapped where they lie."""
+"""Files that save() wrote. They are mapped in place, and not copied."""
 
 import operator
 import os
@@ -17,6 +17,7 @@ from onecopy.errors import DamagedError, UntrustedError
 
 
 def open_store(path: str, guarded: bool, verify: bool = False) -> Store:
+    """Map a saved file. `guarded` forbids its pickles, and `verify` checks even a large file's checksum."""
     fd = os.open(path, os.O_RDONLY)
     try:
         check_header(fd, path)
@@ -35,7 +36,7 @@ def open_store(path: str, guarded: bool, verify: bool = False) -> Store:
 
 
 def foreign_names(store: Store) -> list[str]:
-    """What the file's pickles name. They are only scanned."""
+    """The classes and functions that the file's pickles name. The pickles are scanned, and never run."""
     import pickletools
 
     names = set()
@@ -48,7 +49,7 @@ def foreign_names(store: Store) -> list[str]:
     return sorted(names)
 
 
-def _root(file: InputFile) -> Any:
+def read(file: InputFile) -> Any:
     store = open_store(file.path, guarded=not file.options.trust)
     if store.guarded and store.pickles():
         raise UntrustedError(
@@ -58,17 +59,10 @@ def _root(file: InputFile) -> Any:
     return store.root()
 
 
-def mapped(file: InputFile) -> list[Any]:
-    return [_root(file)] if file.options.dtype is None else []
-
-
-def joined(files: list[InputFile]) -> list[Any]:
-    """Lists join without being read."""
-    roots = [root for file in files for root in mapped(file)]
-    if roots and all(type(root) is SharedList and root._type() is list for root in roots):
-        return [reduce(operator.add, roots)]
-    return []
-
-
-def read(file: InputFile) -> Any:
-    return _root(file)
+def joined(files: list[InputFile]) -> SharedList[Any] | None:
+    """The files' lists as one, without reading their records. None if a file holds anything else."""
+    roots = [read(file) for file in files]
+    if not all(type(root) is SharedList and root._type() is list for root in roots):
+        return None
+    whole: SharedList[Any] = reduce(operator.add, roots)
+    return whole

@@ -22,10 +22,12 @@ from onecopy.errors import OneCopyError, UntrustedError
 _Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 _LONGEST_HEADER = 1 << 20
 _LARGEST_CHUNK = 4 << 20
-_AGAIN = "Copy it again, or save it again from its source."
+_ADVICE = "Copy it again, or save it again from its source."
 
 
 class Header(NamedTuple):
+    """What a .npy header says of the array that follows it."""
+
     shape: tuple[int, ...]
     fortran: bool
     dtype: np.dtype
@@ -36,7 +38,7 @@ class Header(NamedTuple):
 
 
 def _header(stream: IO[bytes], file: InputFile, size: int | None) -> Header:
-    """`size` is the stream's, where it is known."""
+    """Read and check a header. `size` is the stream's length, where that is known."""
     try:
         version = npy_format.read_magic(stream)
         if version not in ((1, 0), (2, 0), (3, 0)):
@@ -45,18 +47,21 @@ def _header(stream: IO[bytes], file: InputFile, size: int | None) -> Header:
         header = Header(*parse(stream, max_header_size=_LONGEST_HEADER))
         if version == (3, 0):
             header = header._replace(dtype=npy_format.descr_to_dtype(_as_utf8(header.dtype.descr)))
-        np.broadcast_to(np.uint8(), header.shape)
+        np.broadcast_to(np.uint8(), header.shape)  # raises if no array can have this shape
     except (OSError, EOFError):
         raise
     except Exception as error:
-        raise file.error(f"it is not a readable .npy array ({str(error)[:200]}). {_AGAIN}") from None
+        raise file.error(f"it is not a readable .npy array ({str(error)[:200]}). {_ADVICE}") from None
     if size is not None and not header.dtype.hasobject and stream.tell() + header.size > size:
         raise _cut_short(file, header)
     return header
 
 
 def _as_utf8(described: Any) -> Any:
-    """Version 3 differs from 2 in its header's encoding alone, and NumPy has no public parser for it."""
+    """Decode a dtype's description again, as UTF-8.
+
+    Version 3 differs from 2 in its header's encoding alone, and NumPy has no public parser for it.
+    """
     if isinstance(described, str):
         return described.encode("latin-1").decode()
     return type(described)(map(_as_utf8, described)) if isinstance(described, (list, tuple)) else described
@@ -64,43 +69,48 @@ def _as_utf8(described: Any) -> Any:
 
 def _cut_short(file: InputFile, header: Header) -> Exception:
     return file.error(
-        f"it is cut short: an array of shape {header.shape} needs {header.size:,} bytes. {_AGAIN}"
+        f"it is cut short: an array of shape {header.shape} needs {header.size:,} bytes. {_ADVICE}"
     )
 
 
-def mapped(file: InputFile) -> list[Any]:
-    """The array where it lies, if it needs no conversion."""
+def mapped(file: InputFile) -> Any | None:
+    """The array or tensor, mapped in place, or None if it has to be converted or copied."""
     dtype = file.options.dtype
     if file.is_gzipped or isinstance(dtype, dict):
-        return []
+        return None
     with open(file.path, "rb") as stream:
         header = _header(stream, file, os.fstat(stream.fileno()).st_size)
         start = stream.tell()
         if header.dtype.hasobject or not header.size or start % header.dtype.alignment:
-            return []
-        kind = element_type_for(header.dtype if dtype is None else dtype)
-        if kind.stored != header.dtype or kind.is_carried:
-            return []
+            return None
+        element_type = element_type_for(header.dtype if dtype is None else dtype)
+        if element_type.stored != header.dtype or element_type.is_carried:
+            return None
         segment = segment_of(OrdinaryFile.of(os.dup(stream.fileno()), file.path))
     mapping = segment.private(0, segment.size)
     flat = array_at(
-        mapping.address + start, (math.prod(header.shape),), (kind.stored.itemsize,), header.dtype, mapping
+        mapping.address + start,
+        (math.prod(header.shape),),
+        (element_type.stored.itemsize,),
+        header.dtype,
+        mapping,
     )
     array = flat.reshape(header.shape, order="F" if header.fortran else "C")
-    return [array if kind.torch_dtype is None else rebuild_tensor(array, None)]
+    return array if element_type.torch_dtype is None else rebuild_tensor(array, None)
 
 
 def _array(opener: _Opener, file: InputFile, size: int | None) -> Any:
+    """A FileArray for the stream that `opener` opens, or the array itself if it cannot be streamed."""
     with opener() as stream:
         header, start = _header(stream, file, size), stream.tell()
     if header.dtype.hasobject or not header.dtype.itemsize:
-        return _whole(opener, file, header)
+        return _read_whole(opener, file, header)
 
     def read(fortran: bool) -> Iterator[np.ndarray]:
         if fortran != header.fortran:
-            is_on_disk = file.format == "npy" and not file.is_gzipped and header.size
+            is_on_disk = file.format == "npy" and not file.is_gzipped and header.size > 0
             yield from flat_parts(
-                np.load(file.path, "r") if is_on_disk else _whole(opener, file, header), fortran
+                np.load(file.path, "r") if is_on_disk else _read_whole(opener, file, header), fortran
             )
             return
         count = min(CHUNK_ITEMS, max(_LARGEST_CHUNK // header.dtype.itemsize, 1))
@@ -108,7 +118,8 @@ def _array(opener: _Opener, file: InputFile, size: int | None) -> Any:
         with opener() as stream:
             stream.read(start)
             for done in range(0, header.size, step):
-                if len(block := stream.read(wanted := min(step, header.size - done))) < wanted:
+                wanted = min(step, header.size - done)
+                if len(block := stream.read(wanted)) < wanted:
                     raise _cut_short(file, header)
                 yield np.frombuffer(block, header.dtype)
             stream.read(1)  # zip and gzip compare their checksums at the end
@@ -116,7 +127,7 @@ def _array(opener: _Opener, file: InputFile, size: int | None) -> Any:
     return FileArray(header.shape, [Piece(file, ElementType(header.dtype), read)], header.fortran)
 
 
-def _whole(opener: _Opener, file: InputFile, header: Header) -> np.ndarray:
+def _read_whole(opener: _Opener, file: InputFile, header: Header) -> np.ndarray:
     if header.dtype.hasobject and not file.options.trust:
         raise UntrustedError(
             f"{file.name} holds pickled Python objects, so loading it could run any code. "
@@ -130,12 +141,12 @@ def _whole(opener: _Opener, file: InputFile, header: Header) -> np.ndarray:
         except (OSError, MemoryError, ImportError):
             raise
         except Exception as error:
-            raise file.error(f"its array cannot be read ({str(error)[:200]}). {_AGAIN}") from error
+            raise file.error(f"its array cannot be read ({str(error)[:200]}). {_ADVICE}") from error
 
 
 @contextmanager
 def _in_archive(file: InputFile, name: str | None) -> Iterator[Any]:
-    """The archive, or one of its members. It is opened each time, because there may be thousands of files."""
+    """Open the archive, or one of its members. None is kept open, as there may be thousands of files."""
     import zipfile
     import zlib
 
@@ -145,7 +156,7 @@ def _in_archive(file: InputFile, name: str | None) -> Iterator[Any]:
     except (OneCopyError, RecursionError):
         raise
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OSError) as error:
-        raise file.error(f"it is not a readable .npz archive ({error}). {_AGAIN}") from None
+        raise file.error(f"it is not a readable .npz archive ({error}). {_ADVICE}") from None
 
 
 def read(file: InputFile) -> Any:

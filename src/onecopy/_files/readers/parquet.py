@@ -19,14 +19,16 @@ def _rows(file: InputFile) -> Iterator[dict[str, Any]]:
     arrow, parquet = require("pyarrow", file.name), require("pyarrow.parquet", file.name)
     try:
         with parquet.ParquetFile(file.path, buffer_size=_BATCH_BYTES, pre_buffer=False) as table:
-            names, about = table.schema_arrow.names, table.metadata
+            names, metadata = table.schema_arrow.names, table.metadata
             if repeated := [name for name in names if names.count(name) > 1]:
                 raise file.error(f"two columns are named {repeated[0]!r}, and a dict holds one. Rename one.")
-            size = sum(about.row_group(number).total_byte_size for number in range(about.num_row_groups))
-            batch_rows = min(max(_BATCH_BYTES * about.num_rows // max(size, 1), 1), _MOST_ROWS)
+            size = sum(
+                metadata.row_group(number).total_byte_size for number in range(metadata.num_row_groups)
+            )
+            batch_rows = min(max(_BATCH_BYTES * metadata.num_rows // max(size, 1), 1), _MOST_ROWS)
             for batch in table.iter_batches(batch_rows, use_threads=False):
                 yield from batch.to_pylist()
-                file.progress.advance(file.stamp.size * len(batch) // max(about.num_rows, 1))
+                file.progress.advance(file.stamp.size * len(batch) // max(metadata.num_rows, 1))
     except MemoryError:
         raise
     except (arrow.ArrowException, OSError, UnicodeError, OverflowError) as error:

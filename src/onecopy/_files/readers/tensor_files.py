@@ -1,4 +1,4 @@
-"""torch.save's files, and safetensors. Their own libraries map them, and they are copied in parts."""
+"""torch.save's files, and safetensors. Their own libraries map them, and load() copies them in chunks."""
 
 import pickle
 import zipfile

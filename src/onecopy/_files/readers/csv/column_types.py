@@ -1,6 +1,7 @@
 """Decides a column's type from all its cells, and converts them.
 
-A column is numeric only if nothing is lost by that: `007` and `+4930123` stay text.
+A column is numeric only if nothing is lost by that: `007` and `+4930123` stay text. A "mark" is a decimal
+mark, "." or ",".
 """
 
 import re
@@ -18,8 +19,8 @@ _MISSING = frozenset({"", "?", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None
 _BOOLS = {
     spell(word): word == "true" for word in ("true", "false") for spell in (str.lower, str.upper, str.title)
 }
-_SPACES = "\u00a0\u202f'\u2019"  # that group thousands
-_WHOLE = re.compile(r"[-\u2212]?(?:0|[1-9][0-9]{0,4000})")
+_THOUSANDS_SEPARATORS = "\u00a0\u202f'\u2019"  # besides "," and "."
+_INTEGER = re.compile(r"[-\u2212]?(?:0|[1-9][0-9]{0,4000})")
 _CODE = re.compile(r"\+?[0-9][0-9,.]*")  # such as 007, or a list of labels
 _SURE_COMMA = re.compile(r"-[0-9]+,[0-9]{1,2}$|[0-9]+,0[0-9]$|[0-9.]+\.[0-9]{3},")
 _EXPONENT = r"(?:[eE](?:-[0-9]{1,3}|\+?(?:[012]?[0-9]{1,2}|30[0-8])))"  # 12E345 is an identifier
@@ -27,15 +28,17 @@ _TOO_LONG_FOR_FLOAT = re.compile(r"-?[0-9]{16,}")
 
 
 def _number_pattern(mark: str, group: str) -> re.Pattern[str]:
-    whole = rf"(?:0|[1-9][0-9]{{0,4000}}|[1-9][0-9]{{0,2}}(?:[{group}{_SPACES}][0-9]{{3}})+)"
+    """Matches a number that has `mark` before its fraction, and may have `group` between thousands."""
+    separator = f"[{group}{_THOUSANDS_SEPARATORS}]"
+    whole = rf"(?:0|[1-9][0-9]{{0,4000}}|[1-9][0-9]{{0,2}}(?:{separator}[0-9]{{3}})+)"
     fraction = rf"(?:{whole}[{mark}][0-9]*|[{mark}][0-9]+)" if mark == "." else rf"{whole},[0-9]+"
     return re.compile(rf"(?:[-+\u2212]?{fraction}|[-\u2212]?{whole}){_EXPONENT}?|[-+]?(?i:nan|inf|infinity)")
 
 
 _NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
-_AS_PYTHON = {
-    ".": str.maketrans("\u2212", "-", "," + _SPACES),
-    ",": str.maketrans("\u2212,", "-.", "." + _SPACES),
+_TO_PYTHON_SYNTAX = {
+    ".": str.maketrans("\u2212", "-", "," + _THOUSANDS_SEPARATORS),
+    ",": str.maketrans("\u2212,", "-.", "." + _THOUSANDS_SEPARATORS),
 }
 
 
@@ -48,32 +51,36 @@ def is_number(cell: str) -> bool:
 
 
 def is_digits(cell: str) -> bool:
-    """A number, or a code that looks like one."""
+    """Whether the cell is a number, or a code that looks like one."""
     return is_number(cell) or bool(_CODE.fullmatch(cell.strip()))
 
 
 def _misfits(values: Iterable[str], mark: str) -> set[str]:
+    """The values that are not numbers with this decimal mark."""
     return set(filterfalse(_NUMBER[mark].fullmatch, values))
 
 
-class _LongWhole:
-    """Whole numbers that a float would round."""
+class _LongInteger:
+    """Stands for the type of a column whose integers a float would round."""
 
 
 class ColumnProfile:
+    """What the cells of one file's column have shown so far about its type and its decimal mark."""
+
     def __init__(self, name: str) -> None:
         self.name = name
         self.is_empty = True
         self.mark = "."
         self.shows_decimal_comma = False
-        self._stray: tuple[str, int] | None = None  # a cell that makes text of a column of numbers
-        self._has_values = self._is_text = self._has_long_whole = False
+        self._stray: tuple[str, int] | None = None  # a word that turns numbers into text, and its line
+        self._has_values = self._is_text = self._has_long_integer = False
         self._is_bool = True
         self._fits = {".": True, ",": True}  # whether every cell is a number with this decimal mark
         self._has_fraction = {".": False, ",": False}
         self._examples: dict[str, tuple[str, int]] = {}  # the first cell with each mark, and its line
 
-    def survey(self, cells: Sequence[str], lines: list[int]) -> None:
+    def add_cells(self, cells: Sequence[str], lines: list[int]) -> None:
+        """Take account of the next cells, which lie on these lines."""
         if self._is_text:
             return
         stripped = list(map(str.strip, cells))
@@ -85,35 +92,38 @@ class ColumnProfile:
             if values:
                 self._fits = dict.fromkeys(self._fits, False)
             return
-        others = list(filterfalse(_WHOLE.fullmatch, values))
-        self._has_long_whole |= any(map(_TOO_LONG_FOR_FLOAT.fullmatch, values))
+        non_integers = list(filterfalse(_INTEGER.fullmatch, values))
+        self._has_long_integer |= any(map(_TOO_LONG_FOR_FLOAT.fullmatch, values))
         # Once a mark is ruled out, it matters only for what the other cannot read.
         first, second = (".", ",") if self._fits["."] else (",", ".")
-        misfits = {first: _misfits(others, first)}
-        misfits[second] = _misfits(others if self._fits[second] else misfits[first], second)
+        misfits = {first: _misfits(non_integers, first)}
+        misfits[second] = _misfits(non_integers if self._fits[second] else misfits[first], second)
         if words := misfits["."] & misfits[","]:
             self._is_text = True
-            strays = [found for found in zip(stripped, lines, strict=True) if found[0] in words]
+            strays = [(cell, line) for cell, line in zip(stripped, lines, strict=True) if cell in words]
             if 3 * len(strays) <= len(cells) and not any(_CODE.fullmatch(cell) for cell, _ in strays):
                 self._stray = strays[0]
             return
-        self.shows_decimal_comma = self.shows_decimal_comma or any(map(_SURE_COMMA.match, others))
-        for mark in _NUMBER if others else ():
+        self.shows_decimal_comma = self.shows_decimal_comma or any(map(_SURE_COMMA.match, non_integers))
+        if not non_integers:
+            return
+        for mark in _NUMBER:
             self._fits[mark] &= not misfits[mark]
             self._has_fraction[mark] = self._has_fraction[mark] or not all(
-                _WHOLE.fullmatch(value.translate(_AS_PYTHON[mark])) for value in others
+                _INTEGER.fullmatch(value.translate(_TO_PYTHON_SYNTAX[mark])) for value in non_integers
             )
-            if mark not in self._examples and any(mark in value for value in others):
+            if mark not in self._examples and any(mark in value for value in non_integers):
                 self._examples[mark] = next(
-                    found for found in zip(stripped, lines, strict=True) if mark in found[0]
+                    (cell, line) for cell, line in zip(stripped, lines, strict=True) if mark in cell
                 )
 
     def proven_mark(self) -> str | None:
+        """The decimal mark, if the column has one in its cells and cannot be read with the other."""
         marks = [mark for mark, fits in self._fits.items() if fits and not self._is_text]
         return marks[0] if len(marks) == 1 and marks[0] in self._examples else None
 
-    def settle(self, proven: set[str], likes_commas: bool, file: InputFile) -> type | None:
-        """Its type, or None if it has no values. `proven` has the marks that the file's columns show."""
+    def decide_type(self, proven: set[str], favours_comma: bool, file: InputFile) -> type | None:
+        """The column's type, or None if it has no values. `proven` has the marks that the columns show."""
         if not self._has_values:
             return None
         if self._stray is not None:
@@ -126,23 +136,23 @@ class ColumnProfile:
             )
         if self._is_bool or self._is_text:
             return bool if self._is_bool else str
-        mark = file.options.decimal or self._guess_mark(proven, likes_commas, file)
+        mark = file.options.decimal or self._guess_mark(proven, favours_comma, file)
         if not self._fits[mark]:
             return str
         self.mark = mark
         if self._has_fraction[mark]:
-            return str if self._has_long_whole else float
-        return _LongWhole if self._has_long_whole else int
+            return str if self._has_long_integer else float
+        return _LongInteger if self._has_long_integer else int
 
-    def _guess_mark(self, proven: set[str], likes_commas: bool, file: InputFile) -> str:
+    def _guess_mark(self, proven: set[str], favours_comma: bool, file: InputFile) -> str:
         has_only_points = "," not in self._examples
-        if has_only_points and (not self._examples or (not likes_commas and proven != {","})):
+        if has_only_points and (not self._examples or (not favours_comma and proven != {","})):
             return "."
         marks = {mark for mark, fits in self._fits.items() if fits}
         if len(marks) == 2 and len(proven) == 1:
             marks = proven
-        # Without semicolons or other signs, "1,5" is as likely to be two labels.
-        is_certain = marks == {"."} or (marks == {","} and likes_commas)
+        # Without semicolons or other evidence, "1,5" is as likely to be two labels.
+        is_certain = marks == {"."} or (marks == {","} and favours_comma)
         if is_certain or not self._examples:
             return next(iter(marks), ".")
         cell, line = self._examples.get(",") or self._examples["."]
@@ -159,9 +169,9 @@ class ColumnProfile:
             with suppress(ValueError):
                 return list(map(cls, cells))
         if cls is not bool and self._fits[self.mark] and not self._is_text:
-            as_python = _AS_PYTHON[self.mark]
+            translation = _TO_PYTHON_SYNTAX[self.mark]
             with suppress(ValueError):
-                return [None if cell in _MISSING else cls(cell.translate(as_python)) for cell in cells]
+                return [None if cell in _MISSING else cls(cell.translate(translation)) for cell in cells]
         values: list[Any] = []
         for cell, line in zip(map(str.strip, cells), lines, strict=True):
             try:
@@ -172,7 +182,9 @@ class ColumnProfile:
                 elif is_number(cell) and not _NUMBER[self.mark].fullmatch(cell):
                     raise ValueError
                 else:
-                    values.append(cls(cell.translate(_AS_PYTHON[self.mark]) if is_number(cell) else cell))
+                    values.append(
+                        cls(cell.translate(_TO_PYTHON_SYNTAX[self.mark]) if is_number(cell) else cell)
+                    )
             except (KeyError, ValueError):
                 raise file.error(
                     f"{cell[:60]!r} in the column {self.name!r} is no {cls.__name__}. "
@@ -189,26 +201,31 @@ def types_in(
     asked: Mapping[str, type],
     file: InputFile,
 ) -> dict[str, type | None]:
-    """`neighbours` are the columns of all the joined files. They decide where this file's own do not."""
-    witnesses = columns if any(column.proven_mark() for column in columns) else neighbours
+    """The type of each of a file's columns, by name. `asked` has the types that dtype= gave.
+
+    `neighbours` are the columns of all the joined files. They decide the decimal mark where this file's own
+    columns do not.
+    """
+    evidence = columns if any(column.proven_mark() for column in columns) else neighbours
     proven = {
-        mark for column in witnesses if asked.get(column.name) is not str and (mark := column.proven_mark())
+        mark for column in evidence if asked.get(column.name) is not str and (mark := column.proven_mark())
     }
-    likes_commas = sep == ";" or any(
-        column.shows_decimal_comma and column.proven_mark() for column in witnesses
+    favours_comma = sep == ";" or any(
+        column.shows_decimal_comma and column.proven_mark() for column in evidence
     )
     types = {}
     for column in columns:
-        column.mark = file.options.decimal or ("," if proven == {","} and likes_commas else ".")
+        column.mark = file.options.decimal or ("," if proven == {","} and favours_comma else ".")
         types[column.name] = (
-            str if asked.get(column.name) is str else column.settle(proven, likes_commas, file)
+            str if asked.get(column.name) is str else column.decide_type(proven, favours_comma, file)
         )
     return types
 
 
 def common_type(types: set[type | None]) -> type:
+    """The one type for a column that has these types in the joined files."""
     known = {cls for cls in types if cls is not None}
     if known == {int, float}:
         return float
-    known = {int if cls is _LongWhole else cls for cls in known}
+    known = {int if cls is _LongInteger else cls for cls in known}
     return known.pop() if len(known) == 1 else str

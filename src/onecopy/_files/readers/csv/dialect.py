@@ -11,15 +11,17 @@ from onecopy._files.readers.csv.header import Row, has_data, header_row, usual_w
 from onecopy._files.readers.encoding import line_batches
 from onecopy.errors import BadFileError
 
-_SAMPLE = 200
+_SAMPLE_ROWS = 200
 
 
 class Dialect(NamedTuple):
+    """How one file's table is laid out."""
+
     sep: str
     quoting: int
     header_line: int  # 0 if there is none
-    header: list[str]
-    names: list[str]
+    header: list[str]  # its cells, as they are in the file
+    names: list[str]  # of the columns
     is_spaced: bool = False  # a space follows each delimiter, as in `a, b, c`
 
 
@@ -27,7 +29,10 @@ def is_blank(cells: list[str]) -> bool:
     return not (cells and cells[0].strip()) and not "".join(cells).strip()
 
 
-def records(file: InputFile, sep: str, quoting: Any, is_spaced: bool = False) -> Iterator[Row]:
+def read_rows(
+    file: InputFile, sep: str, quoting: Any, is_spaced: bool = False
+) -> Iterator[tuple[int, list[str]]]:
+    """For each row, the line on which it starts, and its cells. Plain tuples, for speed."""
     lines = chain.from_iterable(line_batches(file, keep_ends=True))
     reader = csv.reader(lines, delimiter=sep, quoting=quoting, skipinitialspace=is_spaced, strict=True)
     line = 1
@@ -46,20 +51,20 @@ def records(file: InputFile, sep: str, quoting: Any, is_spaced: bool = False) ->
 def _sample(file: InputFile, sep: str, quoting: int, is_spaced: bool = True) -> list[Row]:
     """The first rows that are not blank, as far as this delimiter can read them."""
     rows = (
-        row
-        for row in records(file, sep, quoting, is_spaced and sep != " ")
-        if row[0] >= (file.options.header or 0) and not is_blank(row[1])
+        Row(line, cells)
+        for line, cells in read_rows(file, sep, quoting, is_spaced and sep != " ")
+        if line >= (file.options.header or 0) and not is_blank(cells)
     )
     found: list[Row] = []
     done = file.progress.done
     with suppress(BadFileError):
-        found.extend(islice(rows, _SAMPLE))
-    file.progress.done = done
+        found.extend(islice(rows, _SAMPLE_ROWS))
+    file.progress.done = done  # a sample is no progress
     return found
 
 
 def _delimiter(file: InputFile, quoting: int) -> tuple[str, int]:
-    """The delimiter, and the line of Excel's `sep=;` hint if there is one."""
+    """The delimiter, and the line of Excel's `sep=;` hint, or 0 if there is none."""
     start = next((lines[0] for lines in line_batches(file)), "").strip('"')
     if len(start) == len("sep=;") and start.lower().startswith("sep="):
         return file.options.sep or start[-1], 1
@@ -72,31 +77,31 @@ def _delimiter(file: InputFile, quoting: int) -> tuple[str, int]:
         width, count = usual_width(rows)
         # A header is split by the delimiter, and not by the commas and bars inside values.
         header = next((cells for _, cells in rows if len(cells) == width), [])
-        is_header = bool(rows) and (header is rows[0][1] or not has_data(header))
+        is_first = bool(rows) and header is rows[0].cells
+        is_header = is_first or (bool(rows) and not has_data(header))
         is_regular = all(len(cells) == width for _, cells in rows[-count:])
-        if width > 1 and (sep == usual or header is rows[0][1] or (is_header and is_regular)):
+        if width > 1 and (sep == usual or is_first or (is_header and is_regular)):
             scores[sep] = is_header, count
     return max(scores, key=scores.__getitem__, default=usual), 0
 
 
 def find_dialect(file: InputFile, quoting: int) -> Dialect | None:
-    """None for a file with nothing in it."""
+    """The file's dialect, or None if it has no rows."""
     options = file.options
     sep, hint_line = _delimiter(file, quoting)
     if options.names and not options.header:
         return Dialect(sep, quoting, hint_line, [], list(options.names))
-    rows = [row for row in _sample(file, sep, quoting) if row[0] > hint_line]
+    rows = [row for row in _sample(file, sep, quoting) if row.line > hint_line]
     if not rows:
-        list(records(file, sep, quoting))  # raises, if an error ended the sample
-    if options.header and (not rows or rows[0][0] != options.header):
+        list(read_rows(file, sep, quoting))  # raises, if an error ended the sample
+    if options.header and (not rows or rows[0].line != options.header):
         raise file.error(
             "it is blank, or no row starts there. Pass the header's line as header=.", options.header
         )
     if not rows:
         return None
-    spaced = {
-        at for at, cells in _sample(file, sep, quoting, False) if {cell[:1] for cell in cells[1:]} == {" "}
-    }
+    unstripped = _sample(file, sep, quoting, is_spaced=False)
+    spaced = {row.line for row in unstripped if {cell[:1] for cell in row.cells[1:]} == {" "}}
     # Where the other lines have no space after a comma, one that has is a sentence.
     sentences = spaced if 2 * len(spaced) < len(rows) else set()
     line, header = rows[0] if options.header else header_row(rows, sentences, file)

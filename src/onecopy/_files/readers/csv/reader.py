@@ -9,7 +9,7 @@ from typing import Any
 from onecopy._files.input_file import InputFile
 from onecopy._files.readers.csv import column_types
 from onecopy._files.readers.csv.column_types import ColumnProfile
-from onecopy._files.readers.csv.dialect import Dialect, find_dialect, is_blank, records
+from onecopy._files.readers.csv.dialect import Dialect, find_dialect, is_blank, read_rows
 from onecopy._files.readers.txt import warn_of_blank_line
 from onecopy._format.write.stream_values import Rows
 from onecopy.errors import ArgumentError, BadFileError
@@ -26,10 +26,11 @@ def read_all(files: list[InputFile]) -> Rows:
 
 
 def _converted(files: list[InputFile]) -> Iterator[list[dict[str, Any]]]:
-    files[0].progress.total += sum(file.stamp.size for file in files)
+    """The records of all the files, in batches."""
+    files[0].progress.total += sum(file.stamp.size for file in files)  # each is read twice
     limit = csv.field_size_limit(1 << 30)  # Patch.CSV_FIELD_LIMIT
     try:
-        tables = [table for file in files if (table := _surveyed(file)) is not None]
+        tables = [table for file in files if (table := _profiled_table(file)) is not None]
         types = _types(tables)
         for table in tables:
             yield from table.rows(types)
@@ -38,20 +39,25 @@ def _converted(files: list[InputFile]) -> Iterator[list[dict[str, Any]]]:
 
 
 class _Table:
+    """One file's table. Making it is the first pass, which profiles the columns, and `rows` is the second."""
+
     def __init__(self, file: InputFile, dialect: Dialect) -> None:
         self.file, self._dialect, self.sep = file, dialect, dialect.sep
-        self._first_dropped = self._last_line = 0
-        self.has_swallowed_rows = False  # a quoted cell that may be several rows with a stray mark in two
+        self._first_dropped_line = self._last_line = 0
+        # Whether a quoted cell may really be several rows, between two stray quotation marks.
+        self.has_swallowed_rows = False
         found = [ColumnProfile(name) for name in dialect.names]
         for lines, cells in self._batches():
             for column, values in zip(found, cells, strict=True):
-                column.survey(values, lines)
+                column.add_cells(values, lines)
                 if dialect.sep == "\t" and "\n" in "".join(values):
                     self.has_swallowed_rows |= any("\n" in cell and "\t" in cell for cell in values)
         # A delimiter at the end of each line makes a column with no name and no values.
-        self._kept = [number for number, column in enumerate(found) if column.name or not column.is_empty]
-        self.columns = {found[number].name: found[number] for number in self._kept}
-        if len(self.columns) < len(self._kept):
+        self._kept_indices = [
+            number for number, column in enumerate(found) if column.name or not column.is_empty
+        ]
+        self.columns = {found[number].name: found[number] for number in self._kept_indices}
+        if len(self.columns) < len(self._kept_indices):
             name = next(name for name in dialect.names if dialect.names.count(name) > 1)
             raise file.error(
                 f"two columns are named {name!r}, and a dict holds one. "
@@ -60,35 +66,48 @@ class _Table:
             )
 
     def _batches(self) -> Iterator[tuple[list[int], list[tuple[str, ...]]]]:
-        """Line numbers, and the cells of those rows by column."""
+        """For each batch of rows, their line numbers, and their cells by column."""
         dialect, width = self._dialect, len(self._dialect.names)
         found = (
-            row
-            for row in records(self.file, dialect.sep, dialect.quoting, dialect.is_spaced)
-            if row[0] > dialect.header_line
+            (line, cells)
+            for line, cells in read_rows(self.file, dialect.sep, dialect.quoting, dialect.is_spaced)
+            if line > dialect.header_line
         )
         while batch := list(islice(found, max(_BATCH_CELLS // width, 16))):
-            if batch := [row for row in batch if not is_blank(row[1]) or self._keeps_blank(*row)]:
-                self._last_line = batch[-1][0]
-                rows = [cells if len(cells) == width else self._fitted(cells, line) for line, cells in batch]
-                if width > 1 and dialect.header in rows:
-                    raise self.file.error(
-                        "it repeats the header, as when files were pasted together. Remove the line, or give "
-                        "load() the list of files.",
-                        batch[rows.index(dialect.header)][0],
-                    )
-                yield [line for line, _ in batch], list(zip(*rows, strict=True))
+            batch = [
+                (line, cells)
+                for line, cells in batch
+                if not is_blank(cells) or self._keeps_blank(line, cells)
+            ]
+            if not batch:
+                continue
+            lines = [line for line, _ in batch]
+            self._last_line = lines[-1]
+            rows = [
+                cells if len(cells) == width else self._padded_or_cut(cells, line) for line, cells in batch
+            ]
+            if width > 1 and dialect.header in rows:
+                raise self.file.error(
+                    "it repeats the header, as when files were pasted together. Remove the line, or give "
+                    "load() the list of files.",
+                    lines[rows.index(dialect.header)],
+                )
+            yield lines, list(zip(*rows, strict=True))
 
     def _keeps_blank(self, line: int, cells: list[str]) -> bool:
-        """`,,` is a spreadsheet's blank line, or a row of missing values. `""` can only be the latter."""
+        """Whether a blank row counts as a record. If not, the first such line is noted for a warning.
+
+        `,,` is a spreadsheet's blank line, or a row of missing values. `""` can only be the latter.
+        """
         if len(cells) != len(self._dialect.names) or (len(cells) == 1 and cells != [""]):
             return False
         if self.file.options.blank_lines or len(cells) == 1:
             return True
-        self._first_dropped = self._first_dropped or line
+        self._first_dropped_line = self._first_dropped_line or line
         return False
 
-    def _fitted(self, cells: list[str], line: int) -> list[str]:
+    def _padded_or_cut(self, cells: list[str], line: int) -> list[str]:
+        """The row at the header's width. Only blank cells may be cut, and only unnamed ones be missing."""
         names = self._dialect.names
         if not is_blank(cells[len(names) :]) or any(names[len(cells) :]):
             raise self.file.error(
@@ -99,9 +118,9 @@ class _Table:
         return (cells + [""] * len(names))[: len(names)]
 
     def rows(self, types: dict[str, type]) -> Iterator[list[dict[str, Any]]]:
-        if 0 < self._first_dropped < self._last_line and self.file.options.blank_lines is None:
-            warn_of_blank_line(self.file, self._first_dropped)
-        order = [self._kept[list(self.columns).index(name)] for name in types]
+        if 0 < self._first_dropped_line < self._last_line and self.file.options.blank_lines is None:
+            warn_of_blank_line(self.file, self._first_dropped_line)
+        order = [self._kept_indices[list(self.columns).index(name)] for name in types]
         for lines, cells in self._batches():
             values = [
                 self.columns[name].convert(cells[number], cls, lines, self.file)
@@ -110,7 +129,9 @@ class _Table:
             yield [dict(zip(types, row, strict=True)) for row in zip(*values, strict=True)]
 
 
-def _surveyed(file: InputFile) -> _Table | None:
+def _profiled_table(file: InputFile) -> _Table | None:
+    """The file's table after the first pass, or None if it has no rows."""
+
     def attempt(quoting: int) -> _Table | None:
         dialect = find_dialect(file, quoting)
         return None if dialect is None else _Table(file, dialect)
@@ -119,7 +140,8 @@ def _surveyed(file: InputFile) -> _Table | None:
         table = attempt(csv.QUOTE_MINIMAL)
     except BadFileError as error:
         # Most programs that write tabs do not quote, so a quotation mark there is only text.
-        if (file.options.sep or ("\t" if file.format == "tsv" else "")) != "\t":
+        has_tabs = file.options.sep == "\t" if file.options.sep else file.format == "tsv"
+        if not has_tabs:
             raise
         try:
             return attempt(csv.QUOTE_NONE)
@@ -132,6 +154,7 @@ def _surveyed(file: InputFile) -> _Table | None:
 
 
 def _types(tables: list[_Table]) -> dict[str, type]:
+    """The type of each column, by name, for all the tables together."""
     if not tables:
         return {}
     first = tables[0]
@@ -141,9 +164,11 @@ def _types(tables: list[_Table]) -> dict[str, type]:
                 f"only one of it and {first.file.name} has the column {min(odd)!r}. Load them one by one."
             )
     dtype = first.file.options.dtype
-    asked = (
-        dict(dtype) if isinstance(dtype, Mapping) else dict.fromkeys(first.columns if dtype else (), dtype)
-    )
+    asked: dict[str, Any] = {}
+    if isinstance(dtype, Mapping):
+        asked = dict(dtype)
+    elif dtype:
+        asked = dict.fromkeys(first.columns, dtype)
     for name, cls in asked.items():
         if name not in first.columns:
             raise ArgumentError(

@@ -1,4 +1,4 @@
-"""Arrays that every process writes, and locks for their parts."""
+"""zeros() and full(): arrays and tensors that every process may write to."""
 
 import math
 import operator
@@ -29,19 +29,19 @@ def zeros(shape: int | Sequence[int], dtype: Any = float) -> Any:
     """
     try:
         sizes = tuple(map(operator.index, cast(Any, shape if np.ndim(shape) else [shape])))
-        kind = element_type_for(dtype)
-        np.broadcast_to(np.uint8(), sizes)
+        element_type = element_type_for(dtype)
+        np.broadcast_to(np.uint8(), sizes)  # raises if no array can have this shape
     except (TypeError, ValueError) as error:
         raise ArgumentError(
             printable(f"There is no shared array of shape {shape!r} and dtype {dtype!r}: {error}")
         ) from None
-    size = max(math.prod(sizes) * kind.stored.itemsize, 1)
+    size = max(math.prod(sizes) * element_type.stored.itemsize, 1)
     mapping = writable_segment.create(size, size).shared(populate=True)
-    strides = tuple(math.prod(sizes[axis + 1 :]) * kind.stored.itemsize for axis in range(len(sizes)))
-    array = array_at(mapping.address, sizes, strides, kind.stored, mapping)
+    strides = tuple(math.prod(sizes[axis + 1 :]) * element_type.stored.itemsize for axis in range(len(sizes)))
+    array = array_at(mapping.address, sizes, strides, element_type.stored, mapping)
     if "torch" in sys.modules:
         guard_storages()
-    return array if kind.torch_dtype is None else rebuild_tensor(array, None, *kind.details())
+    return array if element_type.torch_dtype is None else rebuild_tensor(array, None, *element_type.details())
 
 
 @public_in("onecopy")

@@ -55,7 +55,7 @@ def _reopen_locks(segment: Segment, count: int) -> Locks:
 
 
 def _locks_of(segment: Segment) -> ByteLocks:
-    """One for each process, or a thread could wait for itself."""
+    """This process's one ByteLocks for the segment. With two, a thread could wait for itself."""
     return _open_locks.get(segment.name) or _open_locks.setdefault(segment.name, ByteLocks(segment))
 
 

@@ -1,4 +1,4 @@
-"""A record of a ring or a cache is stored by value, whatever memory its parts lie in."""
+"""The storage rules for the records of a ring or a cache."""
 
 from typing import Any
 
@@ -9,13 +9,18 @@ from onecopy._share.storage_rules import SharingRules, is_of_multiprocessing, re
 
 
 class RecordRules(SharingRules):
+    """Stores a record by value, whatever memory its parts lie in.
+
+    A part that could only be held by reference is marked as such, and the writer raises with `objection_to`.
+    """
+
     def adapt(self, obj: Any) -> Any:
         cls = type(obj)
         if reduction := reduction_by_value(obj):
             return reduction
         is_on_a_device = is_tensor_type(cls) and not obj.is_cpu
-        is_live = issubclass(cls, MutableShared) or is_of_multiprocessing(cls)
-        return ByReference(obj) if is_on_a_device or is_live else None
+        needs_reference = issubclass(cls, MutableShared) or is_of_multiprocessing(cls)
+        return ByReference(obj) if is_on_a_device or needs_reference else None
 
     @staticmethod
     def objection_to(obj: Any) -> str:

@@ -1,4 +1,4 @@
-"""What a ring and a cache have in common: a live segment, its writers' lock, and the coding of records."""
+"""What a ring and a cache have in common: a writable segment, its writers' lock, and record encoding."""
 
 import mmap
 import weakref
@@ -22,19 +22,21 @@ _WORD = 8
 
 
 def new_store_segment(header: bytes, more: int = 0, topic: str = "") -> Segment:
-    """A segment for a shelf and `more` bytes. The header and the count of constants are allocated at once."""
+    """A segment for a record store and `more` bytes behind it.
+
+    Only the header and the count of constants are allocated at once.
+    """
     return writable_segment.create(STORE_SIZE + more, HEADER_SIZE + _WORD, topic, header)
 
 
 def checked_budget(max_bytes: Any) -> int:
-    budget = whole_number(
-        int(max_bytes) if isinstance(max_bytes, float) and 1 <= max_bytes < 2**60 else max_bytes, "max_bytes"
-    )
-    least = (
-        min(memory_limits.headrooms(), key=lambda found: found.limit, default=None)
-        if selection.uses_memfd()
-        else None
-    )
+    """`max_bytes` as an int. Raises if it is more than the memory that the machine or the cgroup has."""
+    if isinstance(max_bytes, float) and 1 <= max_bytes < 2**60:
+        max_bytes = int(max_bytes)
+    budget = whole_number(max_bytes, "max_bytes")
+    if not selection.uses_memfd():
+        return budget
+    least = min(memory_limits.headrooms(), key=lambda headroom: headroom.limit, default=None)
     if least is not None and budget > least.limit:
         where = f"under the cgroup's {least.setting or 'limit'}" if least.cgroup else "on this machine"
         raise NoRoomError(
@@ -45,7 +47,11 @@ def checked_budget(max_bytes: Any) -> int:
 
 
 class RecordStore:
-    """The segment has its user's header, whose end is `GrowthLimit`'s, and then the table of constants."""
+    """One process's access to the segment of a ring or a cache.
+
+    The segment starts with the ring's or the cache's header, whose last words are `GrowthLimit`'s. Then comes
+    the table of constants: the classes and keys that records refer to by number.
+    """
 
     def __init__(self, segment: Segment) -> None:
         self.segment, self.mapping = segment, segment.shared()
@@ -58,9 +64,11 @@ class RecordStore:
 
     @property
     def lock(self) -> Lock:
+        """The writers' lock."""
         return Lock(self.locks, 0)
 
     def encode(self, record: object) -> bytes:
+        """The record's bytes. Each call borrows a writer, so that threads may encode at the same time."""
         try:
             writer = self._idle_writers.pop()
         except IndexError:
@@ -94,5 +102,5 @@ _open_stores: "weakref.WeakValueDictionary[str, RecordStore]" = weakref.WeakValu
 
 
 def record_store_of(segment: Segment) -> RecordStore:
-    """One for each process, however often a handle arrives."""
+    """This process's one RecordStore for the segment, however often a handle to it arrives."""
     return _open_stores.get(segment.name) or _open_stores.setdefault(segment.name, RecordStore(segment))

@@ -1,1 +1,1 @@
-"""Cache and cached()."""
+"""Cache and cached(), and the hash table that they keep their records in."""

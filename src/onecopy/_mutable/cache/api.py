@@ -67,11 +67,12 @@ class Cache(MutableShared, Table, collections.abc.Mapping[Any, Any]):
         self._store(key, record)
 
     def _store_and_copy(self, key: Any, record: Any) -> Any:
+        """Store the record, and return a private copy of it, as a later hit would give."""
         encoded = self._store(key, record)
         return copy.deepcopy(record) if encoded is None else self._records.source.decode(encoded + _PADDING)
 
     def _store(self, key: Any, record: Any) -> builtins.bytes | None:
-        """Returns the record's bytes, unless there was no room even for the names in it."""
+        """Store the record if it fits. Returns its bytes, or None if even its classes and keys did not."""
         records, encoded = self._records, None
         try:
             encoded = records.encode(record)
@@ -82,11 +83,11 @@ class Cache(MutableShared, Table, collections.abc.Mapping[Any, Any]):
         return encoded
 
     def _stop(self, key: Any, cause: str) -> None:
-        """The machine is full, so the cache is too."""
+        """Stop growing for good, because the machine is full. Only the first process to do so warns."""
         with self._records.lock:
-            is_news = self._records.growth.stop()
+            was_growing = self._records.growth.stop()
             self._delete(key)
-        if is_news:
+        if was_growing:
             warnings.warn(
                 f"A cache has stopped growing at {size_text(self.bytes)} of {size_text(self.max_bytes)}, and "
                 f"ignores new keys. {cause}",
@@ -103,35 +104,35 @@ class Cache(MutableShared, Table, collections.abc.Mapping[Any, Any]):
         return iter(self._keys())
 
     def __len__(self) -> int:
-        if (count := self._figures()[0]) is None:
+        if (count := self._stored_count()) is None:  # a writer is at work, or was killed
             with self._records.lock:
-                count = self._figures()[0]
+                count = self._stored_count()
         return len(self._keys()) if count is None else count
 
     @property
     def max_bytes(self) -> int:
-        return self._figures()[1]
+        return self._header_stats().max_bytes
 
     @property
     def bytes(self) -> int:
         """How much of the budget is used."""
-        return self._figures()[2]
+        return self._header_stats().used
 
     @property
     def hits(self) -> int:
         """Reads that found their key, in all processes together."""
-        return self._figures()[3]
+        return self._header_stats().hits
 
     @property
     def misses(self) -> int:
-        return self._figures()[4]
+        return self._header_stats().misses
 
     def __repr__(self) -> str:
         used = f"{size_text(self.bytes)} of {size_text(self.max_bytes)}"
         return f"<Cache of {len(self):,} records, {used}, {self.hits:,} hits, {self.misses:,} misses>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A checkpoint gets an empty one."""
+        """A pickle holds an empty cache, so that a checkpoint does not carry the records."""
         return partial(Cache, name=self._name), (self.max_bytes,)
 
     def _handle(self) -> Handle:
@@ -144,6 +145,8 @@ def _reopen(segment: Segment, name: str | None) -> Cache:
 
 @public_in("onecopy.types")
 class CachedDataset:
+    """The dataset that cached() returns."""
+
     def __init__(self, dataset: Any, cache: Cache, transform: Callable[[Any], Any] | None) -> None:
         self.dataset, self.cache, self.transform = dataset, cache, transform
 

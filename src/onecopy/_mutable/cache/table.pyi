@@ -1,9 +1,15 @@
-from typing import Any
+from typing import Any, NamedTuple
 
 from onecopy._format.pytypes.shared_object import SharedObject
 from onecopy._format.standalone_records import RecordSource
 from onecopy._mutable.growth import GrowthLimit
 from onecopy._shm.memory_map import MemoryMap
+
+class Stats(NamedTuple):
+    max_bytes: int
+    used: int
+    hits: int
+    misses: int
 
 def table_size(max_bytes: int) -> int: ...
 
@@ -15,4 +21,5 @@ class Table(SharedObject):
     def _put(self, key: Any, record: bytes, growth: GrowthLimit) -> None: ...
     def _delete(self, key: Any) -> bool: ...
     def _keys(self) -> list[Any]: ...
-    def _figures(self) -> tuple[int | None, int, int, int, int]: ...
+    def _stored_count(self) -> int | None: ...
+    def _header_stats(self) -> Stats: ...

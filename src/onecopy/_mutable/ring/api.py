@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from onecopy._format.pytypes.shared_object import Collection, Handle
 from onecopy._mutable.base import MutableShared
 from onecopy._mutable.record_store import RecordStore, checked_budget, new_store_segment, record_store_of
-from onecopy._mutable.ring.log import Log
+from onecopy._mutable.ring.log import Log, LogState
 from onecopy._os.file_ranges import RangeLocks
 from onecopy._os.syscall_errors import growth_error
 from onecopy._shm.byte_locks import Lock, new_owner
@@ -24,11 +24,13 @@ from onecopy.errors import ArgumentError, LostError, OneCopyError
 if TYPE_CHECKING:
     from onecopy._mutable.ring.refill import Refill, Refiller
 
-_PIECE = 1 << 20  # bytes appended under one hold of the lock
+_BATCH_BYTES = 1 << 20  # appended each time that the writers' lock is acquired
 _INDEX_ENTRY = 8
 
 
-class _Records(MutableShared, Collection):
+class _RingReader(MutableShared, Collection):
+    """The base of Ring and Snapshot: a sequence that reads its records from a log."""
+
     _records: RecordStore
     _log: Log
 
@@ -40,13 +42,13 @@ class _Records(MutableShared, Collection):
         raise NotImplementedError
 
     def _read(self, index: int) -> bytes | None:
+        """The encoded record at this index, or None if the index is out of range."""
         raise NotImplementedError
 
     def _encoded(self, index: int) -> bytes:
-        if (
-            not -(1 << 62) < (index := operator.index(index)) < 1 << 62
-            or (record := self._read(index)) is None
-        ):
+        index = operator.index(index)
+        record = self._read(index) if -(1 << 62) < index < 1 << 62 else None  # the log takes an int64
+        if record is None:
             raise IndexError(
                 f"index {index} is out of range for a {type(self).__name__} of {len(self)} records"
             )
@@ -54,13 +56,13 @@ class _Records(MutableShared, Collection):
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
-            fixed = self._snapshot()
-            return [fixed[each] for each in range(len(fixed))[index]]
+            snapshot = self._snapshot()
+            return [snapshot[each] for each in range(len(snapshot))[index]]
         return self._records.source.decode(self._encoded(index))
 
     def __iter__(self) -> Iterator[Any]:
-        fixed = self._snapshot()
-        return map(fixed.__getitem__, range(len(fixed)))
+        snapshot = self._snapshot()
+        return map(snapshot.__getitem__, range(len(snapshot)))
 
     def _places(self, indices: Iterable[int]) -> list[tuple[object, object]]:
         source = self._records.source
@@ -74,21 +76,21 @@ class _Records(MutableShared, Collection):
 
 
 @public_in("onecopy.types")
-class Snapshot(_Records):
+class Snapshot(_RingReader):
     """A ring's records at one moment. It keeps their memory for as long as any process holds it."""
 
     def __init__(self, segment: Segment, state: tuple[int, int, int, int] | None = None) -> None:
         self._attach(segment)
-        pin = new_owner(segment)
+        range_locks = new_owner(segment)
         with self._records.lock:
-            self._state = state or self._log.state()
-            if not self._log.pin(pin, *self._state):
+            self._state = self._log.state() if state is None else LogState(*state)
+            if not self._log.lock_range(range_locks, *self._state):
                 raise LostError(
                     "This snapshot's records were dropped before it arrived. "
                     "Keep it in the sender until then."
                 )
-        self._first, self._count = self._state[0], self._state[1] - self._state[0]
-        weakref.finalize(self, _unpin, [pin], self._records, self._log).atexit = False
+        self._first, self._count = self._state.first, self._state.end - self._state.first
+        weakref.finalize(self, _release_range, [range_locks], self._records, self._log).atexit = False
 
     def __len__(self) -> int:
         return self._count
@@ -109,19 +111,22 @@ class Snapshot(_Records):
         return list, (), None, iter(self)
 
     def _handle(self) -> Handle:
-        return Handle(Snapshot, self._records.segment, (self._state,))
+        return Handle(Snapshot, self._records.segment, (tuple(self._state),))
 
 
-def _unpin(pins: list[RangeLocks], records: RecordStore, log: Log) -> None:
-    """This may run inside any code, so it never waits. If it cannot free them, a later append does."""
-    pins.clear()
+def _release_range(owners: list[RangeLocks], records: RecordStore, log: Log) -> None:
+    """A snapshot's finalizer: release its range locks, and free the records that only it kept.
+
+    It may run inside any code, so it never waits. If it cannot free the records, a later append does.
+    """
+    owners.clear()  # the locks end with the last reference to their owner, which is why that comes in a list
     with suppress(OSError), Lock(records.locks, 0, False) as has_lock:
         if has_lock:
             log.free_dropped()
 
 
 @public_in("onecopy")
-class Ring(_Records):
+class Ring(_RingReader):
     """A rolling buffer of records of any size and shape, and a map-style dataset.
 
     Index 0 is the oldest record, and adding to a full ring drops it. `max_bytes` bounds its size too.
@@ -143,21 +148,20 @@ class Ring(_Records):
 
     @property
     def capacity(self) -> int:
-        return self._log.limits[0]
+        return self._log.capacity
 
     @property
     def max_bytes(self) -> int | None:
-        return self._log.limits[1] or None
+        return self._log.max_bytes or None
 
     @property
     def bytes(self) -> int:
         """The size of the records that it has now."""
-        _, _, start, end = self._log.state()
-        return end - start
+        state = self._log.state()
+        return state.data_end - state.data_first
 
     def __len__(self) -> int:
-        first, end, _, _ = self._log.state()
-        return end - first
+        return self._log.record_count()
 
     def _read(self, index: int) -> "builtins.bytes | None":
         return self._log.read_newest(index)
@@ -172,7 +176,7 @@ class Ring(_Records):
 
     def _encode(self, record: Any) -> "builtins.bytes":
         encoded = self._records.encode(record)
-        if 0 < (limit := self._log.limits[1]) < len(encoded):
+        if 0 < (limit := self._log.max_bytes) < len(encoded):
             raise ArgumentError(
                 f"A record of {len(encoded):,} bytes cannot fit in a ring with max_bytes={limit:,}. "
                 "Raise that."
@@ -180,16 +184,16 @@ class Ring(_Records):
         return encoded
 
     def _extend_encoded(self, records: "Iterable[builtins.bytes]") -> None:
-        piece, size = [], 0
+        batch, size = [], 0
         try:
             for record in records:
-                piece.append(record)
-                if (size := size + len(record)) >= _PIECE:
-                    full, piece, size = piece, [], 0
+                batch.append(record)
+                if (size := size + len(record)) >= _BATCH_BYTES:
+                    full, batch, size = batch, [], 0
                     self._append_encoded(full)
         finally:
-            if piece:
-                self._append_encoded(piece)
+            if batch:
+                self._append_encoded(batch)
 
     def _append_encoded(self, records: "list[builtins.bytes]") -> None:
         size = sum(map(len, records)) + _INDEX_ENTRY * len(records)
@@ -211,7 +215,7 @@ class Ring(_Records):
     _snapshot = snapshot
 
     def _revision(self) -> object:
-        return self._log.state()
+        return tuple(self._log.state())
 
     def refill(
         self,

@@ -18,11 +18,12 @@ from errno import EFBIG
 from onecopy._os import file_ranges, vectored_io
 
 cdef enum:
-    SMALLEST = 64 << 10
+    SMALLEST_BLOCK = 64 << 10
+    NOT_FOUND = -1
 
-cdef int64_t starts[MOST_BLOCKS + 1]
+cdef int64_t starts[MOST_BLOCKS + 1]  # each block's offset from the first
 for number in range(MOST_BLOCKS):
-    starts[number + 1] = starts[number] + max(starts[number] // 64 // SMALLEST, 1) * SMALLEST
+    starts[number + 1] = starts[number] + max(starts[number] // 64 // SMALLEST_BLOCK, 1) * SMALLEST_BLOCK
 
 
 cdef inline int64_t size_of(int block) noexcept:
@@ -31,29 +32,32 @@ cdef inline int64_t size_of(int block) noexcept:
 
 @cython.final
 cdef class Blocks:
-    """`write` and `free` need the writers' lock. A reader must check afterwards that its bytes were not freed."""
+    """Places a log's addresses in the blocks of its file.
 
-    cdef int64_t locate(self, int64_t address, int64_t* room) noexcept:
-        """The address's offset in the file, or -1. `room` gets the bytes from there to the end of its block."""
-        cdef int turn, block, count = load(&self.table.count)
+    `write` and `free` need the writers' lock. A reader must check afterwards that its bytes were not freed.
+    """
+
+    cdef int64_t locate(self, int64_t address, int64_t* remaining) noexcept:
+        """The address's offset in the file, or NOT_FOUND. `remaining` gets the bytes left in its block."""
+        cdef int attempt, block, count = load(&self.table.count)
         cdef int64_t first
-        for turn in range(-2, count):
-            block = self.recent[turn + 2] if turn < 0 else turn
+        for attempt in range(-2, count):  # the two recent blocks, and then all
+            block = self.recent[attempt + 2] if attempt < 0 else attempt
             first = load(self.table.addresses + block)
             if first and block < count and first <= address < first + size_of(block):
-                if turn >= 0:
+                if attempt >= 0:
                     self.recent[0], self.recent[1] = self.recent[1], block
-                room[0] = first + size_of(block) - address
+                remaining[0] = first + size_of(block) - address
                 return self.origin + starts[block] + (address - first)
-        return -1
+        return NOT_FOUND
 
     cdef bint read(self, char* target, int64_t size, int64_t address) except -1:
-        """False if some of the bytes are in no block."""
-        cdef int64_t offset, room, done
+        """Copy bytes to `target`. Returns False if some of them are in no block."""
+        cdef int64_t offset, remaining, done
         while size:
-            if (offset := self.locate(address, &room)) < 0:
+            if (offset := self.locate(address, &remaining)) == NOT_FOUND:
                 return False
-            done = pread(self.fd, target, min(size, room), offset)
+            done = pread(self.fd, target, min(size, remaining), offset)
             if done > 0:
                 target, size, address = target + done, size - done, address + done
             elif done == 0 or errno != EINTR:
@@ -61,17 +65,18 @@ cdef class Blocks:
         return True
 
     cdef int write(self, bytes data, int64_t address) except -1:
-        cdef int64_t offset, room, done = 0
+        cdef int64_t offset, remaining, done = 0
         while done < len(data):
-            if (offset := self.locate(address + done, &room)) < 0:
+            if (offset := self.locate(address + done, &remaining)) == NOT_FOUND:
                 self.claim(address + done)
                 continue
-            room = min(room, len(data) - done)
-            vectored_io.write(self.fd, offset, [<size_t>PyBytes_AS_STRING(data) + done, room])
-            done += room
+            remaining = min(remaining, len(data) - done)
+            vectored_io.write(self.fd, offset, [<size_t>PyBytes_AS_STRING(data) + done, remaining])
+            done += remaining
         return 0
 
     cdef int claim(self, int64_t address) except -1:
+        """Assign the first free block to the addresses that start here."""
         cdef int block = 0
         while block < self.table.count and self.table.addresses[block]:
             block += 1
@@ -82,7 +87,7 @@ cdef class Blocks:
         return 0
 
     cdef int free(self, int64_t start, int64_t end) except -1:
-        """Blocks that lie within these addresses are used again. Their memory returns too, where it can."""
+        """Make the blocks within these addresses reusable, and punch out their memory where possible."""
         cdef int block
         cdef int64_t first, low, high
         for block in range(self.table.count):

@@ -1,4 +1,4 @@
-"""A ring's bytes: a log that only grows at one end, and is freed at the other.
+"""A ring's storage: a log that only grows at one end, and is freed at the other.
 
 No address is ever written twice, so a writer that is killed has only written past the published end. A reader
 copies a record out, and then checks that it had not been dropped. The addresses, which `Blocks` places in the
@@ -10,19 +10,21 @@ from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
-from onecopy._mutable.ring.blocks cimport Blocks, BlockTable, open_blocks
 from onecopy._format.wire.tags cimport TAIL
+from onecopy._mutable.ring.blocks cimport Blocks, BlockTable, open_blocks
 from onecopy._os.atomic cimport add, after_reads, load, store
 from onecopy._shm.memory_map cimport MemoryMap
 
 from array import array
+from typing import NamedTuple
 
-cdef int64_t INDEX = <int64_t>1 << 22, DATA = <int64_t>1 << 41
+cdef int64_t INDEX = <int64_t>1 << 22  # the address of the index
+cdef int64_t DATA = <int64_t>1 << 41  # the address of the records
 
 cdef enum:
-    ENTRY = 8
+    ENTRY = 8  # the size of an entry of the index
     RANKS = 4096
-    LEAST_FREED = 64 << 10
+    LEAST_FREED = 64 << 10  # fewer dropped bytes are not worth freeing
 
 cdef struct State:
     int64_t first  # the oldest record's number
@@ -33,16 +35,25 @@ cdef struct State:
 cdef struct Header:
     int64_t capacity
     int64_t max_bytes
-    int64_t freed_to
+    int64_t freed_to  # the offset from DATA below which only locked ranges remain
     int64_t version  # `states[version % 2]` is the published one
     State states[2]
     int64_t refills[RANKS]  # by rank, or ranks that share a ring would race for their seeds
     BlockTable blocks
 
 
+class LogState(NamedTuple):
+    """The records that a log has at one moment: the range of their numbers, and that of their bytes."""
+
+    first: int
+    end: int
+    data_first: int
+    data_end: int
+
+
 @cython.final
 cdef class Log:
-    """`append`, `free_dropped` and `pin` need the writers' lock."""
+    """The log in a ring's segment. `append`, `free_dropped` and `lock_range` need the writers' lock."""
 
     cdef MemoryMap mapping
     cdef Header* header
@@ -58,13 +69,20 @@ cdef class Log:
         return array("q", [capacity, max_bytes]).tobytes()
 
     @property
-    def limits(self):
-        return self.header.capacity, self.header.max_bytes
+    def capacity(self):
+        return self.header.capacity
+
+    @property
+    def max_bytes(self):
+        """The bound on the records' size, or 0 if there is none."""
+        return self.header.max_bytes
 
     def count_refill(self, rank):
+        """Add one to this rank's count of refills, and return the count before."""
         return add(self.header.refills + <int>(rank % RANKS), 1)
 
     cdef State published(self) noexcept:
+        """The current state, read as a seqlock: again if a writer published another meanwhile."""
         cdef State state
         cdef int64_t version
         while True:
@@ -76,32 +94,37 @@ cdef class Log:
 
     def state(self):
         cdef State state = self.published()
-        return state.first, state.end, state.data_first, state.data_end
+        return LogState(state.first, state.end, state.data_first, state.data_end)
 
-    cdef bint read_into(self, void* target, int64_t size, int64_t address, int64_t number, bint is_pinned) except -1:
+    def record_count(self):
+        cdef State state = self.published()
+        return state.end - state.first
+
+    cdef bint read_into(self, void* target, int64_t size, int64_t address, int64_t number, bint is_locked) except -1:
         """Read a part of record `number`, and return whether that was still there afterwards."""
         cdef bint was_found = self.blocks.read(<char*>target, size, address)
         after_reads()
-        if not is_pinned and number < self.published().first:
+        if not is_locked and number < self.published().first:
             return False
         if not was_found:
             raise OSError("The ring's file cannot be read: it has been changed from outside.")
         return True
 
     cdef int64_t start_of(self, int64_t number) except -1:
+        """A record's offset from DATA."""
         cdef int64_t start
         self.read_into(&start, ENTRY, INDEX + ENTRY * number, number, True)
         return start
 
-    cpdef bytes read(self, int64_t number, bint is_pinned):
-        """A record with its padding, or None if it has been dropped."""
+    cpdef bytes read(self, int64_t number, bint is_locked):
+        """A record with its padding, or None if it has been dropped. `is_locked` says that a snapshot keeps it."""
         cdef int64_t bounds[2]
-        if not self.read_into(bounds, 2 * ENTRY, INDEX + ENTRY * number, number, is_pinned):
+        if not self.read_into(bounds, 2 * ENTRY, INDEX + ENTRY * number, number, is_locked):
             return None
         cdef int64_t size = bounds[1] - bounds[0]
         record = PyBytes_FromStringAndSize(NULL, size + TAIL)
         memset(PyBytes_AS_STRING(record) + size, 0, TAIL)
-        return record if self.read_into(PyBytes_AS_STRING(record), size, DATA + bounds[0], number, is_pinned) else None
+        return record if self.read_into(PyBytes_AS_STRING(record), size, DATA + bounds[0], number, is_locked) else None
 
     def read_newest(self, int64_t index):
         """Item `index` as the ring is now, or None if it has no such item."""
@@ -125,7 +148,9 @@ cdef class Log:
         state.end += len(records)
         low, high = max(state.first, state.end - self.header.capacity), state.end
         if max_bytes and state.data_end - self.start_of(low) > max_bytes:
-            high = min(high, low + 1) if state.data_end - self.start_of(low + 1) <= max_bytes else high
+            # Search for the oldest record that may stay. Usually it is enough to drop one.
+            if state.data_end - self.start_of(low + 1) <= max_bytes:
+                high = min(high, low + 1)
             while low < high:
                 middle = (low + high) // 2
                 if state.data_end - self.start_of(middle) > max_bytes:
@@ -137,19 +162,20 @@ cdef class Log:
         cdef int64_t version = self.header.version + 1
         self.header.states[version & 1] = state
         store(&self.header.version, version)
-        if state.data_first - self.header.freed_to >= max(<int64_t>LEAST_FREED, (state.data_end - state.data_first) >> 7):
+        cdef int64_t dropped = state.data_first - self.header.freed_to, kept = state.data_end - state.data_first
+        if dropped >= max(<int64_t>LEAST_FREED, kept >> 7):
             self.free_dropped()
 
     def free_dropped(self):
-        """Apart from what snapshots have locked."""
+        """Free the memory of dropped records, apart from the ranges that snapshots have locked."""
         cdef State state = self.published()
         self.header.freed_to = state.data_first
         for start, end in (INDEX, INDEX + ENTRY * state.first), (DATA, DATA + state.data_first):
             for low, high in self.locks.unlocked_parts(start, end):
                 self.blocks.free(low, high)
 
-    def pin(self, owner, int64_t first, int64_t end, int64_t data_first, int64_t data_end):
-        """Keep these records for as long as this owner of locks lasts. False if some are gone."""
+    def lock_range(self, owner, int64_t first, int64_t end, int64_t data_first, int64_t data_end):
+        """Lock these records against freeing, for as long as `owner` lasts. Returns False if some are gone."""
         if first == end:
             return True
         if self.locks.unlocked_parts(DATA + data_first, DATA + min(data_end, self.header.freed_to)):

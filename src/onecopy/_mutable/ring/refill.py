@@ -1,4 +1,8 @@
-"""Runs a ring's refills, one after another, on workers that last."""
+"""Runs a ring's refills, one after another, on persistent workers.
+
+A task is a range of calls. A worker stages a task's records in a file, and this process appends them in the
+order of the calls.
+"""
 
 import multiprocessing
 import os
@@ -16,7 +20,7 @@ from typing import Any
 
 from onecopy._launch import jobs, ranks
 from onecopy._mutable.ring import refill_worker, seeds
-from onecopy._mutable.ring.refill_worker import SIZE, RefillSpec, RefillTarget
+from onecopy._mutable.ring.refill_worker import RECORD_SIZE, SUCCESS, RefillSpec, RefillTarget
 from onecopy._os import file_ranges
 from onecopy._os.descriptors import Descriptor
 from onecopy._os.worker_lifetime import preload
@@ -31,7 +35,7 @@ from onecopy.errors import ArgumentError, UnstorableError, WorkerError
 
 _TASKS_PER_WORKER = 24  # more would cost messages, and fewer would leave cores idle at the end
 _MOST_CALLS_PER_TASK = 1024
-_AHEAD = 2  # tasks that a worker has at once
+_TASKS_AT_ONCE = 2  # tasks that a worker has at once
 _MOST_WAITING = 96  # finished tasks behind a slow one, each with a descriptor
 _FREE_EVERY = 4 << 20
 
@@ -57,6 +61,8 @@ class Refill:
 
 
 class _Worker:
+    """A worker process, with a pipe for tasks and replies, and a channel for the files of staged records."""
+
     def __init__(self) -> None:
         preload(
             refill_worker.__name__, *(name for name in ("torch", "torch_geometric") if name in sys.modules)
@@ -72,7 +78,7 @@ class _Worker:
         self._tickets: list[receipts.Ticket] = []
 
     def _start(self, method: str, *ends: object) -> None:
-        """Neither method copies the trainer's heap, or inherits its CUDA state."""
+        """Start the process. Neither spawn nor a fork server inherits the trainer's heap or CUDA state."""
         context: Any = multiprocessing.get_context(method)
         self.process = context.Process(target=refill_worker.serve, args=ends, daemon=True)
         self.process.start()
@@ -84,25 +90,27 @@ class _Worker:
             self.connection.send_bytes(pickled)
 
     def receive(self) -> Descriptor:
+        """The file with the records of its oldest task. Raises the worker's error, or one for its death."""
         try:
-            failure = self.connection.recv_bytes() if self.connection.poll() else None
+            reply = self.connection.recv_bytes() if self.connection.poll() else None
         except (EOFError, OSError):
-            failure = None
-        if failure:
-            raise remote_errors.revive(failure)
-        if failure is None or (staged := self._receive_file()) is None:
-            raise WorkerError(f"A refill's worker, process {self.process.pid}, {self._fate()}")
-        self._tickets.clear()  # so it has the job
+            reply = None
+        if reply is not None and reply != SUCCESS:
+            raise remote_errors.revive(reply)
+        if reply is None or (staged := self._receive_file()) is None:
+            raise WorkerError(f"A refill's worker, process {self.process.pid}, {self._cause_of_death()}")
+        self._tickets.clear()  # a reply shows that the handles in the spec have arrived
         return staged
 
     def _receive_file(self) -> Descriptor | None:
-        """None if the worker dies first."""
+        """Wait for the file that follows a reply. None if the worker dies first."""
         while (received := self.files.try_receive()) is None:
             if self.files.end not in connection.wait([self.files.end, self.process.sentinel]):
                 return None
-        return received[1][0]
+        _, (staged,) = received
+        return staged
 
-    def _fate(self) -> str:
+    def _cause_of_death(self) -> str:
         self.process.join(5)
         code = self.process.exitcode or 0
         if code == -signal.SIGKILL:
@@ -123,32 +131,37 @@ class _Worker:
             receipts.sign(ticket)
 
 
-def _end_all(owner: int, workers: list[_Worker], keep: int = 0) -> None:
-    while os.getpid() == owner and len(workers) > keep:
+def _end_workers(owner_pid: int, workers: list[_Worker], keep: int = 0) -> None:
+    """End all but `keep` workers. In a forked child it does nothing, because they are the parent's."""
+    while os.getpid() == owner_pid and len(workers) > keep:
         workers.pop().end()
 
 
 def _staged_records(staged: Descriptor) -> Iterator[bytes]:
-    """They are freed as they are read, so that no record is held twice."""
+    """The records in a worker's file. They are freed as they are read, so that none is held twice."""
     with os.fdopen(staged.fd, "rb", 1 << 18, closefd=False) as file:
-        unfreed = file.seek(0)
-        while head := file.read(SIZE.size):
-            yield (record := file.read(*SIZE.unpack(head)))
+        file.seek(0)
+        unfreed = 0
+        while head := file.read(RECORD_SIZE.size):
+            yield (record := file.read(*RECORD_SIZE.unpack(head)))
             if (unfreed := unfreed + len(record)) >= _FREE_EVERY:
                 file_ranges.punch(staged.fd, 0, file.tell())
                 unfreed = 0
 
 
 class Refiller:
+    """The workers of one ring in one process, and the refill that they are running."""
+
     def __init__(self) -> None:
-        self._owner = os.getpid()
+        self._owner_pid = os.getpid()
         self._workers: list[_Worker] = []
         self._latest: Refill | None = None
-        self._starting = threading.Lock()
-        weakref.finalize(self, _end_all, self._owner, self._workers).atexit = False
+        self._start_lock = threading.Lock()
+        weakref.finalize(self, _end_workers, self._owner_pid, self._workers).atexit = False
 
     def is_ours(self) -> bool:
-        return self._owner == os.getpid()
+        """False in a forked child, which must not use its parent's workers."""
+        return self._owner_pid == os.getpid()
 
     def refill(
         self,
@@ -179,47 +192,54 @@ class Refiller:
             raise ArgumentError(
                 "A refill in the background needs workers: it would disturb the trainer's random state."
             )
-        with self._starting:
+        with self._start_lock:
             if self._latest is not None and not self._latest._is_reported:
                 self._latest.wait()
-            rank, torch = ranks.rank_key(), sys.modules.get("torch")
-            streams = seeds.Streams(entropy, (*rank, ring._count_refill(rank[0])))
-            job = RefillSpec(ring, generate, tuple(args), streams, torch and torch.get_default_dtype())
+            rank, node = ranks.rank_key()
+            streams = seeds.Streams(entropy, (rank, node, ring._count_refill(rank)))
+            torch = sys.modules.get("torch")
+            torch_dtype = None if torch is None else torch.get_default_dtype()
+            spec = RefillSpec(ring, generate, tuple(args), streams, torch_dtype)
             refill = Refill()
             if not count:
-                self._run_here(job, calls)
+                self._run_here(spec, calls)
             elif calls:
-                self._start(job, count)
+                self._start(spec, count)
                 if not wait:
                     self._latest = refill
-                    threading.Thread(target=self._run_behind, args=(job, calls, refill), daemon=True).start()
+                    threading.Thread(
+                        target=self._run_in_background, args=(spec, calls, refill), daemon=True
+                    ).start()
                     return refill
-                self._run(job, calls, Progress("Refilling", calls, "{:,} calls".format))
+                self._run(spec, calls, Progress("Refilling", calls, "{:,} calls".format))
             self._latest = None
             refill._ended.set()
             return refill
 
     @staticmethod
-    def _run_here(job: RefillSpec, calls: int) -> None:
+    def _run_here(spec: RefillSpec, calls: int) -> None:
+        """Make the calls in this process, and leave its random state as it was."""
         with rng_state.preserved(), closing(Progress("Refilling", calls, "{:,} calls".format)) as progress:
             for call in range(calls):
-                had_torch, records = "torch" in sys.modules, list(job.encoded(call))
-                was_seeded = had_torch or "torch" not in sys.modules
-                job.ring._extend_encoded(records if was_seeded else list(job.encoded(call)))
+                had_torch = "torch" in sys.modules
+                records = list(spec.encoded(call))
+                if not had_torch and "torch" in sys.modules:  # the call imported it, so it was not seeded
+                    records = list(spec.encoded(call))
+                spec.ring._extend_encoded(records)
                 progress.advance(1)
 
-    def _start(self, job: RefillSpec, count: int) -> None:
-        """The job is sent at once, so that the caller may go on to change its arguments."""
+    def _start(self, spec: RefillSpec, count: int) -> None:
+        """Have `count` workers, and send the spec at once, so that the caller may change its arguments."""
         if not all(worker.process.is_alive() for worker in self._workers):
-            _end_all(self._owner, self._workers)
-        _end_all(self._owner, self._workers, count)
+            _end_workers(self._owner_pid, self._workers)
+        _end_workers(self._owner_pid, self._workers, count)
         try:
             while len(self._workers) < count:
                 self._workers.append(_Worker())
             for worker in self._workers:
-                worker.send(job)
+                worker.send(spec)
         except BaseException as error:
-            _end_all(self._owner, self._workers)  # one may have half a message
+            _end_workers(self._owner_pid, self._workers)  # one may have half a message
             if not isinstance(error, (TypeError, AttributeError, pickle.PicklingError)):
                 raise
             raise UnstorableError(
@@ -227,16 +247,17 @@ class Refiller:
                 "Define it at the top of a module, or pass workers=0."
             ) from None
 
-    def _run_behind(self, job: RefillSpec, calls: int, refill: Refill) -> None:
+    def _run_in_background(self, spec: RefillSpec, calls: int, refill: Refill) -> None:
         try:
-            self._run(job, calls, None)
+            self._run(spec, calls, None)
         except BaseException as error:
             refill._error = error.with_traceback(None)
             print(f"onecopy: a refill in the background failed. {printable(str(error))}", file=sys.stderr)
-        del job
+        del spec
         refill._ended.set()
 
-    def _run(self, job: RefillSpec, calls: int, progress: Progress | None) -> None:
+    def _run(self, spec: RefillSpec, calls: int, progress: Progress | None) -> None:
+        """Hand out the tasks, and append their records in order."""
         step = min(max(calls // (_TASKS_PER_WORKER * len(self._workers)), 1), _MOST_CALLS_PER_TASK)
         starts = range(0, calls, step)
         finished: dict[int, Descriptor] = {}
@@ -246,13 +267,14 @@ class Refiller:
                 while sent < min(len(starts), appended + _MOST_WAITING + len(self._workers)):
                     worker = min(self._workers, key=lambda worker: len(worker.tasks))
                     # Near the end, a task must not wait behind another while a worker is idle.
-                    if len(worker.tasks) >= (_AHEAD if len(starts) - sent > len(self._workers) else 1):
+                    is_near_end = len(starts) - sent <= len(self._workers)
+                    if len(worker.tasks) >= (1 if is_near_end else _TASKS_AT_ONCE):
                         break
                     worker.send(range(starts[sent], min(starts[sent] + step, calls)))
                     worker.tasks.append(sent)
                     sent += 1
                 if appended in finished:
-                    job.ring._extend_encoded(_staged_records(finished.pop(appended)))
+                    spec.ring._extend_encoded(_staged_records(finished.pop(appended)))
                     appended += 1
                     if progress is not None:
                         progress.advance(min(step, calls - progress.done))
@@ -270,7 +292,7 @@ class Refiller:
                 worker.send(None)
         except BaseException:
             finished.clear()
-            _end_all(self._owner, self._workers)  # they may be in the middle of anything
+            _end_workers(self._owner_pid, self._workers)  # they may be in the middle of anything
             raise
         finally:
             if progress is not None:

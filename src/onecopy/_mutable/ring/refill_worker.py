@@ -1,4 +1,4 @@
-"""A refill's worker. It writes each task's records to shared memory, and its owner appends them."""
+"""A refill's worker process. It writes each task's records to shared memory, and its parent appends them."""
 
 import os
 import pickle
@@ -19,7 +19,8 @@ from onecopy._util import remote_errors
 from onecopy._util.messages import type_text
 from onecopy.errors import ArgumentError, WorkerError
 
-SIZE = struct.Struct("q")  # stands before each record
+RECORD_SIZE = struct.Struct("q")  # stands before each record
+SUCCESS = b""  # the reply to a task whose records follow; any other reply describes an error
 
 
 class RefillTarget(Protocol):
@@ -32,15 +33,18 @@ class RefillTarget(Protocol):
 
 
 class RefillSpec(NamedTuple):
+    """All that a worker needs to make any call of one refill."""
+
     ring: RefillTarget
     generate: Callable[..., Iterable[Any]]
     args: tuple[Any, ...]
     streams: Streams
-    torch_dtype: Any  # its owner's default, or None without torch
+    torch_dtype: Any  # the parent's default, or None without torch
 
     def encoded(self, call: int) -> Iterator[bytes]:
+        """Make the call with this number, and encode its records."""
         records = self.generate(self.streams.start(call), *self.args)
-        # Iterating one of these would store its keys or characters.
+        # Iterating one of these would store its keys or characters. A PyG graph has `stores`.
         if (
             isinstance(records, (str, bytes, Mapping))
             or not isinstance(records, Iterable)
@@ -53,26 +57,31 @@ class RefillSpec(NamedTuple):
         return map(self.ring._encode, records)
 
 
-def _write(job: RefillSpec, calls: range, file: BinaryIO) -> None:
+def _write(spec: RefillSpec, calls: range, file: BinaryIO) -> None:
     had_torch = "torch" in sys.modules
-    allow_growth, size, allowed = memory_limits.growth_check_for(file.fileno()), 0, UNCHECKED_REFILL
+    allow_growth = memory_limits.growth_check_for(file.fileno())
+    size, allowed = 0, UNCHECKED_REFILL
     for call in calls:
-        for record in job.encoded(call):
-            if (needed := size + SIZE.size + len(record)) > allowed:
+        for record in spec.encoded(call):
+            if (needed := size + RECORD_SIZE.size + len(record)) > allowed:
                 allowed = allow_growth(size, needed, 0)
             size = needed
-            file.write(SIZE.pack(len(record)))
+            file.write(RECORD_SIZE.pack(len(record)))
             file.write(record)
-        if not had_torch and "torch" in sys.modules:  # so that call's torch was not seeded
-            file.truncate(file.seek(0))
-            return _write(job, calls, file)
+        if not had_torch and "torch" in sys.modules:  # the call imported it, so it was not seeded
+            file.seek(0)
+            file.truncate(0)
+            return _write(spec, calls, file)
 
 
 def serve(connection: Connection, files: Channel) -> None:
-    """A message is a job, which comes first, a range of calls, or None when the job is over."""
+    """The worker's main loop.
+
+    A message is a RefillSpec, which comes first, a range of calls, or None when the refill is over.
+    """
     end_with_parent()
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the owner decides
-    job: Any = None
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C ends
+    spec: Any = None
     while True:
         try:
             message = connection.recv_bytes()
@@ -82,15 +91,15 @@ def serve(connection: Connection, files: Channel) -> None:
         try:
             task = pickle.loads(message)
             if not isinstance(task, range):
-                job = task
-                if job is not None and job.torch_dtype is not None:
+                spec = task
+                if spec is not None and spec.torch_dtype is not None:
                     import_module("torch").set_num_threads(1)
-                    import_module("torch").set_default_dtype(job.torch_dtype)
+                    import_module("torch").set_default_dtype(spec.torch_dtype)
                 continue
             what = "refill the ring"
             staged = anonymous_file("refill-")
             with os.fdopen(staged.fd, "wb", 1 << 18, closefd=False) as file:
-                _write(job, task, file)
+                _write(spec, task, file)
         except SystemExit as error:
             connection.send_bytes(
                 remote_errors.describe(WorkerError(f"it called sys.exit({error.code!r})"), what)
@@ -98,6 +107,6 @@ def serve(connection: Connection, files: Channel) -> None:
         except Exception as error:
             connection.send_bytes(remote_errors.describe(error, what))
         else:
-            connection.send_bytes(b"")
+            connection.send_bytes(SUCCESS)
             files.deliver(b"records", [staged])
             del staged

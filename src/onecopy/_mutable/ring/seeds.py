@@ -16,14 +16,17 @@ _TORCH_STATE_SIZE, _TORCH_WORDS_AT, _WORDS = 5056, 3, 624  # Probe.TORCH_GENERAT
 
 
 def entropy_of(seed: Any) -> int:
-    """NumPy would pad a tuple with zeros, so that (5, 0) gave the same as 5."""
+    """128 bits that the seed determines, or random ones for None.
+
+    The seed is hashed, because NumPy would pad a tuple with zeros, so that (5, 0) gave the same as 5.
+    """
     try:
-        parts = [*map(operator.index, seed)] if isinstance(seed, (tuple, list)) else seed
-        text = (
-            os.urandom(16)
-            if seed is None
-            else repr(parts if type(parts) is list else operator.index(seed)).encode()
-        )
+        if seed is None:
+            text = os.urandom(16)
+        elif isinstance(seed, (tuple, list)):
+            text = repr([operator.index(part) for part in seed]).encode()
+        else:
+            text = repr(operator.index(seed)).encode()
     except TypeError:
         raise ArgumentError(
             f"seed={printable(repr(seed))[:60]} will not do: it must be a whole number, or a tuple of those."
@@ -32,8 +35,10 @@ def entropy_of(seed: Any) -> int:
 
 
 class Streams(NamedTuple):
+    """The random streams of one refill, one for each call."""
+
     entropy: int
-    key: tuple[int, ...]  # the rank, and the refill's number
+    key: tuple[int, ...]  # the rank's key, and the refill's number
 
     def start(self, call: int) -> np.random.Generator:
         """Seeds the global generators, and returns the call's own."""
@@ -49,7 +54,10 @@ class Streams(NamedTuple):
 
 
 def _seed_torch(words: np.ndarray) -> None:
-    """`manual_seed` uses only 32 bits, so among 100,000 calls two would get one stream."""
+    """Write the whole state of torch's generator.
+
+    `manual_seed` uses only 32 bits, so among 100,000 calls two would get one stream.
+    """
     generator = sys.modules["torch"].default_generator
     state = generator.manual_seed(int(words[0])).get_state()
     if len(state) == _TORCH_STATE_SIZE:

@@ -1,4 +1,4 @@
-"""Carries batches from DataLoader workers in one piece."""
+"""The DataLoader, whose workers send each batch in one piece, and not through /dev/shm."""
 
 from onecopy._hooks import activate
 

@@ -38,6 +38,7 @@ def context(method: str | None = None) -> BaseContext:
 
 
 def _upgraded(given: Any) -> BaseContext:
+    """onecopy's context with the start method of `given`, which is a context, a method's name or None."""
     if isinstance(given, LoaderContext):
         return given
     return context(given) if given is None or isinstance(given, str) else LoaderContext(given)

@@ -1,8 +1,10 @@
-"""A batch as one datagram and a few slabs.
+"""Pickles a batch into one datagram and a few slabs, and unpickles it.
 
-The batch is pickled with its arrays taken out. Their bytes follow the pickle, in the datagram if all is small
-and else in one slab. A large array has a slab of its own. The receiver copies each small array into memory of
-its own, so that keeping one holds nothing else.
+The batch is pickled with its arrays taken out, and a table describes those. Their bytes follow the pickle, in
+the datagram if all is small and else in one slab. A large array has a slab of its own. The receiver copies
+each small array into memory of its own, so that keeping one holds nothing else.
+
+`spans` are flat lists of addresses and sizes in turn, as `vectored_io` takes them.
 """
 
 import io
@@ -18,7 +20,7 @@ from onecopy._format.wire.ndarray import array_at, is_plain, lowest_address
 from onecopy._loader.slabs.aligned_block import AlignedBlock
 from onecopy._loader.slabs.pool import SlabPool
 from onecopy._loader.slabs.trainer_side import lease
-from onecopy._loader.slabs.worker_side import DirectSlab, direct_at
+from onecopy._loader.slabs.worker_side import DirectSlab, claim_direct_slab
 from onecopy._os import vectored_io
 from onecopy._os.descriptors import Descriptor
 from onecopy._os.syscall_errors import growth_error
@@ -41,12 +43,13 @@ _DTYPES = sorted(
 )
 _DTYPE_NUMBERS = {dtype: number for number, dtype in enumerate(_DTYPES)}
 
-# A tensor's dtype by number or an array's dtype, the shape, strides unless in C order, and the size in bytes.
+# An array in the table: (dtype, shape, strides, size in bytes). A tensor's dtype is its number in `_DTYPES`,
+# and `strides` is None for C order. It is a plain tuple, since one is made and pickled for every array.
 _Entry = tuple[Any, tuple[int, ...], tuple[int, ...] | None, int]
 
 
 def _part(number: int) -> Any:
-    """Stands in the pickle for the list of arrays, which the unpickler puts in its place."""
+    """Stands in the pickle for the array with this number. `_Unpickler` replaces it with a look-up."""
     raise pickle.UnpicklingError("A batch can be unpickled only by its queue.")
 
 
@@ -55,12 +58,14 @@ def _storage_of(tensor: torch.Tensor) -> torch.UntypedStorage:
 
 
 class _Pickler(ForkingPickler):
+    """Pickles a batch without its arrays, and collects their entries and the spans of their bytes."""
+
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
         self.entries: list[_Entry] = []
-        self.spans: list[int] = []
-        self.large: dict[int, int] = {}  # the address of each entry that has a slab of its own
-        self._copies: list[object] = []
+        self.spans: list[int] = []  # of the small arrays
+        self.large: dict[int, list[int]] = {}  # the span of each entry that has a slab of its own, by number
+        self._copies: list[object] = []  # kept alive, because spans point into them
 
     def reducer_override(self, obj: Any) -> Any:
         cls = type(obj)
@@ -72,8 +77,8 @@ class _Pickler(ForkingPickler):
         elif cls is torch.UntypedStorage and obj.device.type == "cpu":  # of any tensor that torch takes apart
             reduced = _storage_of, (torch.empty(0, dtype=torch.uint8, device=_CPU).set_(obj),)
         if reduced is None and issubclass(cls, _Tensor) and obj.grad_fn is None and (dense := as_dense(obj)):
-            dress, arguments = dense.reduction()
-            reduced = or_lost, (dress, *arguments)
+            rebuild, arguments = dense.reduction()
+            reduced = or_lost, (rebuild, *arguments)
         return reduced or super().reducer_override(obj)
 
     def _reduce_tensor(self, tensor: torch.Tensor) -> Any:
@@ -92,37 +97,41 @@ class _Pickler(ForkingPickler):
         if size and not tensor.is_contiguous():
             steps = zip(tensor.shape, tensor.stride(), strict=True)
             span = tensor.element_size() * (1 + sum((length - 1) * step for length, step in steps))
-            if span > size and not self._is_handle(tensor.data_ptr(), size):
+            if span > size and not self._travels_as_handle(tensor.data_ptr(), size):
                 self._copies.append(tensor := tensor.clone())  # without the gaps
             size, strides = min(size, span), tensor.stride()
-        return self._add((number, tuple(tensor.shape), strides, size), tensor.data_ptr())
+        return self._add(number, tuple(tensor.shape), strides, size, tensor.data_ptr())
 
     def _reduce_array(self, array: np.ndarray) -> Any:
-        if self._is_handle(lowest_address(array), array.nbytes):
+        if self._travels_as_handle(lowest_address(array), array.nbytes):
             return None
         if not array.flags.forc:
             self._copies.append(array := array.copy("K"))
         strides = None if array.flags.c_contiguous else array.strides
-        return self._add((array.dtype, array.shape, strides, array.nbytes), lowest_address(array))
+        return self._add(array.dtype, array.shape, strides, array.nbytes, lowest_address(array))
 
     @staticmethod
-    def _is_handle(address: int, size: int) -> bool:
-        """A large view of shared data needs no copy at all."""
+    def _travels_as_handle(address: int, size: int) -> bool:
+        """Whether these bytes are a large view of read-only shared data, which needs no copy at all."""
         return size >= OWN_SLAB and (mapping := mapping_at(address)) is not None and not mapping.shared
 
-    def _add(self, entry: _Entry, address: int) -> Any:
-        size = entry[3]
-        if size >= OWN_SLAB and self._is_handle(address, size):
+    def _add(
+        self, dtype: Any, shape: tuple[int, ...], strides: tuple[int, ...] | None, size: int, address: int
+    ) -> Any:
+        """Enter an array in the table, and return its reduction. None if it travels as a handle."""
+        if size >= OWN_SLAB and self._travels_as_handle(address, size):
             return None
         if size >= OWN_SLAB and len(self.large) < MOST_OWN_SLABS:
-            self.large[len(self.entries)] = address
+            self.large[len(self.entries)] = [address, size]
         elif size:
             self.spans += address, size
-        self.entries.append(entry)
+        self.entries.append((dtype, shape, strides, size))
         return _part, (len(self.entries) - 1,)
 
 
 class _Unpickler(pickle.Unpickler):
+    """Puts the received arrays, `parts`, back into a batch."""
+
     parts: list[Any]
 
     def find_class(self, module: str, name: str) -> Any:
@@ -131,44 +140,45 @@ class _Unpickler(pickle.Unpickler):
         return super().find_class(module, name)
 
 
-def pack(batch: object, spares: SlabPool) -> tuple[bytes, list[Descriptor | DirectSlab]]:
-    """Once this returns, only the `DirectSlab` parts still depend on the batch's memory."""
+def pack(batch: object, slab_pool: SlabPool) -> tuple[bytes, list[Descriptor | DirectSlab]]:
+    """A batch's datagram and slabs. Afterwards only each `DirectSlab` still depends on the batch's memory."""
     file = io.BytesIO()
     pickler = _Pickler(file)
     pickler.dump(batch)
     body, entries = file.getvalue(), pickler.entries
     table = pickle.dumps((entries, list(pickler.large))) if entries else b""
-    pieces = [
+    spans = [
         vectored_io.address_of(table),
         len(table),
         vectored_io.address_of(body),
         len(body),
         *pickler.spans,
     ]
-    size = sum(pieces[1::2])
+    size = sum(spans[1::2])
     in_slab = _HEADER.size + size > LARGEST_DATAGRAM
     datagram = _HEADER.pack(len(table), len(body), in_slab)
     files: list[Descriptor | DirectSlab] = []
     if in_slab:
-        files.append(filled(spares, pieces))
+        files.append(filled_slab(slab_pool, spans))
     else:
-        datagram += vectored_io.gather(pieces)
-    for number, address in pickler.large.items():
-        direct = direct_at(address, entries[number][3])
-        files.append(direct or filled(spares, [address, entries[number][3]]))
+        datagram += vectored_io.gather(spans)
+    for span in pickler.large.values():
+        files.append(claim_direct_slab(*span) or filled_slab(slab_pool, span))
     return datagram, files
 
 
-def filled(spares: SlabPool, pieces: list[int]) -> Descriptor:
-    slab = spares.take(sum(pieces[1::2]))
+def filled_slab(slab_pool: SlabPool, spans: list[int]) -> Descriptor:
+    """A slab from the pool, with these spans copied into it."""
+    size = sum(spans[1::2])
+    slab = slab_pool.take(size)
     try:
-        vectored_io.write(slab.fd, 0, pieces)
+        vectored_io.write(slab.fd, 0, spans)
     except OSError as error:
-        raise growth_error("a batch", sum(pieces[1::2]), error.errno, slab.fd) from None
+        raise growth_error("a batch", size, error.errno, slab.fd) from None
     return slab
 
 
-def unpack(datagram: bytes, files: list[Descriptor], spares: SlabPool) -> Any:
+def unpack(datagram: bytes, files: list[Descriptor], slab_pool: SlabPool) -> Any:
     table_size, body_size, in_slab = _HEADER.unpack_from(datagram)
     head_size = table_size + body_size
     if in_slab:
@@ -177,12 +187,13 @@ def unpack(datagram: bytes, files: list[Descriptor], spares: SlabPool) -> Any:
         vectored_io.read(packed.fd, 0, [vectored_io.address_of(head), head_size])
     else:
         head = datagram[_HEADER.size : _HEADER.size + head_size]
-    parts, pieces = _allocate(pickle.loads(head), files, spares) if table_size else ([], [])
+    # `head` starts with the table's pickle, or without a table is the batch's. `loads` reads only the first.
+    parts, spans = _allocate(pickle.loads(head), files, slab_pool) if table_size else ([], [])
     if in_slab:
-        vectored_io.read(packed.fd, head_size, pieces)
-        spares.give_back(packed)
-    elif pieces:
-        vectored_io.scatter(datagram, _HEADER.size + head_size, pieces)
+        vectored_io.read(packed.fd, head_size, spans)
+        slab_pool.give_back(packed)
+    elif spans:
+        vectored_io.scatter(datagram, _HEADER.size + head_size, spans)
     if not parts:
         return pickle.loads(head)
     unpickler = _Unpickler(io.BytesIO(head[table_size:]))
@@ -191,23 +202,24 @@ def unpack(datagram: bytes, files: list[Descriptor], spares: SlabPool) -> Any:
 
 
 def _allocate(
-    table: tuple[list[_Entry], list[int]], files: list[Descriptor], spares: SlabPool
+    table: tuple[list[_Entry], list[int]], files: list[Descriptor], slab_pool: SlabPool
 ) -> tuple[list[Any], list[int]]:
-    """The arrays, and the spans of those that are still to be filled."""
+    """The table's arrays, and the spans of those whose bytes are still to be copied in."""
     entries, large = table
     own_slabs = dict(zip(large, files, strict=True))
     parts: list[Any] = []
-    pieces: list[int] = []
+    spans: list[int] = []
     for dtype, shape, strides, size in entries:
         slab = own_slabs.get(len(parts)) if size >= OWN_SLAB else None
-        if slab is not None and (loan := lease(slab, size, spares)) is not None:
-            parts.append(_over(loan, dtype, shape, strides))
+        if slab is not None and (view := lease(slab, size, slab_pool)) is not None:
+            parts.append(_array_over(view, dtype, shape, strides))
             continue
         part: Any
-        if size and (size > TINY_ARRAY or strides is not None or type(dtype) is int):
+        is_tensor = type(dtype) is int
+        if size and (size > TINY_ARRAY or strides is not None or is_tensor):
             block = AlignedBlock(size)
-            part, address = _over(block, dtype, shape, strides), block.address
-        elif type(dtype) is int:
+            part, address = _array_over(block, dtype, shape, strides), block.address
+        elif is_tensor:
             part = torch.empty(shape, dtype=_DTYPES[dtype], device=_CPU)
             address = part.data_ptr()
         else:
@@ -216,13 +228,14 @@ def _allocate(
         parts.append(part)
         if slab is not None:
             vectored_io.read(slab.fd, 0, [address, size])
-            spares.give_back(slab)
+            slab_pool.give_back(slab)
         elif size:
-            pieces += address, size
-    return parts, pieces
+            spans += address, size
+    return parts, spans
 
 
-def _over(memory: Any, dtype: Any, shape: tuple[int, ...], strides: tuple[int, ...] | None) -> Any:
+def _array_over(memory: Any, dtype: Any, shape: tuple[int, ...], strides: tuple[int, ...] | None) -> Any:
+    """An array or a tensor whose data is the buffer `memory`."""
     if type(dtype) is not int:
         flat = np.frombuffer(memory, dtype)
         return (

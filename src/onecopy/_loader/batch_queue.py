@@ -8,33 +8,38 @@ from collections.abc import Callable
 from multiprocessing.process import BaseProcess
 from typing import Any
 
-from onecopy._loader.batch_pickle import filled, pack, unpack
+from onecopy._loader.batch_pickle import filled_slab, pack, unpack
 from onecopy._loader.slabs.pool import SlabPool
 from onecopy._loader.slabs.worker_side import DirectSlab
 from onecopy._os.descriptors import Descriptor
 from onecopy._transport.channel import Channel, pair
 
-_IDLE = 0.5  # seconds without a message, after which a worker frees spares and a loader looks for the dead
+# Seconds without a message, after which a worker frees its pooled slabs, and a loader looks for dead workers.
+_IDLE = 0.5
 
 
 class BatchQueue:
-    """Unlike multiprocessing's, `put` has taken its copy by the time it returns."""
+    """A queue over a socket pair, which stands in for multiprocessing's between a loader and its workers.
+
+    Unlike with multiprocessing's, `put` has taken its copy by the time it returns. A batch that was collated
+    straight into a slab is deferred until the worker's next call, by when it should have dropped the tensor.
+    """
 
     def __init__(self, ends: tuple[Channel, ...] = ()) -> None:
         self._inlet, self._outlet = ends or map(Channel, pair())
-        self.spares = SlabPool(self._outlet, self._inlet)  # they travel the other way
-        self._held: tuple[bytes, list[Descriptor | DirectSlab]] | None = None
+        self.slab_pool = SlabPool(self._outlet, self._inlet)  # free slabs travel the other way
+        self._deferred: tuple[bytes, list[Descriptor | DirectSlab]] | None = None
         self._is_closed = False
         # In a loader's process: who fills this queue, and the queue that this one's receiver fills.
         self.workers: weakref.WeakSet[BaseProcess] = weakref.WeakSet()
         self.results: BatchQueue | None = None
-        self.requests: weakref.WeakSet[BatchQueue] = weakref.WeakSet()  # the queues whose results come here
+        self.task_queues: weakref.WeakSet[BatchQueue] = weakref.WeakSet()  # whose results come here
         # In a worker.
         self.is_in_worker = False
         self.on_failure: Callable[[Any], Any] | None = None
         if not ends:
             self._discard = weakref.finalize(
-                self, _discard, os.getpid(), self.spares, self._inlet, self._outlet
+                self, _discard, os.getpid(), self.slab_pool, self._inlet, self._outlet
             )
             self._discard.atexit = False
 
@@ -43,51 +48,56 @@ class BatchQueue:
 
     def put(self, obj: Any, block: bool = True, timeout: float | None = None) -> None:
         self._check_open()
-        self.send_held()
+        self.send_deferred()
         try:
-            self._held = pack(obj, self.spares)
+            datagram, files = pack(obj, self.slab_pool)
         except Exception:
             if self.on_failure is None:
                 raise
-            self._held = pack(self.on_failure(obj), self.spares)
-        if not any(type(file) is DirectSlab for file in self._held[1]) or not self.is_in_worker:
-            self.send_held()
+            datagram, files = pack(self.on_failure(obj), self.slab_pool)
+        self._deferred = datagram, files
+        if not (self.is_in_worker and any(type(file) is DirectSlab for file in files)):
+            self.send_deferred()
 
-    def send_held(self) -> None:
-        held, self._held = self._held, None
-        if held is not None:
-            self._inlet.send(held[0], [self._slab_of(file) for file in held[1]])
+    def send_deferred(self) -> None:
+        deferred, self._deferred = self._deferred, None
+        if deferred is not None:
+            datagram, files = deferred
+            self._inlet.send(datagram, [self._slab_of(file) for file in files])
 
     def _slab_of(self, file: Descriptor | DirectSlab) -> Descriptor:
+        """The slab to send. If the worker has kept the tensor in a DirectSlab, that is a copy."""
         if isinstance(file, Descriptor):
             return file
-        if (kept := file.loan()) is None:
+        if (kept := file.view()) is None:
             return file.slab
-        file.is_claimed = False  # so it becomes a spare when it is dropped
-        return filled(self.spares, [kept.mapping.address, kept.size])
+        file.is_claimed = False  # so it returns to the pool when it is dropped
+        return filled_slab(self.slab_pool, [kept.mapping.address, kept.size])
 
     def get(self, block: bool = True, timeout: float | None = None) -> Any:
         self._check_open()
         results = self.results if self.is_in_worker else None
         if results is not None:
-            results.send_held()
-        deadline = time.monotonic() + (0 if not block else float("inf") if timeout is None else timeout)
+            results.send_deferred()
+        if not block:
+            timeout = 0
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
         while (received := self._outlet.try_receive()) is None:
             remaining = deadline - time.monotonic()
             if remaining <= 0:
                 raise queue.Empty
             if not self._outlet.wait(min(remaining, _IDLE)):
-                for sent in list(self.requests) if results is None else [results]:
+                for sent in list(self.task_queues) if results is None else [results]:
                     sent._inlet.check()  # or this would wait for the answer to a message that was lost
                 if results is not None:
-                    results.spares.free()
-                    self.spares.free()
+                    results.slab_pool.free()
+                    self.slab_pool.free()
                 elif self._has_lost_a_worker():
                     raise queue.Empty  # upon which the loader looks, and raises its own error
-        return unpack(*received, self.spares)
+        return unpack(*received, self.slab_pool)
 
     def _has_lost_a_worker(self) -> bool:
-        """A fork server's workers are not our children, so no signal tells of their end."""
+        """Whether one has failed since the last look. No signal tells of the end of a fork server's child."""
         dead = [] if self.is_in_worker else [worker for worker in list(self.workers) if worker.exitcode]
         self.workers -= dead
         return bool(dead)
@@ -106,11 +116,11 @@ class BatchQueue:
             self.results._discard()
 
     def cancel_join_thread(self) -> None:
-        """Nothing waits at exit: a loader ends only once it wants no more."""
+        """Does nothing: no thread waits at exit, because a loader ends only once it wants no more."""
 
 
-class Flag:
-    """The loader's Event for its end. multiprocessing's would need semaphores, which lie in /dev/shm."""
+class DoneEvent:
+    """The Event by which a loader ends its workers. multiprocessing's needs semaphores, in /dev/shm."""
 
     def __init__(self) -> None:
         self._inlet, self._outlet = map(Channel, pair())
@@ -122,9 +132,9 @@ class Flag:
         return self._outlet.wait(0)
 
 
-def _discard(owner: int, spares: SlabPool, inlet: Channel, outlet: Channel) -> None:
-    """Other loaders' workers may have inherited these sockets, and would keep the slabs in them alive."""
-    if os.getpid() == owner:
+def _discard(owner_pid: int, slab_pool: SlabPool, inlet: Channel, outlet: Channel) -> None:
+    """Free a queue's slabs. Other loaders' workers may have inherited its sockets, and would keep them."""
+    if os.getpid() == owner_pid:
         inlet.is_abandoned = True
-        spares.close()
+        slab_pool.close()
         outlet.drain()

@@ -1,6 +1,7 @@
-"""The multiprocessing context that carries the fast path.
+"""The multiprocessing context that gives a loader onecopy's queues and workers.
 
-It lives here, and not in a DataLoader subclass, because Accelerate replaces a loader and keeps its arguments.
+The fast path lives here, and not in a DataLoader subclass, because Accelerate replaces a loader and keeps its
+arguments.
 """
 
 import multiprocessing
@@ -9,13 +10,15 @@ from multiprocessing.context import BaseContext
 from typing import Any
 
 from onecopy._loader import torch_internals, worker
-from onecopy._loader.batch_queue import BatchQueue, Flag
+from onecopy._loader.batch_queue import BatchQueue, DoneEvent
 from onecopy._os.worker_lifetime import preload
 from onecopy._util.public_names import public_in
 
 
 @public_in("onecopy.types")
 class LoaderContext(BaseContext):
+    """The context that `context()` returns. For any caller but a loader, it acts as its base does."""
+
     def __init__(self, base: BaseContext | None) -> None:
         """Without a `base`, it is the default context at the time of use, as for the stock loader."""
         self._base = base
@@ -39,7 +42,7 @@ class LoaderContext(BaseContext):
         )
 
     def Event(self) -> Any:
-        return Flag() if torch_internals.is_called_by_a_loader() else self.get_context().Event()
+        return DoneEvent() if torch_internals.is_called_by_a_loader() else self.get_context().Event()
 
     def Process(self, *args: Any, **options: Any) -> Any:
         base = self.get_context()
@@ -52,5 +55,5 @@ class LoaderContext(BaseContext):
         tasks, results = queues
         tasks.results = results
         results.workers.add(process)
-        results.requests.add(tasks)
+        results.task_queues.add(tasks)
         return process

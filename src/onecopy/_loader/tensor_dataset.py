@@ -1,4 +1,4 @@
-"""A TensorDataset's batch in one step for each tensor, and not one for each row."""
+"""Gathers a TensorDataset's batch in one step for each tensor, and not one for each row."""
 
 import math
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from torch.utils.data import Subset, TensorDataset
 def gather(
     new_storage: Callable[[int], torch.UntypedStorage], dataset: Any, indices: Any
 ) -> list[Any] | None:
-    """None wherever the stock way might differ, also in the error that it raises."""
+    """The batch, or None wherever torch's own code might differ, also in the error that it raises."""
     source = dataset
     while type(source) is Subset:
         source = source.dataset

@@ -1,4 +1,7 @@
-"""Every use of torch's private names. Where one is missing, batches still arrive, only more slowly."""
+"""The loader's uses of torch's private names, and the private attributes that it sets on a PyG batch.
+
+Where one of torch's names is missing, batches still arrive, only more slowly.
+"""
 
 import sys
 import threading
@@ -25,23 +28,38 @@ _wrappers: dict[Callable[..., Any], Callable[..., Any]] = {}
 
 
 def is_worker_loop(target: object) -> bool:
-    """torch's, or a fork of it such as torchdata's."""
+    """Whether `target` is the main loop of torch's workers, or of a fork of them such as torchdata's."""
     return getattr(target, "__name__", None) == "_worker_loop"  # Probe.WORKER_LOOP
 
 
-def failure_for(target: object) -> Callable[[Any], Any] | None:
-    """Makes the message that raises the current exception in a batch's place."""
+def error_message_maker(target: object) -> Callable[[Any], Any] | None:
+    """A function that turns a batch's message into one that raises the current exception in the trainer.
+
+    None for a worker loop whose messages have an unknown form.
+    """
     wrapper = getattr(sys.modules.get(_STOCK), "ExceptionWrapper", None)
     module, where = getattr(target, "__module__", None), "while a DataLoader worker was sending its batch"
-    if wrapper is not None and module == f"{_STOCK}.worker":
-        return lambda message: (message[0], wrapper(where=where))
-    if wrapper is not None and module == "torchdata.stateful_dataloader.worker":
-        return lambda message: (message[0], (wrapper(where=where), *message[1][1:]))
-    return None
+    if wrapper is None:
+        return None
+
+    def for_torch(message: Any) -> Any:
+        index, *_ = message
+        return index, wrapper(where=where)
+
+    def for_torchdata(message: Any) -> Any:
+        index, (_batch, *rest), *_ = message
+        return index, (wrapper(where=where), *rest)
+
+    if module == f"{_STOCK}.worker":
+        return for_torch
+    return for_torchdata if module == "torchdata.stateful_dataloader.worker" else None
 
 
-def serve_collation(new_storage: Callable[[int], torch.UntypedStorage]) -> None:
-    """torch's collation and PyG's both ask `_new_shared` for their output."""
+def patch_collation(new_storage: Callable[[int], torch.UntypedStorage]) -> None:
+    """Make collation take its output's memory from `new_storage`.
+
+    torch's collation and PyG's both ask `_new_shared` for it.
+    """
     stock = getattr(torch.UntypedStorage, "_new_shared", None)
     if stock is None:
         return
@@ -83,8 +101,8 @@ def _filling_its_output(collate: Callable[..., Any]) -> Callable[..., Any]:
     return _wrappers.setdefault(collate, wrapper)
 
 
-def shortcut_fetching(gather: Callable[[Any, Any], Any]) -> None:
-    """`gather(dataset, indices)` may give a batch that stock collation would make, or None."""
+def patch_fetcher(gather: Callable[[Any, Any], Any]) -> None:
+    """Let `gather(dataset, indices)` make the batches that stock collation would, or decline with None."""
     fetcher = getattr(sys.modules.get(f"{_STOCK}.fetch"), "_MapDatasetFetcher", None)
     by_type = getattr(sys.modules.get(f"{_STOCK}.collate"), "default_collate_fn_map", {})
     if fetcher is None:
@@ -105,22 +123,23 @@ def shortcut_fetching(gather: Callable[[Any, Any], Any]) -> None:
 
 
 def has_lasting_workers(loader: object) -> bool:
-    """Persistent ones, or those that torchdata's `state_dict` has started for the first epoch."""
-    will_last = getattr(loader, "persistent_workers", False) or getattr(
-        loader, "_initial_iter_for_state_dict", False
-    )
+    """Whether the loader has persistent workers, or ones that torchdata's `state_dict` has started."""
+    is_persistent = getattr(loader, "persistent_workers", False)
+    will_last = is_persistent or getattr(loader, "_initial_iter_for_state_dict", False)
     return will_last and getattr(loader, "_iterator", None) is not None  # Probe.LASTING_WORKERS
 
 
 def is_called_by_a_loader() -> bool:
-    """Whether the caller's caller is a loader's iterator. Anyone else expects all of a real queue."""
+    """Whether the caller's caller is a loader's iterator. Any other code needs a real queue or event."""
     base = getattr(torch.utils.data.dataloader, "_BaseDataLoaderIter", ())
     caller = next(callers(Probe.LOADER_QUEUES, skipped=1), None)
     return caller is not None and isinstance(caller.f_locals.get("self"), base)
 
 
-def note_parts(batch: Any, count: int, slices: object, increments: object, nodes: list[int] | None) -> None:
-    """What a PyG batch needs to take itself apart again."""
+def set_unbatching_info(
+    batch: Any, count: int, slices: object, increments: object, nodes: list[int] | None
+) -> None:
+    """Set the attributes that a PyG batch needs to take itself apart again."""
     batch._num_graphs, batch._slice_dict, batch._inc_dict = count, slices, increments
     if nodes is not None:
         batch._store._num_nodes = nodes

@@ -1,4 +1,4 @@
-"""What a worker does before the loader's own loop."""
+"""The entry point of a loader's worker: it installs the fast path, and then runs the loader's own loop."""
 
 from collections.abc import Callable
 from functools import partial
@@ -14,9 +14,9 @@ from onecopy._os.worker_lifetime import end_with_parent
 def run(loop: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
     tasks, results = (arg for arg in args if type(arg) is BatchQueue)
     tasks.results, tasks.is_in_worker, results.is_in_worker = results, True, True
-    results.on_failure = torch_internals.failure_for(loop)
-    allocate = partial(new_storage, results.spares)
-    torch_internals.serve_collation(allocate)
-    torch_internals.shortcut_fetching(partial(gather, allocate))
+    results.on_failure = torch_internals.error_message_maker(loop)
+    allocate = partial(new_storage, results.slab_pool)
+    torch_internals.patch_collation(allocate)
+    torch_internals.patch_fetcher(partial(gather, allocate))
     end_with_parent()
     loop(*args, **kwargs)

@@ -1,4 +1,4 @@
-"""A loader whose dataset gives whole batches of graphs."""
+"""onecopy.pyg.DataLoader: a loader whose dataset gives whole batches of graphs."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,13 +7,15 @@ from torch.utils.data import Subset
 
 from onecopy._format.pytypes.shared_object import Collection
 from onecopy._loader import api
-from onecopy._loader.pyg.collate import as_graph, gathered, one_by_one
+from onecopy._loader.pyg.collate import as_graph, gather_batch, one_by_one
 from onecopy._util.public_names import public_in
 from onecopy.errors import ArgumentError
 
 
 @public_in("onecopy.types")
 class GraphDataset:
+    """Wraps a collection of graphs, so that `__getitems__` returns a batch that is already collated."""
+
     def __init__(self, graphs: Any, follow_batch: Sequence[str], exclude_keys: Sequence[str]) -> None:
         self.graphs, self._options = graphs, (list(follow_batch), list(exclude_keys))
 
@@ -34,12 +36,13 @@ class GraphDataset:
             indices = [graphs.indices[index] for index in indices]
             graphs = graphs.dataset
         places = graphs._places(indices) if isinstance(graphs, Collection) else None
-        batch = gathered(places, *self._options) if places else None
+        batch = gather_batch(places, *self._options) if places else None
         return one_by_one([graphs[index] for index in indices], *self._options) if batch is None else batch
 
 
 @public_in("onecopy.types")
 def identity_collate(batch: Any) -> Any:
+    """The loader's `collate_fn`. Its dataset has collated the batch already."""
     return batch
 
 
@@ -47,7 +50,7 @@ def identity_collate(batch: Any) -> Any:
 class DataLoader(api.DataLoader[Any]):
     """As PyG's DataLoader, for a ring, a snapshot or a shared list of `Data`, or of dicts of arrays.
 
-    A batch equals `Batch.from_data_list`, and is gathered without building each graph.
+    A batch equals `Batch.from_data_list`, and is gather_batch without building each graph.
 
     >>> graphs = share([{"x": np.ones((3, 2)), "edge_index": np.array([[0], [2]])}] * 4)
     >>> next(iter(DataLoader(graphs, batch_size=2))).edge_index

@@ -12,12 +12,15 @@ cdef enum:
 
 
 cdef class AlignedBlock:
+    """A writable buffer from plain `malloc`, whose start is aligned by hand."""
+
     cdef void* memory
     cdef readonly size_t address
     cdef Py_ssize_t size
 
     def __cinit__(self, Py_ssize_t size):
-        self.memory, self.size = malloc(size + ALIGNMENT) if size >= 0 else NULL, size
+        self.size = size
+        self.memory = malloc(size + ALIGNMENT) if size >= 0 else NULL
         if self.memory == NULL:
             raise MemoryError()
         self.address = <size_t>self.memory + -<size_t>self.memory % ALIGNMENT

@@ -1,6 +1,6 @@
-"""The start of a slab's mapping as a buffer of its own, whose end can be noticed while the mapping stays.
+"""SlabView: a buffer over a slab's mapping, whose end can be noticed while the mapping stays for reuse.
 
-A loan can become private memory while other threads write to it. Copying it and swapping the copy in would lose
+A view can become private memory while other threads write to it. Copying it and swapping the copy in would lose
 their writes, so the kernel copies it: first it is mapped copy-on-write, and then each page is written to.
 """
 
@@ -16,10 +16,10 @@ cdef extern from *:
     #include <unistd.h>
     /* Mapped elsewhere and then moved, because a MAP_FIXED that fails may have unmapped what was there. */
     static int onecopy_map_privately(char* data, size_t size, int fd) {
-        void* private_twin = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, fd, 0);
-        if (private_twin == MAP_FAILED) return 0;
-        if (mremap(private_twin, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, data) != MAP_FAILED) return 1;
-        munmap(private_twin, size);
+        void* private_copy = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, fd, 0);
+        if (private_copy == MAP_FAILED) return 0;
+        if (mremap(private_copy, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, data) != MAP_FAILED) return 1;
+        munmap(private_copy, size);
         return 0;
     }
     /* A compare-and-swap, since a compiler may turn an atomic addition of zero into a load. */
@@ -37,17 +37,19 @@ cdef extern from *:
 
 
 cdef class SlabView:
+    """A writable buffer over the first `size` bytes of a slab's mapping."""
+
     cdef readonly MemoryMap mapping
     cdef readonly Py_ssize_t size
     cdef object __weakref__
 
     def __cinit__(self, MemoryMap mapping not None, Py_ssize_t size):
         if not mapping.shared or not 0 <= size <= mapping.size:
-            raise ValueError("A loan must lie within a shared mapping.")
+            raise ValueError("A slab view must lie within a shared mapping.")
         self.mapping, self.size = mapping, size
 
     def leave_slab(self, int fd):
-        """Become private memory, and empty the slab. If that fails the loan stays in it.
+        """Become private memory, and empty the slab. If that fails the view stays in it.
 
         Either way the slab must not be used again, because cutting it short would unmap the private pages too.
         """
@@ -60,9 +62,10 @@ cdef class SlabView:
 
 
 def leave_slabs(leases):
-    """Make each of these loans private, and forget it. It is native, so that Ctrl-C cannot leave it half done."""
-    ending = [(key(), lease) for key, lease in list(leases.items())]  # held, because finalizers are Python code
+    """Make the view of each lease private, and forget it. It is native, so Ctrl-C cannot leave it half done."""
+    # The views are held until the leases are cleared, because their finalizers are Python code.
+    ending = [(key(), lease) for key, lease in list(leases.items())]
     leases.clear()
-    for loan, lease in ending:
-        if loan is not None:
-            loan.leave_slab(lease.slab.fd)
+    for view, lease in ending:
+        if view is not None:
+            view.leave_slab(lease.slab.fd)

@@ -11,46 +11,52 @@ from contextlib import suppress
 import torch
 
 from onecopy._hooks import ForkHook, on_fork
-from onecopy._loader.slabs.pool import SlabPool, mapped
+from onecopy._loader.slabs.pool import SlabPool, view_of
 from onecopy._loader.slabs.view import SlabView
 from onecopy._os.descriptors import Descriptor
 from onecopy._thresholds import MOST_OWN_SLABS, OWN_SLAB
 
-_directs: dict[int, "DirectSlab"] = {}  # by address
+_direct_slabs: dict[int, "DirectSlab"] = {}  # by address
 
 
 class DirectSlab:
-    def __init__(self, slab: Descriptor, loan: SlabView, spares: SlabPool) -> None:
-        self.slab, self.size, self._spares = slab, loan.size, spares
-        self.loan = weakref.ref(loan, self._dropped)
+    """A slab that collation writes straight into.
+
+    It returns to the pool when its view is dropped, unless a batch has claimed it to be sent.
+    """
+
+    def __init__(self, slab: Descriptor, view: SlabView, slab_pool: SlabPool) -> None:
+        self.slab, self.size, self._slab_pool = slab, view.size, slab_pool
+        self.view = weakref.ref(view, self._dropped)
         self.is_claimed = False
-        self._address = loan.mapping.address
-        _directs[self._address] = self
+        self._address = view.mapping.address
+        _direct_slabs[self._address] = self
 
     def _dropped(self, _: object) -> None:
-        if _directs.pop(self._address, None) is not None and not self.is_claimed:
-            self._spares.give_back(self.slab)
+        if _direct_slabs.pop(self._address, None) is not None and not self.is_claimed:
+            self._slab_pool.give_back(self.slab)
 
 
-def direct_at(address: int, size: int) -> DirectSlab | None:
-    """Claims the slab that these bytes all but fill."""
-    direct = _directs.get(address)
+def claim_direct_slab(address: int, size: int) -> DirectSlab | None:
+    """Claim the DirectSlab that these bytes all but fill, if there is one."""
+    direct = _direct_slabs.get(address)
     if direct is None or direct.is_claimed or size < direct.size - direct.size // 8:
         return None
     direct.is_claimed = True
     return direct
 
 
-def new_storage(spares: SlabPool, size: int) -> torch.UntypedStorage:
-    if size >= OWN_SLAB and len(_directs) < MOST_OWN_SLABS:
+def new_storage(slab_pool: SlabPool, size: int) -> torch.UntypedStorage:
+    """A storage for collation's output: in a slab if it is large, and otherwise in private memory."""
+    if size >= OWN_SLAB and len(_direct_slabs) < MOST_OWN_SLABS:
         with suppress(OSError):
-            slab = spares.take(size)
+            slab = slab_pool.take(size)
             if os.fstat(slab.fd).st_blocks * 512 < size:
                 os.posix_fallocate(slab.fd, 0, size)  # or a full disk would be a bus error
-            loan = mapped(slab, size)
-            DirectSlab(slab, loan, spares)
-            return torch.frombuffer(loan, dtype=torch.uint8).untyped_storage()
+            view = view_of(slab, size)
+            DirectSlab(slab, view, slab_pool)  # it enters itself in `_direct_slabs`
+            return torch.frombuffer(view, dtype=torch.uint8).untyped_storage()
     return torch.UntypedStorage(size, device="cpu")  # type: ignore[no-untyped-call]
 
 
-on_fork(ForkHook.COLLATION_SLABS, before=_directs.clear)
+on_fork(ForkHook.COLLATION_SLABS, before=_direct_slabs.clear)

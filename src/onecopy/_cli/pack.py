@@ -3,7 +3,7 @@
 import argparse
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import islice
 from typing import Any
 
@@ -50,7 +50,7 @@ def _dtype(name: str | None) -> Any:
 
 
 def pack(options: argparse.Namespace) -> int:
-    # `onecopy pack *.jsonl` with OUT forgotten must not cost the last of them.
+    # `onecopy pack *.jsonl` with OUT forgotten must not overwrite the last of them.
     if os.path.isfile(options.output) and os.path.getsize(options.output):
         with open(options.output, "rb") as file:
             if file.read(len(MAGIC_BYTES)) != MAGIC_BYTES:
@@ -68,7 +68,8 @@ def pack(options: argparse.Namespace) -> int:
 def _summary(value: Any) -> str:
     if isinstance(value, (SharedList, list, tuple, Mapping)):
         kind = value._type().__name__ if isinstance(value, Collection) else type_text(value)
-        return f"{kind} of {len(value):,} item{'s' * (len(value) != 1)}"
+        noun = "item" if len(value) == 1 else "items"
+        return f"{kind} of {len(value):,} {noun}"
     if hasattr(value, "shape"):
         return f"{type_text(value)} of shape {tuple(value.shape)}, {printable(str(value.dtype))}"
     return type_text(value)
@@ -78,9 +79,8 @@ def info(options: argparse.Namespace) -> int:
     if not os.path.isfile(options.file):
         raise ArgumentError(f"{printable(options.file)} is not a file.")
     store = open_store(options.file, guarded=True, verify=options.verify)
-    print(
-        f"{printable(options.file)}: onecopy format {store.version}, {size_text(os.path.getsize(options.file))}"
-    )
+    size = size_text(os.path.getsize(options.file))
+    print(f"{printable(options.file)}: onecopy format {store.version}, {size}")
     if names := foreign_names(store):
         print(f"Needs trust=True, because it names: {', '.join(names)}")
     else:
@@ -94,10 +94,10 @@ def info(options: argparse.Namespace) -> int:
 
 def _print_contents(root: Any) -> None:
     print(f"Holds: {_summary(root)}")
-    members = (
-        root.items()
-        if isinstance(root, Mapping)
-        else enumerate(root[:1] if isinstance(root, SharedList) else ())
-    )
+    members: Iterable[tuple[Any, Any]] = ()
+    if isinstance(root, Mapping):
+        members = root.items()
+    elif isinstance(root, SharedList):
+        members = enumerate(root[:1])
     for key, value in islice(members, _MOST_MEMBERS):
         print(f"  {item_step(key)}: {_summary(value)}")

@@ -20,6 +20,8 @@ _ENOUGH_SHM, _ENOUGH_DESCRIPTORS, _USUAL_MAPPINGS = 1 << 30, 4096, 65_530
 
 
 class Check(NamedTuple):
+    """One row of the report. Advice makes it a warning."""
+
     subject: str
     finding: str
     advice: str = ""
@@ -27,18 +29,20 @@ class Check(NamedTuple):
 
 def _memory() -> Iterator[Check]:
     headrooms = list(memory_limits.headrooms())
-    for left in headrooms:
-        subject = {"": "memory", "cgroup": "cgroup v1", "cgroup2": "cgroup v2"}[left.cgroup]
-        advice = "Little is free. `onecopy watch --pid` shows where a job's memory goes." * (
-            10 * left.free < left.limit
+    for headroom in headrooms:
+        subject = {"": "memory", "cgroup": "cgroup v1", "cgroup2": "cgroup v2"}[headroom.cgroup]
+        advice = ""
+        if 10 * headroom.free < headroom.limit:
+            advice = "Little is free. `onecopy watch --pid` shows where a job's memory goes."
+        setting = f", the {headroom.setting}" if headroom.setting else ""
+        yield Check(
+            subject, f"{size_text(headroom.free)} free of {size_text(headroom.limit)}{setting}", advice
         )
-        setting = f", the {left.setting}" if left.setting else ""
-        yield Check(subject, f"{size_text(left.free)} free of {size_text(left.limit)}{setting}", advice)
     if not headrooms:
         yield Check(
             "memory", "unknown", "/proc cannot be read. Sharing works, but `watch` and usage() do not."
         )
-    elif not any(left.cgroup for left in headrooms):
+    elif not any(headroom.cgroup for headroom in headrooms):
         yield Check("cgroup", "no limit on memory")
 
 
@@ -48,27 +52,27 @@ def _limits() -> Iterator[Check]:
         "torch's loader needs room here for its batches. Use onecopy.DataLoader, or Docker's --shm-size=8g."
     )
     finding = f"{size_text(size - used)} free of {size_text(size)}" if size else "missing"
-    yield Check("/dev/shm", finding, advice * (size - used < _ENOUGH_SHM))
+    yield Check("/dev/shm", finding, advice if size - used < _ENOUGH_SHM else "")
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     advice = "torch's loader takes one for each tensor that is kept. Use onecopy.DataLoader"
     advice += f", or `ulimit -n {hard}`." if hard > soft else "."
-    yield Check(
-        "ulimit -n", f"{soft:,} descriptors (at most {hard:,})", advice * (0 <= soft < _ENOUGH_DESCRIPTORS)
-    )
+    is_low = 0 <= soft < _ENOUGH_DESCRIPTORS
+    yield Check("ulimit -n", f"{soft:,} descriptors (at most {hard:,})", advice if is_low else "")
     if most := process_memory.most_mappings():
         advice = f"That is less than usual. Run `sysctl vm.max_map_count={_USUAL_MAPPINGS}`."
-        yield Check("vm.max_map_count", f"{most:,} mappings", advice * (most < _USUAL_MAPPINGS))
+        yield Check("vm.max_map_count", f"{most:,} mappings", advice if most < _USUAL_MAPPINGS else "")
 
 
 def _back_end() -> Check:
-    """Tried, and not only named."""
+    """Which back end holds segments. One is really made, to show that it works."""
     try:
-        with draft("doctor-") as started:
-            os.write(started.fd, b"\0")
-            name = (segment := started.seal()).name
+        with draft("doctor-") as new_segment:
+            os.write(new_segment.fd, b"\0")
+            segment = new_segment.seal()
             if selection.uses_memfd():
                 return Check("back end", "memfd, which needs no room in /dev/shm")
-            free = size_text(shutil.disk_usage(folder := os.path.dirname(name)).free)
+            folder = os.path.dirname(segment.name)
+            free = size_text(shutil.disk_usage(folder).free)
             del segment
             finding = f"files in {printable(folder)}, with {free} free"
             if not os.environ.get("ONECOPY_DIR"):
@@ -79,7 +83,9 @@ def _back_end() -> Check:
 
 
 def doctor() -> int:
-    checks = [*_memory(), *_limits(), back_end := _back_end()]
+    checks = [*_memory(), *_limits()]
+    back_end = _back_end()
+    checks.append(back_end)
     table = Table.grid(padding=(0, 2))
     for overflow in "ellipsis", "ellipsis", "fold":
         table.add_column(overflow=overflow, no_wrap=overflow != "fold")
@@ -91,4 +97,4 @@ def doctor() -> int:
             style="yellow" if advice else None,
         )
     plain_console().print(table)
-    return int(bool(back_end.advice))
+    return 1 if back_end.advice else 0

@@ -13,11 +13,11 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-_FEW = 32
+_MOST_WRAPPER_KEYS = 32  # a larger object is taken for the records themselves
 
 
 class InputError(Exception):
-    pass
+    """The file cannot be read, or holds no records."""
 
 
 def parse(path: Path) -> Any:
@@ -50,7 +50,8 @@ def _parse_lines(text: str) -> list[Any]:
     values, start = [], 0
     for line in text.split("\n"):
         try:
-            values += [json.loads(line)] if line.strip() else []
+            if line.strip():
+                values.append(json.loads(line))
         except json.JSONDecodeError as error:
             raise json.JSONDecodeError(error.msg, text, start + error.pos) from None
         start += len(line) + 1
@@ -61,7 +62,7 @@ def records_in(path: Path) -> tuple[list[Any], list[str]]:
     """The file's longest array or object, and the keys that lead to it."""
     data = parse(path)
     keys: list[str] = []
-    while isinstance(data, dict) and len(data) <= _FEW:
+    while isinstance(data, dict) and len(data) <= _MOST_WRAPPER_KEYS:
         lengths = {key: len(value) for key, value in data.items() if isinstance(value, (list, dict))}
         longest = max(lengths, key=lengths.__getitem__, default=None)
         if longest is None or lengths[longest] < len(data):
@@ -74,6 +75,8 @@ def records_in(path: Path) -> tuple[list[Any], list[str]]:
 
 
 class Records:
+    """The job's dataset. With `records` of None it has `count` empty items, for a baseline."""
+
     def __init__(self, records: Any, count: int) -> None:
         self.records = records
         self.count = count
@@ -86,17 +89,22 @@ class Records:
 
 
 def checksum(batch: list[Any]) -> tuple[int, int]:
+    """The `collate_fn`: it reduces a batch to its length and its CRC."""
     return len(batch), zlib.crc32(repr(batch).encode())
 
 
 def report(**fields: object) -> None:
+    """Print fields of the runner's `Outcome`, or an error, as one line of JSON."""
     print(json.dumps(fields), flush=True)
 
 
 def run(
     path: str | None, count: int, store: str | None, workers: int, epochs: int, start_method: str
 ) -> None:
-    """Without a path there are `count` empty records. `store` names a function that converts the list."""
+    """Read the dataset through a DataLoader.
+
+    Without a path there are `count` empty records. `store` names a function that converts the list.
+    """
     import torch
 
     convert = None if store is None else pkgutil.resolve_name(store)  # imported first, as in any script

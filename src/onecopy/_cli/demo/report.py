@@ -1,4 +1,4 @@
-"""`onecopy demo`: the same job on plain and on shared data."""
+"""`onecopy demo`: runs the same job on plain and on shared data, and prints the comparison."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -19,18 +19,18 @@ _NOISE = 20 << 20  # differences between runs, and the library's own few MiB, hi
 def demo(file: Path | None, workers: int, epochs: int, start_method: str) -> None:
     console = plain_console()
     path = file or cities_file()
-    job = Trial(str(path), workers=workers, epochs=epochs, start_method=start_method)
+    base = Trial(str(path), workers=workers, epochs=epochs, start_method=start_method)
     with Progress(console=console) as progress:
 
-        def run(label: str, job: Trial) -> Outcome:
+        def run(label: str, trial: Trial) -> Outcome:
             task = progress.add_task(label, total=None)
             return measure(
-                job, lambda now: progress.update(task, total=now.count * epochs, completed=now.done)
+                trial, lambda now: progress.update(task, total=now.count * epochs, completed=now.done)
             )
 
-        plain = run("plain", job)
-        shared = run("shared", replace(job, store="onecopy:share"))
-        empty = run("no data", replace(job, path=None, count=plain.count))
+        plain = run("plain", base)
+        shared = run("shared", replace(base, store="onecopy:share"))
+        empty = run("no data", replace(base, path=None, count=plain.count))
     if shared.checksum != plain.checksum:
         raise TrialError(
             "the shared records differ from the plain ones. Unless the file changed, this is a bug."

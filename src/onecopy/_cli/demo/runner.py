@@ -1,6 +1,7 @@
 """Runs the loader job in a fresh process, and measures it from outside."""
 
 import json
+import signal
 import subprocess
 import sys
 from collections.abc import Callable
@@ -33,6 +34,8 @@ class Trial:
 
 @dataclass
 class Outcome:
+    """What a trial's job has reported so far, and its memory once it has finished."""
+
     count: int = 0
     keys: list[str] = field(default_factory=list)
     done: int = 0
@@ -49,9 +52,9 @@ def cities_file() -> Path:
     return Path(spec.origin).parent / "data" / "cities500.json"
 
 
-def measure(job: Trial, on_progress: Callable[[Outcome], None] = lambda _: None) -> Outcome:
-    command = [sys.executable, str(Path(__file__).with_name("job.py")), json.dumps(asdict(job))]
-    outcome = Outcome(count=job.count)
+def measure(trial: Trial, on_progress: Callable[[Outcome], None] = lambda _: None) -> Outcome:
+    command = [sys.executable, str(Path(__file__).with_name("job.py")), json.dumps(asdict(trial))]
+    outcome = Outcome(count=trial.count)
     # Its own session, so that Ctrl-C reaches only this process, which then ends the job quietly.
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
@@ -71,15 +74,14 @@ def measure(job: Trial, on_progress: Callable[[Outcome], None] = lambda _: None)
         except BaseException:
             _kill_tree(child.pid)
             raise
-    cause = (
-        "was killed, most likely for lack of memory" if child.returncode == -9 else "failed, as shown above"
-    )
+    was_killed = child.returncode == -signal.SIGKILL
+    cause = "was killed, most likely for lack of memory" if was_killed else "failed, as shown above"
     raise TrialError(f"the job {cause}. Try fewer --workers, or a smaller file.")
 
 
 def _kill_tree(pid: int) -> None:
     with suppress(psutil.NoSuchProcess):
         root = psutil.Process(pid)
-        for process in (*root.children(recursive=True), root)[::-1]:
+        for process in (root, *reversed(root.children(recursive=True))):
             with suppress(psutil.NoSuchProcess):
                 process.kill()

@@ -1,4 +1,4 @@
-"""The memory that a job really takes. RSS would count each shared page once for every process."""
+"""Measures the memory that a job really takes. RSS would count each shared page once for every process."""
 
 import os
 from contextlib import suppress
@@ -15,63 +15,80 @@ from onecopy._util.public_names import public_in
 from onecopy.errors import ArgumentError, UnreadableError
 
 _GONE = psutil.NoSuchProcess, FileNotFoundError, ProcessLookupError
-_CLOSED = psutil.AccessDenied, PermissionError
+_DENIED = psutil.AccessDenied, PermissionError
 _TRIES = 3
 
 
-class Descriptors(NamedTuple):
-    share: float  # of the limit
+class DescriptorUse(NamedTuple):
+    """How near one process is to its limit on open files. The nearest compares greatest."""
+
+    fraction: float  # of the limit
     used: int
     limit: int
     pid: int
 
 
 class QuickSample(NamedTuple):
-    """What can be seen cheaply."""
+    """The figures of a job that are cheap to read. They decide when a full sample is worth its cost."""
 
     pids: frozenset[int]
     anonymous: int
-    descriptors: Descriptors  # of the process that is nearest to its limit
+    descriptors: DescriptorUse  # of the process that is nearest to its limit
     has_loader: bool
     shm_used: int
     shm_size: int
-    room: memory_limits.Headroom | None
+    headroom: memory_limits.Headroom | None
 
 
 class _Member:
+    """One process of a job, with what is remembered of it between samples."""
+
     def __init__(self, process: psutil.Process, parent: "_Member | None") -> None:
         self.process, self.parent = process, parent
         self.status = process_memory.status_of(process.pid)
         self.inherited = min(self.status.anonymous, parent.status.anonymous) if parent else 0
-        self.signs: roles.Invocation | None = None
+        self.invocation: roles.Invocation | None = None
         self.command = self.role = ""
         self.is_python = False
 
     def read(self) -> Process | None:
+        """Its present figures, or None if it has ended."""
         pid, before = self.process.pid, self.status
         pages, self.status = process_memory.pages_of(pid), process_memory.status_of(pid)
         if not pages.pss:  # it has ended, and waits for its parent
             return None
         if (
-            self.signs is None
-            or self.signs.arguments != self.process.cmdline()
+            self.invocation is None
+            or self.invocation.arguments != self.process.cmdline()
             or before.name != self.status.name
         ):
-            self.signs, self.role = roles.invocation_of(self.process), ""
-            self.command = command_text(self.signs.arguments)
+            self.invocation, self.role = roles.invocation_of(self.process), ""
+            self.command = command_text(self.invocation.arguments)
         self.is_python = pages.is_python
-        above = self.parent
-        while above is not None and not above.is_python:
-            above = above.parent
+        python_above = self.parent
+        while python_above is not None and not python_above.is_python:
+            python_above = python_above.parent
         if not pages.is_python:
             self.role = "other" if self.parent else "main"
         elif self.role != "rank":
-            self.role = roles.role_of(pid, self.signs, self.status, above.signs if above else None)
-        start = roles.start_of(self.signs, self.status) if above else None
+            self.role = roles.role_of(
+                pid, self.invocation, self.status, python_above.invocation if python_above else None
+            )
+        start = roles.start_method_of(self.invocation, self.status) if python_above else None
         return Process(
-            *(pid, self.parent.process.pid if self.parent else self.process.ppid(), self.role, self.command),
-            *(pages.private, pages.pss, self.status.rss, process_memory.descriptors_of(pid), pages.mappings),
-            *(start, self.inherited if self.status.is_forked else 0, self.status, pages),
+            pid=pid,
+            parent=self.parent.process.pid if self.parent else self.process.ppid(),
+            role=self.role,
+            command=self.command,
+            private=pages.private,
+            pss=pages.pss,
+            rss=self.status.rss,
+            descriptors=process_memory.descriptors_of(pid),
+            mappings=pages.mappings,
+            _start=start,
+            _inherited=self.inherited if self.status.is_forked else 0,
+            _status=self.status,
+            _pages=pages,
         )
 
 
@@ -87,10 +104,10 @@ class Job:
         try:
             self._members = {pid: _Member(psutil.Process(pid), None)}
             with suppress(*_GONE):
-                process_memory.read(pid, "maps")
+                process_memory.read(pid, "maps")  # to fail at once without permission
         except (*_GONE, OverflowError):
             raise ArgumentError(f"There is no process {pid}. It may have ended.") from None
-        except _CLOSED:
+        except _DENIED:
             raise UnreadableError(
                 f"/proc/{pid} cannot be read, because the process is another user's or is protected. "
                 "Run this as that user, or as root."
@@ -103,45 +120,45 @@ class Job:
             self._cgroups = list(memory_limits.cgroups_of(Path(f"/proc/{self.pid}")))
 
     def _refresh(self) -> None:
-        """Only new processes are asked for their parents, because a machine may have thousands."""
+        """Update the members. Only new processes are asked for their parents, as there may be thousands."""
         pids = set(psutil.pids())
         for pid, member in list(self._members.items()):
             try:
                 member.status = process_memory.status_of(pid)
-            except (*_GONE, *_CLOSED):
+            except (*_GONE, *_DENIED):
                 del self._members[pid]
         new = {}
         for pid in sorted(pids - self._seen):
-            with suppress(*_GONE, *_CLOSED):
+            with suppress(*_GONE, *_DENIED):
                 process = psutil.Process(pid)
                 new[process] = process.ppid()
         self._seen = pids
         while children := [process for process, parent in new.items() if parent in self._members]:
             for child in children:
-                with suppress(*_GONE, *_CLOSED):
+                with suppress(*_GONE, *_DENIED):
                     self._members[child.pid] = _Member(child, self._members[new.pop(child)])
 
-    def glance(self) -> QuickSample:
+    def quick_sample(self) -> QuickSample:
         self._refresh()
-        nearest = Descriptors(0, 0, 0, 0)
+        nearest = DescriptorUse(0, 0, 0, 0)
         for pid, member in self._members.items():
-            with suppress(*_GONE, *_CLOSED):
-                used, limit = (
-                    process_memory.descriptors_of(pid),
-                    member.process.rlimit(psutil.RLIMIT_NOFILE)[0],
-                )
-                nearest = max(nearest, Descriptors(used / max(limit, 1), used, limit, pid))
+            with suppress(*_GONE, *_DENIED):
+                used = process_memory.descriptors_of(pid)
+                limit, _ = member.process.rlimit(psutil.RLIMIT_NOFILE)
+                nearest = max(nearest, DescriptorUse(used / max(limit, 1), used, limit, pid))
         statuses = [member.status for member in self._members.values()]
+        shm_used, shm_size = process_memory.shm_of(self.pid)
         return QuickSample(
-            frozenset(self._members),
-            sum(status.anonymous for status in statuses),
-            nearest,
-            any(status.name == roles.LOADER_WORKER for status in statuses),
-            *process_memory.shm_of(self.pid),
-            self._room(),
+            pids=frozenset(self._members),
+            anonymous=sum(status.anonymous for status in statuses),
+            descriptors=nearest,
+            has_loader=any(status.name == roles.LOADER_WORKER for status in statuses),
+            shm_used=shm_used,
+            shm_size=shm_size,
+            headroom=self._headroom(),
         )
 
-    def _room(self) -> memory_limits.Headroom | None:
+    def _headroom(self) -> memory_limits.Headroom | None:
         return min(memory_limits.headrooms(cgroups=self._cgroups), default=None)
 
     def is_running(self) -> bool:
@@ -161,38 +178,44 @@ class Job:
             if self._is_consistent(processes):
                 break
         held = {inode: size for process in processes for inode, size in process._pages.held.items()}
-        shared = max(sum(held.values()), touched := sum(process._pages.pss_shared for process in processes))
-        left = self._room()
+        touched = sum(process._pages.pss_shared for process in processes)
+        shared = max(sum(held.values()), touched)
+        headroom = self._headroom()
         total = sum(process.pss for process in processes) - touched + shared
+        shm_used, shm_size = process_memory.shm_of(self.pid)
         return Usage(
-            total if process_memory.divides_shared_pages() else process_memory.used_on_machine(),
-            shared,
-            sum(process.rss for process in processes),
-            left.limit if left else None,
-            left.free if left else None,
-            *process_memory.shm_of(self.pid),
-            tuple(processes),
-            left is not None and bool(left.cgroup),
-            unread,
+            total=total if process_memory.divides_shared_pages() else process_memory.used_on_machine(),
+            shared=shared,
+            rss=sum(process.rss for process in processes),
+            limit=headroom.limit if headroom else None,
+            free=headroom.free if headroom else None,
+            shm_used=shm_used,
+            shm_size=shm_size,
+            processes=tuple(processes),
+            _is_cgroup=headroom is not None and bool(headroom.cgroup),
+            _unread=unread,
         )
 
     def _read_all(self) -> tuple[list[Process], int]:
+        """The figures of each member, and the number of members that may not be read."""
         self._refresh()
         processes: list[Process] = []
         unread = 0
         for member in self._members.values():
             try:
-                processes += filter(None, [member.read()])
+                if (process := member.read()) is not None:
+                    processes.append(process)
             except _GONE:
                 pass
-            except _CLOSED:
-                unread += member.status.rss > 0  # one that is ending is closed too
+            except _DENIED:
+                if member.status.rss > 0:  # one that is ending denies access too
+                    unread += 1
         if any(process.role == "main" for process in processes[1:]) and not processes[0]._pages.is_python:
             processes[0] = replace(processes[0], role="other")  # a shell around the job
         return processes, unread
 
     def _is_consistent(self, processes: list[Process]) -> bool:
-        """If a large process came or went meanwhile, the pages that it shared were counted wrongly."""
+        """False if a large process came or went meanwhile, so that pages that it shared were miscounted."""
         before = {process.pid: process.rss for process in processes}
         self._refresh()
         after = {pid: member.status.rss for pid, member in self._members.items()}

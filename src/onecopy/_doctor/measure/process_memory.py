@@ -1,4 +1,4 @@
-"""What Linux says of one process. psutil has neither the kinds of PSS nor the flag for a fork."""
+"""Reads a process's memory figures from /proc. psutil lacks the kinds of PSS, and the flag for a fork."""
 
 import mmap
 import os
@@ -13,7 +13,9 @@ from onecopy._util.public_names import public_in
 
 _FORKED_WITHOUT_EXEC = 0x40
 _FIGURE = re.compile(rb"^(\w+): +(\d+) kB", re.MULTILINE)
-_REGION = re.compile(rb"^([0-9a-f]+)-([0-9a-f]+) \S+ \S+ \S+ (\d+) +(.*)", re.MULTILINE)
+_REGION = re.compile(
+    rb"^(?P<start>[0-9a-f]+)-(?P<end>[0-9a-f]+) \S+ \S+ \S+ (?P<inode>\d+) +(?P<name>.*)", re.MULTILINE
+)
 _SHARED_NAMES = (b"/memfd:", b"/dev/shm/", b"/dev/zero", b"/SYSV")
 _FEW_BYTES = 1 << 20  # semaphores, for instance
 
@@ -26,7 +28,7 @@ _EXTENSION, _USUAL_EXTENSIONS = re.compile(rb" r-xp .*\.cpython-"), 64
 
 @public_in("onecopy.types")
 class ProcessStatus(NamedTuple):
-    """It costs the same whatever the process's size."""
+    """The figures of a process that cost the same to read whatever its size."""
 
     name: str
     is_forked: bool
@@ -38,15 +40,15 @@ class ProcessStatus(NamedTuple):
 
 @public_in("onecopy.types")
 class ProcessPages(NamedTuple):
-    """The kernel walks all the process's page tables for these."""
+    """The figures of a process for which the kernel walks all its page tables."""
 
     pss: int
     pss_anonymous: int
     private: int
     held: dict[int, int]  # the shared memory that it has open, in bytes by inode
-    pss_shared: int
+    pss_shared: int  # its share of the shared memory in `held`; other shared memory is just PSS
     mappings: int
-    libraries: int
+    libraries: int  # an estimate of the private memory that its imports take
     is_python: bool
 
 
@@ -63,7 +65,7 @@ def status_of(pid: int) -> ProcessStatus:
 
 
 def descriptors_of(pid: int) -> int:
-    """Since Linux 6.2 the folder's size is their number."""
+    """The number of its open descriptors. Since Linux 6.2 that is the folder's size."""
     return os.stat(f"/proc/{pid}/fd").st_size or len(os.listdir(f"/proc/{pid}/fd"))
 
 
@@ -76,6 +78,7 @@ def thread_names(pid: int) -> set[str]:
 
 
 def _held_by(pid: int) -> dict[int, int]:
+    """The size of each file of shared memory that the process has open, by inode."""
     held = {}
     for fd in os.listdir(f"/proc/{pid}/fd"):
         with suppress(FileNotFoundError):
@@ -86,6 +89,7 @@ def _held_by(pid: int) -> dict[int, int]:
 
 
 def _figures(text: bytes) -> Counter[bytes]:
+    """The sum of each `Name: 12 kB` figure in the text, in bytes."""
     figures: Counter[bytes] = Counter()
     for name, size in _FIGURE.findall(text):
         figures[name] += int(size) << 10
@@ -100,22 +104,25 @@ def _totals(pid: int) -> Counter[bytes]:
 
 
 def _shared_by_inode(smaps: bytes) -> Counter[int]:
+    """The PSS of each file of shared memory that is mapped, by inode."""
     sizes: Counter[int] = Counter()
     regions = list(_REGION.finditer(smaps))
     for region, end in zip(regions, [*(later.start() for later in regions[1:]), len(smaps)], strict=False):
-        if region[4].startswith(_SHARED_NAMES):
+        if region["name"].startswith(_SHARED_NAMES):
             figures = _figures(smaps[region.end() : end])
-            sizes[int(region[3])] += max(figures[b"Pss"] - figures[b"Anonymous"], 0)
+            sizes[int(region["inode"])] += max(figures[b"Pss"] - figures[b"Anonymous"], 0)
     return sizes
 
 
 def pages_of(pid: int) -> ProcessPages:
-    """`pss_shared` is its share of the shared memory that it holds open. Other shared memory is just PSS."""
     maps, held = read(pid, "maps"), _held_by(pid)
     figures = _totals(pid)
     lines = (line for line in maps.splitlines() if b" /usr/" not in line and not line.endswith(b".so"))
-    shared = [found for found in _REGION.findall(b"\n".join(lines)) if found[3].startswith(_SHARED_NAMES)]
-    unheld = sum(int(end, 16) - int(start, 16) for start, end, inode, _ in shared if int(inode) not in held)
+    unheld = sum(
+        int(end, 16) - int(start, 16)
+        for start, end, inode, name in _REGION.findall(b"\n".join(lines))
+        if name.startswith(_SHARED_NAMES) and int(inode) not in held
+    )
     all_shared = figures[b"Pss_Shmem"]
     pss_shared = all_shared if held else 0
     if b"Pss_Shmem" not in figures or (held and unheld > _FEW_BYTES):  # the first before Linux 5.3
@@ -123,26 +130,27 @@ def pages_of(pid: int) -> ProcessPages:
         all_shared, pss_shared = by_inode.total(), sum(by_inode[inode] for inode in held)
     unshared = figures[b"Pss"] - all_shared
     extensions = max(len(_EXTENSION.findall(maps)) - _USUAL_EXTENSIONS, 0)
+    libraries = _INTERPRETER + sum(size for name, size in _LIBRARIES.items() if name in maps)
     return ProcessPages(
-        figures[b"Pss"],
-        figures.get(b"Pss_Anon", min(unshared, figures[b"Anonymous"])),
-        min(figures[b"Private_Clean"] + figures[b"Private_Dirty"], unshared),
-        held,
-        pss_shared,
-        maps.count(b"\n"),
-        _INTERPRETER + sum(size for name, size in _LIBRARIES.items() if name in maps) + (extensions << 20),
-        b"python" in maps,
+        pss=figures[b"Pss"],
+        pss_anonymous=figures.get(b"Pss_Anon", min(unshared, figures[b"Anonymous"])),
+        private=min(figures[b"Private_Clean"] + figures[b"Private_Dirty"], unshared),
+        held=held,
+        pss_shared=pss_shared,
+        mappings=maps.count(b"\n"),
+        libraries=libraries + (extensions << 20),
+        is_python=b"python" in maps,
     )
 
 
 @cache
 def divides_shared_pages() -> bool:
-    """Tried on a file that is mapped twice. gVisor's PSS is just RSS."""
+    """Whether PSS divides shared pages, as tried on a file that is mapped twice. gVisor's PSS is just RSS."""
     with suppress(OSError), open("/proc/self/exe", "rb") as file:
-        twins = [mmap.mmap(file.fileno(), 1, access=mmap.ACCESS_COPY) for _ in range(2)]
-        with twins[0], twins[1]:
-            for twin in twins:
-                twin.read_byte()
+        mappings = [mmap.mmap(file.fileno(), 1, access=mmap.ACCESS_COPY) for _ in range(2)]
+        with mappings[0], mappings[1]:
+            for mapping in mappings:
+                mapping.read_byte()
             figures = _totals(os.getpid())
         return figures[b"Pss"] < figures[b"Rss"]
     return True
@@ -170,7 +178,7 @@ def most_mappings() -> int | None:
 
 
 def oom_kills() -> int:
-    """On the whole machine, since it started. Kills for a cgroup's limit count too."""
+    """The OOM kills on the whole machine since it started. Kills for a cgroup's limit count too."""
     with suppress(OSError), open("/proc/vmstat") as file:
         return sum(int(line.split()[1]) for line in file if line.startswith("oom_kill "))
     return 0

@@ -17,12 +17,12 @@ _HELPERS = _FORK_SERVER, "resource_tracker", "torch_shm_manager"
 
 
 class Invocation(NamedTuple):
-    """What stays the same until the process runs another program."""
+    """A process's arguments, and its place in a launch. They stay the same until it runs another program."""
 
     arguments: list[str]
     place: ranks.Place
 
-    def mention(self, *words: str) -> bool:
+    def mentions(self, *words: str) -> bool:
         return any(word in argument for argument in self.arguments for word in words)
 
 
@@ -33,40 +33,45 @@ def invocation_of(process: psutil.Process) -> Invocation:
     return Invocation(process.cmdline(), ranks.place_in(environment))
 
 
-def start_of(signs: Invocation, status: process_memory.ProcessStatus) -> str | None:
-    """Its start method, if it is a child of Python's making."""
+def start_method_of(invocation: Invocation, status: process_memory.ProcessStatus) -> str | None:
+    """The process's start method, or None unless Python's multiprocessing or a fork made it."""
     if status.is_forked:
-        return "forkserver" if signs.mention(_FORK_SERVER) else "fork"
-    return "spawn" if signs.mention(*_SPAWNED) else None
+        return "forkserver" if invocation.mentions(_FORK_SERVER) else "fork"
+    return "spawn" if invocation.mentions(*_SPAWNED) else None
 
 
 def role_of(
-    pid: int, signs: Invocation, status: process_memory.ProcessStatus, python_above: Invocation | None
+    pid: int, invocation: Invocation, status: process_memory.ProcessStatus, python_above: Invocation | None
 ) -> str:
-    """For a Python process. `python_above` is the nearest such ancestor in the job."""
+    """A Python process's role. `python_above` is its nearest Python ancestor in the job."""
     if status.name == LOADER_WORKER:
         return "worker"
-    start = start_of(signs, status)
-    if start is None and signs.mention(*_HELPERS):
+    start = start_method_of(invocation, status)
+    if start is None and invocation.mentions(*_HELPERS):
         return "helper"
     if python_above is None:
-        has_own_rank = _is_task(signs.place)
+        has_own_rank = _is_task(invocation.place)
     else:
         has_own_rank = (
-            start is None and signs.place.launcher is not None and signs.place != python_above.place
+            start is None and invocation.place.launcher is not None and invocation.place != python_above.place
         )
     if has_own_rank or any(name.startswith(_RANK_THREADS) for name in process_memory.thread_names(pid)):
         return "rank"
-    return "main" if python_above is None else "worker" if start else "other"
+    if python_above is None:
+        return "main"
+    return "worker" if start else "other"
 
 
 def _is_task(place: ranks.Place) -> bool:
-    """One of several that srun or mpirun started on this node. Those launchers are not Python."""
+    """Whether it is one of several that srun or mpirun started on this node. Those are not Python."""
     return place.launcher in ("slurm", "mpi") and place.has_siblings
 
 
 def _is_launched(place: ranks.Place, parent: int, parents_place: ranks.Place) -> bool:
-    """Raises PermissionError for a launcher that cannot be measured, such as Slurm's, which is root's."""
+    """Whether the process is a rank that its parent launched.
+
+    Raises PermissionError for a launcher that cannot be measured, such as Slurm's, which is root's.
+    """
     if place.launcher != "torch" and not _is_task(place):
         return False
     is_python = b"python" in process_memory.read(parent, "maps")
@@ -77,10 +82,10 @@ def root_of(process: psutil.Process) -> psutil.Process:
     """The first process of the job that this one is a worker or a rank of."""
     with suppress(psutil.Error, OSError):
         while (parent := process.parent()) is not None:
-            signs, above = invocation_of(process), invocation_of(parent)
+            invocation, above = invocation_of(process), invocation_of(parent)
             status = process_memory.status_of(process.pid)
-            is_child = start_of(signs, status) or signs.mention(_FORK_SERVER)
-            is_launched = _is_launched(signs.place, parent.pid, above.place)
+            is_child = start_method_of(invocation, status) is not None or invocation.mentions(_FORK_SERVER)
+            is_launched = _is_launched(invocation.place, parent.pid, above.place)
             if parent.pid == 1 and not is_launched and b"python" not in process_memory.read(1, "maps"):
                 break  # it is an orphan
             if not is_child and not is_launched:

@@ -1,4 +1,4 @@
-"""A job's figures at one moment."""
+"""Usage and Process: the figures that usage() returns."""
 
 import shlex
 from dataclasses import dataclass, field, fields
@@ -9,13 +9,15 @@ from onecopy._util.messages import size_text
 from onecopy._util.public_names import public_in
 
 
-def _public(figures: Any) -> dict[str, Any]:
+def _public_fields(figures: Any) -> dict[str, Any]:
     return {each.name: getattr(figures, each.name) for each in fields(figures) if each.repr}
 
 
 @public_in("onecopy.types")
 @dataclass(frozen=True, slots=True)
 class Process:
+    """The figures of one of a job's processes. Sizes are in bytes."""
+
     pid: int
     parent: int
     role: str  # "main", "rank", "worker", "helper" or "other"
@@ -25,7 +27,7 @@ class Process:
     rss: int
     descriptors: int
     mappings: int
-    _start: str | None = field(repr=False)
+    _start: str | None = field(repr=False)  # its start method
     _inherited: int = field(repr=False)  # the anonymous memory that it got by fork
     _status: ProcessStatus = field(repr=False)
     _pages: ProcessPages = field(repr=False)
@@ -39,7 +41,7 @@ class Process:
 @public_in("onecopy.types")
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """Sizes are in bytes."""
+    """A job's memory at one moment. Sizes are in bytes."""
 
     total: int  # with every shared page counted once
     shared: int  # the part that is shared memory, which processes hold open
@@ -54,14 +56,14 @@ class Usage:
 
     def as_dict(self) -> dict[str, int]:
         """Only numbers, for a logger."""
-        return {name: value for name, value in _public(self).items() if isinstance(value, int)} | {
+        return {name: value for name, value in _public_fields(self).items() if isinstance(value, int)} | {
             "processes": len(self.processes),
             "descriptors": max((process.descriptors for process in self.processes), default=0),
             "mappings": max((process.mappings for process in self.processes), default=0),
         }
 
     def _as_json(self) -> dict[str, Any]:
-        return _public(self) | {"processes": list(map(_public, self.processes))}
+        return _public_fields(self) | {"processes": list(map(_public_fields, self.processes))}
 
     @property
     def _limit_name(self) -> str:
@@ -69,8 +71,9 @@ class Usage:
 
     def __str__(self) -> str:
         count = len(self.processes)
+        noun = "process" if count == 1 else "processes"
         parts = [
-            f"{size_text(self.total)} in {count} process{'es' * (count != 1)}",
+            f"{size_text(self.total)} in {count} {noun}",
             f"RSS says {size_text(self.rss)}",
             f"/dev/shm {size_text(self.shm_used)} of {size_text(self.shm_size)}",
         ]

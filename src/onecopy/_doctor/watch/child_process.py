@@ -13,15 +13,18 @@ from onecopy.errors import OneCopyError
 
 _PASSED_ON = signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2
 _FROM_THE_KERNEL = 0x80  # si_code
+_CANNOT_RUN, _NOT_FOUND = 126, 127  # a shell's exit statuses
 
 
 class CommandError(OneCopyError, OSError):
     """A command cannot be started. `status` is what a shell would exit with."""
 
-    status = 126
+    status = _CANNOT_RUN
 
 
 class Child:
+    """The watched command's process. `before_stopping` is called before Ctrl-Z stops the watcher."""
+
     def __init__(self, arguments: list[str], before_stopping: Callable[[], None]) -> None:
         self._before_stopping = before_stopping
         self._pending: list[int] = []
@@ -35,7 +38,7 @@ class Child:
             self._process = subprocess.Popen(arguments, close_fds=False)
         except OSError as error:
             is_missing = isinstance(error, FileNotFoundError)
-            remedy = "Check its name, and PATH." * is_missing
+            remedy = "Check its name, and PATH." if is_missing else ""
             if is_missing and " " in arguments[0]:
                 remedy = "Do not put the whole command in quotes."
             elif arguments[0].endswith(".py"):
@@ -43,28 +46,28 @@ class Child:
             failure = CommandError(
                 f"cannot run {printable(arguments[0])}: {error.strerror}. {remedy}".strip()
             )
-            failure.status += is_missing
+            failure.status = _NOT_FOUND if is_missing else _CANNOT_RUN
             raise failure from None
         self.pid = self._process.pid
         signal.pthread_sigmask(signal.SIG_BLOCK, {*self._awaited, signal.SIGCHLD})
 
     @property
     def status(self) -> int | None:
+        """Its exit status, negative for a signal, or None while it runs."""
         return self._process.returncode
 
     def wait(self, seconds: float) -> int | None:
+        """Wait for its end or a signal, at most `seconds`. Passes signals on, and returns `status`."""
         while self._pending:
             number = self._pending.pop(0)
-            self._handle(
-                number, number in (signal.SIGINT, signal.SIGQUIT, signal.SIGTSTP) and _has_terminal()
-            )
+            is_from_keyboard = number in (signal.SIGINT, signal.SIGQUIT, signal.SIGTSTP) and _has_terminal()
+            self._handle(number, job_has_it=is_from_keyboard)
         if self._process.poll() is None:
             info = signal.sigtimedwait({*self._awaited, signal.SIGCHLD}, seconds)
             if info is not None and info.si_signo != signal.SIGCHLD:
                 # The keyboard signals the whole group. A hangup may come to a session's leader alone.
-                self._handle(
-                    info.si_signo, info.si_code == _FROM_THE_KERNEL and info.si_signo != signal.SIGHUP
-                )
+                is_from_keyboard = info.si_code == _FROM_THE_KERNEL and info.si_signo != signal.SIGHUP
+                self._handle(info.si_signo, job_has_it=is_from_keyboard)
         return self._process.poll()
 
     def _handle(self, number: int, job_has_it: bool) -> None:
@@ -76,7 +79,7 @@ class Child:
             self._process.send_signal(signal.SIGCONT)
 
     def end_likewise(self) -> int:
-        """Returns its exit status, or dies of its signal."""
+        """End as the job did: return its exit status, or die of its signal."""
         assert self.status is not None
         if self.status < 0:
             with suppress(OSError, ValueError):

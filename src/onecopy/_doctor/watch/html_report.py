@@ -35,7 +35,10 @@ td:last-child, th:last-child { text-align: left; white-space: normal; width: 100
 
 
 def _layers(samples: list[Sample]) -> list[Counter[tuple[str, int]]]:
-    """Sizes by role and lane. A new worker takes the lane of one that has ended."""
+    """For each sample, the sizes by role and lane. A lane is one band of the chart.
+
+    A new worker takes the lane of one that has ended.
+    """
     layers = []
     lanes: dict[int, tuple[str, int]] = {}
     final_roles = {process.pid: process.role for _, usage in samples for process in usage.processes}
@@ -57,16 +60,29 @@ def _colour(role: str, lane: int) -> str:
 
 
 def _ticks(end: float, unit: float) -> list[float]:
+    """Round positions for an axis from 0 to `end`, with at most six steps."""
     power = 10 ** math.floor(math.log10(end / unit / 6))
     step = unit * next(factor * power for factor in (1, 2, 5, 10) if end / unit / (factor * power) <= 6)
     return [step * number for number in range(int(end / step) + 1)]
 
 
+def _time_unit(seconds: float) -> tuple[int, str]:
+    if seconds > 3 * 3600:
+        return 3600, "h"
+    return (60, "min") if seconds > 300 else (1, "s")
+
+
+def _stacking_order(band: tuple[str, int]) -> tuple[int, int]:
+    role, lane = band
+    return list(_HUES).index(role), lane
+
+
 def _timeline(history: History) -> str:
+    """A stacked SVG chart of each process's memory over time."""
     samples, peak = history.samples, history.peak.usage
     layers, end = _layers(samples), max(samples[-1].seconds, 1)
-    shows_limit = peak.limit is not None and peak.limit <= 3 * peak.total
-    top = 1.08 * max(peak.total, peak.limit or 0 if shows_limit else 0, 1 << 20)
+    shown_limit = peak.limit if peak.limit is not None and peak.limit <= 3 * peak.total else None
+    top = 1.08 * max(peak.total, shown_limit or 0, 1 << 20)
 
     def x(seconds: float) -> str:
         return f"{_LEFT + _WIDTH * seconds / end:.1f}"
@@ -82,29 +98,32 @@ def _timeline(history: History) -> str:
     for size in _ticks(top, unit):
         label = f'<text x="{_LEFT - 6}" y="{y(size)}" dy="4" text-anchor="end">{size / unit:,g} {name}</text>'
         parts += rule(size), label
-    unit, name = (3600, "h") if end > 3 * 3600 else (60, "min") if end > 300 else (1, "s")
+    unit, name = _time_unit(end)
     for time in _ticks(end, unit):
         parts.append(
             f'<text x="{x(time)}" y="{y(0)}" dy="18" text-anchor="middle">{time / unit:g} {name}</text>'
         )
-    lanes = sorted(
-        {lane for sizes in layers for lane in sizes}, key=lambda lane: (list(_HUES).index(lane[0]), lane[1])
-    )
+    lanes = sorted({lane for sizes in layers for lane in sizes}, key=_stacking_order)
     times, floor = [x(sample.seconds) for sample in samples], [0] * len(samples)
     for role, lane in lanes:
         ceiling = [height + sizes[role, lane] for height, sizes in zip(floor, layers, strict=True)]
         edge = [*zip(times, ceiling, strict=True), *reversed([*zip(times, floor, strict=True)])]
         points = " ".join(f"{time},{y(size)}" for time, size in edge)
         most = size_text(max(sizes[role, lane] for sizes in layers))
-        title = f"{role}{f' {lane + 1}' * (role != _SHARED)}: at most {most}"
+        band = role if role == _SHARED else f"{role} {lane + 1}"
+        title = f"{band}: at most {most}"
         parts.append(
             f'<polygon points="{points}" fill="{_colour(role, lane)}"><title>{title}</title></polygon>'
         )
         floor = ceiling
     if peak.limit is not None:
-        height = peak.limit if shows_limit else top
-        parts += [rule(height, 'style="stroke:#d43" stroke-dasharray="6 4"')] * shows_limit
-        label = f"{peak._limit_name}: {size_text(peak.limit)}{', far above' * (not shows_limit)}"
+        label = f"{peak._limit_name}: {size_text(peak.limit)}"
+        if shown_limit is None:
+            height = top
+            label += ", far above"
+        else:
+            height = shown_limit
+            parts.append(rule(height, 'style="stroke:#d43" stroke-dasharray="6 4"'))
         parts.append(f'<text x="{x(end)}" y="{y(height)}" dy="-6" text-anchor="end">{escape(label)}</text>')
     roles = dict.fromkeys(role for role, _ in lanes)
     keys = "".join(

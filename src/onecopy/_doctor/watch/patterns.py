@@ -1,4 +1,4 @@
-"""The shapes that faults leave in a job's samples. docs/doctor.md states these thresholds."""
+"""Finds the patterns that memory problems leave in a job's samples. docs/doctor.md states the thresholds."""
 
 import mmap
 from collections import defaultdict
@@ -15,13 +15,21 @@ from onecopy._thresholds import LEAST_COPIED, LEAST_GROWTH, LEAST_REPEATED, LEAS
 _SHORTEST_GROWTH = 3.0  # seconds
 
 
-class Multiplied(NamedTuple):
+class Duplication(NamedTuple):
+    """Processes that each hold a copy of the same data, in one sample."""
+
     sample: Sample
     processes: list[Process]
-    each: int
+    size_each: int
+
+    @property
+    def total(self) -> int:
+        return self.size_each * len(self.processes)
 
 
 class Spike(NamedTuple):
+    """A brief rise in memory while a pool's workers are alive."""
+
     sample: Sample
     workers: list[Process]
     rise: int
@@ -29,6 +37,8 @@ class Spike(NamedTuple):
 
 
 class Growth(NamedTuple):
+    """A steady rise in memory between two samples."""
+
     first: Sample
     last: Sample
     size: int
@@ -38,6 +48,7 @@ class Growth(NamedTuple):
 
 
 def _families(usage: Usage, *starts: str) -> Iterator[tuple[Process, list[Process]]]:
+    """Each parent, with those of its workers that have one of these start methods."""
     by_pid = {process.pid: process for process in usage.processes}
     children = defaultdict(list)
     for process in usage.processes:
@@ -58,32 +69,41 @@ def _copied_by(parent: Process, workers: list[Process]) -> int:
     return max(min(held - parent._status.anonymous, private) - allocated, 0)
 
 
-def _largest(found: Iterator[Multiplied]) -> Multiplied | None:
-    notable = (each for each in found if 5 * each.each * len(each.processes) >= each.sample.usage.total)
-    return max(notable, key=lambda each: each.each * len(each.processes), default=None)
+def _largest_notable(found: Iterator[Duplication]) -> Duplication | None:
+    """The largest of those that make up at least a fifth of the job's memory."""
+    notable = (each for each in found if 5 * each.total >= each.sample.usage.total)
+    return max(notable, key=lambda each: each.total, default=None)
 
 
-def copying(samples: list[Sample]) -> Multiplied | None:
-    def candidates() -> Iterator[Multiplied]:
+def copying(samples: list[Sample]) -> Duplication | None:
+    """Forked workers that have copied the pages that they inherited."""
+
+    def candidates() -> Iterator[Duplication]:
         for sample in samples:
-            families = [(family[1], _copied_by(*family)) for family in _families(sample.usage, "fork")]
+            families = [
+                (workers, _copied_by(parent, workers)) for parent, workers in _families(sample.usage, "fork")
+            ]
             families = [(workers, size) for workers, size in families if size >= LEAST_COPIED * len(workers)]
             if all_workers := [worker for workers, _ in families for worker in workers]:
-                yield Multiplied(sample, all_workers, sum(size for _, size in families) // len(all_workers))
+                yield Duplication(sample, all_workers, sum(size for _, size in families) // len(all_workers))
 
-    return _largest(candidates())
+    return _largest_notable(candidates())
 
 
-def _alike(sample: Sample, processes: list[Process], fewest: int) -> Iterator[Multiplied]:
+def _alike(sample: Sample, processes: list[Process], fewest: int) -> Iterator[Duplication]:
+    """Yields the processes that have allocated about the same large size, if there are `fewest` or more."""
     large = [process for process in processes if process._own >= LEAST_REPEATED]
     usual = int(median([process._own for process in large] or [0]))
     alike = [process for process in large if abs(process._own - usual) <= usual // 4]
     if len(alike) >= fewest:
-        yield Multiplied(sample, alike, usual)
+        yield Duplication(sample, alike, usual)
 
 
-def _lasting(samples: list[Sample], found: list[Multiplied]) -> Multiplied | None:
-    """Working memory comes and goes, and data stays. So it is the usual size that counts, not the peak."""
+def _largest_lasting(samples: list[Sample], found: list[Duplication]) -> Duplication | None:
+    """The largest duplication that lasts, at its usual size and not at its peak.
+
+    Working memory comes and goes, and data stays.
+    """
     pids = {process.pid for each in found for process in each.processes}
     alive = [sample for sample in samples if any(process.pid in pids for process in sample.usage.processes)]
     # By time, and not by count: samples are densest while a job starts.
@@ -95,31 +115,33 @@ def _lasting(samples: list[Sample], found: list[Multiplied]) -> Multiplied | Non
     is_brief = 3 * time_in(each.sample for each in found) < time_in(alive)
     if not found or (is_brief and found[-1].sample is not samples[-1]):
         return None
-    usual = median(each.each for each in found)
-    return _largest(each for each in found if each.each <= usual)
+    usual = median(each.size_each for each in found)
+    return _largest_notable(each for each in found if each.size_each <= usual)
 
 
-def repeated_in_ranks(samples: list[Sample]) -> Multiplied | None:
+def repeated_in_ranks(samples: list[Sample]) -> Duplication | None:
     def ranks(usage: Usage) -> list[Process]:
         return [process for process in usage.processes if process.role in ("rank", "main")]
 
-    return _lasting(samples, [each for sample in samples for each in _alike(sample, ranks(sample.usage), 2)])
+    return _largest_lasting(
+        samples, [each for sample in samples for each in _alike(sample, ranks(sample.usage), 2)]
+    )
 
 
-def repeated_in_workers(samples: list[Sample]) -> Multiplied | None:
+def repeated_in_workers(samples: list[Sample]) -> Duplication | None:
     def workers(usage: Usage) -> list[Process]:
         families = _families(usage, "spawn", "forkserver")
         return [
             worker for parent, children in families for worker in children if 3 * parent._own >= worker._own
         ]
 
-    return _lasting(
+    return _largest_lasting(
         samples, [each for sample in samples for each in _alike(sample, workers(sample.usage), 1)]
     )
 
 
 def _pool_of(usage: Usage) -> dict[int, Process]:
-    """Without a loader's forked workers, whose rise and fall with each epoch is `copying`."""
+    """The workers by pid, apart from a loader's forked ones, whose rise in each epoch is `copying`."""
     return {
         process.pid: process
         for process in usage.processes
@@ -128,11 +150,12 @@ def _pool_of(usage: Usage) -> dict[int, Process]:
 
 
 def _without_files(usage: Usage) -> int:
-    """The kernel takes a mapped file's pages back when it needs them."""
+    """The job's memory without mapped files, whose pages the kernel takes back when it needs them."""
     return usage.shared + sum(process._pages.pss_anonymous for process in usage.processes)
 
 
 def spike(samples: list[Sample], was_killed: bool) -> Spike | None:
+    """The largest spike, if there is one."""
     pools = [_pool_of(sample.usage) for sample in samples]
     totals = [_without_files(sample.usage) for sample in samples]
     found = []
@@ -144,15 +167,11 @@ def spike(samples: list[Sample], was_killed: bool) -> Spike | None:
         before = min(totals[max(min(alive[0], at) - 2, 0) : alive[0]])
         # The last sample may show the job shutting down.
         later = totals[at + 1 : min(alive[-1] + 4, len(totals) - 1)]
-        after = (
-            0 if was_killed and at >= len(totals) - 2 else min(map(max, pairwise(later)), default=totals[at])
-        )
+        is_last_before_kill = was_killed and at >= len(totals) - 2
+        after = 0 if is_last_before_kill else min(map(max, pairwise(later)), default=totals[at])
         base = max(before, after)
-        rise = (
-            totals[at]
-            - base
-            - sum(each._pages.libraries for each in pools[at].values() if each._start != "fork")
-        )
+        imports = sum(worker._pages.libraries for worker in pools[at].values() if worker._start != "fork")
+        rise = totals[at] - base - imports
         high = [samples[other].seconds for other in (at, *alive) if totals[other] > base + rise // 2]
         if rise >= max(LEAST_SPIKE, base // 4) and max(high) - min(high) < samples[-1].seconds / 2:
             copied = sum(_copied_by(*family) for family in _families(sample.usage, "fork"))
@@ -168,12 +187,13 @@ def _by_role(usage: Usage) -> dict[str, int]:
 
 
 def growth(samples: list[Sample], has_ended_well: bool) -> Growth | None:
-    """Over the whole run, or else in a loader's workers, which take it with them at the end of each epoch."""
+    """Steady growth over the whole run, or else in a loader's workers, which free it with each epoch."""
 
     def loader_workers(sample: Sample) -> set[int]:
         return {process.pid for process in sample.usage.processes if process._status.name == LOADER_WORKER}
 
-    samples = samples[: -1 if has_ended_well else None]
+    if has_ended_well:
+        samples = samples[:-1]  # the last may show the job shutting down
     if found := _rise_in(samples):
         return found
     epochs = [list(epoch) for workers, epoch in groupby(samples, loader_workers) if workers]
@@ -182,7 +202,7 @@ def growth(samples: list[Sample], has_ended_well: bool) -> Growth | None:
 
 
 def _rise_in(samples: list[Sample]) -> Growth | None:
-    """Through each third of these, once their start is over."""
+    """Growth that goes on through each third of these samples, once their start is over."""
     recent = [each for each in samples if 3 * each.seconds > 2 * samples[0].seconds + samples[-1].seconds]
     if len(recent) < 4 or recent[-1].seconds - recent[0].seconds < _SHORTEST_GROWTH:
         return None
@@ -203,11 +223,13 @@ def _rise_in(samples: list[Sample]) -> Growth | None:
     if fastest not in before:
         return None  # they are only starting
     is_reserved = _reserved_between(first.usage, last.usage) < rise / 2
-    return Growth(first, last, rise, rates[0] > rates[1] > rates[2] < 0.6 * rates[0], is_reserved, fastest)
+    early, middle, late = rates
+    is_slowing = early > middle > late and late < 0.6 * early
+    return Growth(first, last, rise, is_slowing, is_reserved, fastest)
 
 
 def _reserved_between(first: Usage, last: Usage) -> int:
-    """New address space, and all that new processes and new open files hold."""
+    """The memory that was newly allocated: new address space, and what new processes and files hold."""
     earlier = {process.pid: process for process in first.processes}
     pairs = [(earlier[process.pid], process) for process in last.processes if process.pid in earlier]
     known = {inode for process in first.processes for inode in process._pages.held}

@@ -27,44 +27,54 @@ _SHORTEST_INTERVAL = 0.5
 _REPORT_EVERY = 60.0  # in case the watcher is killed with its job
 
 
-class _Pace:
-    """Samples cost more as the job grows. Half the budget pays for regular ones, and the rest is saved up for
-    when something happens."""
+class _Pacer:
+    """Decides when to sample, so that watching stays within its budget of CPU time.
+
+    Samples cost more as the job grows. Half the budget pays for regular ones, and the rest is saved up for
+    when something happens.
+    """
 
     def __init__(self, interval: float | None) -> None:
         self._interval = interval
         self._credit, self._spent, self._time = 0.1, time.process_time(), time.monotonic()
-        self._due = self._cost = self._glance_cost = 0.0
+        self._due = self._cost = self._quick_cost = 0.0
         self._last: QuickSample | None = None
 
-    def pause(self, glance_cost: float) -> float:
-        """One dear glance, such as the first, which meets all the machine's processes, does not count."""
-        usual, self._glance_cost = min(glance_cost, self._glance_cost), glance_cost
+    def pause(self, quick_cost: float) -> float:
+        """The seconds until the next quick sample.
+
+        A single costly one does not count, such as the first, which meets all the machine's processes.
+        """
+        usual, self._quick_cost = min(quick_cost, self._quick_cost), quick_cost
         return min(max(_TICK, 3 * usual / _BUDGET), self._interval or float("inf"))
 
-    def is_due(self, glance: QuickSample) -> bool:
+    def is_due(self, quick: QuickSample) -> bool:
+        """Whether to take a full sample now."""
         now, spent = time.monotonic(), time.process_time()
-        self._credit += _BUDGET * (now - self._time) - (spent - self._spent) * (self._last is not None)
+        cost = 0.0 if self._last is None else spent - self._spent  # starting up is not charged
+        self._credit += _BUDGET * (now - self._time) - cost
         self._credit = min(self._credit, max(0.1, 4 * self._cost))
         self._time, self._spent = now, spent
         if (last := self._last) is None or self._interval is not None:
             return now >= self._due
-        taken = last.room.free - glance.room.free if last.room and glance.room else 0
-        if glance.room and taken > glance.room.free and taken > glance.room.limit // 50:
+        taken = last.headroom.free - quick.headroom.free if last.headroom and quick.headroom else 0
+        if quick.headroom and taken > quick.headroom.free and taken > quick.headroom.limit // 50:
             return True  # free memory has halved, and the job may not live until the next regular sample
-        moved = max(abs(taken), abs(glance.anonymous - last.anonymous))
-        has_changed = glance.pids != last.pids or moved > max(last.anonymous // 8, 32 << 20)
+        moved = max(abs(taken), abs(quick.anonymous - last.anonymous))
+        has_changed = quick.pids != last.pids or moved > max(last.anonymous // 8, 32 << 20)
         return self._credit > 0 and (now >= self._due or has_changed)
 
-    def note_sample(self, glance: QuickSample, cost: float) -> None:
-        self._last, self._cost = glance, cost
+    def note_sample(self, quick: QuickSample, cost: float) -> None:
+        self._last, self._cost = quick, cost
         self._due = self._time + (self._interval or max(_SHORTEST_INTERVAL, 2 * cost / _BUDGET))
 
 
 def _opened(path: str | None, stack: ExitStack) -> IO[str] | None:
-    """Before the job starts, so that a wrong path costs no run. It is emptied once the job has started."""
-    if path is None or path == "-":
-        return path and sys.stdout  # type: ignore[return-value]
+    """Open an output file before the job starts, so that a wrong path costs no run. `begin` empties it."""
+    if path is None:
+        return None
+    if path == "-":
+        return sys.stdout
     if path.endswith(".py") or (os.sep not in path and shutil.which(path)):
         raise ArgumentError(f"{printable(path)} would be overwritten. Put the job's command after --.")
     try:
@@ -74,8 +84,10 @@ def _opened(path: str | None, stack: ExitStack) -> IO[str] | None:
 
 
 class _Watch:
+    """Samples a job, and writes to the screen, the JSON file and the HTML report."""
+
     def __init__(self, history: History, options: argparse.Namespace, stack: ExitStack) -> None:
-        self._history, self._pace = history, _Pace(options.interval)
+        self._history, self._pacer = history, _Pacer(options.interval)
         self._json, self._report = _opened(options.json, stack), _opened(options.report, stack)
         self.screen = stack.enter_context(screen_for(sys.stderr))
         self._started = self._reported = time.monotonic()
@@ -87,17 +99,18 @@ class _Watch:
                     file.truncate(0)
 
     def look(self, job: Job) -> float:
-        """Returns how long to wait."""
+        """Take a quick sample, and a full one if that is due. Returns how long to wait."""
         seconds, spent = time.monotonic() - self._started, time.process_time()
-        self._history.add_glance(seconds, glance := job.glance())
-        pause = self._pace.pause(time.process_time() - spent)
-        if self._pace.is_due(glance):
+        quick = job.quick_sample()
+        self._history.add_quick_sample(seconds, quick)
+        pause = self._pacer.pause(time.process_time() - spent)
+        if self._pacer.is_due(quick):
             spent = time.process_time()
             if (usage := job.sample()).processes:
                 self._history.add_sample(seconds, usage)
                 self._write(self._json, {"seconds": round(seconds, 3)} | usage._as_json())
                 self.screen.show(seconds, usage)
-            self._pace.note_sample(glance, time.process_time() - spent)
+            self._pacer.note_sample(quick, time.process_time() - spent)
             if self._report and self._report.seekable() and time.monotonic() > self._reported + _REPORT_EVERY:
                 self._write(self._report, page_of(self._history, verdict_on(self._history)))
                 self._reported = time.monotonic()
@@ -113,7 +126,10 @@ class _Watch:
         self.screen.conclude(history.outcome(), verdict)
 
     def _write(self, file: IO[str] | None, content: str | dict[str, Any]) -> None:
-        """A full disk must not cost the job its watcher."""
+        """Append a dict as JSON, or replace the file with a page.
+
+        After an error the file is given up, because a full disk must not cost the job its watcher.
+        """
         if file is None:
             return
         try:
@@ -122,7 +138,10 @@ class _Watch:
             print(content if isinstance(content, str) else json.dumps(content), file=file, flush=True)
         except OSError as error:
             self.screen.say(f"cannot write {printable(str(file.name))}: {error.strerror}. The job goes on.")
-            self._json, self._report = (None if each is file else each for each in (self._json, self._report))
+            if self._json is file:
+                self._json = None
+            if self._report is file:
+                self._report = None
             with suppress(OSError):
                 file.close()
 
@@ -167,7 +186,8 @@ def _attach(options: argparse.Namespace) -> int:
 
 
 def watch(options: argparse.Namespace) -> int:
-    options.job = options.job[1:] if options.job[:1] == ["--"] else options.job
+    if options.job[:1] == ["--"]:
+        options.job = options.job[1:]
     if bool(options.job) == (options.pid is not None):
         raise ArgumentError("give a command, as in `onecopy watch -- python train.py`, or else --pid.")
     return _run(options) if options.job else _attach(options)

@@ -26,11 +26,13 @@ def cells_of(process: Process) -> list[str]:
 
 
 def plain_console(file: IO[str] | None = None, **options: object) -> Console:
-    """Users' text must not pass for markup."""
+    """A console with rich's markup off, so that users' text cannot pass for it."""
     return Console(file=file, markup=False, highlight=False, emoji=False, **options)  # type: ignore[arg-type]
 
 
 class PlainScreen:
+    """Writes plain lines, for a log or a pipe."""
+
     def __init__(self, file: IO[str]) -> None:
         self._file = file
         self._due = 0.0
@@ -43,7 +45,7 @@ class PlainScreen:
         self._write("".join(f"onecopy watch: {line}\n" for line in lines))
 
     def show(self, seconds: float, usage: Usage) -> None:
-        """Ever more rarely, so that a week's log stays readable."""
+        """Print a sample, ever more rarely, so that a week's log stays readable."""
         if seconds >= max(self._due, 1):
             self._due = seconds + min(max(seconds / 2, 5), _LONGEST_SILENCE)
             row = "  {} {}: private {}, PSS {}, RSS {}, {} descriptors, {} mappings"
@@ -62,13 +64,22 @@ class PlainScreen:
 
 
 def parts_of(diagnosis: Diagnosis) -> list[tuple[str, str]]:
-    parts = zip(("Evidence", "Remedy", "Write", "Near"), diagnosis[2:], strict=True)
-    return [(label, text) for label, text in parts if text]
+    """The labels and texts that stand under a diagnosis's headline."""
+    parts = {
+        "Evidence": diagnosis.evidence,
+        "Remedy": diagnosis.advice,
+        "Write": diagnosis.line,
+        "Near": diagnosis.place,
+    }
+    return [(label, text) for label, text in parts.items() if text]
 
 
 class TerminalScreen(PlainScreen):
-    """The table stands below a scrolling region. So the job keeps the terminal itself, for its progress bars
-    and its debugger, and nothing has to relay its output."""
+    """Keeps a table at the foot of the terminal, below a scrolling region.
+
+    So the job keeps the terminal itself, for its progress bars and its debugger, and nothing has to relay its
+    output.
+    """
 
     _height = 0
     _size = os.terminal_size((0, 0))
@@ -86,13 +97,14 @@ class TerminalScreen(PlainScreen):
         if size is None:
             return super().show(seconds, usage)
         lines, text = self._table(seconds, usage, size), ""
-        if (more := len(lines) - self._height) > 0:  # it never shrinks, so that it does not jump
+        if (height := len(lines)) > self._height:  # it never shrinks, so that it does not jump
             self.suspend()
-            self._height, self._size, more = len(lines), size, len(lines)
-            text = "\x1bD" * more + f"\x1b[{more}A"  # makes room, and keeps the cursor's column
+            self._height, self._size = height, size
+            text = "\x1bD" * height + f"\x1b[{height}A"  # scrolls up, and keeps the cursor's column
         top = size.lines - self._height
         lines += [""] * (self._height - len(lines))
         rows = "".join(f"\x1b[{top + at};1H\x1b[2K{line}" for at, line in enumerate(lines, 1))
+        # Save the cursor, set the scrolling region, draw the rows, and restore the cursor.
         self._write(f"{text}\x1b7\x1b[1;{top}r\x1b[0m{rows}\x1b8")
 
     @staticmethod

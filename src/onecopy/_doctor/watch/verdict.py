@@ -23,6 +23,8 @@ _AUDIT = "print(onecopy.audit(dataset)) names the attributes."
 
 
 class Diagnosis(NamedTuple):
+    """One finding of the verdict. The fields' names are the keys in `--json`'s output."""
+
     kind: str
     headline: str
     evidence: str
@@ -32,6 +34,7 @@ class Diagnosis(NamedTuple):
 
 
 def _calls_in(source: bytes) -> Iterator[tuple[int, str]]:
+    """The line and the callee, as in `torch.load(`, of each call in a script."""
     with warnings.catch_warnings(), suppress(SyntaxError, ValueError, RecursionError, MemoryError):
         warnings.simplefilter("ignore")
         calls = (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Call))
@@ -39,8 +42,8 @@ def _calls_in(source: bytes) -> Iterator[tuple[int, str]]:
     return iter(())
 
 
-def _place(history: History, pattern: str) -> str:
-    """The first call in the job's script that looks like the cause."""
+def _find_call(history: History, pattern: str) -> str:
+    """The first call in the job's script that matches `pattern`, as text with its line, or ""."""
     processes = history.peak.usage.processes if history.samples else ()
     inner = [word for process in processes if process.role == "main" for word in process.command.split()]
     for argument in *history.arguments, *inner:
@@ -54,43 +57,45 @@ def _place(history: History, pattern: str) -> str:
     return ""
 
 
-def _count(number: int, noun: str) -> str:
+def _each_of(number: int, noun: str) -> str:
     return f"1 {noun}" if number == 1 else f"each of {number} {noun}s"
 
 
-def _share_of(found: patterns.Multiplied) -> str:
-    together = size_text(found.each * len(found.processes))
+def _part_of_total(found: patterns.Duplication) -> str:
+    together = size_text(found.total)
     return f"That is {together} of the job's {size_text(found.sample.usage.total)}."
 
 
 def _limits(history: History) -> Iterator[Diagnosis]:
     has_failed = history.status not in (0, None) and not history.was_killed
     nearest, size = history.most_descriptors, history.shm_size
-    lacks_descriptors = nearest.share >= (0.5 if has_failed else _NEARLY)
+    lacks_descriptors = nearest.fraction >= (0.5 if has_failed else _NEARLY)
     if lacks_descriptors:
         yield Diagnosis(
             "descriptors",
             "File descriptors are running out.",
             f"Process {nearest.pid} was seen with {nearest.used:,} open, of a limit of {nearest.limit:,}.",
             "torch's loader takes one for each tensor that you keep, and this one takes none. "
-            ""
             "Otherwise look for files that are never closed, in /proc/PID/fd, or raise `ulimit -n`.",
             "loader = onecopy.DataLoader(...)",
-            _place(history, _LOADER),
+            _find_call(history, _LOADER),
         )
     is_full = history.most_shm >= _NEARLY * size > 0
     is_suspect = has_failed and history.status == 1 and history.had_loader and size <= _SMALL_SHM
     if is_full or (is_suspect and not lacks_descriptors):
+        evidence = f"It holds {size_text(size)}, of which {size_text(history.most_shm)} was seen in use."
+        if not is_full:
+            evidence += (
+                ' The job failed with DataLoader workers: look above for "bus error" or "No space left".'
+            )
         yield Diagnosis(
             "shm",
             "/dev/shm is running out." if is_full else "/dev/shm may have run out.",
-            f"It holds {size_text(size)}, of which {size_text(history.most_shm)} was seen in use."
-            + ' The job failed with DataLoader workers: look above for "bus error" or "No space left".'
-            * (not is_full),
+            evidence,
             "torch's loader sends every batch through it, and this one does not. "
             "Or give Docker --shm-size=8g.",
             "loader = onecopy.DataLoader(...)",
-            _place(history, _LOADER),
+            _find_call(history, _LOADER),
         )
     mappings = max(
         (process.mappings for sample in history.samples for process in sample.usage.processes), default=0
@@ -102,7 +107,7 @@ def _limits(history: History) -> Iterator[Diagnosis]:
             f"A process had {mappings:,}, and vm.max_map_count is {most:,}.",
             "torch's loader takes one for each tensor that you keep. Clone those, or change the loader.",
             "loader = onecopy.DataLoader(...)",
-            _place(history, _LOADER),
+            _find_call(history, _LOADER),
         )
 
 
@@ -118,7 +123,7 @@ def _spike(history: History, spike: patterns.Spike) -> Diagnosis:
             )
             advice = "Share what the workers read, with data = onecopy.share(data)."
         advice += " If they make samples, let them write straight to a ring."
-    workers = f"{len(spike.workers)} new worker{'s' * (len(spike.workers) != 1)}"
+    workers = "1 new worker" if len(spike.workers) == 1 else f"{len(spike.workers)} new workers"
     return Diagnosis(
         "spike",
         "Memory spikes when a pool starts.",
@@ -126,7 +131,7 @@ def _spike(history: History, spike: patterns.Spike) -> Diagnosis:
         f"{size_text(spike.rise)} more than without its {workers}. {cause}",
         advice,
         line,
-        _place(history, _POOL) or _place(history, _LOADER),
+        _find_call(history, _POOL) or _find_call(history, _LOADER),
     )
 
 
@@ -140,49 +145,47 @@ def _copies(history: History) -> Iterator[Diagnosis]:
     ]
     is_lasting = bool(alive) and 2 * (alive[-1] - alive[0]) > samples[-1].seconds
 
-    def is_new(found: patterns.Multiplied) -> bool:
-        return (
-            not spike
-            or is_lasting
-            or (
-                explained.isdisjoint(process.pid for process in found.processes)
-                and (found.processes[0]._status.name, found.processes[0].parent)
-                != (spike.workers[0]._status.name, spike.workers[0].parent)
-            )
-        )
+    def is_new(found: patterns.Duplication) -> bool:
+        """False if the spike explains it: these are its workers, or others of the same pool."""
+        if not spike or is_lasting:
+            return True
+        if not explained.isdisjoint(process.pid for process in found.processes):
+            return False
+        one, other = found.processes[0], spike.workers[0]
+        return (one._status.name, one.parent) != (other._status.name, other.parent)
 
     if (found := patterns.copying(samples)) and is_new(found):
         yield Diagnosis(
             "copying",
             "Workers are copying their parent's Python objects.",
-            f"By {found.sample.seconds:,.0f} s, {_count(len(found.processes), 'forked worker')} had made its "
-            f"own copy of {size_text(found.each)} that it inherited. {_share_of(found)} "
+            f"By {found.sample.seconds:,.0f} s, {_each_of(len(found.processes), 'forked worker')} had made "
+            f"its own copy of {size_text(found.size_each)} that it inherited. {_part_of_total(found)} "
             "Reading an object writes to its reference count, and that copies its page.",
             f"Share the data before the workers start. {_AUDIT}",
             "dataset = onecopy.share(dataset)",
-            _place(history, _WORKERS),
+            _find_call(history, _WORKERS),
         )
     if (found := patterns.repeated_in_workers(samples)) and is_new(found):
         yield Diagnosis(
             "spawned",
             "Each spawned worker holds the same data.",
-            f"At {found.sample.seconds:,.0f} s, {_count(len(found.processes), 'worker')} held "
-            f"{size_text(found.each)} beyond its libraries, and its parent has data of its own. "
-            f"{_share_of(found)} A spawned worker gets a pickled copy of the dataset.",
+            f"At {found.sample.seconds:,.0f} s, {_each_of(len(found.processes), 'worker')} held "
+            f"{size_text(found.size_each)} beyond its libraries, and its parent has data of its own. "
+            f"{_part_of_total(found)} A spawned worker gets a pickled copy of the dataset.",
             f"Share the data before the workers start. {_AUDIT}",
             "dataset = onecopy.share(dataset)",
-            _place(history, _WORKERS),
+            _find_call(history, _WORKERS),
         )
     if found := patterns.repeated_in_ranks(samples):
         yield Diagnosis(
             "ranks",
             "Each rank seems to hold the same data.",
-            f"At {found.sample.seconds:,.0f} s, {_count(len(found.processes), 'rank')} held "
-            f"{size_text(found.each)} beyond its libraries. {_share_of(found)}",
+            f"At {found.sample.seconds:,.0f} s, {_each_of(len(found.processes), 'rank')} held "
+            f"{size_text(found.size_each)} beyond its libraries. {_part_of_total(found)}",
             "Unless that is a model on the CPU, load the data once for the machine. For a file, use "
             f"onecopy.load(path). {_AUDIT}",
             "dataset = onecopy.once(MyDataset, *arguments)",
-            _place(history, r"\b(np|numpy|json|pickle|torch)\.load\(|\bread_(csv|parquet)\(|Dataset\("),
+            _find_call(history, r"\b(np|numpy|json|pickle|torch)\.load\(|\bread_(csv|parquet)\(|Dataset\("),
         )
 
 
@@ -214,35 +217,33 @@ def _growth(history: History) -> Iterator[Diagnosis]:
                 if found.is_reserved
                 else "cache = onecopy.Cache(max_bytes)"
             )
-        place = _place(history, r"\.(zeros|empty|Array|pin_memory)\(") if line and found.is_reserved else ""
+        place = (
+            _find_call(history, r"\.(zeros|empty|Array|pin_memory)\(") if line and found.is_reserved else ""
+        )
         yield Diagnosis(
             "filling", "A bounded buffer is still filling. It is not a leak.", evidence, advice, line, place
         )
         return
     if (free := found.last.usage.free) is not None and not history.was_killed:
         evidence += f" At that rate, what was free would last {free / rate / 60:,.0f} minutes."
-    advice, line = (
-        (
-            "A cache in the dataset grows in every worker. Share one, with a limit.",
-            "dataset = onecopy.cached(dataset, max_bytes)",
-        )
-        if found.fastest == "worker"
-        else (
-            "Look for what keeps each step's tensors or batches, such as a list of losses.",
-            "losses.append(loss.item())",
-        )
-    )
+    if found.fastest == "worker":
+        advice = "a cache in the dataset grows in every worker. Share one, with a limit."
+        line = "dataset = onecopy.cached(dataset, max_bytes)"
+    else:
+        advice = "look for what keeps each step's tensors or batches, such as a list of losses."
+        line = "losses.append(loss.item())"
     yield Diagnosis(
         "leak",
         "Memory leaks steadily.",
         f"{evidence} It is all newly allocated, and does not slow down.",
         "Data that is still loading, or a list that is far from its limit, looks the same: for a file, use "
-        f"onecopy.load(path). Otherwise: {advice[0].lower()}{advice[1:]}",
+        f"onecopy.load(path). Otherwise: {advice}",
         line,
     )
 
 
-def _all_is_well(history: History) -> Diagnosis:
+def _without_findings(history: History) -> Diagnosis:
+    """The diagnosis for a job in which no pattern was found."""
     if len(history.samples) < 3:
         return Diagnosis(
             "short", "The job was too short to judge.", "It takes three samples. Try --interval 0.1."
@@ -270,7 +271,7 @@ def _all_is_well(history: History) -> Diagnosis:
         )
     if not history.was_killed:
         return Diagnosis("clean", "Nothing is wrong with its memory.", evidence)
-    if not history.ran_out:
+    if not history.ran_out_of_memory:
         return Diagnosis(
             "killed",
             "The job was killed, but not by the kernel for lack of memory.",
@@ -289,4 +290,4 @@ def _all_is_well(history: History) -> Diagnosis:
 
 def verdict_on(history: History) -> list[Diagnosis]:
     copies = _copies(history) if process_memory.divides_shared_pages() else ()
-    return [*_limits(history), *copies, *_growth(history)] or [_all_is_well(history)]
+    return [*_limits(history), *copies, *_growth(history)] or [_without_findings(history)]

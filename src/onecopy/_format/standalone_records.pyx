@@ -6,13 +6,13 @@ The table is a count, a position for each constant, and the constants. It only g
 from cpython.bytes cimport PyBytes_AS_STRING
 from libc.string cimport memcpy
 
-from onecopy._format.wire.ndarray cimport describe
-from onecopy._format.wire.cursor cimport Cursor
-from onecopy._format.wire.tags cimport INLINE, POSITION, TAIL, load_position, store_position
-from onecopy._format.wire.array_layout cimport Layout, put_layout
 from onecopy._format.read.reader cimport read
+from onecopy._format.read.source cimport ReadState, begin_read
+from onecopy._format.wire.array_layout cimport Layout, put_layout
+from onecopy._format.wire.cursor cimport Cursor
+from onecopy._format.wire.ndarray cimport describe
 from onecopy._format.wire.sink cimport put_byte, tell
-from onecopy._format.read.source cimport ReadState, begin
+from onecopy._format.wire.tags cimport ARRAY_POSITION, INLINE, POSITION, TAIL, load_position, store_position
 from onecopy._format.write.value_writer cimport ValueWriter
 from onecopy._os.atomic cimport load, store
 
@@ -21,25 +21,25 @@ from onecopy.errors import UnstorableError
 
 cdef enum:
     MOST_CONSTANTS = 1 << 14
-    COUNT = 8
-    FIRST_CONSTANT = COUNT + POSITION * (MOST_CONSTANTS + 1) + TAIL
+    COUNT_SIZE = 8  # bytes in the table's count
+    FIRST_CONSTANT = COUNT_SIZE + POSITION * (MOST_CONSTANTS + 1) + TAIL
 
 TABLE_SIZE = 2 << 20
 
 
 cdef class RecordSource(Source):
-    """Its buffer is the table."""
+    """Decodes standalone records. Its buffer is their table of constants."""
 
     def __cinit__(self, *args):
         if self.view.len != TABLE_SIZE or self.view.readonly:
             raise ValueError("This is no table of constants.")
         self.whole.end -= TAIL
-        self.constant_index, self.constants = self.whole.start + COUNT, [None] * MOST_CONSTANTS
+        self.constant_index, self.constants = self.whole.start + COUNT_SIZE, [None] * MOST_CONSTANTS
 
     cdef object decode_at(self, const uint8_t* start, int64_t size):
-        """TAIL more bytes must be readable."""
+        """Decode the record of `size` bytes at `start`. TAIL more bytes must be readable."""
         cdef ReadState reading
-        begin(&reading, self)
+        begin_read(&reading, self)
         reading.cursor = Cursor(start, start + 1, start + size)
         return read(self, &reading)
 
@@ -50,24 +50,27 @@ cdef class RecordSource(Source):
         """Find or add a constant, with the writers' lock held. `known` is this process's view of the table.
 
         `allocate(start, size)` is called for each part of the table before it is first touched.
+        Returns the number, or -1 for an optional constant that does not fit.
         """
         cdef uint8_t* table = <uint8_t*>self.whole.start
-        cdef int64_t number, count = load(<int64_t*>table)
-        cdef uint8_t* index = table + COUNT
+        cdef int64_t number, low, high, count = load(<int64_t*>table)
+        cdef uint8_t* index = table + COUNT_SIZE
         for number in range(len(known), count):
-            known[table[load_position(index + POSITION * number) : load_position(index + POSITION * (number + 1))]] = number
+            low, high = load_position(index + POSITION * number), load_position(index + POSITION * (number + 1))
+            known[table[low:high]] = number
         if constant in known:
             return known[constant]
         cdef int64_t start = load_position(index + POSITION * count) if count else <int64_t>FIRST_CONSTANT
-        cdef int share = 2 if is_optional else 1  # dicts' keys must leave room for classes
-        if count >= MOST_CONSTANTS // share or start + len(constant) + TAIL > TABLE_SIZE // share:
+        # Optional constants, which are dicts' keys, may fill only half the table, so that classes still fit.
+        cdef int divisor = 2 if is_optional else 1
+        if count >= MOST_CONSTANTS // divisor or start + len(constant) + TAIL > TABLE_SIZE // divisor:
             if is_optional:
                 return -1
             raise UnstorableError(
                 f"The records name more than {<int>MOST_CONSTANTS // 2:,} different classes, functions and dtypes. "
                 "Store plainer values."
             )
-        allocate(COUNT + POSITION * count, 2 * POSITION + TAIL)
+        allocate(COUNT_SIZE + POSITION * count, 2 * POSITION + TAIL)
         allocate(start, len(constant) + TAIL)
         memcpy(table + start, <char*>constant, len(constant))
         store_position(index + POSITION * count, start)
@@ -78,17 +81,17 @@ cdef class RecordSource(Source):
 
 
 cdef class RecordWriter(ValueWriter):
-    """For one thread at a time. After an error it is spent."""
+    """Encodes standalone records as bytes. It is for one thread at a time, and cannot be used after an error."""
 
     def __cinit__(self, *args):
-        self.path.verb, self.path.way_out, self.path.root = "store", "or leave it out", "record"
+        self.path.verb, self.path.remedy, self.path.root = "store", "or leave it out", "record"
 
     def use_table(self, number_for):
-        """`number_for(constant, is_optional)` gives the number of an encoded constant, or -1."""
+        """Number constants by `number_for(encoded_constant, is_optional)`, which returns -1 if one does not fit."""
         self.constants.shared_table = number_for
 
     def encode(self, record):
-        put_byte(self.sink, 0)  # to a link, position 0 means none
+        put_byte(self.sink, 0)  # nothing may lie at position 0, which the reader takes for "not marked"
         self.put(record, True)
         self.back_references.written.clear()
         self.back_references.end_record()
@@ -106,5 +109,5 @@ cdef class RecordWriter(ValueWriter):
         layout.dtype, layout.flags = self.constant(array.dtype), layout.flags | INLINE
         cdef int64_t descriptor = tell(self.sink)
         put_layout(self.sink, &layout)
-        self.sink.patch_position(descriptor + 2, tell(self.sink))
+        self.sink.patch_position(descriptor + ARRAY_POSITION, tell(self.sink))
         return self.sink.put(lowest, layout.span)

@@ -13,7 +13,7 @@ cdef struct Body:
 @cython.final
 cdef class NodeClass:
     cdef readonly object cls
-    cdef readonly bint stateful
+    cdef readonly bint stateful  # whether the class has pickling hooks, so that its nodes store a reduction
     cdef object lazy_type
 
 
@@ -23,10 +23,10 @@ cdef class Anchor:
     cdef NodeClass node_class
     cdef int64_t class_number
     cdef int64_t number
-    cdef tuple names
+    cdef tuple names  # of its fields; None until the first is read, and `body` is unset until then
     cdef Body body
-    cdef dict overlay
-    cdef object restored
+    cdef dict overlay  # attributes that this process has added
+    cdef object restored  # for a stateful node: the attributes that its hooks made, or None
 
 
 cdef NodeClass class_at(Source source, int64_t number)

@@ -8,12 +8,12 @@ from cpython.object cimport PyTypeObject
 from cpython.ref cimport Py_XINCREF, PyObject
 from libc.stdint cimport uint64_t
 
+from onecopy._format.read.node_table cimport NodeSlot, NodeTable, slot_for
+from onecopy._format.read.reader cimport constant_at, keys_at, read
+from onecopy._format.read.source cimport ReadState, begin_read
 from onecopy._format.wire.cpython cimport item_at, references
 from onecopy._format.wire.cursor cimport Cursor, damaged, seek, take, take_count
 from onecopy._format.wire.tags cimport POSITION, load_position, load_word
-from onecopy._format.read.node_table cimport NodeTable, NodeSlot, slot_for
-from onecopy._format.read.reader cimport constant_at, keys_at, read
-from onecopy._format.read.source cimport ReadState, begin
 
 from onecopy._format.pytypes.shared_object import Handle
 
@@ -24,14 +24,14 @@ cdef extern from *:
     #endif
     #define onecopy_allocate(type) (((PyTypeObject*)(type))->tp_alloc((PyTypeObject*)(type), 0))
     #define onecopy_finalizer(type) (((PyTypeObject*)(type))->tp_finalize)
-    #define onecopy_set_finalizer(type, function) (((PyTypeObject*)(type))->tp_finalize = (function), ((PyTypeObject*)(type))->tp_flags &= ~Py_TPFLAGS_BASETYPE)
+    #define onecopy_clear_base_flag(type) (((PyTypeObject*)(type))->tp_flags &= ~Py_TPFLAGS_BASETYPE)
+    #define onecopy_set_finalizer(type, function) (onecopy_finalizer(type) = (function), onecopy_clear_base_flag(type))
     #define onecopy_anchor_slot(node) ((PyObject**)((char*)(node) + Py_TYPE(node)->tp_members[0].offset))
     """
     object allocate "onecopy_allocate"(object)
     void* finalizer "onecopy_finalizer"(PyTypeObject*)
     void set_finalizer "onecopy_set_finalizer"(object, void (*)(PyObject*) noexcept)
     PyObject** anchor_slot "onecopy_anchor_slot"(PyObject*)
-
 
 
 @cython.final
@@ -47,7 +47,10 @@ cdef class Anchor:
 
 
 cdef void forget_node(PyObject* node) noexcept:
-    """Runs in place of the class's own `__del__`, which is for the original's resources."""
+    """A lazy type's finalizer, which takes the node out of its source's table.
+
+    It runs in place of the class's own `__del__`, which is for the original's resources.
+    """
     cdef PyObject* anchor = anchor_slot(node)[0]
     if anchor != NULL:
         (<Anchor>anchor).source.nodes.forget((<Anchor>anchor).number, node)
@@ -76,10 +79,10 @@ cdef NodeClass class_at(Source source, int64_t number):
 
 
 cdef object open_node(Source source, int64_t class_number, int64_t number):
-    """Touches none of the node's own bytes, so a list of children is cheap to make."""
-    cdef NodeSlot* place = slot_for(source.nodes, number)
-    if place.node != NULL and references(place.node) > 0:
-        return <object>place.node
+    """The node with this number. It reads none of the node's own bytes, so a list of children is cheap to make."""
+    cdef NodeSlot* slot = slot_for(source.nodes, number)
+    if slot.node != NULL and references(slot.node) > 0:
+        return <object>slot.node
     if source.recent_class is None or source.recent_class_number != class_number:
         found = class_at(source, class_number)
         source.recent_class, source.recent_class_number = found, class_number
@@ -87,9 +90,9 @@ cdef object open_node(Source source, int64_t class_number, int64_t number):
     cdef Anchor anchor = Anchor.__new__(Anchor)
     anchor.source, anchor.node_class, anchor.class_number, anchor.number = source, node_class, class_number, number
     node = allocate(node_class.lazy_type)
-    place = slot_for(source.nodes, number)  # allocating may have run a collection, and another thread
-    if place.node != NULL and references(place.node) > 0:
-        return <object>place.node
+    slot = slot_for(source.nodes, number)  # allocating may have run the garbage collector, and another thread
+    if slot.node != NULL and references(slot.node) > 0:
+        return <object>slot.node
     Py_XINCREF(<PyObject*>anchor)
     anchor_slot(<PyObject*>node)[0] = <PyObject*>anchor
     source.nodes.add(number, node)
@@ -97,7 +100,7 @@ cdef object open_node(Source source, int64_t class_number, int64_t number):
 
 
 cdef tuple find_body(Source source, int64_t number, Body* body):
-    """Returns the fields' names."""
+    """Fill in `body` from a node's header, and return the names of its fields."""
     cdef Cursor cursor = source.whole
     if number >= source.node_count:
         damaged(&cursor, "it refers to a node that it does not have")
@@ -126,15 +129,16 @@ cdef inline tuple names_of(Anchor anchor):
 
 cdef inline object read_field(Anchor anchor, Py_ssize_t index):
     cdef ReadState reading
-    begin(&reading, anchor.source)
-    reading.strict &= not anchor.node_class.stateful  # its own hooks may edit their state
+    begin_read(&reading, anchor.source)
+    if anchor.node_class.stateful:
+        reading.strict = False  # its own hooks may edit their state
     seek(&reading.cursor, field_position(&anchor.body, index))
     return read(anchor.source, &reading)
 
 
 @cython.final
 cdef class Field:
-    """An attribute of a lazy type. `fallback` gives it for a node that has none stored."""
+    """The descriptor for one attribute of a lazy type. `fallback` gives the value for a node that has none stored."""
 
     cdef str name
     cdef object fallback
@@ -187,7 +191,7 @@ def handle_of(node):
 
 
 def node_hash(node):
-    """For classes that compare by identity. An address would change each time the node is made again."""
+    """The hash of a node whose class compares by identity. An address would change each time it is opened."""
     return anchor_of(node).number * 1000003
 
 
@@ -196,11 +200,12 @@ def reopen_node(Source source not None, int64_t class_number, int64_t number):
 
 
 def forget_restored(NodeTable table not None, int64_t number):
-    cdef NodeSlot* place = slot_for(table, number)
-    if place.node != NULL and references(place.node) > 0:
-        anchor_of(<object>place.node).restored = None
+    cdef NodeSlot* slot = slot_for(table, number)
+    if slot.node != NULL and references(slot.node) > 0:
+        anchor_of(<object>slot.node).restored = None
 
 
 def table_of(node):
+    """The node's table and number, by which `forget_restored` finds it without keeping it alive."""
     cdef Anchor anchor = anchor_of(node)
     return anchor.source.nodes, anchor.number

@@ -23,11 +23,12 @@ from onecopy.errors import NodeWriteError
 
 _ANCHOR = "_onecopy_anchor"
 _MOST_RESTORED = 256  # a restored node holds its neighbours, so only the latest stay restored
+_ORIGINAL_BASE = 1  # a lazy type's bases are NodeBase and the user's class
 _ABSENT = object()
 
-_restored: deque[tuple[object, int]] = deque()
+_restored: deque[tuple[object, int]] = deque()  # the table and number of each, oldest first
 _lazy_types: dict[tuple[type, bool], type] = {}
-_restoring = threading.local()
+_restoring = threading.local()  # `pair` is the scratch instance and node whose hooks are running
 
 
 def _refuse(node: Any, action: str) -> NoReturn:
@@ -60,6 +61,7 @@ class NodeRef:
 
 
 def _restored_attributes(node: Any) -> dict[str, Any]:
+    """A stateful node's attributes, made by running its hooks on a scratch instance."""
     attributes = native.restored_of(node)
     if attributes is not None:
         return attributes
@@ -105,7 +107,7 @@ class _Behaviour:
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         """`type(self)(...)` in the class's own methods makes an ordinary instance."""
-        original: Any = cls.__bases__[1]
+        original: Any = cls.__bases__[_ORIGINAL_BASE]
         try:
             return original(*args, **kwargs)
         except (TypeError, ValueError):
@@ -128,23 +130,22 @@ class _Behaviour:
         _refuse(self, f"delete {name!r}")
 
     def __copy__(self) -> Any:
-        return copy.copy(_twin(self))
+        return copy.copy(_plain_copy(self))
 
     def __deepcopy__(self, memo: object) -> Any:
         return self
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return _twin(self).__reduce_ex__(protocol)
+        return _plain_copy(self).__reduce_ex__(protocol)
 
 
 def _all_attributes(node: Any) -> dict[str, Any]:
     is_stateful = "__getattribute__" in vars(type(node))
-    return (_restored_attributes(node) if is_stateful else native.stored_fields(node)) | native.overlay_of(
-        node
-    )
+    stored = _restored_attributes(node) if is_stateful else native.stored_fields(node)
+    return stored | native.overlay_of(node)
 
 
-def _twin(node: Any) -> Any:
+def _plain_copy(node: Any) -> Any:
     """An ordinary instance with the same attributes, whose neighbours are still lazy."""
     return with_attributes(blank(node.__class__), _all_attributes(node))
 
@@ -157,7 +158,7 @@ def _dict_view(node: Any) -> _NodeDict:
 
 
 def _stateful_getattribute(node: Any, name: str) -> Any:
-    cls: Any = type(node).__bases__[1]
+    cls: Any = type(node).__bases__[_ORIGINAL_BASE]
     if name not in ("__class__", "__dict__") and not _is_property(cls, name):
         value = native.overlay_of(node).get(name, _ABSENT)
         if value is _ABSENT:
@@ -167,12 +168,12 @@ def _stateful_getattribute(node: Any, name: str) -> Any:
     return cls.__getattribute__(node, name)
 
 
-def _on_twins(method: Any) -> Any:
-    """For a comparison that asks `type(self) is type(other)`, which a subclass would fail."""
+def _on_plain_copies(method: Any) -> Any:
+    """Wrap a method to run on plain copies. It may ask `type(self) is type(other)`, which a node fails."""
 
     def call(*operands: Any) -> Any:
-        twins = {id(each): _twin(each) for each in operands if issubclass(type(each), NodeBase)}
-        return method(*(twins.get(id(each), each) for each in operands))
+        copies = {id(each): _plain_copy(each) for each in operands if issubclass(type(each), NodeBase)}
+        return method(*(copies.get(id(each), each) for each in operands))
 
     return call
 
@@ -187,7 +188,7 @@ def lazy_type_for(cls: type, stateful: bool, names: Iterable[str]) -> type:
 
 
 def _make_lazy_type(cls: Any, stateful: bool) -> type:
-    """The subclass adds one slot, which only node.pyx can reach."""
+    """Build the lazy subclass of `cls`. It adds one slot, for the `Anchor`, which only node.pyx can reach."""
     namespace = {name: value for name, value in vars(_Behaviour).items() if callable(value)}
     namespace |= {
         "__slots__": (_ANCHOR,),
@@ -203,11 +204,11 @@ def _make_lazy_type(cls: Any, stateful: bool) -> type:
     for name in ("__eq__", "__ne__", "__hash__"):
         method = getattr(cls, name)
         if "type" in getattr(getattr(method, "__code__", None), "co_names", ()):
-            namespace[name] = _on_twins(method)
+            namespace[name] = _on_plain_copies(method)
             namespace.setdefault("__hash__", cls.__hash__)
     if stateful:
         namespace["__getattribute__"] = _stateful_getattribute
-    # Past the metaclass and, through NodeBase, past __init_subclass__: no registry should hear of this.
+    # Skip the metaclass and, through NodeBase, __init_subclass__, so that no registry sees the subclass.
     make: Any = abc.ABCMeta.__new__ if isinstance(cls, abc.ABCMeta) else type.__new__
     lazy: type = make(type(cls), cls.__name__, (NodeBase, cls), namespace)
     type.__delattr__(lazy, _ANCHOR)
@@ -222,6 +223,7 @@ def _add_fields(lazy: type, cls: type, names: Iterable[str]) -> None:
 
 
 def _fall_back(cls: type, name: str, node: Any) -> Any:
+    """The class's own attribute, for a node that has none stored under this name."""
     found = _class_attribute(cls, name)
     if found is _ABSENT:
         raise AttributeError(f"{cls.__name__!r} object has no attribute {name!r}")

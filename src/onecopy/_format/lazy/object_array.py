@@ -33,6 +33,7 @@ class SharedObjectArray(SharedObject, NDArrayOperatorsMixin):
         self._refuse(f"set {name}")
 
     def _over(self, numbers: np.ndarray) -> "SharedObjectArray":
+        """Another array on the same cells."""
         return SharedObjectArray(self._cells, numbers, self.dtype)
 
     def __len__(self) -> int:
@@ -111,6 +112,6 @@ class SharedObjectArray(SharedObject, NDArrayOperatorsMixin):
 
     def _plain(self, session: Any) -> np.ndarray:
         if self._numbers.size:
-            self._cell(self._numbers.max())
+            self._cell(self._numbers.max())  # raises if any number is out of range
         cells = session.plain(self._cells)
         return filled_array(map(cells.__getitem__, self._numbers.flat), self.shape, self.dtype)

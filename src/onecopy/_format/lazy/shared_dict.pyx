@@ -9,30 +9,33 @@ from libc.stdint cimport uint8_t, uint64_t
 from libc.string cimport memcmp
 
 from onecopy._format.pytypes.shared_object cimport Collection
-from onecopy._format.wire.cpython cimport PyUnicode_DATA, PyUnicode_GET_LENGTH, PyUnicode_IS_ASCII, hashes_as, rename_type
+from onecopy._format.read.reader cimport as_key, blame_source, read
+from onecopy._format.read.source cimport LazyHeader, ReadState, begin_read, join_session
+from onecopy._format.wire.cpython cimport (
+    PyUnicode_DATA, PyUnicode_GET_LENGTH, PyUnicode_IS_ASCII, hashes_as, rename_type,
+)
 from onecopy._format.wire.cursor cimport seek, take
+from onecopy._format.wire.key_hash cimport NO_HASH, local_hash, stable_hash
+from onecopy._format.wire.key_table cimport SLOT, first_slot, insert, may_hold, slots_for
+from onecopy._format.wire.scalars cimport take_int
 from onecopy._format.wire.tags cimport (
     INT8, INT64, LAZY_DICT, OF_COUNTER, OF_DEFAULT_DICT, OF_DICT, OF_ORDERED_DICT, POSITION, POSITION_MASK,
     SHORT_ASCII, load_position, load_word, prefetch,
 )
-from onecopy._format.wire.key_table cimport SLOT, first_slot, insert, may_hold, slots_for
-from onecopy._format.wire.key_hash cimport NO_HASH, local_hash, stable_hash
-from onecopy._format.wire.scalars cimport take_int
-from onecopy._format.read.reader cimport as_key, explain, read
-from onecopy._format.read.source cimport Lazy, ReadState, begin, join
 
 from collections import Counter, OrderedDict
 from collections.abc import ItemsView, KeysView, Mapping, ValuesView
 from itertools import islice
 
 from onecopy import _thresholds
-from onecopy._format.pytypes.shared_object import Handle, brief
 from onecopy._format.pytypes.kinds import DICT_TYPES
-from onecopy.errors import DamagedError
+from onecopy._format.pytypes.shared_object import Handle, brief
 from onecopy._util.public_names import public_in
+from onecopy.errors import DamagedError
 
 cdef Py_ssize_t FEW = _thresholds.FEW
 
+# Flags for the parts of an entry that are wanted.
 cdef enum Part:
     KEYS = 1
     VALUES = 2
@@ -52,29 +55,29 @@ cdef class SharedDict(Collection):
 
     cdef Source source
     cdef int64_t position
-    cdef Lazy lazy
-    cdef dict children
+    cdef LazyHeader lazy
+    cdef dict children  # in a small dict: the lazy collections opened inside it, by position
 
     def __cinit__(self):
         self.lazy.plain_kind = OF_DICT
 
     cdef inline int start(self, ReadState* reading) except -1:
-        begin(reading, self.source)
+        begin_read(reading, self.source)
         if self.children is not None:
             reading.children = <PyObject*>self.children
         return 0
 
     cdef bint find(self, key, ReadState* reading) except -1:
-        """Leave the cursor at the key's value, if it has one."""
+        """Whether the key is present. If it is, the cursor is left at its value."""
         try:
             return self.probe(key, reading)
         except DamagedError as error:
-            explain(self.source, error)
+            blame_source(self.source, error)
             raise
 
     cdef inline bint probe(self, key, ReadState* reading) except -1:
         if self.lazy.count == 0:
-            hash(key)
+            hash(key)  # raises for an unhashable key, as a dict does
             return False
         self.start(reading)
         cdef const uint8_t* table = self.lazy.table
@@ -118,12 +121,13 @@ cdef class SharedDict(Collection):
         return hash(stored) == hash(key) and PyObject_RichCompareBool(stored, key, Py_EQ)
 
     cdef inline object read_key(self, ReadState* reading):
+        """Decode the key at the cursor. One from an untrusted file is checked to be hashable."""
         key = read(self.source, reading)
         if self.source.guarded and type(key) is not str:
             try:
                 hash(as_key(self.source, key))
             except Exception as error:
-                explain(self.source, error)
+                blame_source(self.source, error)
                 raise
         return key
 
@@ -182,7 +186,7 @@ cdef class SharedDict(Collection):
         factory = read(self.source, &reading)
         if factory is not None and not callable(factory):
             error = DamagedError("The shared data is damaged: a defaultdict has no factory.")
-            explain(self.source, error)
+            blame_source(self.source, error)
             raise error
         return factory
 
@@ -216,8 +220,10 @@ cdef class SharedDict(Collection):
     def __eq__(self, other):
         if not isinstance(other, (dict, SharedDict)):
             return NotImplemented
-        if other is self or len(other) != len(self):
-            return other is self
+        if other is self:
+            return True
+        if len(other) != len(self):
+            return False
         if self.lazy.plain_kind == OF_ORDERED_DICT and is_ordered(other):
             return all([mine == theirs for mine, theirs in zip(self.items(), other.items())])
         for key, mine in self.items():
@@ -234,13 +240,14 @@ cdef class SharedDict(Collection):
     def __ror__(self, other):
         return other | self.copy() if isinstance(other, dict) else NotImplemented
 
-    cdef tuple maker(self):
+    cdef tuple constructor(self):
+        """The plain type, and the arguments that make an empty one."""
         arguments = (self.default_factory,) if self.lazy.plain_kind == OF_DEFAULT_DICT else ()
         return DICT_TYPES[self.lazy.plain_kind - OF_DICT], arguments
 
     def copy(self):
         """An editable dict of the same items, of the type that was shared."""
-        cls, arguments = self.maker()
+        cls, arguments = self.constructor()
         editable = cls(*arguments)
         for key, value in self.items():
             editable[key] = value
@@ -248,10 +255,12 @@ cdef class SharedDict(Collection):
 
     def __repr__(self):
         shown = [f"{brief(key)[:20]}: {brief(value)}" for key, value in islice(self.items(), 2)]
-        return f"SharedDict({{{', '.join(shown + ['...'] * (len(self) > 2))}}}, len={len(self)})"
+        if len(self) > 2:
+            shown.append("...")
+        return f"SharedDict({{{', '.join(shown)}}}, len={len(self)})"
 
     def __reduce__(self):
-        return (*self.maker(), None, None, iter(self.items()))
+        return (*self.constructor(), None, None, iter(self.items()))
 
     def _type(self):
         return DICT_TYPES[self.lazy.plain_kind - OF_DICT]
@@ -266,8 +275,8 @@ cdef class SharedDict(Collection):
         cdef ReadState reading
         if self.lazy.count == 0:
             return self.copy()
-        begin(&reading, self.source)
-        join(&reading, self.source, session)
+        begin_read(&reading, self.source)
+        join_session(&reading, self.source, session)
         seek(&reading.cursor, self.position)
         return read(self.source, &reading)
 
@@ -307,6 +316,8 @@ cdef bint is_ordered(mapping) except -1:
 
 @cython.final
 cdef class Entries:
+    """An iterator over a SharedDict's keys, values or items."""
+
     cdef SharedDict owner
     cdef int64_t left
     cdef int parts
@@ -343,6 +354,8 @@ cdef object view_entries(mapping, int parts, bint backwards):
 
 @public_in("onecopy.types")
 class SharedKeys(KeysView):
+    """What `SharedDict.keys` returns."""
+
     def __iter__(self):
         return iter(self._mapping)
 
@@ -352,6 +365,8 @@ class SharedKeys(KeysView):
 
 @public_in("onecopy.types")
 class SharedValues(ValuesView):
+    """What `SharedDict.values` returns."""
+
     def __iter__(self):
         return view_entries(self._mapping, VALUES, False)
 
@@ -364,6 +379,8 @@ class SharedValues(ValuesView):
 
 @public_in("onecopy.types")
 class SharedItems(ItemsView):
+    """What `SharedDict.items` returns."""
+
     def __iter__(self):
         return view_entries(self._mapping, KEYS | VALUES, False)
 

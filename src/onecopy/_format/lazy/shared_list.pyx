@@ -7,12 +7,12 @@ from cpython.object cimport Py_EQ, Py_NE, PyObject_RichCompare, PyObject_RichCom
 from cpython.ref cimport PyObject
 
 from onecopy._format.pytypes.shared_object cimport Collection
+from onecopy._format.read.reader cimport read, read_part
+from onecopy._format.read.source cimport LazyHeader, ReadState, begin_read, forget_marks, join_session
 from onecopy._format.wire.cpython cimport rename_type
 from onecopy._format.wire.cursor cimport seek
-from onecopy._format.wire.tags cimport LAZY_LIST, OF_TUPLE, POSITION, UNPACKED, load_position, prefetch
 from onecopy._format.wire.packed_numbers cimport unpack
-from onecopy._format.read.reader cimport read, read_part
-from onecopy._format.read.source cimport Lazy, ReadState, begin, forget_marks, join
+from onecopy._format.wire.tags cimport LAZY_LIST, OF_TUPLE, POSITION, UNPACKED, WIDTH_MASK, load_position, prefetch
 
 import sys
 from bisect import bisect_right
@@ -37,11 +37,11 @@ cdef class SharedList(Collection):
     # Item i is item `start + step * i` of either a stored list, or the `parts` laid end to end.
     cdef Source source
     cdef int64_t position
-    cdef Lazy lazy
+    cdef LazyHeader lazy
     cdef tuple parts
     cdef list part_ends
     cdef Py_ssize_t start, step, size
-    cdef dict children
+    cdef dict children  # in a short list: the lazy collections opened inside it, by position
 
     cdef inline object item(self, Py_ssize_t index):
         cdef ReadState reading
@@ -50,8 +50,8 @@ cdef class SharedList(Collection):
         if self.parts is not None:
             return self.item_of_parts(index)
         if self.lazy.packing != UNPACKED:
-            return unpack(self.lazy.index + index * (self.lazy.packing & 15), self.lazy.packing)
-        begin(&reading, self.source)
+            return unpack(self.lazy.index + index * (self.lazy.packing & WIDTH_MASK), self.lazy.packing)
+        begin_read(&reading, self.source)
         if self.children is not None:
             reading.children = <PyObject*>self.children
         seek(&reading.cursor, load_position(self.lazy.index + POSITION * index))
@@ -76,6 +76,7 @@ cdef class SharedList(Collection):
         return tuple if self.lazy.plain_kind == OF_TUPLE else list
 
     cdef bint is_like(self, other) except -1:
+        """Whether `other` can be compared or joined with this one: a list with a list, or a tuple with a tuple."""
         if type(other) is SharedList:
             return (<SharedList>other).lazy.plain_kind == self.lazy.plain_kind
         return isinstance(other, self.plain_type())
@@ -84,13 +85,13 @@ cdef class SharedList(Collection):
         return self.size
 
     def __getitem__(self, key):
-        cdef Py_ssize_t index
+        cdef Py_ssize_t index, size
         if type(key) is not int and not PyIndex_Check(key):
             if not isinstance(key, slice):
                 raise TypeError(f"SharedList indices must be integers or slices, not {type(key).__name__}")
             chosen = range(self.size)[key]
-            index = len(chosen)
-            return self.sliced(chosen.start if index else 0, chosen.step if index > 1 else 1, index)
+            size = len(chosen)
+            return self.sliced(chosen.start if size else 0, chosen.step if size > 1 else 1, size)
         index = PyNumber_AsSsize_t(key, IndexError)
         if not -self.size <= index < self.size:
             raise IndexError(f"index {index} is out of range for a SharedList of {self.size} items")
@@ -126,7 +127,8 @@ cdef class SharedList(Collection):
         cdef Py_ssize_t i, found = 0
         for i in range(self.size):
             PyErr_CheckSignals()
-            found += PyObject_RichCompareBool(self.item(i), value, Py_EQ)
+            if PyObject_RichCompareBool(self.item(i), value, Py_EQ):
+                found += 1
         return found
 
     def __richcmp__(self, other, int operation):
@@ -174,7 +176,9 @@ cdef class SharedList(Collection):
         return function(*map(as_plain, args), **{name: as_plain(value) for name, value in (kwargs or {}).items()})
 
     def __repr__(self):
-        shown = [brief(item) for item in self[:3]] + ["..."] * (self.size > 3)
+        shown = [brief(item) for item in self[:3]]
+        if self.size > 3:
+            shown.append("...")
         return f"SharedList([{', '.join(shown)}], len={self.size})"
 
     def __reduce__(self):
@@ -218,8 +222,8 @@ cdef class SharedList(Collection):
         if self.parts is not None:
             items = [item for part in self.parts for item in part._plain(session)]
             return self.plain_type()([items[self.start + self.step * i] for i in range(self.size)])
-        begin(&reading, self.source)
-        join(&reading, self.source, session)
+        begin_read(&reading, self.source)
+        join_session(&reading, self.source, session)
         if self.size == self.lazy.count and self.step == 1:
             seek(&reading.cursor, self.position)
             return read(self.source, &reading)
@@ -240,10 +244,14 @@ cdef class SharedList(Collection):
         self._refuse("delete an item")
 
     def __iadd__(self, other):
-        return self + other if self.lazy.plain_kind == OF_TUPLE else self._refuse("extend with +=")
+        if self.lazy.plain_kind != OF_TUPLE:
+            self._refuse("extend with +=")
+        return self + other
 
     def __imul__(self, times):
-        return self * times if self.lazy.plain_kind == OF_TUPLE else self._refuse("repeat with *=")
+        if self.lazy.plain_kind != OF_TUPLE:
+            self._refuse("repeat with *=")
+        return self * times
 
     def append(self, *args):
         self._refuse("append")
@@ -272,6 +280,8 @@ cdef class SharedList(Collection):
 
 @cython.final
 cdef class Items:
+    """The iterator of a SharedList."""
+
     cdef SharedList owner
     cdef Py_ssize_t done
 
@@ -333,13 +343,14 @@ cdef SharedList joined(tuple lists):
 
 
 def as_plain(value):
+    """`value` with each SharedList in it, at any depth of lists and tuples, replaced by a plain copy."""
     if type(value) is list or type(value) is tuple:
         return type(value)(map(as_plain, value))
     return as_plain(value.copy()) if type(value) is SharedList else value
 
 
 cdef SharedList checked_slice(SharedList whole, start, step, size):
-    if size and not (0 <= start < whole.size and 0 <= start + step * (size - 1) < whole.size) or size < 0:
+    if (size and not (0 <= start < whole.size and 0 <= start + step * (size - 1) < whole.size)) or size < 0:
         raise IndexError("This handle lies outside its list.")
     return whole.sliced(start, step, size)
 
@@ -351,7 +362,7 @@ def reopen(Source source not None, position, start, step, size):
 def reopen_joined(tuple parts not None, start, step, size):
     for part in parts:
         if type(part) is not SharedList:
-            return part  # lost, and so is the whole
+            return part  # a `Lost` placeholder, which then stands for the whole
     return checked_slice(joined(parts), start, step, size)
 
 

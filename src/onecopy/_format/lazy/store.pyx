@@ -3,15 +3,15 @@
 from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t
 
+from onecopy._format.lazy.node cimport open_node
+from onecopy._format.lazy.shared_dict cimport open_dict
+from onecopy._format.lazy.shared_list cimport open_list
+from onecopy._format.read.reader cimport blame_source, constant_at, read_part, take_object_head
+from onecopy._format.read.source cimport ReadState, Source, begin_read, forget_marks
 from onecopy._format.wire.cursor cimport Cursor, seek, take, take_count, take_position
 from onecopy._format.wire.tags cimport (
     FILE_HEADER, FILE_ROOT_COUNT, LAZY_DICT, LAZY_LIST, PICKLED, POSITION, load_position,
 )
-from onecopy._format.lazy.node cimport open_node
-from onecopy._format.read.reader cimport constant_at, explain, read_part, take_object_head
-from onecopy._format.lazy.shared_dict cimport open_dict
-from onecopy._format.lazy.shared_list cimport open_list
-from onecopy._format.read.source cimport ReadState, Source, begin, forget_marks
 
 from onecopy import _thresholds
 from onecopy._format.lazy.object_array import SharedObjectArray
@@ -21,19 +21,21 @@ cdef int64_t ALIGNED_ARRAY = _thresholds.ALIGNED_ARRAY
 
 
 cdef class Store(Source):
+    """The bytes that a `StoreWriter` wrote, opened for reading."""
+
     def __cinit__(self, buffer, segment=None, list referenced=None, list known_constants=None, bint guarded=False):
         self.open_header(known_constants)
 
     cdef object open_lazy(self, int64_t position):
         cdef ReadState reading
-        begin(&reading, self)
+        begin_read(&reading, self)
         seek(&reading.cursor, position)
         cdef int tag = take(&reading.cursor, 1)[0]
         if tag == LAZY_LIST:
             return open_list(self, position)
         if tag == LAZY_DICT:
             return open_dict(self, position)
-        take_position(&reading.cursor)
+        take_position(&reading.cursor)  # it is a LAZY_OBJECTS: skip the position of its end
         reading.map_from = ALIGNED_ARRAY
         dtype, numbers = take_object_head(self, &reading)
         return SharedObjectArray(open_list(self, reading.cursor.at - reading.cursor.start), numbers, dtype)
@@ -49,7 +51,7 @@ cdef class Store(Source):
     def roots(self, positions):
         """Open what `StoreWriter.add` wrote. Its arrays are not copied: they lie on one private mapping."""
         cdef ReadState reading
-        begin(&reading, self)
+        begin_read(&reading, self)
         children = {}
         mapping = None if self.segment is None else SparseMapping(self.segment, 0, self.view.len)
         reading.children = <PyObject*>children
@@ -60,7 +62,7 @@ cdef class Store(Source):
                 seek(&reading.cursor, position)
                 opened.append(read_part(self, &reading))
         except Exception as error:
-            explain(self, error)
+            blame_source(self, error)
             raise
         finally:
             forget_marks(&reading)
@@ -71,7 +73,8 @@ cdef class Store(Source):
 
     def is_only(self, int64_t position):
         """Whether the store is nothing but the value at `position`, and needs nothing beside its bytes."""
-        return position == FILE_HEADER and load_position(self.whole.start + FILE_ROOT_COUNT) == 1 and not self.referenced
+        cdef bint is_only_root = position == FILE_HEADER and load_position(self.whole.start + FILE_ROOT_COUNT) == 1
+        return is_only_root and not self.referenced
 
     def pickles(self):
         """The constants that only unpickling can give, by their numbers."""
@@ -86,19 +89,22 @@ cdef class Store(Source):
         return found
 
     def constant(self, Py_ssize_t number):
-        return constant_at(self, range(len(self.constants))[number])
+        return constant_at(self, range(len(self.constants))[number])  # `range` checks the bounds
 
     def know(self, dict constants not None):
-        """Use these objects, where this process could not find them by their names."""
+        """Set constants, by number, to objects that this process could not find by their names."""
         for number, value in constants.items():
             self.constants[number] = value
 
 
 def reading_in_place(Source source not None):
-    """A twin whose arrays are all views of one mapping, so that a writer sees which of them overlap."""
+    """A second source on the same bytes, whose arrays are all views of one mapping.
+
+    A writer that is given them can then see which of them overlap.
+    """
     referenced = [reading_in_place(obj) if isinstance(obj, Source) else obj for obj in source.referenced]
-    cdef Source twin = type(source)(source.buffer, source.segment, referenced, source.constants, source.guarded)
-    twin.strict = False
+    cdef Source reopened = type(source)(source.buffer, source.segment, referenced, source.constants, source.guarded)
+    reopened.strict = False
     if source.segment is not None:
-        twin.in_place = source.segment.private(0, source.view.len)
-    return twin
+        reopened.in_place = source.segment.private(0, source.view.len)
+    return reopened

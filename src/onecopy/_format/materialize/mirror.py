@@ -9,20 +9,20 @@ from onecopy._util.range_set import RangeSet
 
 
 class Mirror:
-    """A private twin of a buffer. Only the parts that are asked for are copied, or take any memory."""
+    """A private copy of a buffer. Only the parts that are asked for are copied, or take any memory."""
 
     def __init__(self, buffer: memoryview) -> None:
         self._source = np.frombuffer(buffer, np.uint8)
-        self._twin = np.frombuffer(mmap.mmap(-1, len(self._source), mmap.MAP_PRIVATE), np.uint8)
+        self._copy = np.frombuffer(mmap.mmap(-1, len(self._source), mmap.MAP_PRIVATE), np.uint8)
         self._source_address = lowest_address(self._source)
-        self._twin_address = lowest_address(self._twin)
+        self._copy_address = lowest_address(self._copy)
         self._copied = RangeSet()
 
     def twin_of(self, view: np.ndarray) -> np.ndarray:
-        """The same view of the twin as `view` is of the buffer."""
+        """The same view of the copy as `view` is of the buffer."""
         start, first, end = (address - self._source_address for address in extent(view))
         for low, high in self._copied.missing(start, end):
-            self._twin[low:high] = self._source[low:high]
+            self._copy[low:high] = self._source[low:high]
             self._copied.add(low, high)
-        address = self._twin_address + first
-        return array_at(address, view.shape, view.strides, view.dtype, self._twin, view.flags.writeable)
+        address = self._copy_address + first
+        return array_at(address, view.shape, view.strides, view.dtype, self._copy, view.flags.writeable)

@@ -3,26 +3,29 @@
 from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport int64_t
 
-from onecopy._format.wire.cursor cimport seek
-from onecopy._format.wire.tags cimport CONSTANT, SHORT_ASCII
 from onecopy._format.lazy.node cimport Body, NodeClass, class_at, field_position, find_body
 from onecopy._format.read.reader cimport read
-from onecopy._format.read.source cimport ReadState, Source, begin, join
+from onecopy._format.read.source cimport ReadState, Source, begin_read, join_session
+from onecopy._format.wire.cursor cimport seek
+from onecopy._format.wire.tags cimport CONSTANT, SHORT_ASCII
 
 from onecopy._format.pytypes.attributes import restore, set_attribute
 from onecopy._format.pytypes.shared_object import blank
 
 cdef enum:
-    DEEPEST_AT_ONCE = 100
+    DEEPEST_AT_ONCE = 100  # nested nodes that `instance` fills itself
 
 
 cdef class PlainNodes:
-    """`instance` gives each node's instance at once, still empty. `fill_all` gives them their attributes."""
+    """The ordinary instances that unshare() makes for nodes.
+
+    `instance` gives each at once, still empty. `fill_all` gives them their attributes.
+    """
 
     cdef object session
-    cdef dict made
-    cdef list waiting
-    cdef list reductions
+    cdef dict made  # for each segment's NodeTable: the instances, by node number
+    cdef list waiting  # the instances that are still empty
+    cdef list reductions  # (instance, stored reduction) for each whose hooks have yet to run
     cdef int depth
 
     def __cinit__(self, session):
@@ -38,10 +41,10 @@ cdef class PlainNodes:
         # One that hashes by its attributes may be about to become a key, so it needs them now.
         if node_class.cls.__hash__ is not object.__hash__ and node_class.cls.__hash__ is not None:
             if not node_class.stateful:
-                self.fill(source, number, obj, False, True)
+                self.fill(source, number, obj, stateful=False, leaves_only=True)
             if self.depth < DEEPEST_AT_ONCE:
                 self.depth += 1
-                self.fill(source, number, obj, node_class.stateful, False)
+                self.fill(source, number, obj, node_class.stateful, leaves_only=False)
                 if node_class.stateful:
                     restore(*self.reductions.pop())
                 self.depth -= 1
@@ -50,17 +53,21 @@ cdef class PlainNodes:
         return obj
 
     cdef int fill(self, Source source, int64_t number, obj, bint stateful, bint leaves_only) except -1:
+        """Read a node's fields into `obj`, or queue its reduction.
+
+        With `leaves_only`, only numbers, text and constants are read, which cannot lead to another node.
+        """
         cdef Body body
         cdef ReadState reading
         cdef Py_ssize_t i
         cdef tuple names = find_body(source, number, &body)
         for i in range(len(names)):
-            begin(&reading, source)
+            begin_read(&reading, source)
             seek(&reading.cursor, field_position(&body, i))
             if leaves_only and CONSTANT < reading.cursor.at[0] < SHORT_ASCII:
                 set_attribute(obj, names[i], None)  # keeps the attributes' order
                 continue
-            join(&reading, source, self.session)
+            join_session(&reading, source, self.session)
             if stateful:
                 self.reductions.append((obj, read(source, &reading)))
             else:
@@ -71,7 +78,7 @@ cdef class PlainNodes:
         while self.waiting:
             PyErr_CheckSignals()
             source, number, obj, stateful = self.waiting.pop()
-            self.fill(source, number, obj, stateful, False)
+            self.fill(source, number, obj, stateful, leaves_only=False)
         # The last found first: a parent's hooks expect finished children, as in unpickling.
         while self.reductions:
             restore(*self.reductions.pop())

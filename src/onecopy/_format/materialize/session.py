@@ -1,4 +1,4 @@
-"""What one call of unshare() has made so far, so that what was one object stays one."""
+"""The state of one call of unshare()."""
 
 from typing import Any
 
@@ -11,15 +11,17 @@ from onecopy._format.pytypes.shared_object import NodeBase, SharedObject
 
 
 class Session:
-    def __init__(self, twins: dict[int, Any]) -> None:
-        """`twins` has the copies of holders, by the id of each original."""
-        self._made = dict(twins)
+    """What one call of unshare() has made so far, so that what was one object stays one."""
+
+    def __init__(self, holder_copies: dict[int, Any]) -> None:
+        """`holder_copies` has each holder's copy, by the id of each original."""
+        self._made = dict(holder_copies)
         self._mirrors: dict[Any, Mirror] = {}
         self._marks: dict[object, dict[int, Any]] = {}
         self.nodes = PlainNodes(self)
 
     def plain(self, obj: Any) -> Any:
-        """The private form of a collection, a node or a live object. It is whole after `finish`."""
+        """The private form of a collection, a node or an object held by reference. `finish` completes it."""
         if issubclass(type(obj), NodeBase):
             return self.nodes.instance(*handle_of(obj).arguments)
         if id(obj) not in self._made and issubclass(type(obj), SharedObject):
@@ -27,9 +29,11 @@ class Session:
         return self._made.get(id(obj), obj)
 
     def marks_of(self, segment_key: object) -> dict[int, Any]:
+        """The objects that have been made from one segment's marked values, by position."""
         return self._marks.setdefault(segment_key, {})
 
-    def twin_of(self, source: Any, view: np.ndarray) -> np.ndarray:
+    def copy_of(self, source: Any, view: np.ndarray) -> np.ndarray:
+        """A private copy of a view of `source`, which overlaps other such copies as the views did."""
         if source not in self._mirrors:
             self._mirrors[source] = Mirror(memoryview(source.buffer))
         return self._mirrors[source].twin_of(view)

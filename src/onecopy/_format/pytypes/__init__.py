@@ -1,1 +1,1 @@
-"""What the format knows about Python's classes, apart from any bytes."""
+"""What the format knows about Python's classes. Nothing here reads or writes bytes."""

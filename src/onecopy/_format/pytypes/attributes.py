@@ -14,6 +14,8 @@ NEW_OBJECT = copyreg.__newobj__  # type: ignore[attr-defined]
 
 
 class _ClassCache(Protocol[_Result]):
+    """The type of a function that `cached_by_class` has wrapped."""
+
     def __call__(self, cls: type, /) -> _Result: ...
     def cache_clear(self) -> None: ...
 
@@ -45,6 +47,7 @@ def dict_of(obj: object) -> dict[str, Any]:
 
 
 def attributes_of(obj: object) -> dict[str, Any]:
+    """A copy of the instance's dict, with the slots that are set."""
     found = dict(dict_of(obj))
     for name, slot in slots_of(type(obj)).items():
         with suppress(AttributeError):
@@ -53,7 +56,7 @@ def attributes_of(obj: object) -> dict[str, Any]:
 
 
 def set_attribute(obj: object, name: str, value: object) -> None:
-    """Past `__setattr__`, so that frozen dataclasses and properties neither object nor react."""
+    """Set a slot or dict entry without `__setattr__`, so that frozen classes and properties do not react."""
     slot = slots_of(type(obj)).get(name)
     if slot is None:
         dict_of(obj)[name] = value
@@ -68,7 +71,10 @@ def with_attributes(blank: _T, attributes: dict[str, Any]) -> _T:
 
 
 def reduction_of(obj: Any) -> tuple[Any, ...]:
-    """Pickle's six parts, with the iterators run out."""
+    """The six parts of a node's pickle reduction, with lists in place of the iterators.
+
+    The callable is None where it would only make an empty instance.
+    """
     cls: Any = type(obj)
     reducer = copyreg.dispatch_table.get(cls)
     reduction = reducer(obj) if reducer else cls.__reduce_ex__(obj, 4)
@@ -77,7 +83,11 @@ def reduction_of(obj: Any) -> tuple[Any, ...]:
     make, arguments, state, items, pairs, setter = reduction + (None,) * (6 - len(reduction))
     if make is NEW_OBJECT and arguments[0] is type(obj):
         make, arguments = None, ()
-    return make, arguments, state, items and list(items), pairs and list(pairs), setter
+    if items:
+        items = list(items)
+    if pairs:
+        pairs = list(pairs)
+    return make, arguments, state, items, pairs, setter
 
 
 def restore(blank: Any, stored: tuple[Any, ...], weaken: Callable[[Any], Any] = weakref.ref) -> None:

@@ -1,4 +1,4 @@
-"""What the writer knows about types other than the built-in ones."""
+"""Classifies the types that are not built in: how their instances are stored, and which can be nodes."""
 
 import copyreg
 import datetime
@@ -13,22 +13,22 @@ import numpy as np
 from onecopy._format.pytypes import libraries
 from onecopy._format.pytypes.attributes import cached_by_class, slots_of
 
-# How the instances of a class are stored.
+# A class's kind: how its instances are stored.
 OPAQUE = 0  # through their own reduction, into which nothing lazy may be put
 TRANSPARENT = 1  # the same, but they are no more than their attributes or items
-CONSTANT_BY_NAME = 2
-NAMED = 3
+CONSTANT_BY_NAME = 2  # classes, functions and enum members, which pickle finds by name
+NAMED = 3  # named tuples
 NUMPY_SCALAR = 4
 NUMPY_DTYPE = 5
 ADAPTED = 6  # as `Rules.adapt` says
 
-# Whether, and how, the instances of a class can be lazy nodes.
+# A class's linkage: whether, and how, its instances can be lazy nodes.
 NOT_LINKABLE = 0
 RAW = 1  # they are their attributes
 HOOKED = 2  # they have a __getstate__ or __setstate__
 REDUCING = 3  # they have a __reduce__, which may return a singleton, so they are nodes only if they must be
 
-DICT_TYPES = (dict, OrderedDict, defaultdict, Counter)  # in the order of format.Flavour
+DICT_TYPES = (dict, OrderedDict, defaultdict, Counter)  # in the order of PlainKind in tags.pxd
 
 _HOOKS = (
     "__reduce_ex__",
@@ -51,7 +51,7 @@ class ByReference:
 
 
 class Elsewhere(NamedTuple):
-    """An array's first element lies, unchanged, at `position` of another source."""
+    """Marks an array whose data is in another source already, with its first element at `position`."""
 
     source: object
     position: int
@@ -64,7 +64,7 @@ class Rules(Protocol):
         """Whether `adapt` should see every instance. It also sees each array that does not own its data."""
 
     def adapt(self, obj: Any) -> ByReference | Elsewhere | tuple[Any, ...] | None:
-        """A mark, a reduction in pickle's form, or None for the usual way."""
+        """How to store `obj`: a marker, a reduction in pickle's form, or None for the usual way."""
 
     def holds_data(self, cls: type) -> bool:
         """Whether what the instances refer to is their data, although they pickle in a way of their own."""
@@ -111,27 +111,32 @@ def library_of(cls: type) -> str:
 
 
 def is_standard(cls: type) -> bool:
-    """Whether it is the standard library's. Classes made by `make_dataclass` claim `types`, and are not."""
+    """Whether the standard library defines it. `make_dataclass` gives other classes the module `types`."""
     if library_of(cls) not in sys.stdlib_module_names:
         return False
-    return (
-        not cls.__flags__ & _HEAP_TYPE or getattr(sys.modules.get(cls.__module__), cls.__name__, None) is cls
-    )
+    if not cls.__flags__ & _HEAP_TYPE:
+        return True
+    return getattr(sys.modules.get(cls.__module__), cls.__name__, None) is cls
 
 
 def _base_in_c(cls: type) -> type:
+    """The C type whose fields the instances may have: `ast.AST` for syntax trees, and else `object`."""
     syntax_tree = getattr(sys.modules.get("ast"), "AST", object)
     return syntax_tree if issubclass(cls, syntax_tree) else object
 
 
 def family_of(cls: type) -> type:
-    """A class whose instances in each other's attributes make a linked structure."""
+    """The class that counts as the same when looking for linked instances: `ast.AST`, or `cls` itself."""
     return cls if _base_in_c(cls) is object else _base_in_c(cls)
 
 
 def has_plain_layout(cls: type) -> bool:
     """Whether an instance holds nothing but its dict and its slots."""
-    pointers = len(slots_of(cls)) + (cls.__dictoffset__ > 0) + (cls.__weakrefoffset__ > 0)
+    pointers = len(slots_of(cls))
+    if cls.__dictoffset__ > 0:
+        pointers += 1
+    if cls.__weakrefoffset__ > 0:
+        pointers += 1
     fits = cls.__basicsize__ <= _base_in_c(cls).__basicsize__ + 8 * pointers
     return fits and not cls.__itemsize__ and bool(cls.__flags__ & _HEAP_TYPE)
 
@@ -146,22 +151,23 @@ def linkage_of(cls: type) -> int:
         or not libraries.NEVER_NODES.isdisjoint(map(library_of, cls.__mro__))
     ):
         return NOT_LINKABLE
-    own = {
+    own_hooks = {
         name
         for name in _HOOKS
         if (hook := getattr(cls, name, None)) is not getattr(base, name, None)
         and getattr(hook, "__module__", None) not in _GENERATED_HOOKS
     }
-    if cls in copyreg.dispatch_table or own & {"__reduce__", "__reduce_ex__"}:
+    if cls in copyreg.dispatch_table or own_hooks & {"__reduce__", "__reduce_ex__"}:
         return REDUCING
-    return HOOKED if own else RAW
+    return HOOKED if own_hooks else RAW
 
 
 def _is_only_its_fields(cls: Any) -> bool:
     return (
         not cls.__dictoffset__
         and cls.__reduce_ex__ is object.__reduce_ex__
-        and (cls.__reduce__ is object.__reduce__ and not hasattr(cls, "__setstate__"))
+        and cls.__reduce__ is object.__reduce__
+        and not hasattr(cls, "__setstate__")
     )
 
 
@@ -188,9 +194,9 @@ def key_stand_in(key: Any) -> object:
     if cls is getattr(sys.modules.get("uuid"), "UUID", None):
         return key.int
     if cls is complex or (cls.__module__ == "numpy" and _is_numpy_number(key)):
-        return key if key == key else 0
+        return key if key == key else 0  # NaN hashes by its address
     if _NUMBERS.get(cls.__module__) == cls.__name__:
-        return key if key == key else 0
+        return key if key == key else 0  # NaN hashes by its address
     return None
 
 

@@ -1,6 +1,6 @@
-"""Libraries whose classes get special treatment, by top-level module. `_share/adapters` teaches the rest."""
+"""Libraries whose classes get special treatment, by top-level module. See also `_share/adapters`."""
 
-# Their attributes are private machinery, which expects exactly the types that it put there.
+# share() never looks inside their instances, whose private attributes must keep their exact types.
 NEVER_OPENED = frozenset({"onecopy", "numpy", "pandas", "pyarrow", "polars", "h5py"})
 
 # Their instances never become lazy nodes, because their own code tests types or writes attributes.

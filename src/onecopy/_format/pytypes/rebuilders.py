@@ -1,4 +1,4 @@
-"""The functions of onecopy that stored values call. Saved files depend on their arguments."""
+"""The functions that stored values call to rebuild themselves. Saved files depend on their arguments."""
 
 import sys
 from collections.abc import Callable, Iterable
@@ -16,7 +16,10 @@ def rebuild_tensor(
     cls: Any = None,
     requires_grad: bool = False,
 ) -> Any:
-    """`dtype` is given for what NumPy lacks, such as bfloat16. Then `array` holds integers of that size."""
+    """A tensor on the memory of `array`.
+
+    `dtype` is given for one that NumPy lacks, such as bfloat16. Then `array` holds integers of that size.
+    """
     torch = sys.modules.get("torch") or require("torch", "Reading a tensor")
     tensor = torch.from_numpy(array)
     if dtype is not None:
@@ -37,15 +40,16 @@ SPARSE_REBUILDER = "_rebuild_sparse_tensor"  # Probe.SPARSE_REBUILDER
 
 
 def on_cpu(rebuild: Callable[..., Any], *arguments: Any) -> Any:
+    """Call `rebuild` with the CPU as torch's default device."""
     with require("torch", "Reading a tensor").device("cpu"):
         return rebuild(*arguments)
 
 
 def rebuild_subclass(array: np.ndarray, state: dict[str, Any], cls: type[np.ndarray]) -> np.ndarray:
-    dressed = array.view(cls)
+    rebuilt = array.view(cls)
     if state:
-        vars(dressed).update(state)
-    return dressed
+        vars(rebuilt).update(state)
+    return rebuilt
 
 
 def filled_array(cells: Iterable[object], shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:

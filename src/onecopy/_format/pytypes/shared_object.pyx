@@ -13,12 +13,14 @@ cdef extern from *:
     """
     object allocate "onecopy_allocate"(object)
 
-cdef object briefing = ContextVar("briefing", default=0)
+cdef object brief_depth = ContextVar("brief_depth", default=0)  # how many calls of `brief` are running
 
-other_picklers = []  # functions that give a reduction if they know the pickler that is calling, and else None
+# Hooks for other libraries' picklers. Each returns a reduction if its pickler is the caller, and else None.
+other_picklers = []
 
 
 def for_other_picklers(obj, protocol):
+    """The reduction that one of `other_picklers` has for `obj`, or None."""
     for reduce in other_picklers:
         if (reduction := reduce(obj, protocol)) is not None:
             return reduction
@@ -90,15 +92,17 @@ cdef class Collection(SharedObject):
         return self
 
     def _places(self, indices):
-        """Where each of these records is stored, as `columns_of` takes it. None if that cannot be said."""
+        """Where each of these records is stored, as `columns_of` takes it. None if that is not known."""
         return None
 
 
 class QuietBase:
+    """The first base of a generated subclass. It keeps the user's `__init_subclass__` from running."""
+
     __slots__ = ()
 
     def __init_subclass__(cls):
-        """Keeps the user's own hook from running."""
+        """Does not call the next base's hook."""
 
 
 class NodeBase(QuietBase):
@@ -122,11 +126,11 @@ def brief(value):
 
     shortener = Repr()
     shortener.maxlevel, shortener.maxdict, shortener.maxlist = 2, 2, 3
-    if (depth := briefing.get()) > 1:  # records may lead back to their collection
+    if (depth := brief_depth.get()) > 1:  # records may lead back to their collection
         return "..."
-    briefing.set(depth + 1)
+    brief_depth.set(depth + 1)
     try:
         text = printable(" ".join(shortener.repr(value).split()))
     finally:
-        briefing.set(depth)
+        brief_depth.set(depth)
     return text if len(text) <= 40 else text[:37] + "..."

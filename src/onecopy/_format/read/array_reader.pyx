@@ -1,21 +1,22 @@
-"""Gives a reader its own array: a copy if it is small, and else its own part of a private mapping."""
+"""Decodes arrays. Each read gets its own: a copy if it is small, and else a part of a private mapping."""
 
 from libc.stdint cimport int64_t, uint8_t
 
-from onecopy._format.wire.ndarray cimport copy_of, plain_itemsize, view_on
-from onecopy._format.wire.cursor cimport Cursor, damaged, seek, take, take_count
-from onecopy._format.wire.tags cimport ELSEWHERE, GATHERED, INLINE, OVERLAPS
 from onecopy._format.wire.array_layout cimport close_gaps
+from onecopy._format.wire.cursor cimport Cursor, damaged, seek, take, take_count
+from onecopy._format.wire.ndarray cimport copy_of, plain_itemsize, view_on
+from onecopy._format.wire.tags cimport ELSEWHERE, GATHERED, INLINE, OVERLAPS
 from onecopy._shm.memory_map cimport MemoryMap
 
-from onecopy.errors import SystemLimitError
 from onecopy._shm.memory_map import private_mappings
+from onecopy.errors import SystemLimitError
 
 cdef enum:
     MOST_MAPPINGS = 50000  # Linux allows 65,530 by default, and malloc needs some too
 
 
 cdef object take_referenced(Source source, ReadState* reading):
+    """Read the number of an object that is held by reference, and return that object."""
     cdef int64_t number = take_count(&reading.cursor)
     if number >= len(source.referenced):
         damaged(&reading.cursor, "it refers to an object that did not come with it")
@@ -23,15 +24,15 @@ cdef object take_referenced(Source source, ReadState* reading):
 
 
 cdef object take_array(Source source, ReadState* reading, Layout* layout, dtype):
-    """`layout` has just been read."""
-    cdef Source home = source
+    """Make the array whose `layout` has just been read, and leave the cursor after it."""
+    cdef Source home = source  # the source that has the array's data
     cdef MemoryMap mapping
     if layout.itemsize == 0 or plain_itemsize(dtype) != layout.itemsize:
         damaged(&reading.cursor, "an array does not match its dtype")
     if layout.flags & ELSEWHERE:
         other = take_referenced(source, reading)
         if not isinstance(other, Source):
-            other.buffer  # raises, saying why it was lost
+            other.buffer  # a `Lost` placeholder raises here, and says why it was lost
         home = <Source?>other
     if layout.flags & GATHERED:
         close_gaps(layout)
@@ -44,7 +45,7 @@ cdef object take_array(Source source, ReadState* reading, Layout* layout, dtype)
         seek(&reading.cursor, layout.position + layout.span)
 
     if layout.span and reading.session != NULL and layout.flags & OVERLAPS:
-        return (<object>reading.session).twin_of(home, view_on(layout, dtype, lowest, home))
+        return (<object>reading.session).copy_of(home, view_on(layout, dtype, lowest, home))
     if layout.span and reading.mapping != NULL and home is source:
         mapping = (<object>reading.mapping).covering(layout.position, layout.position + layout.span)
     elif layout.span and home.in_place is not None:

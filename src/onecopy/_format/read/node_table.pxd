@@ -9,7 +9,7 @@ cdef struct NodeSlot:
 
 @cython.final
 cdef class NodeTable:
-    cdef NodeSlot* places
+    cdef NodeSlot* slots
     cdef size_t mask
     cdef size_t count
 
@@ -18,12 +18,13 @@ cdef class NodeTable:
     cdef void forget(self, int64_t number, PyObject* node) noexcept
 
 
-cdef inline size_t home_of(NodeTable table, int64_t number) noexcept:
+cdef inline size_t home_slot(NodeTable table, int64_t number) noexcept:
     return ((<size_t>number * 0x9E3779B97F4A7C15ULL) >> 28) & table.mask
 
 
 cdef inline NodeSlot* slot_for(NodeTable table, int64_t number) noexcept:
-    cdef size_t i = home_of(table, number)
-    while table.places[i].node != NULL and table.places[i].number != number:
+    """The slot that has this number, or the empty one where it belongs."""
+    cdef size_t i = home_slot(table, number)
+    while table.slots[i].node != NULL and table.slots[i].number != number:
         i = (i + 1) & table.mask
-    return table.places + i
+    return table.slots + i

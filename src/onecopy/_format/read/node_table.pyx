@@ -9,19 +9,21 @@ cdef enum:
 
 @cython.final
 cdef class NodeTable:
+    """A hash table, with linear probing, from a node's number to a borrowed pointer to the node."""
+
     def __cinit__(self):
         self.resize(SMALLEST)
 
     def __dealloc__(self):
-        PyMem_RawFree(self.places)
+        PyMem_RawFree(self.slots)
 
     cdef int resize(self, size_t capacity) except -1:
-        cdef NodeSlot* old = self.places
+        cdef NodeSlot* old = self.slots
         cdef size_t i, old_capacity = self.mask + 1 if old != NULL else 0
         cdef NodeSlot* fresh = <NodeSlot*>PyMem_RawCalloc(capacity, sizeof(NodeSlot))
         if fresh == NULL:
             raise MemoryError()
-        self.places, self.mask = fresh, capacity - 1
+        self.slots, self.mask = fresh, capacity - 1
         for i in range(old_capacity):
             if old[i].node != NULL:
                 slot_for(self, old[i].number)[0] = old[i]
@@ -33,21 +35,23 @@ cdef class NodeTable:
             self.resize(2 * (self.mask + 1))
         elif 64 * self.count < self.mask and self.mask >= 16 * SMALLEST:
             self.resize((self.mask + 1) // 8)
-        cdef NodeSlot* place = slot_for(self, number)
-        self.count += place.node == NULL
-        place[0] = NodeSlot(number, <PyObject*>node)
+        cdef NodeSlot* slot = slot_for(self, number)
+        if slot.node == NULL:
+            self.count += 1
+        slot[0] = NodeSlot(number, <PyObject*>node)
         return 0
 
     cdef void forget(self, int64_t number, PyObject* node) noexcept:
-        cdef NodeSlot* place = slot_for(self, number)
-        if place.node != node:
+        cdef NodeSlot* slot = slot_for(self, number)
+        if slot.node != node:
             return  # a newer node took its place while it was dying
-        cdef size_t gap = place - self.places
+        # Close the gap, so that later entries of the same run are still found.
+        cdef size_t gap = slot - self.slots
         cdef size_t i = (gap + 1) & self.mask
-        while self.places[i].node != NULL:
-            if ((i - home_of(self, self.places[i].number)) & self.mask) >= ((i - gap) & self.mask):
-                self.places[gap] = self.places[i]
+        while self.slots[i].node != NULL:
+            if ((i - home_slot(self, self.slots[i].number)) & self.mask) >= ((i - gap) & self.mask):
+                self.slots[gap] = self.slots[i]
                 gap = i
             i = (i + 1) & self.mask
-        self.places[gap].node = NULL
+        self.slots[gap].node = NULL
         self.count -= 1

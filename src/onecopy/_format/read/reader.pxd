@@ -6,6 +6,6 @@ cdef object read(Source source, ReadState* reading)
 cdef object read_part(Source source, ReadState* reading)
 cdef object constant_at(Source source, int64_t number)
 cdef tuple keys_at(Source source, int64_t number)
-cdef int explain(Source source, error) except -1
+cdef int blame_source(Source source, error) except -1
 cdef tuple take_object_head(Source source, ReadState* reading)
 cdef object as_key(Source source, key)

@@ -1,8 +1,9 @@
 # cython: boundscheck=False, wraparound=False
 """Decodes values into fresh Python objects.
 
-A function that takes `mark_at` records its object there, if that is not zero, before it reads the
-object's parts. That is what closes cycles.
+A MARKED value is one that several references may lead to, so a read remembers its object by position. A function that
+takes `mark_at` remembers its object under that position, unless it is zero, before it reads the object's parts. That
+is what closes cycles.
 """
 
 cimport cython
@@ -16,38 +17,37 @@ from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 from libc.stdint cimport int64_t, uint8_t
 
 from onecopy._format.read.array_reader cimport take_array, take_referenced
-from onecopy._format.wire.ndarray cimport plain_itemsize, scalar_from
+from onecopy._format.read.source cimport DEEPEST_READ, LazyHeader, begin_read, find_mark, forget_marks, mark
+from onecopy._format.wire.array_layout cimport Layout, take_layout
 from onecopy._format.wire.cpython cimport PyDict_Copy, item_at, item_count
 from onecopy._format.wire.cursor cimport Cursor, damaged, seek, take, take_count, take_length, take_position
-from onecopy._format.wire.tags cimport (
-    AGAIN, ARRAY, BIG_INT, BY_NEW, BYTES, CONSTANT, DICT, FALSE, FLOAT, FROZENSET, HAS_ITEMS, HAS_PAIRS, INT8,
-    INT64, KNOWN, LATIN1, LAZY_DICT, LAZY_LIST, LAZY_OBJECTS, LIST, LIVE, MARKED, MAX_DEPTH, NAMED_TUPLE, NODE, NONE,
-    OF_DICT, OF_DEFAULT_DICT, OF_TUPLE, PACKED_LIST, PICKLED, POSITION, REDUCED, SCALAR, SET, SHAPE, SHAPED_DICT,
-    SHORT_ASCII, STATE_FOR_SETSTATE, STATE_FOR_SETTER, STATE_IS_ATTRIBUTES, TRUE, TUPLE, UCS2, UNPACKED, UTF8,
-    load_position,
-)
 from onecopy._format.wire.key_table cimport SLOT
-from onecopy._format.wire.array_layout cimport Layout, take_layout
-from onecopy._format.wire.scalars cimport take_big_int, take_float, take_int, take_other_text, take_short_ascii
+from onecopy._format.wire.ndarray cimport plain_itemsize, scalar_from
 from onecopy._format.wire.packed_numbers cimport packed_width, unpack
-from onecopy._format.read.source cimport DEEPEST_READ, Lazy, begin, forget_marks, mark, marked
+from onecopy._format.wire.scalars cimport take_big_int, take_float, take_int, take_other_text, take_short_ascii
 from onecopy._format.wire.stack_guard cimport stack_is_low
+from onecopy._format.wire.tags cimport (
+    AGAIN, ARRAY, BIG_INT, BY_NEW, BYTES, CONSTANT, DICT, FALSE, FLOAT, FROZENSET, HAS_ITEMS, HAS_PAIRS, INT8, INT64,
+    KNOWN, LATIN1, LAZY_DICT, LAZY_LIST, LAZY_OBJECTS, LIST, LIVE, MARKED, MAX_DEPTH, NAMED_TUPLE, NODE, NONE,
+    OF_DEFAULT_DICT, OF_DICT, OF_TUPLE, PACKED_LIST, PICKLED, POSITION, REDUCED, SCALAR, SET, SHAPE, SHAPED_DICT,
+    SHORT_ASCII, STATE_FOR_SETSTATE, STATE_FOR_SETTER, STATE_IS_ATTRIBUTES, TRUE, TUPLE, UCS2, UNPACKED, UTF8,
+    WIDTH_MASK, load_position,
+)
 
 import pickle
-from types import FunctionType
 from sys import intern
+from types import FunctionType
 
 from onecopy._format.pytypes.kinds import DICT_TYPES
-from onecopy._format.wire.known_names import check_call, named
-from onecopy._format.pytypes.rebuilders import SPARSE_REBUILDER, on_cpu
-from onecopy._format.pytypes.rebuilders import filled_array
-from onecopy.errors import DamagedError, TooDeepError
+from onecopy._format.pytypes.rebuilders import SPARSE_REBUILDER, filled_array, on_cpu
 from onecopy._format.wire.file_header import blame_file
+from onecopy._format.wire.known_names import check_call, named
+from onecopy.errors import DamagedError, TooDeepError
 
 
 cdef enum:
     MOST_RESERVED = 4096  # a longer list grows as it is read, because its length may be a lie
-    MOST_KEY_PARTS = 1 << 20
+    MOST_KEY_PARTS = 1 << 20  # in a key of an untrusted file, plus 8 for each byte of the file
 
 
 @cython.final
@@ -67,14 +67,14 @@ cdef object read(Source source, ReadState* reading):
 
         return frozen(take_value(source, reading), source.referenced)
     except Exception as error:
-        explain(source, error)
+        blame_source(source, error)
         raise
     finally:
         if reading.mark_count:
             forget_marks(reading)
 
 
-cdef int explain(Source source, error) except -1:
+cdef int blame_source(Source source, error) except -1:
     """Raise an error that names the file, if `error` came from reading a damaged one."""
     if source.segment is not None and (source.guarded or isinstance(error, DamagedError)):
         blame_file(source.segment.name, error)
@@ -82,17 +82,18 @@ cdef int explain(Source source, error) except -1:
 
 
 cdef object read_part(Source source, ReadState* reading):
-    """The same, for several records that belong together. The caller ends with `forget_marks`."""
+    """As `read`, for one of several records that have their marks in common. The caller calls `forget_marks`."""
     return take_value(source, reading)
 
 
 cdef object constant_at(Source source, int64_t number):
     cdef ReadState reading
-    begin(&reading, source)
+    begin_read(&reading, source)
     return constant(source, &reading, number)
 
 
 cdef tuple keys_at(Source source, int64_t number):
+    """The keys of the SHAPE constant with this number."""
     cdef Cursor cursor = source.whole
     shape = constant_at(source, number)
     if type(shape) is not Shape:
@@ -101,6 +102,7 @@ cdef tuple keys_at(Source source, int64_t number):
 
 
 cdef inline object take_value(Source source, ReadState* reading):
+    """Decode the value at the cursor. The commonest tags are inline, and the rest go to `take_tagged`."""
     cdef int tag = take(&reading.cursor, 1)[0]
     if tag >= SHORT_ASCII:
         return take_short_ascii(&reading.cursor, tag - SHORT_ASCII)
@@ -120,6 +122,7 @@ cdef inline object constant(Source source, ReadState* reading, int64_t number):
 
 
 cdef object load_constant(Source source, ReadState* outer, int64_t number):
+    """Decode a constant on its first use, and keep it."""
     cdef Cursor cursor = source.whole
     cdef Shape shape
     if number >= len(source.constants):
@@ -154,25 +157,27 @@ cdef object take_text(Cursor* cursor, int tag):
 
 
 cdef object take_tagged(Source source, ReadState* reading, int tag, int64_t mark_at):
+    """Decode the value whose tag has just been read."""
     cdef Cursor* cursor = &reading.cursor
-    cdef int64_t size
+    cdef int64_t class_number, count
+    cdef int packing
     if tag == LATIN1 or tag == UCS2 or tag == UTF8:
         return take_other_text(cursor, tag)
     if tag == NODE:
         if source.guarded:
             damaged(cursor, "it holds a node without a class")
-        size = take_count(cursor)
+        class_number = take_count(cursor)
         if reading.session != NULL:
-            return (<object>reading.session).nodes.instance(source, size, take_count(cursor))
-        return source.open_node(size, take_count(cursor))
+            return (<object>reading.session).nodes.instance(source, class_number, take_count(cursor))
+        return source.open_node(class_number, take_count(cursor))
     if tag == NONE:
         return None
     if tag == TRUE or tag == FALSE:
         return tag == TRUE
     if tag == PACKED_LIST:
-        size = take_length(cursor)
-        tag = take(cursor, 1)[0]
-        return unpack_list(take(cursor, packed_width(cursor, tag) * size), size, tag)
+        count = take_length(cursor)
+        packing = take(cursor, 1)[0]
+        return unpack_list(take(cursor, packed_width(cursor, packing) * count), count, packing)
     if reading.depth >= DEEPEST_READ:
         raise TooDeepError(
             f"This record leads more than {<int>DEEPEST_READ} levels deep, through the objects that it is linked "
@@ -206,7 +211,7 @@ cdef object take_rarer(Source source, ReadState* reading, int tag, int64_t mark_
     cdef Cursor* cursor = &reading.cursor
     cdef int64_t size
     if tag == DICT:
-        return fill_pairs(source, reading, noted(reading, mark_at, {}))
+        return fill_pairs(source, reading, with_mark(reading, mark_at, {}))
     if tag == ARRAY:
         return array_taker(source, reading)
     if tag == BYTES:
@@ -222,7 +227,7 @@ cdef object take_rarer(Source source, ReadState* reading, int tag, int64_t mark_
         cls = constant(source, reading, take_count(cursor))
         return tuple.__new__(cls, take_tuple(source, reading))
     if tag == SET:
-        members = noted(reading, mark_at, set())
+        members = with_mark(reading, mark_at, set())
         members.update(as_key(source, take_tuple(source, reading)))
         return members
     if tag == FROZENSET:
@@ -250,7 +255,8 @@ cdef object (*array_taker)(Source, ReadState*)
 array_taker = take_any_array
 
 
-cdef inline object noted(ReadState* reading, int64_t mark_at, obj):
+cdef inline object with_mark(ReadState* reading, int64_t mark_at, obj):
+    """Return `obj`, after marking it if `mark_at` is not zero."""
     if mark_at:
         mark(reading, mark_at, obj)
     return obj
@@ -259,11 +265,11 @@ cdef inline object noted(ReadState* reading, int64_t mark_at, obj):
 cdef object take_marked(Source source, ReadState* reading):
     cdef int64_t position = reading.cursor.at - reading.cursor.start - 1
     cdef int64_t end = take_position(&reading.cursor)
-    cdef PyObject* known = marked(reading, position)
+    cdef PyObject* known = find_mark(reading, position)
     if known == NULL:
         value = take_tagged(source, reading, take(&reading.cursor, 1)[0], position)
         # A cycle may have made this object while its parts were read. Then that one is the object.
-        known = marked(reading, position)
+        known = find_mark(reading, position)
         if known == NULL:
             mark(reading, position, value)
             return value
@@ -274,6 +280,7 @@ cdef object take_marked(Source source, ReadState* reading):
 
 
 cdef object take_again(Source source, ReadState* reading):
+    """Decode the earlier value that an AGAIN link leads to."""
     cdef int64_t position = take_position(&reading.cursor)
     cdef const uint8_t* resume = reading.cursor.at
     seek(&reading.cursor, position)
@@ -282,9 +289,13 @@ cdef object take_again(Source source, ReadState* reading):
     if tag < SHORT_ASCII and tag not in (LATIN1, UCS2, UTF8, MARKED, LAZY_LIST, LAZY_DICT, LAZY_OBJECTS):
         damaged(&reading.cursor, "a link leads to a value that is not marked")
     cdef PyObject* known
+    # A long text is made only once, because many copies would add up. A count of 1,024 is the bytes 0x80, 8.
     if tag in (LATIN1, UCS2, UTF8) and reading.cursor.at[0] >= 0x80 and reading.cursor.at[1] >= 8:
-        known = marked(reading, position)  # from 1,024 characters, many copies would add up
-        value = <object>known if known != NULL else noted(reading, position, take_other_text(&reading.cursor, tag))
+        known = find_mark(reading, position)
+        if known != NULL:
+            value = <object>known
+        else:
+            value = with_mark(reading, position, take_other_text(&reading.cursor, tag))
     else:
         value = take_tagged(source, reading, tag, 0)
     reading.cursor.at = resume
@@ -321,8 +332,8 @@ cdef list append_items(Source source, ReadState* reading, list items, Py_ssize_t
 cdef object take_list(Source source, ReadState* reading, int64_t mark_at):
     cdef Py_ssize_t i, count = take_length(&reading.cursor)
     cdef list items
-    if mark_at or count > MOST_RESERVED:  # others may see a marked one before it is full
-        return append_items(source, reading, noted(reading, mark_at, []), count)
+    if mark_at or count > MOST_RESERVED:  # a cycle may expose a marked list before it is full
+        return append_items(source, reading, with_mark(reading, mark_at, []), count)
     items = PyList_New(count)
     for i in range(count):
         item = take_value(source, reading)
@@ -335,7 +346,7 @@ cdef object unpack_list(const uint8_t* data, Py_ssize_t count, int packing):
     cdef Py_ssize_t i
     items = PyList_New(count)
     for i in range(count):
-        item = unpack(data + i * (packing & 15), packing)
+        item = unpack(data + i * (packing & WIDTH_MASK), packing)
         Py_INCREF(item)
         PyList_SET_ITEM(items, i, item)
     return items
@@ -354,17 +365,18 @@ cdef tuple take_tuple(Source source, ReadState* reading):
 
 
 cdef object take_reduced(Source source, ReadState* reading, int64_t mark_at):
+    """Rebuild an object from its reduction, as unpickling does."""
     cdef int64_t flags = take_count(&reading.cursor)
     make = take_value(source, reading)
     arguments = take_tuple(source, reading)
-    if mark_at and marked(reading, mark_at) != NULL:
+    if mark_at and find_mark(reading, mark_at) != NULL:
         return None  # a cycle through the arguments has made it, and take_marked finds it
     if source.guarded:
         check_call(make, arguments, flags)
     if type(make) is FunctionType and make.__name__ == SPARSE_REBUILDER:
         make, arguments = on_cpu, (make, *arguments)
     obj = make.__new__(make, *arguments) if flags & BY_NEW else make(*arguments)
-    noted(reading, mark_at, obj)
+    with_mark(reading, mark_at, obj)
     if flags & HAS_ITEMS:
         items = list(take_tuple(source, reading))
         if hasattr(obj, "extend"):
@@ -407,9 +419,10 @@ cdef inline int set_attributes(obj, attributes, slots) except -1:
 
 
 cdef object take_lazy(Source source, ReadState* reading, int tag):
+    """Open the lazy collection whose tag has just been read, or decode all of it for unshare()."""
     cdef int64_t position = reading.cursor.at - reading.cursor.start - 1
     cdef int64_t end = take_position(&reading.cursor)
-    cdef PyObject* known = marked(reading, position)
+    cdef PyObject* known = find_mark(reading, position)
     if end < position + 1 + POSITION:
         damaged(&reading.cursor, "a collection ends before it starts")
     if known != NULL:
@@ -428,7 +441,7 @@ cdef object take_lazy(Source source, ReadState* reading, int tag):
 
 cdef tuple take_object_head(Source source, ReadState* reading):
     """The dtype and the cell numbers of an object array. The cursor is left at its cells."""
-    cdef Lazy cells
+    cdef LazyHeader cells
     cdef Cursor* cursor = &reading.cursor
     dtype = constant(source, reading, take_count(cursor)) if take(cursor, 1)[0] == CONSTANT else None
     if getattr(dtype, "kind", None) not in ("O", "T") or take(cursor, 1)[0] != ARRAY:
@@ -441,7 +454,10 @@ cdef tuple take_object_head(Source source, ReadState* reading):
 
 
 cdef object as_key(Source source, key):
-    """Python hashes nested tuples by unchecked recursion, and once for each path that leads to them."""
+    """Return `key`, after checking that one from an untrusted file is safe to hash.
+
+    Python hashes nested tuples by unchecked recursion, and once for each path that leads to them.
+    """
     if not source.guarded or type(key) not in (tuple, frozenset):
         return key
     cdef Cursor cursor = source.whole
@@ -455,21 +471,22 @@ cdef object as_key(Source source, key):
                 if allowed < 0:
                     damaged(&cursor, "a key has more parts than the file could hold")
                 below.extend(part)
-        if not (level := below):
+        if not below:
             return key
+        level = below
     damaged(&cursor, "a key is nested too deep")
 
 
 cdef object take_whole_collection(Source source, ReadState* reading, int tag, int64_t position):
     """Decode a lazy collection as the plain one that it was."""
-    cdef Lazy lazy
+    cdef LazyHeader lazy
     cdef int64_t i
     if tag == LAZY_OBJECTS:
         dtype, numbers = take_object_head(source, reading)
-        return noted(reading, position, filled_array(take_value(source, reading), numbers.shape, dtype))
+        return with_mark(reading, position, filled_array(take_value(source, reading), numbers.shape, dtype))
     source.lazy_at(position, tag, &lazy)
     if tag == LAZY_DICT:
-        whole = noted(reading, position, DICT_TYPES[lazy.plain_kind - OF_DICT]())
+        whole = with_mark(reading, position, DICT_TYPES[lazy.plain_kind - OF_DICT]())
         reading.cursor.at = lazy.table + SLOT * lazy.slots
         factory = take_value(source, reading)
         if lazy.plain_kind == OF_DEFAULT_DICT:
@@ -483,9 +500,9 @@ cdef object take_whole_collection(Source source, ReadState* reading, int tag, in
     if lazy.packing != UNPACKED:
         whole = unpack_list(lazy.index, lazy.count, lazy.packing)
     else:
-        whole = [] if lazy.plain_kind == OF_TUPLE else noted(reading, position, [])
+        whole = [] if lazy.plain_kind == OF_TUPLE else with_mark(reading, position, [])
         for i in range(lazy.count):
             seek(&reading.cursor, load_position(lazy.index + POSITION * i))
             PyErr_CheckSignals()
             (<list>whole).append(take_value(source, reading))
-    return noted(reading, position, tuple(whole) if lazy.plain_kind == OF_TUPLE else whole)
+    return with_mark(reading, position, tuple(whole) if lazy.plain_kind == OF_TUPLE else whole)

@@ -1,11 +1,11 @@
 from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t, uint8_t
 
-from onecopy._format.wire.cursor cimport Cursor
 from onecopy._format.read.node_table cimport NodeTable
+from onecopy._format.wire.cursor cimport Cursor
 
 cdef enum:
-    NEAR_MARKS = 6
+    NEAR_MARKS = 6  # marked objects that a read remembers without a dict
     DEEPEST_READ = 2500  # cycles entered at another point than the writer's can nest deeper than it did
 
 # One read of one record. It lives on the C stack, so that threads share nothing.
@@ -23,7 +23,8 @@ cdef struct ReadState:
     PyObject* mark_objects[NEAR_MARKS]
     PyObject* far_marks
 
-cdef struct Lazy:
+# The checked header of a LAZY_LIST or LAZY_DICT.
+cdef struct LazyHeader:
     int64_t count
     int64_t slots
     int plain_kind
@@ -34,20 +35,20 @@ cdef struct Lazy:
 
 cdef class Source:
     cdef Py_buffer view
-    cdef Cursor whole
+    cdef Cursor whole  # at the start of the buffer; each read copies it
     cdef readonly int64_t version
     cdef int64_t map_from
     cdef const uint8_t* constant_index
-    cdef list constants
-    cdef dict key_tables
+    cdef list constants  # None for each that has not been decoded yet
+    cdef dict key_tables  # this process's hash tables for dicts whose keys have no stable hash, by position
     cdef const uint8_t* node_index
     cdef readonly int64_t node_count
     cdef readonly NodeTable nodes
-    cdef dict node_classes
-    cdef object recent_class
+    cdef dict node_classes  # each NodeClass, by its constant's number
+    cdef object recent_class  # the NodeClass that was used last
     cdef int64_t recent_class_number
-    cdef bint strict
-    cdef readonly bint guarded  # its bytes may come from anyone, so they may call nothing but known.py's makers
+    cdef bint strict  # whether ONECOPY_STRICT is set
+    cdef readonly bint guarded  # whether the bytes are untrusted, and may call only what known_names.py lists
     cdef object in_place  # a private mapping of it all, if every array is to be a view of that
     cdef readonly object buffer
     cdef readonly object segment
@@ -57,16 +58,16 @@ cdef class Source:
     cdef object open_lazy(self, int64_t position)
     cdef object open_node(self, int64_t class_number, int64_t number)
     cdef object node_type(self, cls, bint stateful, names)
-    cdef int lazy_at(self, int64_t position, int tag, Lazy* lazy) except -1
+    cdef int lazy_at(self, int64_t position, int tag, LazyHeader* lazy) except -1
 
 
-cdef int join(ReadState* reading, Source source, session) except -1
+cdef int join_session(ReadState* reading, Source source, session) except -1
 cdef void forget_marks(ReadState* reading) noexcept
-cdef PyObject* marked(ReadState* reading, int64_t position) except? NULL
+cdef PyObject* find_mark(ReadState* reading, int64_t position) except? NULL
 cdef int mark(ReadState* reading, int64_t position, obj) except -1
 
 
-cdef inline void begin(ReadState* reading, Source source) noexcept:
+cdef inline void begin_read(ReadState* reading, Source source) noexcept:
     reading.cursor = source.whole
     reading.depth = reading.mark_count = 0
     reading.map_from, reading.strict = source.map_from, source.strict

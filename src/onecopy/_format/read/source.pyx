@@ -1,4 +1,4 @@
-"""A buffer in the shared format, with its header checked, and the state of one read from it."""
+"""A buffer in the binary format, with its header checked, and the state of one read from it."""
 
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.dict cimport PyDict_GetItemWithError
@@ -7,26 +7,28 @@ from libc.stdint cimport uint32_t
 from libc.string cimport memcmp
 
 from onecopy._format.wire.cursor cimport damaged, seek, take
-from onecopy._format.wire.tags cimport (
-    FILE_CONSTANT_COUNT, FILE_CONSTANTS, FILE_HEADER, FILE_NODE_COUNT, FILE_NODES, FILE_SIZE, FILE_VERSION, LAZY_COUNT, LAZY_DICT,
-    LAZY_PLAIN_KIND, LAZY_HEADER, LAZY_INDEX, LAZY_PACKING, LAZY_SLOTS, LAZY_TABLE, MAGIC, OF_COUNTER, OF_DICT,
-    POSITION, TAIL, UNPACKED, load_position, load_word,
-)
 from onecopy._format.wire.key_table cimport SLOT
 from onecopy._format.wire.packed_numbers cimport packed_width
+from onecopy._format.wire.tags cimport (
+    FILE_CONSTANT_COUNT, FILE_CONSTANTS, FILE_HEADER, FILE_NODE_COUNT, FILE_NODES, FILE_SIZE, FILE_VERSION,
+    LAZY_COUNT, LAZY_DICT, LAZY_HEADER, LAZY_INDEX, LAZY_PACKING, LAZY_PLAIN_KIND, LAZY_SLOTS, LAZY_TABLE, MAGIC,
+    OF_COUNTER, OF_DICT, POSITION, TAIL, UNPACKED, load_position, load_word,
+)
 
 import os
 
-from onecopy._format.pytypes.shared_object import for_other_picklers
-from onecopy.errors import DamagedError
-from onecopy._format.wire.file_header import check_version
 from onecopy import _hooks, _thresholds
+from onecopy._format.pytypes.shared_object import for_other_picklers
+from onecopy._format.wire.file_header import check_version
+from onecopy.errors import DamagedError
 
 
 cdef class Source:
-    """`segment`, if the buffer is one's, lets large arrays be mapped. `referenced` holds what was not copied.
+    """A buffer that values are read from, with this process's caches for it.
 
-    On its own it is bytes of any format, in which another source's arrays lie.
+    `segment`, if the buffer belongs to one, lets large arrays be mapped. `referenced` has the objects that are held
+    by reference. `Store` and `RecordSource` add a format. A bare `Source` is any bytes in which another source's
+    arrays lie.
     """
 
     def __cinit__(self, buffer, segment=None, list referenced=None, list known_constants=None, bint guarded=False):
@@ -35,7 +37,7 @@ cdef class Source:
         cdef const uint8_t* data = <const uint8_t*>self.view.buf
         self.whole, self.guarded = Cursor(data, data, data + self.view.len), guarded
         self.map_from = _thresholds.MAPPED_ARRAY
-        _hooks.activate()  # one that arrived by value has no segment to do this
+        _hooks.activate()  # a source that arrived by value has no segment to do this
 
     cdef int open_header(self, list known_constants) except -1:
         cdef const uint8_t* data = self.whole.start
@@ -56,7 +58,7 @@ cdef class Source:
         seek(&cursor, load_position(data + FILE_NODES))
         self.node_index = take(&cursor, POSITION * self.node_count)
         # One table for the segment, so that a node that comes back from another process is the same object.
-        self.nodes = (segment is not None and segment.nodes) or NodeTable()
+        self.nodes = NodeTable() if segment is None or segment.nodes is None else segment.nodes
         if segment is not None:
             segment.nodes = self.nodes
         self.strict = os.environ.get("ONECOPY_STRICT", "0") not in ("", "0")
@@ -79,7 +81,7 @@ cdef class Source:
         """The lazy subclass of `cls`, with a field for each of these names."""
         raise NotImplementedError
 
-    cdef int lazy_at(self, int64_t position, int tag, Lazy* lazy) except -1:
+    cdef int lazy_at(self, int64_t position, int tag, LazyHeader* lazy) except -1:
         """Read and check the header of a LAZY_LIST or LAZY_DICT."""
         cdef Cursor cursor = self.whole
         seek(&cursor, position)
@@ -100,7 +102,8 @@ cdef class Source:
         return 0
 
 
-cdef PyObject* marked(ReadState* reading, int64_t position) except? NULL:
+cdef PyObject* find_mark(ReadState* reading, int64_t position) except? NULL:
+    """The object that this read has made for the value at `position`, borrowed. NULL if there is none."""
     cdef int i
     for i in range(reading.mark_count):
         if reading.mark_positions[i] == position:
@@ -111,6 +114,7 @@ cdef PyObject* marked(ReadState* reading, int64_t position) except? NULL:
 
 
 cdef int mark(ReadState* reading, int64_t position, obj) except -1:
+    """Remember that `obj` was made for the value at `position`."""
     if reading.mark_count < NEAR_MARKS:
         reading.mark_positions[reading.mark_count] = position
         reading.mark_objects[reading.mark_count] = <PyObject*>obj
@@ -125,10 +129,11 @@ cdef int mark(ReadState* reading, int64_t position, obj) except -1:
     return 0
 
 
-cdef int join(ReadState* reading, Source source, session) except -1:
-    """Read plainly, with the marks of the session's other reads. End with `forget_marks`."""
+cdef int join_session(ReadState* reading, Source source, session) except -1:
+    """Make the read part of an unshare() session, whose reads have one dict of marks. End with `forget_marks`."""
     cdef int i
     cdef dict marks = session.marks_of(source.nodes)
+    # Fill the near marks with dummies, so that every mark goes to the session's dict.
     for i in range(NEAR_MARKS):
         reading.mark_positions[i], reading.mark_objects[i] = -1, NULL
     reading.session, reading.mark_count, reading.far_marks = <PyObject*>session, NEAR_MARKS, <PyObject*>marks

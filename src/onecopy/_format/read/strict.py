@@ -26,19 +26,22 @@ def _refuse(self: object, *args: object, **kwargs: object) -> NoReturn:
 
 
 def _filled(container: Any, like: Any) -> Any:
-    """Copy the items, past the methods that refuse."""
+    """Fill `container` with the items of `like`, through the base type's methods, which do not raise."""
     cls: Any = next(base for base in type(like).__mro__ if base in _CONTAINERS)
     if cls is defaultdict:
         container.default_factory = like.default_factory
     if issubclass(cls, dict):
         for key, value in like.items():
             cls.__setitem__(container, key, value)
+    elif cls is list:
+        list.extend(container, like)
     else:
-        (list.extend if cls is list else set.update)(container, like)
+        set.update(container, like)
     return container
 
 
 def _editable(frozen: Any) -> Any:
+    """A shallow copy of a frozen object, of its original type."""
     cls = type(frozen).__bases__[-1]
     if cls in _CONTAINERS:
         return _filled(cls(), frozen)
@@ -46,7 +49,7 @@ def _editable(frozen: Any) -> Any:
 
 
 def _reduce(frozen: Any, protocol: int) -> Any:
-    """Copies and pickles are ordinary, and editable."""
+    """A frozen type's `__reduce_ex__`, which makes copies and pickles ordinary and editable."""
     editable = _editable(frozen)
     if type(editable) in (list, dict):
         return type(editable), (editable,)
@@ -55,12 +58,12 @@ def _reduce(frozen: Any, protocol: int) -> Any:
 
 @cached_by_class
 def _frozen_type(cls: type) -> type:
+    """A subclass that passes for `cls`, and raises on every write."""
     is_container = cls in _CONTAINERS
-    writes = (
-        [name for name in _WRITES.split() if hasattr(cls, name)]
-        if is_container
-        else ["__setattr__", "__delattr__"]
-    )
+    if is_container:
+        writes = [name for name in _WRITES.split() if hasattr(cls, name)]
+    else:
+        writes = ["__setattr__", "__delattr__"]
     namespace = dict.fromkeys(writes, _refuse) | {
         "__slots__": (),
         "__module__": cls.__module__,
@@ -71,26 +74,27 @@ def _frozen_type(cls: type) -> type:
         # default_collate and the like make a new one of `type(record)`.
         "__new__": lambda _, *args, **kwargs: cls(*args, **kwargs),
     }
-    return type.__new__(
-        type(cls), cls.__name__, (QuietBase, cls), namespace | ({"copy": _editable} if is_container else {})
-    )
+    if is_container:
+        namespace["copy"] = _editable
+    return type.__new__(type(cls), cls.__name__, (QuietBase, cls), namespace)
 
 
 def frozen(record: Any, referenced: list[Any]) -> Any:
-    """`referenced` objects are not the record's own, and stay as they are."""
+    """A read-only form of a fresh record. The `referenced` objects are not its own, and stay as they are."""
+    # Each original and its result, by id. Keeping the original alive keeps its id from being used again.
     done = {id(obj): (obj, obj) for obj in referenced}
 
     def visit(value: Any) -> Any:
         cls = type(value)
         if id(value) in done:
-            return done[id(value)][1]
+            _, earlier = done[id(value)]
+            return earlier
         if cls in _CONTAINERS:
             result: Any = cls.__new__(_frozen_type(cls))
             done[id(value)] = value, result
-            for key, item in (
-                value.items() if issubclass(cls, dict) else enumerate(value) if cls is list else ()
-            ):
-                value[key] = visit(item)
+            if cls is not set:
+                for key, item in enumerate(value) if cls is list else value.items():
+                    value[key] = visit(item)
             return _filled(result, value)
         if cls is tuple or (isinstance(value, tuple) and hasattr(cls, "_fields") and not cls.__dictoffset__):
             return tuple.__new__(cls, map(visit, value))

@@ -6,6 +6,7 @@ from onecopy._format.wire.sink cimport Sink
 cdef enum:
     MAX_AXES = 64
 
+# An array's geometry, and the other fields of an ARRAY value.
 cdef struct Layout:
     int flags
     int axes

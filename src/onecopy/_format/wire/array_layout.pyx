@@ -5,17 +5,17 @@ from libc.stdlib cimport llabs
 from libc.string cimport memcpy
 
 from onecopy._format.wire.cursor cimport damaged, take, take_count, take_position
-from onecopy._format.wire.tags cimport ARRAY, C_ORDER, POSITION, store_position
 from onecopy._format.wire.sink cimport claim, put_count
+from onecopy._format.wire.tags cimport ARRAY, ARRAY_FLAGS, ARRAY_POSITION, C_ORDER, POSITION, store_position
 
 cdef extern from *:
     bint multiply_overflows "__builtin_mul_overflow"(int64_t, int64_t, int64_t*) nogil
 
-cdef int64_t LARGEST = <int64_t>1 << 54
+cdef int64_t LARGEST = <int64_t>1 << 54  # bytes; no real array spans more
 
 
 cdef bint measure(Layout* layout) noexcept:
-    """Work out lead, span and cost. False if they are beyond any real array's."""
+    """Fill in `lead`, `span` and `cost`. Returns False if they are beyond any real array's."""
     cdef int axis
     cdef int64_t reach
     layout.lead, layout.span, layout.cost = 0, layout.itemsize, layout.itemsize
@@ -95,14 +95,15 @@ cdef void gather(const Layout* layout, const uint8_t* lowest, uint8_t* target) n
 
 
 cdef int put_layout(Sink sink, const Layout* layout) except -1:
+    """Write an ARRAY value without its data. The strides are left out if they are those of C order."""
     cdef int axis, flags = layout.flags | C_ORDER
     cdef int64_t stride = layout.itemsize
     for axis in range(layout.axes - 1, -1, -1):
         if layout.strides[axis] != stride or multiply_overflows(stride, layout.shape[axis], &stride):
             flags = layout.flags
-    cdef uint8_t* head = claim(sink, 3 + POSITION)
-    head[0], head[1], head[2 + POSITION] = ARRAY, flags, layout.axes
-    store_position(head + 2, layout.position)
+    cdef uint8_t* head = claim(sink, ARRAY_POSITION + POSITION + 1)
+    head[0], head[ARRAY_FLAGS], head[ARRAY_POSITION + POSITION] = ARRAY, flags, layout.axes
+    store_position(head + ARRAY_POSITION, layout.position)
     put_count(sink, layout.dtype)
     put_count(sink, layout.itemsize)
     for axis in range(layout.axes):
@@ -111,7 +112,7 @@ cdef int put_layout(Sink sink, const Layout* layout) except -1:
             stride = layout.strides[axis]
             if llabs(stride) > LARGEST:
                 stride = 0  # only possible on an axis that is never stepped along
-            put_count(sink, 2 * llabs(stride) + (stride < 0))
+            put_count(sink, 2 * llabs(stride) + (1 if stride < 0 else 0))  # the low bit is the sign
     return 0
 
 

@@ -28,6 +28,7 @@ cdef extern from *:
     #define onecopy_hashes_as(obj, cls) (Py_TYPE(obj)->tp_hash == ((PyTypeObject*)(cls))->tp_hash)
     #define onecopy_rename_type(cls, name) (((PyTypeObject*)(cls))->tp_name = (name))
     """
-    int ready "onecopy_ready"(object) except -1
-    bint hashes_as "onecopy_hashes_as"(object obj, object cls)
-    void rename_type "onecopy_rename_type"(object cls, const char* name)  # an extension type's `__module__` is read-only
+    int ready "onecopy_ready"(object) except -1  # makes a string's data readable, before Python 3.12
+    bint hashes_as "onecopy_hashes_as"(object obj, object cls)  # whether `obj` uses the hash function of `cls`
+    # Sets the dotted name, because an extension type's `__module__` is read-only.
+    void rename_type "onecopy_rename_type"(object cls, const char* name)

@@ -13,6 +13,7 @@ cdef int damaged(Cursor* cursor, str what) except -1
 
 
 cdef inline const uint8_t* take(Cursor* cursor, uint64_t size) except NULL:
+    """Return the next `size` bytes, and move past them."""
     cdef const uint8_t* taken = cursor.at
     if size > <uint64_t>(cursor.end - taken):
         damaged(cursor, "a value runs past the end")
@@ -21,7 +22,7 @@ cdef inline const uint8_t* take(Cursor* cursor, uint64_t size) except NULL:
 
 
 cdef inline int64_t take_count(Cursor* cursor) except -1:
-    """A number in groups of seven bits, lowest first. At most 2**56."""
+    """Read a count: a number in groups of seven bits, lowest first. It is at most 2**56."""
     cdef uint64_t byte = take(cursor, 1)[0]
     if byte < 0x80:
         return byte
@@ -36,7 +37,7 @@ cdef inline int64_t take_count(Cursor* cursor) except -1:
 
 
 cdef inline int64_t take_length(Cursor* cursor) except -1:
-    """A count of values that follow. Each takes a byte at least, which bounds what is allocated."""
+    """Read a count of values that follow. Each takes a byte at least, which bounds what is allocated."""
     cdef int64_t count = take_count(cursor)
     if count > cursor.end - cursor.at:
         damaged(cursor, "a length runs past the end")

@@ -1,3 +1,5 @@
+"""The error for damaged data, which the inline readers of cursor.pxd raise through `damaged`."""
+
 from onecopy.errors import DamagedError
 
 

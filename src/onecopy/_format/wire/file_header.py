@@ -1,4 +1,4 @@
-"""What a store has only when it is a file: checksums, and errors that name it."""
+"""Writes and checks the header and checksums of a saved file, and names the file in errors."""
 
 import os
 import struct
@@ -66,13 +66,13 @@ def check_body(fd: int, path: str) -> None:
 
 
 def blame_file(segment_name: str, error: Exception) -> None:
-    """Raise an error that names the file, unless `error` is no sign of damage."""
+    """Raise a DamagedError that names the file, if the segment is a file and `error` suggests damage."""
     path = path_of(segment_name)
     if path is None or isinstance(error, ImportError):
         return
     if isinstance(error, (OneCopyError, MemoryError)) and not isinstance(error, (DamagedError, TooDeepError)):
         return
-    if str(error).startswith(printable(path)):  # by a read inside this one
+    if str(error).startswith(printable(path)):  # a nested read has named it already
         return
     cause = str(error) if isinstance(error, DamagedError) else f"The shared data is damaged ({error!r:.200})."
     raise DamagedError(

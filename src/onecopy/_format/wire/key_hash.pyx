@@ -1,6 +1,6 @@
 """Hashes of dict keys that are the same in every process, whatever PYTHONHASHSEED is.
 
-Keys that Python holds equal get equal hashes. A key for which that cannot be promised gets NO_HASH.
+Keys that compare equal get equal hashes. A key for which that cannot be promised gets NO_HASH.
 """
 
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_GET_SIZE
@@ -16,13 +16,14 @@ from onecopy._format.wire.tags cimport high_product, load_word
 from onecopy._format.pytypes.kinds import is_constant, key_stand_in
 
 cdef enum:
-    DEEPEST_KEY = 32
+    DEEPEST_KEY = 32  # levels of tuples; a deeper key gets NO_HASH
 
 cdef uint64_t ODD_A = 0xD6E8FEB86659FD93ULL
 cdef uint64_t ODD_B = 0x9E3779B97F4A7C15ULL
 
 
 cdef inline uint64_t fold(uint64_t a, uint64_t b) noexcept:
+    """Mix two words: the two halves of their 128-bit product, combined by xor."""
     return (a * b) ^ high_product(a, b)
 
 
@@ -59,6 +60,7 @@ cdef uint64_t local_hash(key) except 0:
 
 
 cdef uint64_t stable_hash(key) except? 0:
+    """The hash that is stored in a dict's table, or NO_HASH."""
     if type(key) is str:
         return text_hash(key)
     if type(key) is int:
@@ -100,7 +102,7 @@ cdef uint64_t nested_hash(key, int depth) except? 0:
 
 
 cdef object identity_part(key):
-    """The part of `key` that equals only itself, so that no stored copy could ever match it. Or None."""
+    """The part of `key` that is compared by identity, so that no stored copy could match it. None if it has none."""
     cdef list pending = [key]
     while pending:
         part = pending.pop()

@@ -7,7 +7,7 @@ from libc.string cimport memcpy
 from onecopy._format.wire.tags cimport high_product, load_word
 
 cdef enum:
-    SLOT = 8
+    SLOT = 8  # bytes
 
 
 cdef inline int64_t slots_for(int64_t count) noexcept:
@@ -19,6 +19,7 @@ cdef inline int64_t first_slot(uint64_t digest, int64_t slots) noexcept:
 
 
 cdef inline bint may_hold(uint64_t slot, uint64_t digest) noexcept:
+    """Whether the slot has the same 16 bits of hash, so that its key is worth comparing."""
     return slot >> 48 == digest & 0xFFFF
 
 

@@ -7,7 +7,7 @@ free choice of arguments or state would let it run code, or loop without end.
 import re
 import sys
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from onecopy._format.wire.tags import BY_NEW, HAS_ITEMS, HAS_PAIRS, STATE_FOR_SE
 from onecopy._util.optional import require
 from onecopy.errors import DamagedError
 
-# For each: the flags that a call may have, and its arguments' types.
+# For each callable: the REDUCED flags that a call may have, and the type names of its arguments.
 _CALLS = {
     "builtins.bytearray": (0, "bytes"),
     "builtins.complex": (0, "float"),
@@ -57,14 +57,23 @@ _NAMES = {
 _MODULES = {"torch.Parameter": "torch.nn"}
 _DTYPE = "dtype:"
 
-_allowed: dict[int, tuple[int, set[str]]] = {}  # by the id of each maker that has been looked up
+
+class _CallRule(NamedTuple):
+    """How an untrusted file may call one of the `_CALLS`."""
+
+    flags: int
+    argument_kinds: set[str]
+
+
+_call_rules: dict[int, _CallRule] = {}  # by the id of each callable that `named` has looked up
 
 
 class Name(str):
-    """A constant that is stored as a name of this module's."""
+    """A known name. The type tells it from a string constant, so that it is stored as KNOWN."""
 
 
 def named(name: str) -> Any:
+    """The class, function or dtype that a KNOWN constant names."""
     if name.startswith(_DTYPE):
         text = name.removeprefix(_DTYPE)
         return _dtype_from(import_module("json").loads(text) if text.startswith(("{", "[")) else text)
@@ -80,11 +89,13 @@ def named(name: str) -> Any:
     else:
         found = getattr(require(_MODULES.get(name, library), "This data"), attribute)
     if name in _CALLS:
-        _allowed[id(found)] = _CALLS[name][0], set(_CALLS[name][1].split())
+        flags, argument_kinds = _CALLS[name]
+        _call_rules[id(found)] = _CallRule(flags, set(argument_kinds.split()))
     return found
 
 
 def name_of(obj: Any) -> Name | None:
+    """The known name of a class, a function or a torch dtype. None if it has none."""
     for name, function in _OWN_FUNCTIONS.items():
         if obj is function:
             return Name(name)
@@ -97,8 +108,13 @@ def name_of(obj: Any) -> Name | None:
 
 
 def check_call(make: object, arguments: tuple[Any, ...], flags: int) -> None:
-    allowed_flags, kinds = _allowed.get(id(make), (-1, set()))
-    if allowed_flags < 0 or flags & ~allowed_flags or not all(_kind(part) in kinds for part in arguments):
+    """Raise unless an untrusted file may make this call."""
+    rule = _call_rules.get(id(make))
+    if (
+        rule is None
+        or flags & ~rule.flags
+        or any(_kind(part) not in rule.argument_kinds for part in arguments)
+    ):
         raise DamagedError(
             "The shared data is damaged, or makes an object in a way that needs load(..., trust=True)."
         )
@@ -111,7 +127,7 @@ def _kind(argument: object) -> str:
 
 
 def name_of_dtype(dtype: np.dtype) -> Name | None:
-    """None for one that has more to it than a description gives back, such as metadata or titles."""
+    """The dtype's description as a name. None if that would lose something, such as metadata or titles."""
     try:
         described = _describe(dtype)
         if repr(_dtype_from(described)) != repr(dtype):
@@ -124,13 +140,18 @@ def name_of_dtype(dtype: np.dtype) -> Name | None:
 
 
 def _describe(dtype: np.dtype) -> Any:
+    """The dtype as JSON data: a code, [element, shape] for a subarray, or a dict for a structure."""
     if dtype.metadata is not None:
         raise ValueError
     if dtype.subdtype is not None:
-        return [_describe(dtype.subdtype[0]), list(dtype.subdtype[1])]
+        element, shape = dtype.subdtype
+        return [_describe(element), list(shape)]
     if dtype.names is None or dtype.fields is None:
         return dtype.char if dtype.isbuiltin == 1 else dtype.str  # the letter tells long from long long
-    fields = [[name, _describe(dtype.fields[name][0]), dtype.fields[name][1]] for name in dtype.names]
+    fields = []
+    for name in dtype.names:
+        field_dtype, offset = dtype.fields[name][:2]
+        fields.append([name, _describe(field_dtype), offset])
     return {"fields": fields, "size": dtype.itemsize, "aligned": dtype.isalignedstruct}
 
 

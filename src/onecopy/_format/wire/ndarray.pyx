@@ -1,12 +1,12 @@
-"""Between layouts and NumPy's arrays. The only module that uses NumPy's C interface."""
+"""Converts between layouts and NumPy's arrays. It is the only module that uses NumPy's C interface."""
 
 cimport numpy as cnp
 from cpython.object cimport PyTypeObject
 from cpython.ref cimport Py_INCREF, PyObject
 from libc.string cimport memcpy
 
-from onecopy._format.wire.tags cimport READ_ONLY
 from onecopy._format.wire.array_layout cimport MAX_AXES, close_gaps, gather, measure
+from onecopy._format.wire.tags cimport READ_ONLY
 
 from typing import NamedTuple
 
@@ -24,8 +24,8 @@ cdef extern from "numpy/arrayobject.h":
 
 cdef enum:
     HOLDS_POINTERS = 0x01 | 0x02 | 0x04  # NPY_ITEM_REFCOUNT, NPY_LIST_PICKLE, NPY_ITEM_IS_POINTER
-    LONG_COPY = 1 << 16  # worth letting other threads run
-    SCALAR_ROOM = 64
+    LONG_COPY = 1 << 16  # bytes from which a copy releases the GIL
+    LARGEST_SCALAR = 64  # bytes
 
 
 cdef int64_t plain_itemsize(dtype) noexcept:
@@ -42,7 +42,7 @@ cdef bint owns_data(array) noexcept:
 
 
 cdef const uint8_t* describe(array, Layout* layout) except? NULL:
-    """Fill in all but the position and dtype, and return the array's lowest address."""
+    """Fill in all of `layout` but the position and dtype, and return the array's lowest address."""
     cdef cnp.ndarray source = <cnp.ndarray?>array
     layout.flags = 0 if cnp.PyArray_ISWRITEABLE(source) else READ_ONLY
     layout.axes = cnp.PyArray_NDIM(source)
@@ -57,6 +57,7 @@ cdef const uint8_t* describe(array, Layout* layout) except? NULL:
 
 
 cdef cnp.ndarray new_array(const Layout* layout, dtype, const uint8_t* first):
+    """An array whose first element is at `first`. If that is NULL, NumPy allocates the memory."""
     Py_INCREF(dtype)  # the call steals it
     return PyArray_NewFromDescr(
         &PyArray_Type, <cnp.dtype>dtype, layout.axes, layout.shape, layout.strides, <void*>first,
@@ -111,9 +112,9 @@ cdef object copy_of(Layout* layout, dtype, const uint8_t* lowest):
 
 
 cdef object scalar_from(const uint8_t* data, dtype):
-    cdef long double aligned[SCALAR_ROOM]
+    cdef long double aligned[LARGEST_SCALAR]
     cdef int64_t size = plain_itemsize(dtype)
-    if size > SCALAR_ROOM or cnp.PyDataType_ISFLEXIBLE(<cnp.dtype>dtype):
+    if size > LARGEST_SCALAR or cnp.PyDataType_ISFLEXIBLE(<cnp.dtype>dtype):
         raise TypeError(f"{dtype} is not a number's dtype")
     memcpy(aligned, data, size)
     return PyArray_Scalar(aligned, <cnp.dtype>dtype, NULL)

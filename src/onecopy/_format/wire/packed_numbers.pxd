@@ -4,8 +4,10 @@ from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, u
 from libc.string cimport memcpy
 
 from onecopy._format.wire.cursor cimport Cursor
-from onecopy._format.wire.tags cimport AS_DECIMAL, AS_F32, AS_F64, AS_I8, AS_I16, AS_I32, AS_U8, AS_U16, load_word
 from onecopy._format.wire.sink cimport Sink
+from onecopy._format.wire.tags cimport (
+    AS_DECIMAL, AS_F32, AS_F64, AS_I8, AS_I16, AS_I32, AS_U8, AS_U16, WIDTH_MASK, load_word,
+)
 
 cdef extern from *:
     """
@@ -14,16 +16,17 @@ cdef extern from *:
     const double* POWERS_OF_TEN "onecopy_powers"
 
 cdef int packing_for(sequence) except -1
-cdef int put_packed(Sink sink, sequence, Py_ssize_t count, int packing) except -1
+cdef bint put_packed(Sink sink, sequence, Py_ssize_t count, int packing) except -1
 cdef int packed_width(Cursor* cursor, int packing) except -1
 
 
 cdef inline object unpack(const uint8_t* at, int packing):
+    """Decode the number at `at`, where a whole word must be readable."""
     cdef uint64_t word = load_word(at)
     cdef double wide
     cdef float narrow
     if packing >= AS_DECIMAL:
-        wide = <int32_t><uint16_t>word if packing & 15 == 2 else <int32_t>word
+        wide = <int32_t><uint16_t>word if packing & WIDTH_MASK == 2 else <int32_t>word
         return PyFloat_FromDouble(wide / POWERS_OF_TEN[(packing - AS_DECIMAL) >> 4])
     if packing == AS_F64:
         memcpy(&wide, at, 8)

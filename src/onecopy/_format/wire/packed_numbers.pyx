@@ -6,8 +6,8 @@ from libc.math cimport fabs, signbit
 
 from onecopy._format.wire.cpython cimport item_at, item_count
 from onecopy._format.wire.cursor cimport damaged
-from onecopy._format.wire.tags cimport AS_I64, UNPACKED
 from onecopy._format.wire.sink cimport claim
+from onecopy._format.wire.tags cimport AS_I64, UNPACKED
 
 cdef enum:
     MOST_DECIMALS = 9
@@ -27,7 +27,7 @@ cdef inline bint fits_float32(double value) noexcept:
 
 
 cdef int packing_for(sequence) except -1:
-    """`sequence` is a list or a tuple."""
+    """The narrowest packing for a list or a tuple, or UNPACKED if none holds its items."""
     if item_count(sequence) == 0:
         return UNPACKED
     return float_packing(sequence) if type(<object>item_at(sequence, 0)) is float else int_packing(sequence)
@@ -75,9 +75,9 @@ cdef int int_packing(sequence) noexcept:
 
 
 cdef inline bint pack(item, int packing, uint8_t* at) noexcept:
-    """False if `item` does not fit. There is room for a whole word at `at`."""
+    """Encode `item` at `at`, which has space for a whole word. Returns False if it does not fit the packing."""
     cdef int64_t whole = 0
-    cdef int overflow = 0, unused = 64 - 8 * (packing & 15)
+    cdef int overflow = 0, unused = 64 - 8 * (packing & WIDTH_MASK)
     cdef double wide
     cdef float narrow
     if type(item) is not (float if packing >= AS_F32 else int):
@@ -95,24 +95,25 @@ cdef inline bint pack(item, int packing, uint8_t* at) noexcept:
     else:
         whole = PyLong_AsLongLongAndOverflow(item, &overflow)
     memcpy(at, &whole, 8)
-    if packing == AS_U8 or (packing & 15 == 2 and packing != AS_I16):
+    if packing == AS_U8 or (packing & WIDTH_MASK == 2 and packing != AS_I16):  # the unsigned packings
         return not overflow and (<uint64_t>whole << unused) >> unused == <uint64_t>whole
     return not overflow and <int64_t>(<uint64_t>whole << unused) >> unused == whole
 
 
-cdef int put_packed(Sink sink, sequence, Py_ssize_t count, int packing) except -1:
-    """Returns 1 if another thread changed the list so that it no longer fits the packing."""
+cdef bint put_packed(Sink sink, sequence, Py_ssize_t count, int packing) except -1:
+    """Write the numbers. Returns False if another thread changed the list so that it no longer fits the packing."""
     cdef Py_ssize_t i
     cdef uint8_t* at
     for i in range(count):
-        at = claim(sink, packing & 15)  # may let other threads run
+        at = claim(sink, packing & WIDTH_MASK)  # may let other threads run
         if i >= item_count(sequence) or not pack(<object>item_at(sequence, i), packing, at):
-            return 1
-    return 0
+            return False
+    return True
 
 
 cdef int packed_width(Cursor* cursor, int packing) except -1:
-    cdef int width = packing & 15
+    """Check a packing that was read, and return the bytes in each of its numbers."""
+    cdef int width = packing & WIDTH_MASK
     if packing >= AS_DECIMAL and (width == 2 or width == 4):
         return width
     if packing not in (AS_I8, AS_I16, AS_I32, AS_I64, AS_U8, AS_U16, AS_F32, AS_F64):

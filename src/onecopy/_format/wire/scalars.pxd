@@ -9,8 +9,8 @@ from onecopy._format.wire.cpython cimport (
     PyUnicode_DATA, PyUnicode_FromOrdinal, PyUnicode_GET_LENGTH, PyUnicode_IS_ASCII, PyUnicode_New, ready,
 )
 from onecopy._format.wire.cursor cimport Cursor, damaged, take
-from onecopy._format.wire.tags cimport FLOAT, INT8, INT16, INT32, INT64, SHORT_ASCII, load_word
 from onecopy._format.wire.sink cimport Sink, claim
+from onecopy._format.wire.tags cimport FLOAT, INT8, INT16, INT32, INT64, SHORT_ASCII, load_word
 
 cdef int put_big_int(Sink sink, number) except -1
 cdef object take_big_int(Cursor* cursor)
@@ -19,6 +19,7 @@ cdef object take_other_text(Cursor* cursor, int tag)
 
 
 cdef inline int put_word(Sink sink, uint8_t tag, const void* word, Py_ssize_t width) except -1:
+    """Write a tag and the low `width` bytes of the 8 at `word`."""
     cdef uint8_t* at = claim(sink, 1 + width)
     at[0] = tag
     memcpy(at + 1, word, 8)

@@ -1,4 +1,4 @@
-"""The rarer numbers and text. The common cases are inline in leaves.pxd."""
+"""Encodes and decodes big ints, and long or non-ASCII text. The common cases are inline in scalars.pxd."""
 
 from cpython.bytes cimport PyBytes_FromStringAndSize
 
@@ -6,12 +6,12 @@ from onecopy._format.wire.cpython cimport (
     PyUnicode_AsEncodedString, PyUnicode_DecodeLatin1, PyUnicode_DecodeUTF8, PyUnicode_KIND,
 )
 from onecopy._format.wire.cursor cimport take_count
-from onecopy._format.wire.tags cimport BIG_INT, LATIN1, UCS2, UTF8
 from onecopy._format.wire.sink cimport put_head
+from onecopy._format.wire.tags cimport BIG_INT, LATIN1, UCS2, UTF8
 
 cdef enum:
     SHORT_TEXT = 64  # up to here, decoding time matters more than size
-    TEXT_PIECE = 1 << 20
+    TEXT_PIECE = 1 << 20  # characters encoded at a time
 
 
 cdef int put_big_int(Sink sink, number) except -1:
@@ -33,7 +33,7 @@ cdef int64_t utf8_size(text) noexcept:
     cdef uint32_t char
     for i in range(length):
         char = (<const uint16_t*>data)[i] if narrow else (<const uint32_t*>data)[i]
-        size += (char >= 0x80) + (char >= 0x800) + (char >= 0x10000)
+        size += (char >= 0x80) + (char >= 0x800) + (char >= 0x10000)  # each limit passed takes one more byte
     return size
 
 

@@ -6,9 +6,9 @@ error rather than a signal.
 
 cimport cython
 from cpython.buffer cimport PyBUF_READ
-from cpython.memoryview cimport PyMemoryView_FromMemory
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_RawCalloc, PyMem_RawFree, PyMem_RawMalloc
+from cpython.memoryview cimport PyMemoryView_FromMemory
 from libc.errno cimport EINTR, errno
 from libc.string cimport memcpy, memset
 from posix.mman cimport MADV_DONTFORK, MAP_FAILED, MAP_SHARED, PROT_READ, PROT_WRITE, madvise, mmap, munmap
@@ -23,15 +23,17 @@ from onecopy._os.syscall_errors import growth_error, mapping_error
 cdef int64_t UNCHECKED_GROWTH = _thresholds.UNCHECKED_GROWTH
 
 cdef enum:
-    LONGEST_WRITE = 1 << 26  # between two looks for Ctrl-C
+    LONGEST_WRITE = 1 << 26  # bytes written between two checks for Ctrl-C
 
 
-cdef int refused(int fd, int code, int64_t size) except -1:
+cdef int raise_growth_error(int fd, int code, int64_t size) except -1:
     raise growth_error("shared memory", size, code, fd) from OSError(code, os.strerror(code))
 
 
 @cython.final
 cdef class Sink:
+    """A buffered output stream into the file `fd`, or into memory if `fd` is -1."""
+
     def __cinit__(self, int fd, allow_growth):
         self.fd, self.allow_growth, self.allowed = fd, allow_growth, UNCHECKED_GROWTH
         self.buffer = <uint8_t*>PyMem_RawMalloc(BUFFER + 8)
@@ -42,6 +44,7 @@ cdef class Sink:
         PyMem_RawFree(self.buffer)
 
     cdef int will_reach(self, int64_t size) except -1:
+        """Check that the stream may grow to `size` bytes. `allow_growth` raises if it may not."""
         if size > self.allowed:
             self.allowed = self.allow_growth(self.flushed, size, self.expected)
         return 0
@@ -50,27 +53,27 @@ cdef class Sink:
         cdef Py_ssize_t written
         cdef int code
         if self.fd < 0:
-            if self.spilled is None:
-                self.spilled = bytearray()
-            self.spilled[position : position + size] = PyMemoryView_FromMemory(<char*>data, size, PyBUF_READ)
+            if self.in_memory is None:
+                self.in_memory = bytearray()
+            self.in_memory[position : position + size] = PyMemoryView_FromMemory(<char*>data, size, PyBUF_READ)
             return 0
         while size > 0:
             with nogil:
                 written = pwrite(self.fd, data, min(size, <int64_t>LONGEST_WRITE), position)
                 code = errno
             if written < 0 and code != EINTR:
-                refused(self.fd, code, position + size)
+                raise_growth_error(self.fd, code, position + size)
             if written > 0:
                 data, position, size = data + written, position + written, size - written
             PyErr_CheckSignals()
         return 0
 
     cdef bytes take_all(self):
-        """For a sink with no file, which then starts afresh."""
+        """Return all that was written, and start afresh. Only for a sink with no file."""
         if self.flushed:
             self.flush()
-        written = bytes(self.spilled) if self.flushed else self.buffer[: self.used]
-        self.spilled, self.flushed, self.used = None, 0, 0
+        written = bytes(self.in_memory) if self.flushed else self.buffer[: self.used]
+        self.in_memory, self.flushed, self.used = None, 0, 0
         return written
 
     cdef int flush(self) except -1:
@@ -96,12 +99,13 @@ cdef class Sink:
             self.allowed = self.allow_growth(self.flushed, end, self.expected)  # other processes take memory too
 
     cdef int pad(self, int64_t alignment, uint64_t remainder) except -1:
-        """Add zeros until the position leaves the same remainder. `alignment` is a power of two."""
+        """Add zeros until the position equals `remainder` modulo `alignment`, which is a power of two."""
         cdef Py_ssize_t size = (remainder - <uint64_t>tell(self)) & (alignment - 1)
         memset(claim(self, size), 0, size)
         return 0
 
     cdef int patch(self, int64_t position, const void* data, int64_t size) except -1:
+        """Overwrite earlier bytes, whether they are in the file or still in the buffer."""
         cdef int64_t on_file = max(0, min(size, self.flushed - position))
         if on_file:
             self.write_at(position, <const uint8_t*>data, on_file)
@@ -122,7 +126,7 @@ cdef class Sink:
             try:
                 os.posix_fallocate(self.fd, position, size)
             except OSError as error:
-                refused(self.fd, error.errno, position + size)
+                raise_growth_error(self.fd, error.errno, position + size)
             self.flushed += size
             return self.window(position, size)
         claim(self, size)
@@ -150,7 +154,7 @@ cdef class Sink:
 
 @cython.final
 cdef class Window:
-    """Part of the stream as memory. Large parts are the file's own pages, so they are never held twice."""
+    """A part of the stream as writable memory. A large part is the file's own pages, so it is never held twice."""
 
     cdef int commit(self) except -1:
         if not self.mapped:

@@ -1,4 +1,4 @@
-# A thread may have a far smaller stack than the nesting limit assumes.
+# Tells recursive code that the C stack is nearly full. A thread may have a far smaller stack than MAX_DEPTH assumes.
 
 cdef extern from *:
     """

@@ -1,15 +1,16 @@
-# The bytes of the shared format. docs/format.md describes each tag's fields.
+# The tags, flags and offsets of the binary format. docs/format.md describes each tag's fields.
 
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy
 
 cpdef enum:
-    OLDEST_VERSION = 1  # never raised: a file of any earlier version must open
+    OLDEST_VERSION = 1  # never increased: a file of any earlier version must open
     VERSION = 1  # the one that is written
-    MAX_DEPTH = 1000
+    MAX_DEPTH = 1000  # levels of nesting in one record
     POSITION = 6  # bytes in a position or a count
     TAIL = 8  # zero bytes at the end, so that any field can be loaded as a whole word
 
+# The first byte of every value.
 cdef enum Tag:
     NONE = 1
     FALSE
@@ -48,7 +49,7 @@ cdef enum Tag:
     KNOWN
     SHORT_ASCII = 0x80  # plus the length, up to 127
 
-# The low four bits are the width in bytes.
+# How the numbers of a packed list are stored. The low four bits are the width in bytes.
 cdef enum Packing:
     UNPACKED = 0
     AS_I8 = 0x01
@@ -62,6 +63,9 @@ cdef enum Packing:
     # Floats that are exactly a whole number (unsigned in 2 bytes, signed in 4) over a power of ten.
     # The exponent is added to the high four bits.
     AS_DECIMAL = 0x30
+
+cdef enum:
+    WIDTH_MASK = 0x0F  # of a packing
 
 # The type that a lazy collection had, and has again after unshare().
 cdef enum PlainKind:
@@ -89,7 +93,12 @@ cdef enum ArrayFlag:
     OVERLAPS = 16
     ELSEWHERE = 32
 
-# Offsets in the file's header.
+# Offsets in an ARRAY value, from the tag.
+cdef enum:
+    ARRAY_FLAGS = 1
+    ARRAY_POSITION = 2
+
+# Offsets in a store's header.
 cpdef enum:
     FILE_VERSION = 8
     FILE_SIZE = 12

@@ -1,19 +1,21 @@
 cimport cython
 from libc.stdint cimport int64_t, uint8_t
 
-from onecopy._format.wire.cursor cimport Cursor
 from onecopy._format.wire.array_layout cimport Layout
+from onecopy._format.wire.cursor cimport Cursor
 from onecopy._format.wire.sink cimport Sink
 
+# An array whose data is still to be written.
 cdef struct View:
     const uint8_t* lowest
-    int64_t descriptor
+    int64_t descriptor  # the position of its ARRAY value
 
+# A run of views that overlap or touch.
 cdef struct Group:
     Py_ssize_t stop  # past its last view
     int64_t span
-    int64_t cost
-    bint whole
+    int64_t cost  # bytes, if each view is stored by itself without gaps
+    bint whole  # whether the span is stored as one block
 
 
 @cython.final
@@ -22,8 +24,8 @@ cdef class ArrayWriter:
     cdef View* views
     cdef Py_ssize_t count
     cdef Py_ssize_t capacity
-    cdef list owners
-    cdef int64_t slack
+    cdef list owners  # keeps the views' memory alive; starts with None, so that there is always a last one
+    cdef int64_t gap_budget  # bytes that may still go to storing sparse groups whole
 
     cdef int put(self, array, int64_t dtype, bint alone) except -1
     cdef int put_elsewhere(self, array, int64_t dtype, int64_t referenced, int64_t first) except -1

@@ -1,8 +1,8 @@
-"""Stores arrays' data so that views of one base share it.
+"""Stores arrays' data so that views of one base still overlap.
 
-An array that nothing else can overlap is written at once. For any other, only a descriptor is written.
-At the end those views are sorted by address, and each run of views that overlap or touch is stored as
-one block. A run that is mostly gaps is stored view by view without them.
+An array that nothing else can overlap is written at once. For any other, only a descriptor is written: the ARRAY
+value without its data. At the end those views are sorted by address, and each run of views that overlap or touch is
+stored as one block. A run that is mostly gaps is stored view by view without them.
 """
 
 cimport cython
@@ -10,13 +10,16 @@ from cpython.mem cimport PyMem_RawFree, PyMem_RawRealloc
 from libc.stdint cimport uint64_t
 from libc.stdlib cimport qsort
 
-from onecopy._format.wire.ndarray cimport describe, owns_data
-from onecopy._format.wire.cursor cimport seek
-from onecopy._format.wire.tags cimport ELSEWHERE, GATHERED, INLINE, OVERLAPS, TAIL, store_position
 from onecopy._format.wire.array_layout cimport gather, put_layout, take_layout
+from onecopy._format.wire.cursor cimport seek
+from onecopy._format.wire.ndarray cimport describe, owns_data
 from onecopy._format.wire.sink cimport Window, put_count, tell
+from onecopy._format.wire.tags cimport (
+    ARRAY_FLAGS, ARRAY_POSITION, ELSEWHERE, GATHERED, INLINE, OVERLAPS, TAIL, store_position,
+)
 
 from mmap import PAGESIZE
+
 from onecopy import _thresholds
 
 cdef int64_t ALIGNED_ARRAY = _thresholds.ALIGNED_ARRAY
@@ -30,21 +33,26 @@ cdef enum:
 
 
 cdef int by_address(const void* left, const void* right) noexcept nogil:
-    return ((<View*>left).lowest > (<View*>right).lowest) - ((<View*>left).lowest < (<View*>right).lowest)
+    if (<View*>left).lowest < (<View*>right).lowest:
+        return -1
+    return 1 if (<View*>left).lowest > (<View*>right).lowest else 0
 
 
 cdef int64_t alignment(int64_t size) noexcept:
     return CACHE_LINE if size >= PAGE_ALIGNED_ARRAY else TINY
 
 
-cdef void point(Cursor* written, int64_t descriptor, int64_t position, int flags) noexcept:
+cdef void point_at_data(Cursor* written, int64_t descriptor, int64_t position, int flags) noexcept:
+    """Complete a descriptor that was written earlier: set the position of its data, and add `flags`."""
     cdef uint8_t* head = <uint8_t*>written.start + descriptor
-    head[1] |= flags
-    store_position(head + 2, position)
+    head[ARRAY_FLAGS] |= flags
+    store_position(head + ARRAY_POSITION, position)
 
 
 @cython.final
 cdef class ArrayWriter:
+    """Writes the arrays of one store. `finish` writes the data that `put` has put off."""
+
     def __cinit__(self, Sink sink not None):
         self.sink, self.owners = sink, [None]
 
@@ -52,7 +60,7 @@ cdef class ArrayWriter:
         PyMem_RawFree(self.views)
 
     cdef int put(self, array, int64_t dtype, bint alone) except -1:
-        """`alone` says that only one reference leads to this array, so no view of it exists."""
+        """Write an array. `alone` says that only one reference leads to it, so no view of it exists."""
         cdef Layout layout
         cdef const uint8_t* lowest = describe(array, &layout)
         cdef int64_t descriptor = tell(self.sink)
@@ -63,7 +71,7 @@ cdef class ArrayWriter:
             put_layout(self.sink, &layout)
             if layout.span >= ALIGNED_ARRAY or (layout.span and not owns_data(array)):
                 self.sink.pad(alignment(layout.span), 0)
-            self.sink.patch_position(descriptor + 2, tell(self.sink))
+            self.sink.patch_position(descriptor + ARRAY_POSITION, tell(self.sink))
             return self.sink.put(lowest, layout.span)
         put_layout(self.sink, &layout)
         if self.count == self.capacity:
@@ -79,6 +87,7 @@ cdef class ArrayWriter:
         return 0
 
     cdef int put_elsewhere(self, array, int64_t dtype, int64_t referenced, int64_t first) except -1:
+        """Write an array whose first element is at position `first` of the source with the LIVE number `referenced`."""
         cdef Layout layout
         describe(array, &layout)
         layout.dtype, layout.position = dtype, first - layout.lead
@@ -91,6 +100,7 @@ cdef class ArrayWriter:
         return take_layout(written, layout)
 
     cdef Group group_from(self, Cursor* written, Py_ssize_t first) except *:
+        """The group that starts with view `first`. A sparse one that is stored whole is charged to `gap_budget`."""
         cdef Group group = Group(first, 0, 0, True)
         cdef Layout layout
         cdef int64_t offset
@@ -103,8 +113,9 @@ cdef class ArrayWriter:
             group.cost = min(group.cost + layout.cost, <int64_t>1 << 56)
             group.stop += 1
         if group.span > SPARSE_RATIO * group.cost:
-            group.whole = group.span <= self.slack
-            self.slack -= group.span if group.whole else 0
+            group.whole = group.span <= self.gap_budget
+            if group.whole:
+                self.gap_budget -= group.span
         return group
 
     cdef int put_group(self, Cursor* written, Py_ssize_t first, Group group) except -1:
@@ -117,7 +128,7 @@ cdef class ArrayWriter:
                 self.sink.pad(PAGESIZE, 0)  # so that a write to its neighbour copies none of it
             self.sink.pad(alignment(group.span), <uint64_t>lowest)
             for i in range(first, group.stop):
-                point(
+                point_at_data(
                     written, self.views[i].descriptor, tell(self.sink) + (self.views[i].lowest - lowest),
                     OVERLAPS if group.cost > group.span else 0,
                 )
@@ -125,7 +136,7 @@ cdef class ArrayWriter:
         for i in range(first, group.stop):
             self.layout_of(written, i, &layout)
             self.sink.pad(alignment(layout.cost), 0)
-            point(written, self.views[i].descriptor, tell(self.sink), GATHERED)
+            point_at_data(written, self.views[i].descriptor, tell(self.sink), GATHERED)
             window = self.sink.reserve(layout.cost)
             gather(&layout, self.views[i].lowest, window.data)
             window.commit()
@@ -141,15 +152,16 @@ cdef class ArrayWriter:
         cdef Cursor written = Cursor(window.data, window.data, window.data + window.size - TAIL)
         cdef Group group
         cdef Py_ssize_t first = 0
+        # Add up the size first, so that a lack of memory shows before any data is written.
         cdef int64_t final_size = tell(self.sink)
-        self.slack = GAPS_KEPT_IN_STORE
+        self.gap_budget = GAPS_KEPT_IN_STORE
         while first < self.count:
             group = self.group_from(&written, first)
             final_size += group.span if group.whole else group.cost
             first = group.stop
         self.sink.expected = final_size
         self.sink.will_reach(final_size)
-        first, self.slack = 0, GAPS_KEPT_IN_STORE
+        first, self.gap_budget = 0, GAPS_KEPT_IN_STORE
         while first < self.count:
             group = self.group_from(&written, first)
             self.put_group(&written, first, group)

@@ -6,8 +6,8 @@ from onecopy._format.write.value_writer cimport ValueWriter
 cdef class NodeWriter(ValueWriter):
     cdef list queue  # every node, by number
     cdef bytearray headers  # the position of each one that has been written
-    cdef dict plans
-    cdef dict shapes
+    cdef dict plans  # each class's ClassPlan
+    cdef dict shapes  # the constant's number for each tuple of field names
 
     cdef int put_large(self, obj, bint aliased) except -1
     cdef object plan_for(self, obj)

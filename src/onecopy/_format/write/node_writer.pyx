@@ -6,11 +6,11 @@ from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memcpy
 
 from onecopy._format.wire.cpython cimport PyDict_GET_SIZE, item_at, references
+from onecopy._format.wire.sink cimport claim, put_byte, put_count, put_head, tell
 from onecopy._format.wire.tags cimport NODE, POSITION, store_position
+from onecopy._format.write.state.error_path cimport INTO_ATTRIBUTE, INTO_STATE, Step, descend
 from onecopy._format.write.state.identity_table cimport Entry
 from onecopy._format.write.weigher cimport UNNUMBERED
-from onecopy._format.wire.sink cimport claim, put_byte, put_count, put_head, tell
-from onecopy._format.write.state.error_path cimport INTO_ATTRIBUTE, INTO_STATE, Step, descend
 
 import pickle
 from weakref import ref
@@ -28,15 +28,19 @@ cdef int RAW = kinds.RAW
 
 
 cdef class ClassPlan:
-    cdef int64_t constant
-    cdef bint stateful
+    """What the writer keeps for one class of nodes."""
+
+    cdef int64_t constant  # the number of the class's constant
+    cdef bint stateful  # whether it has pickling hooks, so that a node's only field is its reduction
     cdef bint has_only_a_dict
-    cdef set names
-    cdef tuple recent_names
+    cdef set names  # of all the fields of its nodes so far
+    cdef tuple recent_names  # the last node's field names, which the next one usually has too
     cdef int64_t recent_shape
 
 
 cdef class NodeWriter(ValueWriter):
+    """Adds nodes to ValueWriter. A value holds only a node's number, and `put_waiting_nodes` writes its fields."""
+
     def __cinit__(self, *args):
         self.queue, self.plans, self.shapes, self.headers = [], {}, {}, bytearray()
 
@@ -44,6 +48,7 @@ cdef class NodeWriter(ValueWriter):
         return len(self.queue) > 0
 
     cdef int put_large(self, obj, bint aliased) except -1:
+        """Write a heavy value, lazily if it can be. StoreWriter implements this."""
         raise NotImplementedError
 
     cdef object plan_for(self, obj):
@@ -54,7 +59,7 @@ cdef class NodeWriter(ValueWriter):
             plan = self.plans[cls] = ClassPlan()
             plan.constant = self.constants.add(None, None)  # filled in when all its names are known
             plan.stateful = self.weigher.linkage_of(obj) != RAW
-            plan.has_only_a_dict = cls.__dictoffset__ and not slots_of(cls)
+            plan.has_only_a_dict = cls.__dictoffset__ != 0 and not slots_of(cls)
             plan.names = set()
         return plan
 
@@ -66,11 +71,12 @@ cdef class NodeWriter(ValueWriter):
             number = len(self.queue)
             self.queue.append(obj)
             self.weigher.nodes.set(obj, number)
-        self.used_referenced = True  # some node that it leads to may be the one that does
+        self.used_referenced = True  # any node that it leads to may hold an object by reference
         put_head(self.sink, NODE, (<ClassPlan>self.plan_for(obj)).constant)
         return put_count(self.sink, number)
 
     cdef int put_waiting_nodes(self) except -1:
+        """Write the queued nodes, and those that they add to the queue."""
         root = self.path.root
         self.path.root = f"a node reached from {root}: node"
         self.weigher.in_node = True
@@ -80,6 +86,7 @@ cdef class NodeWriter(ValueWriter):
         return 0
 
     cdef int put_body(self, node) except -1:
+        """Write a node's fields, and then its header."""
         cdef ClassPlan plan = <ClassPlan>self.plan_for(node)
         cdef Step* step = descend(self.path, node)
         if plan.stateful:
@@ -102,6 +109,7 @@ cdef class NodeWriter(ValueWriter):
                 self.path.refuse_change(node)
             start[i] = tell(self.sink)
             step.move, step.name = INTO_STATE if plan.stateful else INTO_ATTRIBUTE, item_at(names, i)
+            # Where `fields` is a copy of the attributes, it adds a reference of its own.
             aliased = references(pointer) > (1 if plan.has_only_a_dict else 2) or plan.stateful
             value = <object>pointer
             cls = type(value)
@@ -116,7 +124,7 @@ cdef class NodeWriter(ValueWriter):
         return self.put_body_header(shape, start, count)
 
     cdef list links_of(self, node):
-        """The attributes that are nodes, or weak references to them."""
+        """(name, node, is_weak) for each attribute that is a node, or a weak reference to one."""
         links = []
         for name, value in attributes_of(node).items():
             target = value() if type(value) is ref else value
@@ -161,6 +169,7 @@ cdef class NodeWriter(ValueWriter):
         return plan.recent_shape
 
     cdef int64_t put_node_index(self) except -1:
+        """Complete the classes' constants, write the index of the nodes' headers, and return its position."""
         cdef ClassPlan plan
         cdef int64_t position = tell(self.sink)
         for cls, plan in self.plans.items():

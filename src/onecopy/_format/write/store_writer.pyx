@@ -5,25 +5,25 @@ from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
-from onecopy._format.write.state.back_references cimport note_built
 from onecopy._format.wire.cpython cimport PyDict_GET_SIZE, references
+from onecopy._format.wire.key_hash cimport NO_HASH, identity_part, stable_hash
+from onecopy._format.wire.key_table cimport SLOT, first_slot, insert, slots_for
+from onecopy._format.wire.packed_numbers cimport packing_for, put_packed
+from onecopy._format.wire.scalars cimport put_text
+from onecopy._format.wire.sink cimport Window, claim, put_link, tell
 from onecopy._format.wire.tags cimport (
     FILE_CONSTANT_COUNT, FILE_CONSTANTS, FILE_HEADER, FILE_NODE_COUNT, FILE_NODES, FILE_ROOT_COUNT, FILE_SIZE,
-    FILE_VERSION, LAZY_COUNT, LAZY_DICT,
-    LAZY_END, LAZY_PLAIN_KIND, LAZY_HEADER, LAZY_INDEX, LAZY_LIST, LAZY_OBJECTS, LAZY_PACKING, LAZY_SLOTS,
-    LAZY_TABLE, MAGIC, OF_DEFAULT_DICT, OF_DICT, OF_LIST, OF_TUPLE, POSITION, TAIL, UNPACKED, VERSION, prefetch,
-    store_position,
+    FILE_VERSION, LAZY_COUNT, LAZY_DICT, LAZY_END, LAZY_HEADER, LAZY_INDEX, LAZY_LIST, LAZY_OBJECTS, LAZY_PACKING,
+    LAZY_PLAIN_KIND, LAZY_SLOTS, LAZY_TABLE, MAGIC, OF_DEFAULT_DICT, OF_DICT, OF_LIST, OF_TUPLE, POSITION, TAIL,
+    UNPACKED, VERSION, WIDTH_MASK, prefetch, store_position,
 )
-from onecopy._format.write.state.identity_table cimport Entry, IdentityTable
-from onecopy._format.wire.key_table cimport SLOT, first_slot, insert, slots_for
-from onecopy._format.wire.key_hash cimport NO_HASH, identity_part, stable_hash
-from onecopy._format.wire.scalars cimport put_text
 from onecopy._format.write.node_writer cimport NodeWriter
-from onecopy._format.wire.packed_numbers cimport packing_for, put_packed
-from onecopy._format.wire.sink cimport Window, claim, put_link, tell
+from onecopy._format.write.state.back_references cimport note_built
 from onecopy._format.write.state.error_path cimport INTO_ATTRIBUTE, INTO_ITEM, INTO_KEY, Step, descend
-from onecopy._format.write.value_writer cimport OPEN_COLLECTION
+from onecopy._format.write.state.identity_table cimport Entry, IdentityTable
+from onecopy._format.write.weigher cimport OPEN_COLLECTION
 
+from collections import OrderedDict
 from itertools import islice
 
 import numpy as np
@@ -36,14 +36,18 @@ cdef int64_t LARGE_WEIGHT = _thresholds.LARGE_WEIGHT
 cdef int64_t GIANT_WEIGHT = _thresholds.GIANT_WEIGHT
 
 cdef enum:
+    # What `plain_kind_of` returns, beside a PlainKind.
     NOT_A_COLLECTION = -1
-    OF_OBJECTS = -2
+    OF_OBJECTS = -2  # an array of objects or of variable-width strings
+    # After how many items the final size is estimated.
+    FIRST_ESTIMATE = 8
     ESTIMATE_EVERY = 4096
 
 cdef object array_type = np.ndarray
 
 
 cdef int plain_kind_of(obj) except -3:
+    """Which kind of lazy collection `obj` can become."""
     cls = type(obj)
     if cls is list:
         return OF_LIST
@@ -61,14 +65,17 @@ def can_be_lazy(obj):
 
 
 cdef class StoreWriter(NodeWriter):
-    """Use `add` for each root, then `finish`. After an error the writer is spent."""
+    """Adds lazy collections and the store's header to NodeWriter.
+
+    Call `add` for each root, and then `finish`. It cannot be used after an error.
+    """
 
     def __cinit__(self, int fd, allow_growth, rules):
         self.collections = IdentityTable()
         memset(claim(self.sink, FILE_HEADER), 0, FILE_HEADER)
 
     def leave(self, obj):
-        """Wherever `obj` is met, keep that very object rather than a copy."""
+        """Hold `obj` by reference wherever it is met, and do not copy it."""
         self.weigher.set_aside(obj)
 
     def add_node_class(self, cls):
@@ -77,7 +84,7 @@ cdef class StoreWriter(NodeWriter):
     def add(self, obj, str name not None):
         """Write a collection or an array, called `name` in errors.
 
-        Returns its position, and whether reading it may need the live objects.
+        Returns its position, and whether reading it may need the objects that are held by reference.
         """
         cdef int64_t position = tell(self.sink)
         self.path.root, self.used_referenced, self.back_references.earliest_link = name, False, position
@@ -85,10 +92,14 @@ cdef class StoreWriter(NodeWriter):
         self.put_large(obj, True)
         self.back_references.end_record()
         self.put_waiting_nodes()
-        return position, self.used_referenced or (self.back_references.earliest_link < position and len(self.referenced) > 0)
+        cdef bint links_to_earlier_root = self.back_references.earliest_link < position
+        return position, self.used_referenced or (links_to_earlier_root and len(self.referenced) > 0)
 
     def finish(self):
-        """Returns the live objects, and the constants that this process need not look up again."""
+        """Write the tables and the header.
+
+        Returns the objects that are held by reference, and the constants that this process need not look up again.
+        """
         cdef uint8_t header[FILE_HEADER]
         cdef uint32_t version = VERSION
         memset(header, 0, FILE_HEADER)
@@ -107,16 +118,23 @@ cdef class StoreWriter(NodeWriter):
         return self.referenced, self.constants.originals
 
     cdef int put_member(self, owner, name, value, bint aliased) except -1:
-        # Among many items, the first decides for all, so that a member's type is the same in each.
-        lazy = None if self.lazy_members is None else self.lazy_members.get((owner, name))
-        if not lazy:
-            weight = self.weigher.weigh(value, FEW)
-            if lazy is None and self.lazy_members is not None:
-                self.lazy_members[owner, name] = weight > LARGE_WEIGHT
-            lazy = weight > (LARGE_WEIGHT if lazy is None else GIANT_WEIGHT)
+        """Write a member of a large tuple or instance, lazily if it is heavy.
+
+        Among many items, the first decides for all, so that a member's type is the same in each. Only a giant
+        member overrules that.
+        """
+        cdef bint lazy
+        was_lazy = None if self.lazy_members is None else self.lazy_members.get((owner, name))
+        if was_lazy is None:
+            lazy = self.weigher.weigh(value, FEW) > LARGE_WEIGHT
+            if self.lazy_members is not None:
+                self.lazy_members[owner, name] = lazy
+        else:
+            lazy = was_lazy is True or self.weigher.weigh(value, FEW) > GIANT_WEIGHT
         return self.put_large(value, aliased) if lazy else self.put(value, aliased)
 
     cdef int put_item(self, item, bint aliased, bint large) except -1:
+        """Write one item of a lazy collection. It is a record, unless the items are `large` or this one is giant."""
         cls = type(item)
         if cls is str or cls is int or cls is float:
             self.put(item, aliased)
@@ -127,6 +145,7 @@ cdef class StoreWriter(NodeWriter):
         return self.back_references.end_record()
 
     cdef int put_large(self, obj, bint aliased) except -1:
+        """Write a heavy value: as a lazy collection, as a node, or else with members that may be lazy."""
         cdef int plain_kind = plain_kind_of(obj)
         if plain_kind == NOT_A_COLLECTION and self.weigher.aside.find(obj) == NULL:
             self.weigher.make_node_if_linked(obj)
@@ -155,7 +174,7 @@ cdef class StoreWriter(NodeWriter):
         return 0
 
     cdef int put_header(self, int tag, int plain_kind, int packing, int64_t count, int64_t slots) except -1:
-        """The index follows the header, and the hash table follows the index."""
+        """Write a lazy collection's header. The index follows it, and the hash table follows the index."""
         cdef int64_t index = tell(self.sink) + LAZY_HEADER
         cdef uint8_t* header = claim(self.sink, LAZY_HEADER)
         header[0], header[LAZY_PLAIN_KIND], header[LAZY_PACKING] = tag, plain_kind, packing
@@ -166,19 +185,20 @@ cdef class StoreWriter(NodeWriter):
         self.lazy_members = {} if count > FEW else None
         return 0
 
-    cdef void estimate(self, int64_t first, Py_ssize_t done, Py_ssize_t count) noexcept:
-        if done and done % ESTIMATE_EVERY == 0 or done == 8:
+    cdef void estimate_size(self, int64_t first, Py_ssize_t done, Py_ssize_t count) noexcept:
+        """Now and then, tell the sink how large it will be, from the `done` items written since position `first`."""
+        if (done and done % ESTIMATE_EVERY == 0) or done == FIRST_ESTIMATE:
             self.sink.expected = first + <int64_t>((tell(self.sink) - first) * (<double>count / done))
 
     cdef int put_list(self, sequence, int plain_kind) except -1:
-        """`sequence` is a list, a tuple or a one-dimensional object array."""
+        """Write a list, a tuple or a one-dimensional object array as a LAZY_LIST."""
         cdef Py_ssize_t i, count = len(sequence)
         cdef int packing = UNPACKED if type(sequence) is array_type else packing_for(sequence)
         cdef Step* step = descend(self.path, sequence)
         self.put_header(LAZY_LIST, plain_kind, packing, count, 0)
         if packing != UNPACKED:
-            self.sink.expected = tell(self.sink) + count * (packing & 15)
-            if put_packed(self.sink, sequence, count, packing):
+            self.sink.expected = tell(self.sink) + count * (packing & WIDTH_MASK)
+            if not put_packed(self.sink, sequence, count, packing):
                 self.path.refuse_change(sequence)
             self.path.depth -= 1
             return 0
@@ -189,15 +209,15 @@ cdef class StoreWriter(NodeWriter):
             if len(sequence) != count:
                 self.path.refuse_change(sequence)
             step.move = i
-            self.estimate(first, i, count)
+            self.estimate_size(first, i, count)
             store_position(index.data + POSITION * i, tell(self.sink))
             item = sequence[i]
-            self.put_item(item, references(<PyObject*>item) > 2, large)
+            self.put_item(item, references(<PyObject*>item) > 2, large)  # `sequence` and `item` hold one each
         self.path.depth -= 1
         return index.commit()
 
     cdef int put_objects(self, array) except -1:
-        """An object array is a lazy list of its cells, and a plain array of their numbers in that list."""
+        """Write an object array: a plain array of cell numbers, and a lazy list of the cells."""
         put_link(self.sink, LAZY_OBJECTS, 0)
         self.put(array.dtype, True)
         numbers = np.arange(array.size, dtype=np.min_scalar_type(array.size))
@@ -209,11 +229,12 @@ cdef class StoreWriter(NodeWriter):
         return self.sink.patch_position(start + LAZY_END, tell(self.sink))
 
     cdef bint has_stable_keys(self, mapping, Step* step) except -1:
+        """Whether every key has a stable hash. Raises for a key whose copy no lookup could find."""
         cdef bint stable = True
         step.move = INTO_KEY
         for key in mapping:
             if type(key) is not str and type(key) is not int and stable_hash(key) == NO_HASH:
-                if stable:  # the keys may be nodes
+                if stable:  # weighing the first keys finds out whether they are nodes
                     self.weigher.holds_large_items(list(islice(mapping, FEW)), min(len(mapping), FEW))
                 stable = False
                 part = identity_part(key)
@@ -225,6 +246,7 @@ cdef class StoreWriter(NodeWriter):
         return stable
 
     cdef int put_mapping(self, original, int plain_kind) except -1:
+        """Write a dict as a LAZY_DICT."""
         cdef Step* step = descend(self.path, original)
         mapping = in_order(original)
         cdef Py_ssize_t i, at = 0, count = PyDict_GET_SIZE(mapping)
@@ -236,7 +258,9 @@ cdef class StoreWriter(NodeWriter):
         name = "default_factory"
         step.move, step.name = INTO_ATTRIBUTE, <PyObject*>name
         factory = original.default_factory if plain_kind == OF_DEFAULT_DICT else None
-        self.put(ByReference(factory) if "<" in getattr(factory, "__qualname__", "") else factory, True)  # a lambda stays
+        if "<" in getattr(factory, "__qualname__", ""):  # a lambda or a local function, which pickle cannot name
+            factory = ByReference(factory)
+        self.put(factory, True)
         cdef int64_t position, first = tell(self.sink)
         cdef PyObject* key_pointer
         cdef PyObject* value_pointer
@@ -245,9 +269,9 @@ cdef class StoreWriter(NodeWriter):
         for i in range(count):
             if PyDict_GET_SIZE(mapping) != count or not PyDict_Next(mapping, &at, &key_pointer, &value_pointer):
                 self.path.refuse_change(original)
-            aliased = references(value_pointer) > (1 if mapping is original else 2)
+            aliased = references(value_pointer) > (1 if mapping is original else 2)  # a copy adds one
             key, value = <object>key_pointer, <object>value_pointer
-            self.estimate(first, i, count)
+            self.estimate_size(first, i, count)
             position = tell(self.sink)
             store_position(index.data + POSITION * i, position)
             step.move = INTO_KEY
@@ -270,7 +294,7 @@ cdef object in_order(mapping):
     """A dict whose own order is the mapping's. An OrderedDict keeps its order apart from its entries."""
     cdef Py_ssize_t at = 0
     cdef PyObject* stored
-    if type(mapping) is DICT_TYPES[1]:
+    if type(mapping) is OrderedDict:
         for key in mapping:
             if not PyDict_Next(mapping, &at, &stored, NULL) or stored != <PyObject*>key:
                 return dict(mapping.items())

@@ -9,21 +9,24 @@ from onecopy._format.pytypes.rebuilders import rebuild_tensor
 
 
 class Rows:
-    """Becomes a lazy list. An item may be a stream, which is used up before the next item is asked for."""
+    """A stream that becomes a lazy list. An item may be a stream, which is used up before the next item."""
 
     def __init__(self, items: Iterable[Any]) -> None:
         self.items = items
 
 
 class Pairs:
-    """Becomes a lazy dict of strings to values. A repeated key keeps its first place and its last value."""
+    """A stream that becomes a lazy dict with string keys.
+
+    A repeated key keeps its first place and its last value.
+    """
 
     def __init__(self, items: Iterable[tuple[str, Any]]) -> None:
         self.items = items
 
 
 class Chunks:
-    """Becomes an array. `parts` are its elements in memory's order, as contiguous arrays."""
+    """A stream that becomes an array. `parts` are its elements in memory's order, as contiguous arrays."""
 
     def __init__(
         self, shape: tuple[int, ...], dtype: np.dtype, parts: Iterable[np.ndarray], fortran: bool = False
@@ -32,7 +35,7 @@ class Chunks:
 
 
 class TensorOf:
-    """Becomes a tensor. `details` are `rebuild_tensor`'s last arguments."""
+    """A `Chunks` that becomes a tensor. `details` are `rebuild_tensor`'s last arguments."""
 
     __slots__ = ("_array", "_details")
 

@@ -3,32 +3,32 @@
 from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t, uint8_t
 
-from onecopy._format.wire.ndarray cimport describe, plain_itemsize
 from onecopy._format.pytypes.shared_object cimport SharedObject
+from onecopy._format.wire.array_layout cimport MAX_AXES, Layout, measure, put_layout
 from onecopy._format.wire.cpython cimport references
 from onecopy._format.wire.cursor cimport Cursor
-from onecopy._format.wire.tags cimport (
-    INLINE, LAZY_COUNT, LAZY_DICT, LAZY_END, LAZY_HEADER, LAZY_LIST, OF_DICT, OF_LIST, OF_TUPLE, POSITION,
-    UNPACKED, load_position, store_position,
-)
-from onecopy._format.write.state.identity_table cimport IdentityTable
-from onecopy._format.wire.key_table cimport SLOT, insert, slots_for
 from onecopy._format.wire.key_hash cimport NO_HASH, stable_hash
-from onecopy._format.wire.array_layout cimport MAX_AXES, Layout, measure, put_layout
+from onecopy._format.wire.key_table cimport SLOT, insert, slots_for
+from onecopy._format.wire.ndarray cimport describe, plain_itemsize
 from onecopy._format.wire.scalars cimport put_text
 from onecopy._format.wire.sink cimport Window, tell
+from onecopy._format.wire.tags cimport (
+    ARRAY_POSITION, INLINE, LAZY_COUNT, LAZY_DICT, LAZY_END, LAZY_HEADER, LAZY_LIST, OF_DICT, OF_LIST, OF_TUPLE,
+    POSITION, UNPACKED, load_position, store_position,
+)
+from onecopy._format.write.state.error_path cimport INTO_ATTRIBUTE, INTO_ITEM, INTO_KEY, Step, descend
+from onecopy._format.write.state.identity_table cimport IdentityTable
 from onecopy._format.write.state.position_buffer cimport PositionBuffer
 from onecopy._format.write.state.stream_key_table cimport index_texts
-from onecopy._format.write.state.error_path cimport INTO_ATTRIBUTE, INTO_ITEM, INTO_KEY, Step, descend
 from onecopy._format.write.store_writer cimport StoreWriter
 
 from itertools import chain
 from mmap import PAGESIZE
 
 from onecopy import _thresholds
-from onecopy._format.write import stream_values
-from onecopy._format.pytypes.kinds import DICT_TYPES
 from onecopy._format.lazy.shared_dict import SharedDict
+from onecopy._format.pytypes.kinds import DICT_TYPES
+from onecopy._format.write import stream_values
 
 cdef Py_ssize_t FEW = _thresholds.FEW
 cdef Py_ssize_t MANY = _thresholds.MANY
@@ -40,15 +40,19 @@ cdef object Rows = stream_values.Rows, Pairs = stream_values.Pairs, Chunks = str
 
 
 cdef class StreamWriter(StoreWriter):
-    """Its rules also have `reopened(collection)`: a key for its contents, and the collection to read."""
+    """Adds streams and shared collections to StoreWriter, and holds nothing by reference.
+
+    Its rules also have `reopened(collection)`, which returns a key for the contents and the collection to read.
+    """
 
     cdef dict copied  # the position of each shared collection that has been written, by its key
 
     def __cinit__(self, *args):
         self.copied = {}
 
-    def describe_work(self, str verb not None, str way_out not None):
-        self.path.verb, self.path.way_out = verb, way_out
+    def describe_work(self, str verb not None, str remedy not None):
+        """Set the words for errors: what is being done, and a remedy that always works."""
+        self.path.verb, self.path.remedy = verb, remedy
 
     cdef int64_t referenced_number(self, obj) except -1:
         return self.path.refuse(obj, "it has a meaning only in this process. Replace it with plain data")
@@ -66,16 +70,18 @@ cdef class StreamWriter(StoreWriter):
         return StoreWriter.put_compound(self, obj, aliased, large)
 
     cdef int put_shared(self, collection) except -1:
+        """Copy a shared collection item by item, or link to its earlier copy."""
         key, collection = self.rules.reopened(collection)
         if key in self.copied:
             return self.back_references.put_link(self.copied[key])
         self.copied[key] = tell(self.sink)
         if type(collection) is SharedDict:
-            return self.put_stream(collection, iter(collection.items()), OF_DICT + DICT_TYPES.index(collection._type()))
+            items = iter(collection.items())
+            return self.put_stream(collection, items, OF_DICT + DICT_TYPES.index(collection._type()))
         return self.put_stream(collection, iter(collection), OF_TUPLE if collection._type() is tuple else OF_LIST)
 
     cdef tuple peek(self, items, bint keyed):
-        """The first items, and whether they make the collection one of collections."""
+        """Take the first items from the iterator. Returns them, and whether the items are to be lazy in turn."""
         cdef int64_t weight = 0
         cdef list head = [], values = []
         for item in items:
@@ -92,30 +98,35 @@ cdef class StreamWriter(StoreWriter):
         return head, self.weigher.holds_large_items(dict(enumerate(values)) if keyed else values, len(values))
 
     cdef int put_stream(self, stream, items, int plain_kind) except -1:
+        """Write a lazy collection from an iterator. Its length is not known, so the index follows the items."""
         cdef int64_t start = tell(self.sink)
         cdef int deepest = self.path.deepest
         cdef bint keyed = plain_kind >= OF_DICT, is_decoded = isinstance(stream, SharedObject), large
         cdef Step* step = descend(self.path, stream)
-        cdef PositionBuffer spool = PositionBuffer()
-        cdef IdentityTable outer_aliases = self.back_references.written
+        cdef PositionBuffer positions = PositionBuffer()
+        cdef IdentityTable outer_written = self.back_references.written
         outer_members, outer_small = self.lazy_members, self.back_references.small
         self.put_header(LAZY_DICT if keyed else LAZY_LIST, plain_kind, UNPACKED, 0, 0)
         head, large = self.peek(items, keyed)
         self.lazy_members = {} if len(head) > FEW else None
         self.back_references.written, self.back_references.small = IdentityTable(), []
         for item in chain(drained(head), items):
-            step.move = INTO_KEY if keyed else spool.count
-            spool.add(tell(self.sink))
+            step.move = INTO_KEY if keyed else positions.count
+            positions.add(tell(self.sink))
             if keyed:
                 key, item = item
-                put_text(self.sink, key) if type(key) is str else self.put(key, True)
+                if type(key) is str:
+                    put_text(self.sink, key)  # in place, where a lookup can compare it
+                else:
+                    self.put(key, True)
                 step.move, step.name = INTO_ITEM, <PyObject*>key
-            self.put_item(item, is_decoded and references(<PyObject*>item) > 1, large)  # it may lead to itself
+            # A freshly decoded item has a second reference only if it leads back to itself.
+            self.put_item(item, is_decoded and references(<PyObject*>item) > 1, large)
             # No later item can refer to this one's parts, and the tables would keep them all alive.
             if self.back_references.written.count or self.collections.count or self.weigher.heavy.count:
                 self.forget_item()
-        self.back_references.written, self.back_references.small = outer_aliases, outer_small
-        self.put_index(stream, start, spool, keyed, step)
+        self.back_references.written, self.back_references.small = outer_written, outer_small
+        self.put_index(stream, start, positions, keyed, step)
         self.path.depth -= 1
         self.lazy_members, self.path.deepest = outer_members, deepest
         return self.sink.patch_position(start + LAZY_END, tell(self.sink))
@@ -125,14 +136,14 @@ cdef class StreamWriter(StoreWriter):
         self.weigher.heavy.clear()
         return self.collections.clear()
 
-    cdef int put_index(self, stream, int64_t start, PositionBuffer spool, bint keyed, Step* step) except -1:
+    cdef int put_index(self, stream, int64_t start, PositionBuffer positions, bint keyed, Step* step) except -1:
         """Write what follows the items, and complete the header."""
-        cdef int64_t index = tell(self.sink), count = spool.count, slots = 0
+        cdef int64_t index = tell(self.sink), count = positions.count, slots = 0
         cdef int64_t table = index + POSITION * count
         cdef uint8_t fields[4 * POSITION]
         cdef Window written
         cdef Cursor entries
-        spool.pour(self.sink)
+        positions.write_to(self.sink)
         if keyed and (type(stream) is Pairs or all(stable_hash(key) != NO_HASH for key in stream)):
             slots = slots_for(count)
             self.sink.reserve(SLOT * slots).commit()
@@ -153,6 +164,7 @@ cdef class StreamWriter(StoreWriter):
         return self.sink.patch(start + LAZY_COUNT, fields, LAZY_HEADER - LAZY_COUNT)
 
     cdef int put_chunks(self, chunks) except -1:
+        """Write an array from a `Chunks`, one part at a time."""
         cdef Layout layout, part_layout
         cdef int axis
         cdef const uint8_t* lowest
@@ -170,7 +182,7 @@ cdef class StreamWriter(StoreWriter):
         put_layout(self.sink, &layout)
         self.sink.pad(PAGESIZE if layout.span >= PAGE_ALIGNED_ARRAY else 16, 0)
         cdef int64_t end = tell(self.sink) + layout.span
-        self.sink.patch_position(descriptor + 2, tell(self.sink))
+        self.sink.patch_position(descriptor + ARRAY_POSITION, tell(self.sink))
         self.sink.expected = end
         self.sink.allow_growth(self.sink.flushed, end, end)  # fail now, and not when memory is full
         for part in chunks.parts:
@@ -182,6 +194,7 @@ cdef class StreamWriter(StoreWriter):
 
 
 cdef int index_keys(mapping, uint8_t* index, int64_t count, int64_t slots) except -1:
+    """Fill the empty hash table that follows `index`, for a mapping whose keys are distinct."""
     cdef int64_t i = 0
     for key in mapping:
         insert(index + POSITION * count, slots, stable_hash(key), load_position(index + POSITION * i))
@@ -190,6 +203,7 @@ cdef int index_keys(mapping, uint8_t* index, int64_t count, int64_t slots) excep
 
 
 def drained(list items):
+    """Yield the items, and remove each from the list so that it can be freed."""
     items.reverse()
     while items:
         yield items.pop()

@@ -1,29 +1,25 @@
 from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t
 
-from onecopy._format.write.state.back_references cimport BackReferences
+from onecopy._format.wire.sink cimport Sink
 from onecopy._format.write.array_writer cimport ArrayWriter
+from onecopy._format.write.state.back_references cimport BackReferences
 from onecopy._format.write.state.constant_table cimport ConstantTable
+from onecopy._format.write.state.error_path cimport ErrorPath, Step
 from onecopy._format.write.state.identity_table cimport IdentityTable
 from onecopy._format.write.weigher cimport Weigher
-from onecopy._format.wire.sink cimport Sink
-from onecopy._format.write.state.error_path cimport Step, ErrorPath
-
-# In Scale.aside, beside a live object's number: the position of a collection that is being written.
-cdef enum:
-    OPEN_COLLECTION = 1
 
 
 cdef class ValueWriter:
-    cdef object rules
+    cdef object rules  # a `kinds.Rules`
     cdef Sink sink
     cdef ErrorPath path
     cdef ConstantTable constants
     cdef BackReferences back_references
     cdef ArrayWriter arrays
     cdef Weigher weigher
-    cdef list referenced
-    cdef bint used_referenced
+    cdef list referenced  # the objects that are held by reference, and not copied; a LIVE value is an index here
+    cdef bint used_referenced  # whether reading the current root may need one of them
     cdef IdentityTable referenced_numbers
 
     cdef int put_member(self, owner, name, value, bint aliased) except -1

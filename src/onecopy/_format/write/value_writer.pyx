@@ -1,22 +1,23 @@
-"""Writes one value whole, as a record's parts are written. Subclasses add nodes and lazy collections."""
+"""Writes one value whole, with nothing lazy in it. The package's docstring says what the subclasses add."""
 
 from cpython.dict cimport PyDict_Next
 from libc.stdint cimport uint8_t
 
-from onecopy._format.write.state.back_references cimport Mark, is_under_construction, note_built
-from onecopy._format.wire.ndarray cimport owns_data, plain_itemsize, scalar_into
-from onecopy._format.write.state.constant_table cimport LONGEST_RECENT
 from onecopy._format.wire.cpython cimport PyDict_GET_SIZE, item_at, item_count, references
-from onecopy._format.wire.tags cimport (
-    AGAIN, BY_NEW, BYTES, CONSTANT, DICT, FALSE, FROZENSET, HAS_ITEMS, HAS_PAIRS, LIST, LIVE, NAMED_TUPLE,
-    NONE, PACKED_LIST, REDUCED, SCALAR, SET, SHAPED_DICT, STATE_FOR_SETSTATE, STATE_FOR_SETTER,
-    STATE_IS_ATTRIBUTES, TRUE, TUPLE, UNPACKED,
-)
-from onecopy._format.write.state.identity_table cimport Entry
-from onecopy._format.wire.scalars cimport put_float, put_int, put_text
+from onecopy._format.wire.ndarray cimport owns_data, plain_itemsize, scalar_into
 from onecopy._format.wire.packed_numbers cimport packing_for, put_packed
+from onecopy._format.wire.scalars cimport put_float, put_int, put_text
 from onecopy._format.wire.sink cimport put_byte, put_count, put_head, put_link
+from onecopy._format.wire.tags cimport (
+    AGAIN, BY_NEW, BYTES, CONSTANT, DICT, FALSE, FROZENSET, HAS_ITEMS, HAS_PAIRS, LIST, LIVE, NAMED_TUPLE, NONE,
+    PACKED_LIST, REDUCED, SCALAR, SET, SHAPED_DICT, STATE_FOR_SETSTATE, STATE_FOR_SETTER, STATE_IS_ATTRIBUTES, TRUE,
+    TUPLE, UNPACKED,
+)
+from onecopy._format.write.state.back_references cimport Mark, is_under_construction, note_built
+from onecopy._format.write.state.constant_table cimport LONGEST_RECENT
 from onecopy._format.write.state.error_path cimport INTO_ATTRIBUTE, INTO_ITEM, INTO_KEY, INTO_STATE, descend
+from onecopy._format.write.state.identity_table cimport Entry
+from onecopy._format.write.weigher cimport OPEN_COLLECTION
 
 import copyreg
 from weakref import getweakrefcount
@@ -24,11 +25,12 @@ from weakref import getweakrefcount
 from numpy import ndarray
 
 from onecopy._format.pytypes import kinds
-from onecopy.errors import OneCopyError
 from onecopy._util.messages import printable
+from onecopy.errors import OneCopyError
 
 cdef enum:
-    BUILT_IN = 100  # beside the kinds of kinds.py
+    BUILT_IN = 100  # the kind of the types that kinds.py is not asked about
+    # Tuples and bytes up to these lengths are written again wherever they occur, and not linked to.
     SHORT_TUPLE = 8
     SHORT_BYTES = 32
 
@@ -50,8 +52,12 @@ cdef bint is_short_and_flat(obj) noexcept:
 
 
 cdef class ValueWriter:
-    """Throughout, `aliased` says that more than one reference leads to a value, and `large` that its
-    members may be lazy."""
+    """The base of all writers: encodes a value and its parts into the sink.
+
+    Throughout, `aliased` says that more than one reference leads to a value, so that it may be met again. `large`
+    says that its members may be lazy. `owner` is the class of the large tuple or instance whose members are being
+    written, and otherwise None.
+    """
 
     def __cinit__(self, int fd, allow_growth, rules):
         self.rules = rules
@@ -61,13 +67,15 @@ cdef class ValueWriter:
         self.referenced, self.referenced_numbers = [], IdentityTable()
 
     cdef int put_member(self, owner, name, value, bint aliased) except -1:
-        """Write a member of a large tuple or instance."""
+        """Write a member of a large tuple or instance. StoreWriter overrides this to make heavy members lazy."""
         return self.put(value, aliased)
 
     cdef int put_node(self, obj) except -1:
+        """Write a reference to a node. NodeWriter implements this."""
         raise NotImplementedError
 
     cdef int64_t referenced_number(self, obj) except -1:
+        """Hold `obj` by reference, and return its index in `referenced`."""
         cdef Entry* entry = self.referenced_numbers.find(obj)
         self.used_referenced = True
         if entry != NULL:
@@ -87,6 +95,7 @@ cdef class ValueWriter:
         )
 
     cdef int64_t constant(self, obj) except -1:
+        """The number of the constant for a dtype, or for an object that pickle stores by name."""
         try:
             if self.weigher.kind_of(obj) == NUMPY_DTYPE:
                 return self.constants.number_of_dtype(obj)
@@ -95,6 +104,7 @@ cdef class ValueWriter:
             return self.refuse_unpicklable(obj, error)
 
     cdef int put(self, obj, bint aliased, bint large=False) except -1:
+        """Write any value."""
         if type(obj) is str:
             if len(<str>obj) <= LONGEST_RECENT:
                 return self.constants.put_text(obj) if len(<str>obj) > 1 else put_text(self.sink, obj)
@@ -109,23 +119,29 @@ cdef class ValueWriter:
         return self.put_compound(obj, aliased, large)
 
     cdef int put_compound(self, obj, bint aliased, bint large) except -1:
+        """Write a value that is not a short scalar: as a link, constant, reference or node, or else in full."""
         cdef Mark mark
         cdef Entry* aside
         cdef int kind = BUILT_IN
-        cdef bint leaf = False
+        cdef bint leaf = False  # whether it has no part that could lead back to it
         cdef long double scalar[8]
         cls = type(obj)
         if aliased:
             aside = self.weigher.aside.find(obj)
             if aside != NULL and aside.value & OPEN_COLLECTION:
-                return put_link(self.sink, AGAIN, aside.value >> 1)
+                return put_link(self.sink, AGAIN, aside.value >> 1)  # a cycle back to a lazy collection
             if aside != NULL:
                 return put_head(self.sink, LIVE, self.referenced_number(obj))
-        if cls is tuple or cls is bytes:
-            leaf = is_short_and_flat(obj) if cls is tuple else True
-            aliased = aliased and not (leaf if cls is tuple else len(<bytes>obj) <= SHORT_BYTES)
-        elif cls is str or cls is array_type:
-            leaf = cls is str or plain_itemsize(obj.dtype) > 0
+        if cls is tuple:
+            leaf = is_short_and_flat(obj)
+            aliased = aliased and not leaf
+        elif cls is bytes:
+            leaf = True
+            aliased = aliased and len(<bytes>obj) > SHORT_BYTES
+        elif cls is str:
+            leaf = True
+        elif cls is array_type:
+            leaf = plain_itemsize(obj.dtype) > 0
         elif cls is not dict and cls is not list and cls is not set and cls is not frozenset:
             kind = self.weigher.kind_of(obj)
             if kind == CONSTANT_BY_NAME or kind == NUMPY_DTYPE:
@@ -152,6 +168,7 @@ cdef class ValueWriter:
         return 0
 
     cdef int put_contents(self, obj, int kind, bint aliased, bint large) except -1:
+        """Write a value's own tag and its parts."""
         cdef int packing
         cls = type(obj)
         if cls is dict:
@@ -161,7 +178,7 @@ cdef class ValueWriter:
             descend(self.path, obj)
             put_head(self.sink, PACKED_LIST, count)
             put_byte(self.sink, packing)
-            if put_packed(self.sink, obj, count, packing):
+            if not put_packed(self.sink, obj, count, packing):
                 self.path.refuse_change(obj)
         elif cls is list or cls is tuple:
             put_byte(self.sink, LIST if cls is list else TUPLE)
@@ -180,7 +197,8 @@ cdef class ValueWriter:
         elif cls is array_type and plain_itemsize(obj.dtype):
             return self.put_array(obj, aliased)
         else:
-            return self.put_reduced(obj, self.rules.adapt(obj) if kind == ADAPTED else None, large and kind == TRANSPARENT)
+            reduction = self.rules.adapt(obj) if kind == ADAPTED else None
+            return self.put_reduced(obj, reduction, large and kind == TRANSPARENT)
         self.path.depth -= 1
         return 0
 
@@ -203,6 +221,7 @@ cdef class ValueWriter:
         return 0
 
     cdef int put_dict(self, mapping, Step* step, Py_ssize_t move, owner=None) except -1:
+        """Write a dict. `move` says whether error paths show its entries as items or as attributes."""
         cdef int64_t shape = self.constants.shape_of(mapping)
         cdef Py_ssize_t at = 0, i, count = PyDict_GET_SIZE(mapping)
         cdef PyObject* key_pointer
@@ -229,14 +248,14 @@ cdef class ValueWriter:
         return 0
 
     cdef int put_array(self, array, bint aliased) except -1:
-        found = None if owns_data(array) else self.rules.adapt(array)
-        if found is None:
+        adapted = None if owns_data(array) else self.rules.adapt(array)
+        if adapted is None:
             return self.arrays.put(array, self.constant(array.dtype), not aliased)
-        if type(found) is Elsewhere:
+        if type(adapted) is Elsewhere:
             return self.arrays.put_elsewhere(
-                array, self.constant(array.dtype), self.referenced_number(found.source), found.position
+                array, self.constant(array.dtype), self.referenced_number(adapted.source), adapted.position
             )
-        return self.put_reduced(array, found, False)
+        return self.put_reduced(array, adapted, False)
 
     cdef int put_reduced(self, obj, reduction, bint large) except -1:
         """Write an object as pickle would, from `reduction` or else from its own."""

@@ -6,38 +6,46 @@ from onecopy._format.write.state.identity_table cimport IdentityTable
 
 cdef enum:
     UNNUMBERED = -1  # in `nodes`: one that the writer has not come to yet
+    # The two kinds of value in `aside`.
+    BY_REFERENCE = 0
+    OPEN_COLLECTION = 1  # a flag in the lowest bit; the bits above it are the collection's position
 
 
 @cython.final
 cdef class Weigher:
     cdef object rules
-    cdef IdentityTable kinds
+    cdef IdentityTable class_traits
+    # The objects that weigh nothing and are not walked, because they will not be copied where they are met:
+    # - BY_REFERENCE: one that was given to `set_aside`. The writer stores a LIVE reference to it.
+    # - OPEN_COLLECTION: a lazy collection that StoreWriter is in the middle of. The writer stores a link to it.
+    # One table has both, so that an aliased value costs the weigher and the writer one lookup each.
     cdef IdentityTable aside
-    cdef IdentityTable seen
-    cdef IdentityTable heavy
+    cdef IdentityTable seen  # the aliased objects that this call of `weigh` has counted
+    cdef IdentityTable heavy  # the weights of large aliased objects, kept between calls
     cdef int64_t total
     cdef Py_ssize_t arrays_beyond
 
-    cdef IdentityTable nodes
-    cdef readonly set node_classes
-    cdef bint in_node
-    # The outermost instance being weighed, and how many of its family it has led to.
-    cdef PyObject* first
+    cdef IdentityTable nodes  # each node's number, or UNNUMBERED
+    cdef readonly set node_classes  # all their instances are nodes
+    cdef bint in_node  # whether a node's fields are being written; nearly any instance in them is a node too
+    # The outermost instance being weighed, its `kinds.family_of`, how many others of that family it has led to,
+    # and whether it has led back to itself.
+    cdef PyObject* outermost
     cdef object family
-    cdef Py_ssize_t kin
-    cdef bint looped
-    cdef dict entangled
+    cdef Py_ssize_t family_count
+    cdef bint has_cycle
+    cdef dict linked_weights  # during `holds_large_items`: the total weight of large linked instances, by class
 
     cdef int traits_of(self, obj) except -1
     cdef int kind_of(self, obj) except -1
     cdef int linkage_of(self, obj) except -1
     cdef bint is_node(self, obj) except -1
-    cdef int add_instance(self, obj, int traits, int depth, bint arrays) except -1
-    cdef int add_each(self, parts, int depth, bint arrays) except -1
+    cdef int add_instance(self, obj, int traits, int depth, bint with_arrays) except -1
+    cdef int add_each(self, parts, int depth, bint with_arrays) except -1
     cdef int64_t weigh_graph(self, obj) except -1
     cdef int make_node_if_linked(self, obj) except -1
     cdef int64_t weigh_sample(self, collection, Py_ssize_t count, Py_ssize_t samples) except -1
     cdef int64_t weigh(self, obj, Py_ssize_t arrays_beyond=*) except -1
-    cdef int add(self, PyObject* obj, int depth, bint arrays) except -1
-    cdef int add_parts(self, obj, int depth, bint arrays) except -1
+    cdef int add(self, PyObject* obj, int depth, bint with_arrays) except -1
+    cdef int add_parts(self, obj, int depth, bint with_arrays) except -1
     cdef bint holds_large_items(self, collection, Py_ssize_t count) except -1

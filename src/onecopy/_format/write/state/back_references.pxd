@@ -1,10 +1,11 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from onecopy._format.write.state.identity_table cimport IdentityTable
 from onecopy._format.wire.sink cimport Sink
 from onecopy._format.write.state.error_path cimport ErrorPath
+from onecopy._format.write.state.identity_table cimport IdentityTable
 
+# A MARKED value that is being written, and the state of the enclosing one, which `close` puts back.
 cdef struct Mark:
     int64_t position
     int64_t outer
@@ -16,12 +17,12 @@ cdef struct Mark:
 cdef class BackReferences:
     cdef Sink sink
     cdef ErrorPath path
-    cdef IdentityTable written
-    cdef list small
-    cdef bint cyclic
-    cdef int64_t earliest_link
-    cdef int64_t innermost
-    cdef int64_t innermost_built
+    cdef IdentityTable written  # each marked object's position, with its height (levels of nesting) above bit 48
+    cdef list small  # the current record's marked objects that `end_record` may forget
+    cdef bint cyclic  # whether the current record has a cycle
+    cdef int64_t earliest_link  # the lowest position that the current root links to
+    cdef int64_t innermost  # the position of the innermost MARKED value that is still open
+    cdef int64_t innermost_built  # the position of the innermost one whose object the reader will have made by here
 
     cdef bint put_again(self, obj) except -1
     cdef int put_link(self, int64_t position) except -1
@@ -36,4 +37,5 @@ cdef inline bint is_under_construction(BackReferences back_references) noexcept:
 
 
 cdef inline void note_built(BackReferences back_references) noexcept:
+    """Note that from here on the reader has the innermost marked object, so that links may lead to it."""
     back_references.innermost_built = back_references.innermost

@@ -8,25 +8,27 @@ are forgotten once the table is large.
 cimport cython
 from libc.stdint cimport uint64_t
 
+from onecopy._format.wire.sink cimport put_link, tell
 from onecopy._format.wire.tags cimport AGAIN, MARKED, MAX_DEPTH, POSITION_MASK
 from onecopy._format.write.state.identity_table cimport Entry
-from onecopy._format.wire.sink cimport put_link, tell
 
 cdef enum:
     UNFINISHED = 0xFFFF  # in place of the height, which is kept above the position
-    ALWAYS_REMEMBERED = 1024
-    FREE_ENTRIES = 1500000  # just fit a table of 32 MiB
-    BYTES_PER_ENTRY = 384  # of the result, once there are more entries than that
+    ALWAYS_REMEMBERED = 1024  # bytes: an object that took as many is never forgotten
+    FREE_ENTRIES = 1500000  # kept in any case; they just fit a table of 32 MiB
+    BYTES_PER_ENTRY = 384  # beyond those, one entry is kept for so many bytes written
 
 
 @cython.final
 cdef class BackReferences:
+    """Writes MARKED around an aliased object, and AGAIN where it is met once more."""
+
     def __cinit__(self, Sink sink not None, ErrorPath path not None):
         self.sink, self.path = sink, path
         self.written, self.small = IdentityTable(), []
 
     cdef bint put_again(self, obj) except -1:
-        """Write a link, if `obj` has been written before."""
+        """Write a link if `obj` has been written before, and return whether it has."""
         cdef Entry* entry = self.written.find(obj)
         if entry == NULL:
             return False
@@ -48,6 +50,7 @@ cdef class BackReferences:
         return put_link(self.sink, AGAIN, position)
 
     cdef int open(self, obj, Mark* mark) except -1:
+        """Start a MARKED value. The caller writes the contents, and then calls `close`."""
         mark[0] = Mark(tell(self.sink), self.innermost, self.innermost_built, self.path.deepest)
         self.innermost, self.path.deepest = mark.position, self.path.depth
         self.written.set(obj, mark.position | <uint64_t>UNFINISHED << 48)
@@ -63,6 +66,7 @@ cdef class BackReferences:
         return 0
 
     cdef int end_record(self) except -1:
+        """Forget the record's small objects, if the table is large and the record has no cycle."""
         if self.small:
             allowed = max(<int64_t>FREE_ENTRIES, tell(self.sink) // BYTES_PER_ENTRY)
             if not self.cyclic and <int64_t>self.written.count > allowed:

@@ -2,20 +2,22 @@ cimport cython
 from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t, uint64_t
 
-from onecopy._format.write.state.identity_table cimport IdentityTable
 from onecopy._format.wire.sink cimport Sink
+from onecopy._format.write.state.identity_table cimport IdentityTable
 
 cdef enum:
-    RECENT = 1 << 13
-    LONGEST_RECENT = 1024
+    RECENT = 1 << 13  # slots in the cache of recent strings
+    LONGEST_RECENT = 1024  # characters
 
+# A slot in the cache of recent strings.
 cdef struct Recent:
     uint64_t hash
     PyObject* text
     int64_t position
     int repeats
-    int constant
+    int constant  # its number, or -1 until it has been repeated enough
 
+# A slot in the table of shapes, which are the tuples of keys that dicts have.
 cdef struct KnownShape:
     uint64_t hash
     int64_t constant
@@ -24,15 +26,15 @@ cdef struct KnownShape:
 @cython.final
 cdef class ConstantTable:
     cdef Sink sink
-    cdef object shared_table  # gives the numbers, where records stand alone
-    cdef list values
-    cdef list originals
+    cdef object shared_table  # for standalone records: the function that numbers a constant in their table
+    cdef list values  # what is written for each constant: a str, a Name, a tuple of keys, or a pickle
+    cdef list originals  # the object that each one stands for, or None
     cdef IdentityTable by_identity
-    cdef dict by_pickle
+    cdef dict dtype_numbers  # dtypes' numbers, by their codes or pickles
     cdef Recent* recent
     cdef KnownShape* shapes
     cdef Py_ssize_t text_count
-    cdef Py_ssize_t shape_keys
+    cdef Py_ssize_t shape_keys  # in all shapes together
 
     cdef int64_t add(self, value, original) except -2
     cdef int64_t number_of(self, obj) except -1

@@ -10,11 +10,11 @@ from cpython.object cimport PyObject_Hash
 from cpython.ref cimport Py_XDECREF, Py_XINCREF
 
 from onecopy._format.wire.cpython cimport PyDict_GET_SIZE, PyUnicode_GET_LENGTH, item_at
-from onecopy._format.wire.tags cimport AGAIN, CONSTANT, KNOWN, PICKLED, POSITION, SHAPE, store_position
-from onecopy._format.write.state.identity_table cimport Entry
 from onecopy._format.wire.key_hash cimport text_hash
 from onecopy._format.wire.scalars cimport put_text
 from onecopy._format.wire.sink cimport claim, put_byte, put_head, put_link, tell
+from onecopy._format.wire.tags cimport AGAIN, CONSTANT, KNOWN, PICKLED, POSITION, SHAPE, store_position
+from onecopy._format.write.state.identity_table cimport Entry
 
 import pickle
 
@@ -24,12 +24,12 @@ cdef enum:
     MOST_TEXTS = 2048
     LONGEST_TEXT = 48
     REPEATS_FOR_CONSTANT = 6
-    WORTH_A_LINK = 16
+    WORTH_A_LINK = 16  # characters from which a repeated string is linked to
     SHAPE_SLOTS = 1 << 12
     MOST_SHAPE_KEYS = 4096  # in all shapes together
     WIDEST_SHAPE = 1024
     LONGEST_SHAPE_KEY = 128
-    SEEN_ONCE = -1
+    SEEN_ONCE = -1  # in place of a shape's constant
 
 
 cdef int put_constant(Sink sink, value) except -1:
@@ -50,9 +50,11 @@ cdef int put_constant(Sink sink, value) except -1:
 
 @cython.final
 cdef class ConstantTable:
+    """Numbers the constants as the writer meets them, and writes their table at the end."""
+
     def __cinit__(self, Sink sink not None):
         self.sink = sink
-        self.values, self.originals, self.by_pickle = [], [], {}
+        self.values, self.originals, self.dtype_numbers = [], [], {}
         self.by_identity = IdentityTable()
         self.recent = <Recent*>PyMem_RawCalloc(RECENT, sizeof(Recent))
         self.shapes = <KnownShape*>PyMem_RawCalloc(SHAPE_SLOTS, sizeof(KnownShape))
@@ -68,11 +70,14 @@ cdef class ConstantTable:
         PyMem_RawFree(self.shapes)
 
     cdef int64_t add(self, value, original) except -2:
-        """Only a shape can be refused, with -1."""
-        cdef Sink alone
+        """Add a constant and return its number. A shared table that is too full for a shape gives -1."""
+        cdef Sink encoded
         if self.shared_table is not None:
-            put_constant(alone := Sink(-1, None), value)
-            if (number := self.shared_table(alone.take_all(), type(value) is tuple)) >= 0:
+            encoded = Sink(-1, None)
+            put_constant(encoded, value)
+            is_shape = type(value) is tuple
+            number = self.shared_table(encoded.take_all(), is_shape)
+            if number >= 0:
                 self.values += [None] * (number + 1 - len(self.values))
                 self.values[number] = value
             return number
@@ -81,7 +86,7 @@ cdef class ConstantTable:
         return len(self.values) - 1
 
     cdef int64_t number_of(self, obj) except -1:
-        """For what pickle stores by name: a class, a function, an enum's member."""
+        """The number of an object that pickle stores by name: a class, a function or an enum's member."""
         cdef Entry* entry = self.by_identity.find(obj)
         if entry != NULL:
             return entry.value
@@ -96,14 +101,17 @@ cdef class ConstantTable:
         # Equality will not do as a key: it overlooks metadata, and takes long for long long.
         simple = dtype.names is None and dtype.metadata is None and dtype.kind in "biufcmMSU"
         key = (dtype.str, dtype.char) if simple else pickle.dumps(dtype, 4)
-        number = self.by_pickle.get(key)
+        number = self.dtype_numbers.get(key)
         if number is None:
-            number = self.by_pickle[key] = self.add(name_of_dtype(dtype) or pickle.dumps(dtype, 4), None)
+            number = self.dtype_numbers[key] = self.add(name_of_dtype(dtype) or pickle.dumps(dtype, 4), None)
             self.by_identity.set(dtype, number)
         return number
 
     cdef int put_text(self, text) except -1:
-        """Write a string, or a reference to its recent twin. A full table would double the time."""
+        """Write a string, or a link or a constant if an equal one was written recently.
+
+        Only recent strings are cached, because a table of them all would double the time.
+        """
         if self.shared_table is not None:
             return put_text(self.sink, text)
         cdef uint64_t digest = text_hash(text)
@@ -146,7 +154,8 @@ cdef class ConstantTable:
             return -1
         if slot.hash != digest:
             slot[0] = KnownShape(digest, SEEN_ONCE)
-            if self.shared_table is None:  # or a record's size would depend on who writes it
+            # A standalone record takes a shape at first sight, or its size would depend on what its writer has seen.
+            if self.shared_table is None:
                 return -1
         if slot.constant == SEEN_ONCE:
             if self.shape_keys + count > MOST_SHAPE_KEYS:

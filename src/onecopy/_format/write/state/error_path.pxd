@@ -1,15 +1,17 @@
 cimport cython
 from cpython.ref cimport PyObject
 
-from onecopy._format.wire.tags cimport MAX_DEPTH
 from onecopy._format.wire.stack_guard cimport stack_is_low
+from onecopy._format.wire.tags cimport MAX_DEPTH
 
+# Which part of a container is being written, unless it is the item at an index.
 cdef enum Move:
     INTO_ITEM = -1
     INTO_ATTRIBUTE = -2
     INTO_KEY = -3
-    INTO_STATE = -4
+    INTO_STATE = -4  # a part that has no name that a user would know
 
+# One level of the path.
 cdef struct Step:
     Py_ssize_t move  # a Move, or an index
     PyObject* name  # borrowed from the frame that is writing this value
@@ -18,7 +20,7 @@ cdef struct Step:
 @cython.final
 cdef class ErrorPath:
     cdef str root
-    cdef str verb, way_out  # for errors: what was being done, and a remedy that always works
+    cdef str verb, remedy  # for errors: what was being done, and a remedy that always works
     cdef int depth
     cdef int deepest
     cdef Step steps[MAX_DEPTH + 2]

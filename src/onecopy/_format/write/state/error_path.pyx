@@ -2,15 +2,17 @@
 
 cimport cython
 
-from onecopy.errors import TooDeepError, UnstorableError
 from onecopy._util.messages import attribute_step, item_step, path_text, type_text
+from onecopy.errors import TooDeepError, UnstorableError
 
 
 @cython.final
 cdef class ErrorPath:
+    """The path from the root to the value being written, such as `rows[3].label`. It also limits the depth."""
+
     def __cinit__(self):
         self.verb = "share"
-        self.way_out = "or leave the attribute that holds it private with share(..., keep=[name])"
+        self.remedy = "or leave the attribute that holds it private with share(..., keep=[name])"
 
     cdef str text(self):
         cdef Step step
@@ -29,14 +31,15 @@ cdef class ErrorPath:
         return self.root + path_text(steps)
 
     cdef int refuse(self, obj, str reason, cause=None) except -1:
+        """Raise an UnstorableError for `obj`, which lies at this path."""
         raise UnstorableError(
-            f"Cannot {self.verb} {self.text()}, of type {type_text(obj)}: {reason}, {self.way_out}. Nothing was changed."
+            f"Cannot {self.verb} {self.text()}, of type {type_text(obj)}: {reason}, {self.remedy}. Nothing was changed."
         ) from cause
 
     cdef int refuse_depth(self, obj) except -1:
         raise TooDeepError(
             f"Cannot {self.verb} {self.text()}, of type {type_text(obj)}: it is nested more than {<int>MAX_DEPTH} "
-            f"levels deep, which is the limit. Flatten it, {self.way_out}. Nothing was changed."
+            f"levels deep, which is the limit. Flatten it, {self.remedy}. Nothing was changed."
         )
 
     cdef int refuse_stack(self, obj) except -1:

@@ -8,13 +8,13 @@ cdef enum:
     SMALLEST = 16
 
 
-cdef inline size_t home(PyObject* key, size_t mask) noexcept:
+cdef inline size_t home_slot(PyObject* key, size_t mask) noexcept:
     return ((<uint64_t>key * 0x9E3779B97F4A7C15ULL) >> 28) & mask
 
 
 @cython.final
 cdef class IdentityTable:
-    """Owns its keys, so that an address cannot come to mean another object."""
+    """A hash table with linear probing. It owns its keys, so that an address cannot come to mean another object."""
 
     def __cinit__(self):
         self.resize(SMALLEST)
@@ -27,7 +27,7 @@ cdef class IdentityTable:
         PyMem_RawFree(self.entries)
 
     cdef Entry* slot_for(self, PyObject* key) noexcept:
-        cdef size_t i = home(key, self.mask)
+        cdef size_t i = home_slot(key, self.mask)
         while self.entries[i].key != NULL and self.entries[i].key != key:
             i = (i + 1) & self.mask
         return self.entries + i
@@ -68,7 +68,7 @@ cdef class IdentityTable:
         cdef size_t gap = entry - self.entries
         cdef size_t i = (gap + 1) & self.mask
         while self.entries[i].key != NULL:
-            if ((i - home(self.entries[i].key, self.mask)) & self.mask) >= ((i - gap) & self.mask):
+            if ((i - home_slot(self.entries[i].key, self.mask)) & self.mask) >= ((i - gap) & self.mask):
                 self.entries[gap] = self.entries[i]
                 gap = i
             i = (i + 1) & self.mask

@@ -21,7 +21,7 @@ cdef uint8_t* start_of(block) except NULL:
 
 @cython.final
 cdef class PositionBuffer:
-    """Blocks are mapped and not allocated, so that each goes back to the system once it is poured."""
+    """A growing list of positions. Its blocks are mapped, so that each goes back to the system once written."""
 
     def __cinit__(self):
         self.blocks = []
@@ -34,7 +34,8 @@ cdef class PositionBuffer:
         self.count += 1
         return 0
 
-    cdef int pour(self, Sink sink) except -1:
+    cdef int write_to(self, Sink sink) except -1:
+        """Write all the positions, and free them."""
         cdef int64_t left = self.count
         for block in self.blocks:
             sink.put(start_of(block), POSITION * min(left, <int64_t>BLOCK))

@@ -5,10 +5,10 @@ from libc.stdint cimport uint64_t
 from libc.string cimport memcpy
 
 from onecopy._format.wire.cursor cimport seek, take
-from onecopy._format.wire.tags cimport POSITION, POSITION_MASK, SHORT_ASCII, load_position, load_word, store_position
-from onecopy._format.wire.key_table cimport SLOT, first_slot, may_hold
 from onecopy._format.wire.key_hash cimport text_hash
+from onecopy._format.wire.key_table cimport SLOT, first_slot, may_hold
 from onecopy._format.wire.scalars cimport take_other_text, take_short_ascii
+from onecopy._format.wire.tags cimport POSITION, POSITION_MASK, SHORT_ASCII, load_position, load_word, store_position
 
 
 cdef object key_at(Cursor* entries, int64_t offset):
@@ -29,7 +29,10 @@ cdef uint8_t* slot_for(Cursor* entries, int64_t start, uint8_t* table, int64_t s
 
 
 cdef int64_t index_texts(Cursor* entries, int64_t start, uint8_t* index, int64_t count, int64_t slots) except -1:
-    """`entries` begins at position `start`, and an empty table follows `index`. Returns how many keys differ."""
+    """Fill the empty table that follows `index`, drop repeated keys from the index, and return the number left.
+
+    A repeated key keeps its first place and its last value. `entries` begins at position `start`.
+    """
     cdef uint8_t* table = index + POSITION * count
     cdef uint8_t* place
     cdef int64_t i, position, distinct = 0
@@ -45,7 +48,10 @@ cdef int64_t index_texts(Cursor* entries, int64_t start, uint8_t* index, int64_t
             distinct += 1
         slot = digest << 48 | position
         memcpy(place, &slot, SLOT)
-    for i in range(distinct if distinct < count else 0):
+    if distinct == count:
+        return distinct
+    # The table has each key's last entry. Make the index point there too.
+    for i in range(distinct):
         key = key_at(entries, load_position(index + POSITION * i) - start)
         place = slot_for(entries, start, table, slots, key, text_hash(key))
         store_position(index + POSITION * i, load_position(place))

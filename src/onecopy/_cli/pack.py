@@ -78,7 +78,7 @@ def _summary(value: Any) -> str:
 def info(options: argparse.Namespace) -> int:
     if not os.path.isfile(options.file):
         raise ArgumentError(f"{printable(options.file)} is not a file.")
-    store = open_store(options.file, guarded=True, verify=options.verify)
+    store = open_store(options.file, untrusted=True, verify=options.verify)
     size = size_text(os.path.getsize(options.file))
     print(f"{printable(options.file)}: onecopy format {store.version}, {size}")
     if names := foreign_names(store):

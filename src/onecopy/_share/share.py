@@ -86,11 +86,11 @@ def _mark_held_by_reference(writer: StoreWriter, plan: Plan, moving: set[int]) -
         *holders,
         *(owner for owner in owners if not plan.graph.is_rebuilt(owner)),
     ):
-        writer.leave(obj)
+        writer.hold_by_reference(obj)
     for cls in plan.node_classes:
         writer.add_node_class(cls)
         for sentinel in _sentinels(cls):
-            writer.leave(sentinel)
+            writer.hold_by_reference(sentinel)
 
 
 def _write_segment(plan: Plan, root_name: str, rules: SharingRules) -> tuple[dict[int, Any], int, bool]:

@@ -83,7 +83,7 @@ def _private_arrays(arrays: dict[int, tuple[DenseArray, MemoryMap]]) -> dict[int
             start, end = whole_pages(low - mapping.address, high - mapping.address, mapping.size)
             mirrors[group] = Mirror(memoryview(mapping)[start:end])
         array: np.ndarray = (
-            mirrors[group].twin_of(dense.array) if group in mirrors else private_copy(dense.array)
+            mirrors[group].copy_of_view(dense.array) if group in mirrors else private_copy(dense.array)
         )
         if dense.state:
             dense = dense._replace(state=unshare_object(dense.state))

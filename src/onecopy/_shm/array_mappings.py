@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from onecopy._shm.dirty_pages import whole_pages
-from onecopy._shm.memory_map import MemoryMap, private_mappings
+from onecopy._shm.memory_map import MemoryMap, segment_mapping_count
 from onecopy._thresholds import TRIMMED_MAPPING
 from onecopy._util.range_set import RangeSet
 
@@ -56,7 +56,7 @@ class MappingPool:
 
     def _in_window(self, segment: MappedSegment, start: int, end: int) -> MemoryMap | None:
         """Claim the bytes in their window. None if the process holds few mappings, or the claim fails."""
-        doublings = private_mappings() // _MAPPINGS_PER_DOUBLING
+        doublings = segment_mapping_count() // _MAPPINGS_PER_DOUBLING
         if doublings == 0:
             return None
         size = min(_SMALLEST_WINDOW << doublings, _LARGEST_WINDOW)

@@ -18,7 +18,7 @@ from onecopy._shm.writable_segment import lock_file
 cdef object all_thread_locks = weakref.WeakSet()
 
 
-def new_owner(segment):
+def new_range_locks(segment):
     """A fresh RangeLocks for a segment, which holds no lock yet and excludes all others."""
     file = lock_file(segment)
     if has_file_locks(file.fd):
@@ -72,7 +72,7 @@ cdef class ByteLocks:
             thread_locks.depths = {}
             with fork_lock:
                 all_thread_locks.add(thread_locks)
-                thread_locks.owner = new_owner(self.segment)
+                thread_locks.owner = new_range_locks(self.segment)
             self.local.thread_locks = thread_locks
         return thread_locks
 

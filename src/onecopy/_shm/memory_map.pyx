@@ -187,6 +187,6 @@ def mapping_at(size_t address):
     return None
 
 
-def private_mappings():
+def segment_mapping_count():
     """How many mappings `mapping_at` can find. That includes the `shared` one of each writable segment."""
     return by_address_count

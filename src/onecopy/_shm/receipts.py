@@ -149,7 +149,7 @@ def sign(ticket: Ticket) -> None:
 
 
 @contextmanager
-def noting(tickets: list[Ticket]) -> Iterator[None]:
+def logging_tickets(tickets: list[Ticket]) -> Iterator[None]:
     """Add this thread's tickets to a list, so that they can be signed for a receiver that has died."""
     _ticket_logs[_thread.get_ident()] = tickets
     try:
@@ -218,7 +218,7 @@ def _after_fork() -> None:
 
 
 _keep_alives: set[KeepAlive] = set()
-_ticket_logs: dict[int, list[Ticket]] = {}  # by thread, while it is inside `noting`
+_ticket_logs: dict[int, list[Ticket]] = {}  # by thread, while it is inside `logging_tickets`
 _closer_running = _thread.allocate_lock()  # held for as long as the closing thread runs
 on_fork(ForkHook.RECEIPTS, after_in_child=_after_fork)
 when_active(_install_exit_finalizer)

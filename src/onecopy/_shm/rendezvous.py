@@ -90,13 +90,13 @@ def obtain(key: str, what: str, build: Callable[[str], _T], attach: Callable[[Se
 
 def _wait_for(mutex: NamedMutex, what: str, existing: Callable[[], _T | _Missing]) -> _T | _Missing:
     """Acquire the mutex, and then look for the result again. Raises the error of a build that failed."""
-    if mutex.take(0):
+    if mutex.acquire(0):
         return existing()
     old_failures = notices.read(f"failed-{mutex.topic}")
     started = time.monotonic()
     report_at = started + _SILENT_WAIT
     with notices.posted(f"waiting-{mutex.topic}"):
-        while not mutex.take(_SILENT_WAIT / 2):
+        while not mutex.acquire(_SILENT_WAIT / 2):
             if (now := time.monotonic()) > report_at and sys.stderr is not None:
                 who = f"process {mutex.owner_pid}" if mutex.owner_pid else "another process"
                 sys.stderr.write(

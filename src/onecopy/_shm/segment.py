@@ -45,7 +45,7 @@ class Segment:
             self._shared = weakref.ref(mapping)
         return mapping
 
-    def untouched(self, start: int, end: int) -> MemoryMap:
+    def claim_private(self, start: int, end: int) -> MemoryMap:
         """A private mapping in which nothing else has these bytes. Different arrays may get the same one."""
         if self._mapping_pool is None:
             self._mapping_pool = MappingPool()

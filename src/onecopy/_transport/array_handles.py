@@ -5,7 +5,7 @@ import numpy as np
 from onecopy._format.wire.ndarray import array_at, extent, lowest_address, private_copy
 from onecopy._shm.array_mappings import SparseMapping
 from onecopy._shm.dirty_pages import WrittenPages
-from onecopy._shm.memory_map import MemoryMap, private_mappings
+from onecopy._shm.memory_map import MemoryMap, segment_mapping_count
 from onecopy._shm.segment import Segment
 from onecopy._thresholds import COPIED_PER_MESSAGE, FEW_MAPPINGS
 from onecopy._transport.segment_handles import Reduced, or_lost
@@ -34,7 +34,7 @@ class ReceivedMapping:
         """Rebuild one of the sender's arrays, whose first element is at offset `first` of the mapping."""
         buffer = self._segment.buffer
         stored = array_at(buffer.address + self._offset + first, shape, strides, dtype, buffer, writeable)
-        if self._sparse.mapping is None and not patches and private_mappings() >= FEW_MAPPINGS:
+        if self._sparse.mapping is None and not patches and segment_mapping_count() >= FEW_MAPPINGS:
             self._copied += stored.nbytes
             if self._copied < COPIED_PER_MESSAGE:
                 return private_copy(stored)

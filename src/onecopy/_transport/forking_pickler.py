@@ -20,7 +20,7 @@ from onecopy._os import malloc_trim
 from onecopy._share.arrays import memmaps
 from onecopy._share.arrays.array_types import is_array_type
 from onecopy._share.arrays.dense import as_dense
-from onecopy._shm.memory_map import mapping_at, private_mappings
+from onecopy._shm.memory_map import mapping_at, segment_mapping_count
 from onecopy._shm.segment import Segment
 from onecopy._transport import memmap_handles
 from onecopy._transport.adapted_objects import reduce_parts
@@ -126,7 +126,7 @@ def install() -> None:
     def reducer_override(pickler: Any, obj: Any) -> Any:
         cls = type(obj)
         if _may_be_shared(cls):
-            is_private_array = not private_mappings() and not memmaps.any_known() and is_array_type(cls)
+            is_private_array = not segment_mapping_count() and not memmaps.any_known() and is_array_type(cls)
             if not is_private_array and (reduced := _message_of(pickler).reduce(obj)):
                 return reduced
         elif cls is FunctionType and (obj.__module__, obj.__name__) in _CHUNK_RUNNERS:

@@ -73,7 +73,7 @@ def _script_constants(source: Source) -> dict[int, object]:
     Ray's and joblib's workers do not import the user's script, so their own picklers must send its classes.
     """
     found = {}
-    if isinstance(source, Store) and not source.guarded:
+    if isinstance(source, Store) and not source.untrusted:
         for number, pickled in source.pickles().items():
             if b"__main__" in pickled:
                 with suppress(Exception):  # then it is missing here too, and a read says so

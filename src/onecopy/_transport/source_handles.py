@@ -23,15 +23,21 @@ def reduce_source(source: Source, data: object, constants: dict[int, object] | N
 
     `data` must unpickle as its segment or its bytes. `constants` are those that the receiver lacks.
     """
-    arguments = _open_source, type(source), data, source.guarded, constants
+    arguments = _open_source, type(source), data, source.untrusted, constants
     # The objects held by reference go as state, because one may be the dataset that holds this very source.
     return or_lost, arguments, source.referenced or None, None, None, _attach_referenced
 
 
-def _open_source(cls: type[Source], data: Any, guarded: bool, constants: dict[int, object] | None) -> Source:
-    source = cls(data.buffer, data, guarded=guarded) if type(data) is Segment else cls(data, guarded=guarded)
+def _open_source(
+    cls: type[Source], data: Any, untrusted: bool, constants: dict[int, object] | None
+) -> Source:
+    source = (
+        cls(data.buffer, data, untrusted=untrusted)
+        if type(data) is Segment
+        else cls(data, untrusted=untrusted)
+    )
     if constants and isinstance(source, Store):
-        source.know(constants)
+        source.set_constants(constants)
     return source
 
 

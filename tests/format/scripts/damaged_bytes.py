@@ -24,7 +24,7 @@ def sweep():
     for content in files:
         for at in range(18, min(len(content), 500)):
             try:
-                store = Store(content[:at] + b"\x7f" + content[at + 1 :], guarded=True)
+                store = Store(content[:at] + b"\x7f" + content[at + 1 :], untrusted=True)
                 onecopy.unshare(store.root())
             except Exception:
                 failures += 1

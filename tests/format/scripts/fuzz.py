@@ -43,12 +43,12 @@ def read_lazily(root):
             pending += vars(value).values()
 
 
-def read_from_the_heap(content, guarded):
+def read_from_the_heap(content, untrusted):
     buffer = np.frombuffer(content, np.uint8).copy()
     for read in read_lazily, unshare:
         try:
-            store = Store(buffer, guarded=guarded)
-            if guarded or known_pickles.issuperset(store.pickles().values()):
+            store = Store(buffer, untrusted=untrusted)
+            if untrusted or known_pickles.issuperset(store.pickles().values()):
                 read(store.root())
         except Exception as error:  # only for a file are these turned into onecopy's own
             is_numpys = "invalid maximum character" in str(error)  # its answer to a bad code point
@@ -60,10 +60,10 @@ def check(data):
     if len(data) < 72:
         return
     content = resealed(data)
-    read_from_the_heap(content, guarded=True)
+    read_from_the_heap(content, untrusted=True)
     # A trusted file may ask for bytearray(2**40), so those that name such makers are left out.
     if number_at(content, 36) and b"builtins." not in content and b"collections." not in content:
-        read_from_the_heap(content, guarded=False)
+        read_from_the_heap(content, untrusted=False)
     if content[48] % 4 == 0:
         fd = memfd_create("input")
         try:

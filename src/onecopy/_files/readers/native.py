@@ -16,8 +16,8 @@ from onecopy._util.messages import printable
 from onecopy.errors import DamagedError, UntrustedError
 
 
-def open_store(path: str, guarded: bool, verify: bool = False) -> Store:
-    """Map a saved file. `guarded` forbids its pickles, and `verify` checks even a large file's checksum."""
+def open_store(path: str, untrusted: bool, verify: bool = False) -> Store:
+    """Map a saved file. `untrusted` forbids its pickles, and `verify` checks even a large file's checksum."""
     fd = os.open(path, os.O_RDONLY)
     try:
         check_header(fd, path)
@@ -28,7 +28,7 @@ def open_store(path: str, guarded: bool, verify: bool = False) -> Store:
         raise
     segment = segment_of(OrdinaryFile.of(fd, path))
     try:
-        store = Store(segment.buffer, segment, guarded=guarded)
+        store = Store(segment.buffer, segment, untrusted=untrusted)
         store.pickles()
     except DamagedError as error:
         raise DamagedError(f"{printable(path)}: {error}") from None
@@ -50,8 +50,8 @@ def foreign_names(store: Store) -> list[str]:
 
 
 def read(file: InputFile) -> Any:
-    store = open_store(file.path, guarded=not file.options.trust)
-    if store.guarded and store.pickles():
+    store = open_store(file.path, untrusted=not file.options.trust)
+    if store.untrusted and store.pickles():
         raise UntrustedError(
             f"{file.name} names {', '.join(foreign_names(store)[:5])}, so loading it could run any code. "
             "If you trust where it came from, pass trust=True."

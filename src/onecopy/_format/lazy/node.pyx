@@ -11,7 +11,7 @@ from libc.stdint cimport uint64_t
 from onecopy._format.read.node_table cimport NodeSlot, NodeTable, slot_for
 from onecopy._format.read.reader cimport constant_at, keys_at, read
 from onecopy._format.read.source cimport ReadState, begin_read
-from onecopy._format.wire.cpython cimport item_at, references
+from onecopy._format.wire.cpython cimport item_at, refcount
 from onecopy._format.wire.cursor cimport Cursor, damaged, seek, take, take_count
 from onecopy._format.wire.tags cimport POSITION, load_position, load_word
 
@@ -81,7 +81,7 @@ cdef NodeClass class_at(Source source, int64_t number):
 cdef object open_node(Source source, int64_t class_number, int64_t number):
     """The node with this number. It reads none of the node's own bytes, so a list of children is cheap to make."""
     cdef NodeSlot* slot = slot_for(source.nodes, number)
-    if slot.node != NULL and references(slot.node) > 0:
+    if slot.node != NULL and refcount(slot.node) > 0:
         return <object>slot.node
     if source.recent_class is None or source.recent_class_number != class_number:
         found = class_at(source, class_number)
@@ -91,7 +91,7 @@ cdef object open_node(Source source, int64_t class_number, int64_t number):
     anchor.source, anchor.node_class, anchor.class_number, anchor.number = source, node_class, class_number, number
     node = allocate(node_class.lazy_type)
     slot = slot_for(source.nodes, number)  # allocating may have run the garbage collector, and another thread
-    if slot.node != NULL and references(slot.node) > 0:
+    if slot.node != NULL and refcount(slot.node) > 0:
         return <object>slot.node
     Py_XINCREF(<PyObject*>anchor)
     anchor_slot(<PyObject*>node)[0] = <PyObject*>anchor
@@ -201,7 +201,7 @@ def reopen_node(Source source not None, int64_t class_number, int64_t number):
 
 def forget_restored(NodeTable table not None, int64_t number):
     cdef NodeSlot* slot = slot_for(table, number)
-    if slot.node != NULL and references(slot.node) > 0:
+    if slot.node != NULL and refcount(slot.node) > 0:
         anchor_of(<object>slot.node).restored = None
 
 

@@ -123,7 +123,7 @@ cdef class SharedDict(Collection):
     cdef inline object read_key(self, ReadState* reading):
         """Decode the key at the cursor. One from an untrusted file is checked to be hashable."""
         key = read(self.source, reading)
-        if self.source.guarded and type(key) is not str:
+        if self.source.untrusted and type(key) is not str:
             try:
                 hash(as_key(self.source, key))
             except Exception as error:

@@ -23,7 +23,7 @@ cdef int64_t ALIGNED_ARRAY = _thresholds.ALIGNED_ARRAY
 cdef class Store(Source):
     """The bytes that a `StoreWriter` wrote, opened for reading."""
 
-    def __cinit__(self, buffer, segment=None, list referenced=None, list known_constants=None, bint guarded=False):
+    def __cinit__(self, buffer, segment=None, list referenced=None, list known_constants=None, bint untrusted=False):
         self.open_header(known_constants)
 
     cdef object open_lazy(self, int64_t position):
@@ -91,7 +91,7 @@ cdef class Store(Source):
     def constant(self, Py_ssize_t number):
         return constant_at(self, range(len(self.constants))[number])  # `range` checks the bounds
 
-    def know(self, dict constants not None):
+    def set_constants(self, dict constants not None):
         """Set constants, by number, to objects that this process could not find by their names."""
         for number, value in constants.items():
             self.constants[number] = value
@@ -103,7 +103,7 @@ def reading_in_place(Source source not None):
     A writer that is given them can then see which of them overlap.
     """
     referenced = [reading_in_place(obj) if isinstance(obj, Source) else obj for obj in source.referenced]
-    cdef Source reopened = type(source)(source.buffer, source.segment, referenced, source.constants, source.guarded)
+    cdef Source reopened = type(source)(source.buffer, source.segment, referenced, source.constants, source.untrusted)
     reopened.strict = False
     if source.segment is not None:
         reopened.in_place = source.segment.private(0, source.view.len)

@@ -18,7 +18,7 @@ class Mirror:
         self._copy_address = lowest_address(self._copy)
         self._copied = RangeSet()
 
-    def twin_of(self, view: np.ndarray) -> np.ndarray:
+    def copy_of_view(self, view: np.ndarray) -> np.ndarray:
         """The same view of the copy as `view` is of the buffer."""
         start, first, end = (address - self._source_address for address in extent(view))
         for low, high in self._copied.missing(start, end):

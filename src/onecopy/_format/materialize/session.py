@@ -36,7 +36,7 @@ class Session:
         """A private copy of a view of `source`, which overlaps other such copies as the views did."""
         if source not in self._mirrors:
             self._mirrors[source] = Mirror(memoryview(source.buffer))
-        return self._mirrors[source].twin_of(view)
+        return self._mirrors[source].copy_of_view(view)
 
     def finish(self) -> None:
         self.nodes.fill_all()

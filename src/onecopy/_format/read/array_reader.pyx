@@ -8,7 +8,7 @@ from onecopy._format.wire.ndarray cimport copy_of, plain_itemsize, view_on
 from onecopy._format.wire.tags cimport ELSEWHERE, GATHERED, INLINE, OVERLAPS
 from onecopy._shm.memory_map cimport MemoryMap
 
-from onecopy._shm.memory_map import private_mappings
+from onecopy._shm.memory_map import segment_mapping_count
 from onecopy.errors import SystemLimitError
 
 cdef enum:
@@ -51,7 +51,7 @@ cdef object take_array(Source source, ReadState* reading, Layout* layout, dtype)
     elif layout.span and home.in_place is not None:
         mapping = <MemoryMap>home.in_place
     elif reading.session == NULL and home.segment is not None and is_worth_mapping(reading, layout):
-        mapping = home.segment.untouched(layout.position, layout.position + layout.span)
+        mapping = home.segment.claim_private(layout.position, layout.position + layout.span)
     else:
         return copy_of(layout, dtype, lowest)
     return view_on(layout, dtype, <uint8_t*>mapping.data + (layout.position - mapping.offset), mapping)
@@ -66,7 +66,7 @@ cdef bint is_worth_mapping(ReadState* reading, Layout* layout) except -1:
     # A copy of sliding windows or of a broadcast would be small, but sending it would expand it.
     if expanded < reading.map_from:
         return False
-    cdef Py_ssize_t held = private_mappings()
+    cdef Py_ssize_t held = segment_mapping_count()
     if held >= MOST_MAPPINGS and copied >= reading.map_from:
         raise SystemLimitError(
             f"This process has read large arrays from shared data {held:,} times and still holds them all. Each "

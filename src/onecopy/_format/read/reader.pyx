@@ -76,7 +76,7 @@ cdef object read(Source source, ReadState* reading):
 
 cdef int blame_source(Source source, error) except -1:
     """Raise an error that names the file, if `error` came from reading a damaged one."""
-    if source.segment is not None and (source.guarded or isinstance(error, DamagedError)):
+    if source.segment is not None and (source.untrusted or isinstance(error, DamagedError)):
         blame_file(source.segment.name, error)
     return 0
 
@@ -133,7 +133,7 @@ cdef object load_constant(Source source, ReadState* outer, int64_t number):
     if tag == KNOWN:
         value = named(take_text(&cursor, take(&cursor, 1)[0]))
     elif tag == PICKLED:
-        if source.guarded:
+        if source.untrusted:
             damaged(&cursor, "it holds a pickle")
         size = take_count(&cursor)
         value = pickle.loads(PyBytes_FromStringAndSize(<const char*>take(&cursor, size), size))
@@ -164,7 +164,7 @@ cdef object take_tagged(Source source, ReadState* reading, int tag, int64_t mark
     if tag == LATIN1 or tag == UCS2 or tag == UTF8:
         return take_other_text(cursor, tag)
     if tag == NODE:
-        if source.guarded:
+        if source.untrusted:
             damaged(cursor, "it holds a node without a class")
         class_number = take_count(cursor)
         if reading.session != NULL:
@@ -371,7 +371,7 @@ cdef object take_reduced(Source source, ReadState* reading, int64_t mark_at):
     arguments = take_tuple(source, reading)
     if mark_at and find_mark(reading, mark_at) != NULL:
         return None  # a cycle through the arguments has made it, and take_marked finds it
-    if source.guarded:
+    if source.untrusted:
         check_call(make, arguments, flags)
     if type(make) is FunctionType and make.__name__ == SPARSE_REBUILDER:
         make, arguments = on_cpu, (make, *arguments)
@@ -458,7 +458,7 @@ cdef object as_key(Source source, key):
 
     Python hashes nested tuples by unchecked recursion, and once for each path that leads to them.
     """
-    if not source.guarded or type(key) not in (tuple, frozenset):
+    if not source.untrusted or type(key) not in (tuple, frozenset):
         return key
     cdef Cursor cursor = source.whole
     cdef int64_t allowed = MOST_KEY_PARTS + 8 * source.view.len

@@ -48,7 +48,7 @@ cdef class Source:
     cdef object recent_class  # the NodeClass that was used last
     cdef int64_t recent_class_number
     cdef bint strict  # whether ONECOPY_STRICT is set
-    cdef readonly bint guarded  # whether the bytes are untrusted, and may call only what known_names.py lists
+    cdef readonly bint untrusted  # its bytes may come from anyone, so they may call only what known_names.py lists
     cdef object in_place  # a private mapping of it all, if every array is to be a view of that
     cdef readonly object buffer
     cdef readonly object segment

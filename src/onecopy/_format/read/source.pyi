@@ -7,12 +7,12 @@ class Source:
     buffer: Any
     segment: Segment | None
     referenced: list[object]
-    guarded: bool
+    untrusted: bool
     def __init__(
         self,
         buffer: object,
         segment: Segment | None = None,
         referenced: list[object] | None = None,
         known_constants: list[object] | None = None,
-        guarded: bool = False,
+        untrusted: bool = False,
     ) -> None: ...

@@ -31,11 +31,11 @@ cdef class Source:
     arrays lie.
     """
 
-    def __cinit__(self, buffer, segment=None, list referenced=None, list known_constants=None, bint guarded=False):
+    def __cinit__(self, buffer, segment=None, list referenced=None, list known_constants=None, bint untrusted=False):
         PyObject_GetBuffer(buffer, &self.view, PyBUF_SIMPLE)
         self.buffer, self.segment, self.referenced, self.key_tables = buffer, segment, referenced or [], {}
         cdef const uint8_t* data = <const uint8_t*>self.view.buf
-        self.whole, self.guarded = Cursor(data, data, data + self.view.len), guarded
+        self.whole, self.untrusted = Cursor(data, data, data + self.view.len), untrusted
         self.map_from = _thresholds.MAPPED_ARRAY
         _hooks.activate()  # a source that arrived by value has no segment to do this
 

@@ -16,7 +16,7 @@ cdef extern from "Python.h":
     Py_ssize_t PyDict_GET_SIZE(object)
     Py_ssize_t item_count "PySequence_Fast_GET_SIZE"(object)
     PyObject* item_at "PySequence_Fast_GET_ITEM"(object, Py_ssize_t)
-    Py_ssize_t references "Py_REFCNT"(PyObject*)
+    Py_ssize_t refcount "Py_REFCNT"(PyObject*)
 
 cdef extern from *:
     """

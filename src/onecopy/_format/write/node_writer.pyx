@@ -5,7 +5,7 @@ from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memcpy
 
-from onecopy._format.wire.cpython cimport PyDict_GET_SIZE, item_at, references
+from onecopy._format.wire.cpython cimport PyDict_GET_SIZE, item_at, refcount
 from onecopy._format.wire.sink cimport claim, put_byte, put_count, put_head, tell
 from onecopy._format.wire.tags cimport NODE, POSITION, store_position
 from onecopy._format.write.state.error_path cimport INTO_ATTRIBUTE, INTO_STATE, Step, descend
@@ -110,7 +110,7 @@ cdef class NodeWriter(ValueWriter):
             start[i] = tell(self.sink)
             step.move, step.name = INTO_STATE if plan.stateful else INTO_ATTRIBUTE, item_at(names, i)
             # Where `fields` is a copy of the attributes, it adds a reference of its own.
-            aliased = references(pointer) > (1 if plan.has_only_a_dict else 2) or plan.stateful
+            aliased = refcount(pointer) > (1 if plan.has_only_a_dict else 2) or plan.stateful
             value = <object>pointer
             cls = type(value)
             if cls is str or cls is int or cls is float or value is None:

@@ -5,7 +5,7 @@ from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
-from onecopy._format.wire.cpython cimport PyDict_GET_SIZE, references
+from onecopy._format.wire.cpython cimport PyDict_GET_SIZE, refcount
 from onecopy._format.wire.key_hash cimport NO_HASH, identity_part, stable_hash
 from onecopy._format.wire.key_table cimport SLOT, first_slot, insert, slots_for
 from onecopy._format.wire.packed_numbers cimport packing_for, put_packed
@@ -74,7 +74,7 @@ cdef class StoreWriter(NodeWriter):
         self.collections = IdentityTable()
         memset(claim(self.sink, FILE_HEADER), 0, FILE_HEADER)
 
-    def leave(self, obj):
+    def hold_by_reference(self, obj):
         """Hold `obj` by reference wherever it is met, and do not copy it."""
         self.weigher.set_aside(obj)
 
@@ -212,7 +212,7 @@ cdef class StoreWriter(NodeWriter):
             self.estimate_size(first, i, count)
             store_position(index.data + POSITION * i, tell(self.sink))
             item = sequence[i]
-            self.put_item(item, references(<PyObject*>item) > 2, large)  # `sequence` and `item` hold one each
+            self.put_item(item, refcount(<PyObject*>item) > 2, large)  # `sequence` and `item` hold one each
         self.path.depth -= 1
         return index.commit()
 
@@ -269,7 +269,7 @@ cdef class StoreWriter(NodeWriter):
         for i in range(count):
             if PyDict_GET_SIZE(mapping) != count or not PyDict_Next(mapping, &at, &key_pointer, &value_pointer):
                 self.path.refuse_change(original)
-            aliased = references(value_pointer) > (1 if mapping is original else 2)  # a copy adds one
+            aliased = refcount(value_pointer) > (1 if mapping is original else 2)  # a copy adds one
             key, value = <object>key_pointer, <object>value_pointer
             self.estimate_size(first, i, count)
             position = tell(self.sink)

@@ -5,7 +5,7 @@ from libc.stdint cimport int64_t, uint8_t
 
 from onecopy._format.pytypes.shared_object cimport SharedObject
 from onecopy._format.wire.array_layout cimport MAX_AXES, Layout, measure, put_layout
-from onecopy._format.wire.cpython cimport references
+from onecopy._format.wire.cpython cimport refcount
 from onecopy._format.wire.cursor cimport Cursor
 from onecopy._format.wire.key_hash cimport NO_HASH, stable_hash
 from onecopy._format.wire.key_table cimport SLOT, insert, slots_for
@@ -121,7 +121,7 @@ cdef class StreamWriter(StoreWriter):
                     self.put(key, True)
                 step.move, step.name = INTO_ITEM, <PyObject*>key
             # A freshly decoded item has a second reference only if it leads back to itself.
-            self.put_item(item, is_decoded and references(<PyObject*>item) > 1, large)
+            self.put_item(item, is_decoded and refcount(<PyObject*>item) > 1, large)
             # No later item can refer to this one's parts, and the tables would keep them all alive.
             if self.back_references.written.count or self.collections.count or self.weigher.heavy.count:
                 self.forget_item()

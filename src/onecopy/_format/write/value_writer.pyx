@@ -3,7 +3,7 @@
 from cpython.dict cimport PyDict_Next
 from libc.stdint cimport uint8_t
 
-from onecopy._format.wire.cpython cimport PyDict_GET_SIZE, item_at, item_count, references
+from onecopy._format.wire.cpython cimport PyDict_GET_SIZE, item_at, item_count, refcount
 from onecopy._format.wire.ndarray cimport owns_data, plain_itemsize, scalar_into
 from onecopy._format.wire.packed_numbers cimport packing_for, put_packed
 from onecopy._format.wire.scalars cimport put_float, put_int, put_text
@@ -212,7 +212,7 @@ cdef class ValueWriter:
                 self.path.refuse_change(sequence)
             if step != NULL:
                 step.move = i
-            aliased = references(item_at(sequence, i)) > 1
+            aliased = refcount(item_at(sequence, i)) > 1
             item = <object>item_at(sequence, i)
             if owner is None:
                 self.put(item, aliased)
@@ -232,7 +232,7 @@ cdef class ValueWriter:
         for i in range(count):
             if PyDict_GET_SIZE(mapping) != count or not PyDict_Next(mapping, &at, &key_pointer, &value_pointer):
                 self.path.refuse_change(mapping)
-            key_aliased, aliased = references(key_pointer) > 1, references(value_pointer) > 1
+            key_aliased, aliased = refcount(key_pointer) > 1, refcount(value_pointer) > 1
             key, value = <object>key_pointer, <object>value_pointer
             if shape < 0:
                 step.move = INTO_KEY

@@ -9,7 +9,7 @@ from cpython.dict cimport PyDict_Next
 from cpython.type cimport PyType_IsSubtype
 from libc.stdint cimport uint64_t
 
-from onecopy._format.wire.cpython cimport PyDict_GET_SIZE, item_at, item_count, references
+from onecopy._format.wire.cpython cimport PyDict_GET_SIZE, item_at, item_count, refcount
 from onecopy._format.wire.stack_guard cimport stack_is_low
 from onecopy._format.wire.tags cimport MAX_DEPTH, high_product
 from onecopy._format.write.state.identity_table cimport Entry
@@ -157,7 +157,7 @@ cdef class Weigher:
         if type(<object>pointer) is bytes:
             self.total += min(len(<bytes>pointer), <Py_ssize_t>LONGEST_TEXT)
             return 0
-        cdef bint aliased = references(pointer) > 1
+        cdef bint aliased = refcount(pointer) > 1
         obj = <object>pointer
         if not aliased:
             return self.add_parts(obj, depth, with_arrays)

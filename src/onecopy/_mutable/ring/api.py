@@ -14,7 +14,7 @@ from onecopy._mutable.record_store import RecordStore, checked_budget, new_store
 from onecopy._mutable.ring.log import Log, LogState
 from onecopy._os.file_ranges import RangeLocks
 from onecopy._os.syscall_errors import growth_error
-from onecopy._shm.byte_locks import Lock, new_owner
+from onecopy._shm.byte_locks import Lock, new_range_locks
 from onecopy._shm.segment import Segment
 from onecopy._util.arguments import whole_number
 from onecopy._util.messages import size_text
@@ -81,7 +81,7 @@ class Snapshot(_RingReader):
 
     def __init__(self, segment: Segment, state: tuple[int, int, int, int] | None = None) -> None:
         self._attach(segment)
-        range_locks = new_owner(segment)
+        range_locks = new_range_locks(segment)
         with self._records.lock:
             self._state = self._log.state() if state is None else LogState(*state)
             if not self._log.lock_range(range_locks, *self._state):

@@ -84,7 +84,7 @@ class _Worker:
         self.process.start()
 
     def send(self, message: object) -> None:
-        with receipts.noting(self._tickets):
+        with receipts.logging_tickets(self._tickets):
             pickled = ForkingPickler.dumps(message)
         with suppress(BrokenPipeError, ConnectionResetError):  # `receive` reports its death
             self.connection.send_bytes(pickled)

@@ -58,7 +58,7 @@ def announce_build(request: Request, call: int, stamps: InputStamps) -> list[Seg
     own = Announcement(job_names, ranks.place(), parts, stamps._replace(files={}))
     mutex = selection.mutex_for(topic)
     try:
-        while not mutex.take(0.1):
+        while not mutex.acquire(0.1):
             pass
         others = list(filter(own.is_sibling_of, map(pickle.loads, notices.read(topic).values())))
         posted = notices.post(topic, pickle.dumps(own))

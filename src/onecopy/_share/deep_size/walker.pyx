@@ -11,7 +11,7 @@ from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint8_t
 
 from onecopy._format.wire.cpython cimport (
-    PyUnicode_GET_LENGTH, PyUnicode_IS_ASCII, PyUnicode_KIND, item_at, item_count, ready, references,
+    PyUnicode_GET_LENGTH, PyUnicode_IS_ASCII, PyUnicode_KIND, item_at, item_count, ready, refcount,
 )
 
 import sys
@@ -115,7 +115,7 @@ cdef class Walker:
 
     cdef int meet(self, PyObject* obj, Py_ssize_t our_references=0) except -1:
         """Queue `obj`, unless it was seen before. An object with one reference needs no look-up."""
-        cdef bint is_aliased = references(obj) > 1 + our_references
+        cdef bint is_aliased = refcount(obj) > 1 + our_references
         if is_aliased and not self.is_new(obj):
             self.totals.packed += 2
         else:

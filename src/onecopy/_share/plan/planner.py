@@ -339,7 +339,8 @@ class _Planner:
 
     def _defer(self, visit: Visit, weight: int) -> None:
         """Put off a value that is too light to move alone, grouped by its owner's class and its attribute."""
-        assert visit.parent is not None and visit.member is not None
+        assert visit.parent is not None
+        assert visit.member is not None
         name = visit.member.name if visit.member.is_attribute else None
         self._deferred[type(visit.parent.value), name].append((visit, weight))
 

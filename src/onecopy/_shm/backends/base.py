@@ -95,11 +95,11 @@ class NamedMutex:
     def __init__(self, topic: str) -> None:
         activate()
         self.topic = topic
-        self.owner_pid: int | None = None  # the process that had it when `take` last failed, if known
+        self.owner_pid: int | None = None  # the process that had it when `acquire` last failed, if known
         # An object and not a bare descriptor, so that it closes itself if Ctrl-C comes at a bad moment.
         self._file: socket.socket | io.FileIO | None = None
 
-    def take(self, timeout: float) -> bool:
+    def acquire(self, timeout: float) -> bool:
         """Try once to acquire the mutex, and return whether that succeeded.
 
         If another has it, this waits for its release, for `timeout` seconds at most, and returns False.

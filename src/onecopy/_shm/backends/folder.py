@@ -193,7 +193,7 @@ class FileMutex(NamedMutex):
         super().__init__(topic)
         self._path = os.path.join(own_folder(), f"{NAME_PREFIX}turn-{topic}")
 
-    def take(self, timeout: float) -> bool:
+    def acquire(self, timeout: float) -> bool:
         try:
             with fork_lock:
                 fd = self._set_file(io.FileIO(os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600), "r+"))

@@ -144,7 +144,7 @@ class SocketMutex(NamedMutex):
     def _address(self) -> str:
         return f"\0{namespaces.socket_prefix()}{namespaces.outer_user()}-{self.topic}{self._suffix}"
 
-    def take(self, timeout: float) -> bool:
+    def acquire(self, timeout: float) -> bool:
         if self._file is None:
             try:
                 if self._listen_or_connect():

@@ -229,6 +229,13 @@ def test_the_key_covers_code_globals_closures_and_the_folder(tmp_path, monkeypat
         assert kept[-1][0] == str(folder)
 
 
+def test_the_key_covers_the_kinds_of_parameter():
+    kept = [once(lambda *given: [given] * 50), once(lambda **given: [given] * 50)]
+    assert [rows[0] for rows in kept] == [(), {}]
+    kept = [once(lambda a=0, **rest: [a] * 50, a=1), once(lambda a=0, /, **rest: [a] * 50, a=1)]
+    assert [rows[0] for rows in kept] == [1, 0]
+
+
 def test_only_the_settings_that_the_build_reads_count(tmp_path):
     class Module:
         def __init__(self, rank, size):

@@ -9,6 +9,7 @@ from types import CodeType
 from typing import NamedTuple
 
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
+_STARRED_PARAMETERS = 0x04 | 0x08  # CO_VARARGS and CO_VARKEYWORDS, as in `inspect`, which is slow to import
 _GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
 
 
@@ -28,7 +29,8 @@ _GETATTR_FUNCTIONS = (Use(True, "getattr", ()), Use(True, "hasattr", ()))
 
 def body_of(code: CodeType) -> tuple[object, ...]:
     """The fields of `code` that decide what it does, apart from its constants. Its position is left out."""
-    signature = code.co_argcount, code.co_kwonlyargcount, code.co_varnames, code.co_freevars
+    counts = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount
+    signature = *counts, code.co_flags & _STARRED_PARAMETERS, code.co_varnames, code.co_freevars
     return code.co_code, getattr(code, "co_exceptiontable", b""), code.co_names, *signature
 
 

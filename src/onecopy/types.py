@@ -1,4 +1,4 @@
-"""The classes of what onecopy returns, for annotations and `isinstance`. Pickles refer to them by these names.
+"""The classes of onecopy's results, for annotations, `isinstance` and the paths in pickles.
 
 Each is imported on first use, because some need an optional dependency. No name here may ever go away.
 """

@@ -56,6 +56,7 @@ class Probe(Enum):
     # These look up the call stack.
     POOL_RESULT = "a pool sends results through the same pickler and queue class as its tasks' own messages"
     POOL_GENERATOR = "a pool's task thread also runs the user's generator, which may send handles elsewhere"
+    RUNNING_DUMP = "a dump that began before activation has no override, and multiprocessing does not name it"
     RAY_AND_JOBLIB = "their picklers have no lasting hook, and `joblib.dump` must still get values"
     LOADER_QUEUES = "a loader asks its context for queues just as any other caller does"
     # These read a name or an attribute.

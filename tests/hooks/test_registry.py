@@ -54,3 +54,13 @@ def test_importing_changes_nothing_and_sharing_does():
 @pytest.mark.parametrize("first", ["segment", "by_value", "memmap"])
 def test_whatever_shared_data_comes_first_activates_the_transport(tmp_path, first):
     assert run_python(SCRIPTS / "first_contact.py", first, tmp_path) == "ok\n"
+
+
+@pytest.mark.guards("Probe.RUNNING_DUMP")
+@pytest.mark.parametrize("way", ["process", "pool"])
+def test_a_first_share_inside_getstate_reaches_the_worker_as_a_handle(way):
+    assert run_python(SCRIPTS / "shares_while_pickled.py", way) == "SharedList [0, 1, 2]\n[1]\n"
+
+
+def test_locks_exclude_a_fork_hook_that_is_older_than_they_are():
+    assert run_python(SCRIPTS / "locks_in_a_fork_hook.py") == "parent\nchild\n"

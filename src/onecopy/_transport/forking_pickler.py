@@ -4,6 +4,10 @@ One `reducer_override` on ForkingPickler recognises arrays and tensors by their 
 reducers by type would miss subclasses, and torch would overwrite the one for tensors.
 """
 
+import gc
+import pickle
+import weakref
+from collections.abc import Callable
 from multiprocessing.reduction import ForkingPickler
 from types import FunctionType
 from typing import Any
@@ -17,6 +21,7 @@ from onecopy._format.read.source import Source
 from onecopy._format.wire.ndarray import lowest_address
 from onecopy._hooks import Patch, Probe, callers, module_of, patch
 from onecopy._os import malloc_trim
+from onecopy._share.adapters.registry import adapter_for
 from onecopy._share.arrays import memmaps
 from onecopy._share.arrays.array_types import is_array_type
 from onecopy._share.arrays.dense import as_dense
@@ -136,3 +141,37 @@ def install() -> None:
         return NotImplemented if earlier is None else earlier(pickler, obj)
 
     patch(Patch.FORKING_PICKLER, ForkingPickler, "reducer_override", reducer_override)
+    _join_running_dumps()
+
+
+def _join_running_dumps() -> None:
+    """Make a message that is being pickled send handles too, as when a `__getstate__` made the first share.
+
+    A pickler looks for its override only when a dump starts, but reads its dispatch table for each object.
+    """
+    for frame in callers(Probe.RUNNING_DUMP):
+        if module_of(frame) == "multiprocessing.reduction":
+            protocol = frame.f_locals.get("protocol") or pickle.DEFAULT_PROTOCOL
+            for pickler in gc.get_objects():  # no variable of that frame has it
+                if type(pickler) is ForkingPickler:
+                    pickler.dispatch_table = _OverridingTable(pickler, protocol)
+            return
+
+
+class _OverridingTable(dict[type, Callable[[Any], Any]]):
+    """A pickler's dispatch table that asks its `reducer_override` first."""
+
+    def __init__(self, pickler: Any, protocol: int) -> None:
+        super().__init__(pickler.dispatch_table)
+        self._pickler = weakref.proxy(pickler)  # a cycle would keep all that it pickled alive
+        self._protocol = protocol
+
+    def __getitem__(self, cls: type) -> Callable[[Any], Any]:
+        is_ours = _may_be_shared(cls) or adapter_for(cls).take_apart is not None
+        return self._reduce if is_ours else super().__getitem__(cls)
+
+    def _reduce(self, obj: Any) -> Any:
+        if (reduced := self._pickler.reducer_override(obj)) is not NotImplemented:
+            return reduced
+        stock = self.get(type(obj))
+        return stock(obj) if stock else obj.__reduce_ex__(self._protocol)

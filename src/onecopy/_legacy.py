@@ -6,6 +6,7 @@ write public paths only, so this table does not grow.
 
 import sys
 from functools import partial
+from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
@@ -15,7 +16,8 @@ from onecopy import errors
 _MOVED = {
     "_changing.cache": ["cached", "types.CachedDataset", "_legacy._empty_cache", "Cache"],
     "_changing.refill": ["types.Refill"],
-    "_changing.ring": ["types.Snapshot", "_legacy._empty_ring", "Ring"],
+    "_changing.ring": ["types.Snapshot", "_legacy._empty_ring", "Ring", "_Records=Ring"],
+    "_changing.table": ["Table=Cache"],
     "_changing.writable": ["zeros", "full", "Locks"],
     "_codec.node_types": ["_Link=types.NodeRef"],
     "_codec.object_array": ["types.SharedObjectArray"],
@@ -38,10 +40,12 @@ _MOVED = {
 
 
 def _empty_ring(capacity: int, max_bytes: int | None) -> Any:
+    """What the pickle of a Ring called in 0.1.0."""
     return _resolve("Ring")(capacity, max_bytes=max_bytes)
 
 
 def _empty_cache(max_bytes: int, name: str | None) -> Any:
+    """What the pickle of a Cache called in 0.1.0."""
     return _resolve("Cache")(max_bytes, name=name)
 
 
@@ -65,5 +69,7 @@ def install() -> None:
     packages = {module.partition(".")[0] for module in _MOVED} - {"_loader"}
     for module in *packages, *_MOVED:
         stand_in = sys.modules[f"onecopy.{module}"] = ModuleType(f"onecopy.{module}")
-        vars(stand_in)["__getattr__"] = partial(_find, module)
-    sys.modules["onecopy._errors"] = errors
+        vars(stand_in).update(
+            __getattr__=partial(_find, module), __spec__=ModuleSpec(stand_in.__name__, None)
+        )
+    sys.modules["onecopy._errors"] = vars(sys.modules["onecopy"])["_errors"] = errors

@@ -1,6 +1,7 @@
-"""The classes of onecopy's results, for annotations, `isinstance` and the paths in pickles.
+"""The classes of onecopy's results, and the other names that its pickles refer to.
 
-Each is imported on first use, because some need an optional dependency. No name here may ever go away.
+Each is imported on first use, because some need an optional dependency. Those under TYPE_CHECKING are for
+annotations and `isinstance`. No name may ever go away: if its code moves, change `_MODULES`.
 """
 
 from typing import TYPE_CHECKING as _TYPE_CHECKING
@@ -14,6 +15,9 @@ if _TYPE_CHECKING:
     from onecopy._mutable.cache.api import CachedDataset as CachedDataset
     from onecopy._mutable.ring.api import Snapshot as Snapshot
     from onecopy._mutable.ring.refill import Refill as Refill
+
+# Without those that need an optional dependency.
+__all__ = ["CachedDataset", "Refill", "SharedObjectArray", "Snapshot"]
 
 _MODULES = {
     "SharedKeys": "_format.lazy.shared_dict",
@@ -46,3 +50,7 @@ def __getattr__(name: str) -> object:
     from onecopy._util.optional import require
 
     return getattr(require(f"onecopy.{_MODULES[name]}", f"onecopy.types.{name}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

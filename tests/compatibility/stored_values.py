@@ -110,6 +110,11 @@ def result_types():
     return [*map(type, collections()[2:4]), type(made.refill(list, 0, workers=0))]
 
 
+def methods():
+    """Also inherited ones. cloudpickle writes these for bound methods."""
+    return [onecopy.Ring.append, onecopy.Ring.__getitem__, onecopy.Cache.get, onecopy.SharedDict.get]
+
+
 def loading_function():
     return partial(onecopy.load, dtype="float32")
 
@@ -196,7 +201,7 @@ PICKLED = [
     usage,  # first, before the others start helper processes
     *(ring, caches, cached_dataset, shared_frame, views, collections, core_names, optional_names),
     *(result_types, loading_function, errors, remote_error, weak_link, lost, loader, graph_loader),
-    *(audit, network),
+    *(audit, network, methods),
 ]
 SAVED = [classes, nodes, shared_frame, unpickled_frame, loading_function]
 

@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 from dataclasses import replace
+from importlib.util import find_spec
 from inspect import isfunction
 from pathlib import Path
 
@@ -73,6 +74,10 @@ def check_optional_names(names):
 
 def check_result_types(types):
     assert types == values.result_types()
+
+
+def check_methods(methods):
+    assert methods == values.methods()
 
 
 def check_loading_function(function):
@@ -202,6 +207,14 @@ def test_each_public_type_and_its_methods_pickle_by_public_names(name):
     methods = [each for key, each in vars(public).items() if isfunction(each) and not key.startswith("_")]
     check_names_are_public(pickled := pickle.dumps([public, *methods]))
     assert pickle.loads(pickled) == [public, *methods]
+
+
+def test_the_old_modules_can_be_inspected_like_any_other():
+    import onecopy._errors
+
+    assert onecopy._errors.LeftPrivateWarning is onecopy.errors.LeftPrivateWarning
+    assert find_spec("onecopy._sources.api").name == "onecopy._sources.api"
+    assert not hasattr(sys.modules["onecopy._sources.api"], "share")
 
 
 def test_an_unpickled_view_runs_backwards_too():

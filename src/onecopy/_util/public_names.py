@@ -10,12 +10,19 @@ def public_in(module: str) -> Callable[[_T], _T]:
     """A decorator that sets `__module__`. That module must export the object under the same name."""
 
     def rename(obj: Any) -> Any:
-        private = obj.__module__
+        if obj.__module__ != module:  # that of an extension type is read-only, and set already
+            obj.__module__ = module
         if isinstance(obj, type):
-            for member in vars(obj).values():
-                if callable(member) and getattr(member, "__module__", None) == private:
-                    member.__module__ = module  # a method, such as `Ring.append`, can be pickled too
-        obj.__module__ = module
+            _rename_methods(obj)
         return obj
 
     return rename
+
+
+def _rename_methods(cls: type) -> None:
+    """Name its methods, inherited ones too, as the class's own. cloudpickle writes a bound method that way."""
+    for base in cls.__mro__:
+        for name, member in vars(base).items():
+            is_private = callable(member) and str(getattr(member, "__module__", "")).startswith("onecopy._")
+            if is_private and getattr(cls, name) is member:
+                member.__module__, member.__qualname__ = cls.__module__, f"{cls.__qualname__}.{name}"

@@ -405,3 +405,4 @@ cpdef object open_dict(Source source, int64_t position):
 
 Mapping.register(SharedDict)
 rename_type(SharedDict, "onecopy.SharedDict")  # the path by which pickles name the class
+public_in("onecopy")(SharedDict)  # and its methods

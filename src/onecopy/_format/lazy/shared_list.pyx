@@ -20,6 +20,7 @@ from collections.abc import Sequence
 
 from onecopy import _thresholds
 from onecopy._format.pytypes.shared_object import Handle, brief
+from onecopy._util.public_names import public_in
 
 cdef Py_ssize_t FEW = _thresholds.FEW
 
@@ -368,3 +369,4 @@ def reopen_joined(tuple parts not None, start, step, size):
 
 Sequence.register(SharedList)
 rename_type(SharedList, "onecopy.SharedList")  # the path by which pickles name the class
+public_in("onecopy")(SharedList)  # and its methods

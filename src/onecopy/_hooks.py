@@ -1,9 +1,14 @@
 """Everything that onecopy changes in a process, or assumes about another library's internals.
 
-`import onecopy` installs none of it, apart from the fork lock below. `activate` does, when the process first
-makes or receives shared data, or imports the loader. To find an entry's code, search for its name, such as
-`Patch.FORKING_PICKLER`. Each patch and probe has a test that fails when the other library changes, and
-`pytest -m guards` runs those.
+`import onecopy` adds only the fork lock below, and `_legacy`'s stand-ins in `sys.modules`. A process becomes
+*active* when it first makes or receives shared data, or imports the loader or the mutable types.
+
+This is the list. To find an entry's code, search for its name, such as `Patch.FORKING_PICKLER`: the functions
+at the end take an entry only as that label. Each patch and probe has a test that fails when the other library
+changes, and `pytest -m guards` runs those.
+
+Two looks at the stack concern only the user's own frames, and so are not probes: a warning finds the line to
+blame, and share() and once() note their caller, to trim the heap once its statement is over.
 """
 
 import os
@@ -21,7 +26,7 @@ class Patch(Enum):
     FORKING_PICKLER = "on activation: multiprocessing's pickler sends shared data as handles"
     EXIT_FINALIZER = "on activation: a child waits at its exit until its last handles have arrived"
     GC_CALLBACK = "from share() until the first worker starts: a full collection trims the heap"
-    TORCH_SHARE_MEMORY = "from the first writable array beside torch: share_memory_() leaves it in place"
+    TORCH_SHARE_MEMORY = "from the first zeros() with torch imported: share_memory_() and is_shared() know it"
     PYG_DATA_PROPERTY = "from the first shared InMemoryDataset: reading `.data` leaves its cache off"
     TORCH_NEW_SHARED = "in a loader's worker: collation takes its memory from slabs, and not from /dev/shm"
     COLLATE_FUNCTIONS = "in a loader's worker: torch's and PyG's collation get memory that is not zeroed"
@@ -54,10 +59,10 @@ class Probe(Enum):
     """Choices that depend on another library's private names, because it offers no argument for them."""
 
     # These look up the call stack.
-    POOL_RESULT = "a pool sends results through the same pickler and queue class as its tasks' own messages"
+    POOL_RESULT = "only the stack tells a pool's result from what its task puts on a queue"
     POOL_GENERATOR = "a pool's task thread also runs the user's generator, which may send handles elsewhere"
     RUNNING_DUMP = "a dump that began before activation has no override, and multiprocessing does not name it"
-    RAY_AND_JOBLIB = "their picklers have no lasting hook, and `joblib.dump` must still get values"
+    RAY_AND_JOBLIB = "their picklers may be set up after share(), and `joblib.dump` must still get values"
     LOADER_QUEUES = "a loader asks its context for queues just as any other caller does"
     # These read a name or an attribute.
     POOL_CHUNKS = "the function that runs a chunk shows that one message holds several tasks"
@@ -72,8 +77,8 @@ class Probe(Enum):
     WORKER_NAMES = "the names that torch gives to loader workers and to a rank's threads, for `watch`"
 
 
-# Held while a descriptor that carries a lock is open and not yet noted, which a child would not close. It is
-# registered on import, because a fork that is under way in another thread would miss a later registration.
+# Blocks forks between opening a lock's descriptor and registering it, or the child would keep the lock. It is
+# installed on import, because a fork that is under way in another thread would miss a later installation.
 fork_lock = threading.RLock()
 os.register_at_fork(
     before=fork_lock.acquire, after_in_parent=fork_lock.release, after_in_child=fork_lock.release

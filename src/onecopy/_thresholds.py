@@ -1,18 +1,20 @@
 """Every size at which onecopy treats data in another way. Buffer sizes and limits stay beside their code.
 
 Cython modules copy these to C variables when they are imported. A *weight* is `Weigher`'s estimate of a
-value: 8 bytes for each part, plus its text. Other sizes are in bytes.
+value: 8 bytes for each part, plus its text. Its arrays count for what moves, but hardly for what is lazy.
+Other sizes are in bytes.
 """
 
 _KIB, _MIB = 1 << 10, 1 << 20
 
 # What share() moves, and what is lazy inside it. docs/sharing.md states these.
-FEW = 32  # a container of no more items holds named parts, and not records
+FEW = 32  # up to this many items are judged one by one, as attributes are
 MANY = 1024  # a list or dict of so many items moves, however light they are
 WORTH_MOVING = 64 * _KIB  # the weight of a container, or the size of an array, that moves
 WORTH_MOVING_TOGETHER = 1 * _MIB  # the same attribute of many small datasets, added up
 LARGE_WEIGHT = 64 * _KIB  # items that weigh more on average are lazy collections in turn
 GIANT_WEIGHT = 4 * _MIB  # an item that weighs more is lazy, whatever the others weigh
+HEAVIEST_TEXT = 16 * _KIB  # the most that one string weighs, because it cannot be read in part
 
 # How arrays are stored.
 ALIGNED_ARRAY = 256  # a smaller array in a record is always read as a copy, so it is stored unaligned
@@ -20,7 +22,7 @@ PAGE_ALIGNED_ARRAY = (
     64 * _KIB
 )  # starts on a page of its own, so that a write to a neighbour copies none of it
 SPARSE_RATIO = 4  # a view whose span is this many times its elements is copied without the gaps
-GAPS_KEPT_IN_STORE = 1 * _MIB  # for all its sparse views together, so that small ones keep their strides
+GAPS_KEPT_IN_STORE = 1 * _MIB  # the gaps that one store may keep, so that small views keep their strides
 GAPS_KEPT_IN_COPY = 4 * _KIB  # the same, for each private copy
 
 # How arrays are read.
@@ -29,7 +31,7 @@ TRIMMED_MAPPING = 4 * _MIB  # from this size, a mapping keeps only the pages tha
 
 # What crosses to another process by value, because a handle costs a descriptor or a mapping.
 SMALL_RESULT = 16 * _MIB  # what a pool's task shared and returns
-FEW_MAPPINGS = 64  # a receiver that holds more gets copies of small arrays,
+FEW_MAPPINGS = 64  # a receiver that holds this many gets copies of small arrays,
 COPIED_PER_MESSAGE = 4 * _MIB  # up to this much of each mapping in one message
 
 # Batches.
@@ -53,5 +55,6 @@ NOTABLE_IN_EACH_RANK = 4 * _MIB  # data that every rank shares by itself
 # What `onecopy watch` takes for a fault. docs/doctor.md states these.
 LEAST_COPIED = 72 * _MIB  # by each worker; one garbage collection copies some 50 MiB of torch's own objects
 LEAST_REPEATED = 160 * _MIB  # in each rank or spawned worker
-LEAST_SPIKE = 128 * _MIB
-LEAST_GROWTH = 48 * _MIB
+LEAST_SPIKE = 128 * _MIB  # the job's rise while a pool is alive
+LEAST_GROWTH = 48 * _MIB  # the job's steady rise after its start
+SMALL_SHM = 512 * _MIB  # a /dev/shm of up to this size is suspected when a loader's job fails

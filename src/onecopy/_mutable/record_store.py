@@ -30,7 +30,7 @@ def new_store_segment(header: bytes, more: int = 0, topic: str = "") -> Segment:
 
 
 def checked_budget(max_bytes: Any) -> int:
-    """`max_bytes` as an int. Raises if it is more than the memory that the machine or the cgroup has."""
+    """`max_bytes` as an int. Raises if it exceeds the machine's or cgroup's memory, and is not for a disk."""
     if isinstance(max_bytes, float) and 1 <= max_bytes < 2**60:
         max_bytes = int(max_bytes)
     budget = whole_number(max_bytes, "max_bytes")
@@ -93,7 +93,8 @@ class RecordStore:
             with Lock(locks, 0):
                 return source.number_for(constant, known, is_optional, allocate)
 
-        writer = RecordWriter(-1, memory_limits.allow_any_growth, RecordRules())
+        no_file = -1  # so it writes to a buffer
+        writer = RecordWriter(no_file, memory_limits.allow_any_growth, RecordRules())
         writer.use_table(number_for)
         return writer
 

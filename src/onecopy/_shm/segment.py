@@ -1,4 +1,4 @@
-"""A segment: one sealed block of shared memory, as one process holds it."""
+"""A segment: one block of shared memory, as one process holds it."""
 
 import os
 import weakref
@@ -30,7 +30,7 @@ class Segment:
         self._shared: Callable[[], MemoryMap | None] = lambda: None
         self._mapping_pool: MappingPool | None = None
         self.nodes: object = None  # the NodeTable of this segment's nodes that are in use
-        self.companions: list[Segment] = []  # kept open as long as this one is, in new children too
+        self.companions: list[Segment] = []  # kept open with this one, in new children too: once()'s manifest
         _open[self.name] = self
 
     def private(self, start: int, end: int) -> MemoryMap:
@@ -46,7 +46,7 @@ class Segment:
         return mapping
 
     def claim_private(self, start: int, end: int) -> MemoryMap:
-        """A private mapping in which nothing else has these bytes. Different arrays may get the same one."""
+        """A private mapping in which no other array covers this range. Arrays may get the same mapping."""
         if self._mapping_pool is None:
             self._mapping_pool = MappingPool()
         return self._mapping_pool.claim(self, start, end)
@@ -61,6 +61,7 @@ class Draft:
         self.is_sealed = False
 
     def allow_growth(self, size: int, needed: int, expected: int) -> int:
+        """Raises if memory is too short for `needed` bytes, or returns the size at which to ask again."""
         from onecopy._os import memory_limits
 
         return memory_limits.growth_check_for(self.fd)(size, needed, expected)

@@ -6,7 +6,7 @@ import os
 
 from onecopy._os.descriptors import Descriptor
 from onecopy._os.syscall_errors import check_descriptors, growth_error
-from onecopy._shm.backends.base import writable_topic
+from onecopy._shm.backends.base import writable_suffix
 from onecopy._shm.segment import Segment, draft
 from onecopy._thresholds import UNCHECKED_GROWTH
 from onecopy.errors import LostError
@@ -17,7 +17,7 @@ def create(size: int, allocated: int, topic: str = "", start: bytes = b"") -> Se
 
     Only the first `allocated` bytes get their pages now.
     """
-    with draft(topic + writable_topic(size)) as started:
+    with draft(topic + writable_suffix(size)) as started:
         try:
             done = 0
             while done < allocated:  # in steps, because other processes may be taking memory too

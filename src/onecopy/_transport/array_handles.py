@@ -46,15 +46,16 @@ class ReceivedMapping:
 
 
 class SentMapping:
-    """The sender's side of one private mapping, with all its pieces, in one message.
+    """The sender's side of one private mapping in one message. It unpickles as a ReceivedMapping.
 
-    It unpickles as a ReceivedMapping. Each written page is sent once, with the first view that needs it.
+    The mapping may have been trimmed to *pieces*, whose offsets still count from the start of the whole. Each
+    written page is sent once, with the first view that needs it.
     """
 
     def __init__(self, mapping: MemoryMap, written: dict[MemoryMap, WrittenPages] | None = None) -> None:
         self._mapping = mapping
         self._written = {} if written is None else written
-        self._claimed = RangeSet()  # the addresses of the views that `apart_from_others` has seen
+        self._claimed = RangeSet()  # the addresses of the views that `for_separate_task` has seen
         self._patched = RangeSet()  # the written pages that were sent, as offsets into the whole mapping
         self._sent_by_value = 0
 
@@ -62,7 +63,7 @@ class SentMapping:
         mapping = self._mapping
         return or_lost, (ReceivedMapping, mapping.segment, mapping.whole_offset, mapping.whole_size)
 
-    def apart_from_others(self, array: np.ndarray) -> "SentMapping":
+    def for_separate_task(self, array: np.ndarray) -> "SentMapping":
         """This one, or a new one if an earlier view overlaps `array`."""
         low, _, high = extent(array)
         sent = SentMapping(self._mapping, self._written) if self._claimed.present(low, high) else self

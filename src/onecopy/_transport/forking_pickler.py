@@ -106,7 +106,7 @@ class Message:
         key = mapping.segment, mapping.whole_address, mapping.whole_offset, mapping.whole_size
         sent = self._sent_mappings.get(key) or SentMapping(mapping)
         if self.holds_several_tasks:  # one task's writes must not reach the next
-            sent = sent.apart_from_others(obj)
+            sent = sent.for_separate_task(obj)
         self._sent_mappings[key] = sent
         return sent.reduce_view(obj, mapping)
 
@@ -131,8 +131,10 @@ def install() -> None:
     def reducer_override(pickler: Any, obj: Any) -> Any:
         cls = type(obj)
         if _may_be_shared(cls):
-            is_private_array = not segment_mapping_count() and not memmaps.any_known() and is_array_type(cls)
-            if not is_private_array and (reduced := _message_of(pickler).reduce(obj)):
+            is_surely_unshared = (
+                not segment_mapping_count() and not memmaps.any_known() and is_array_type(cls)
+            )
+            if not is_surely_unshared and (reduced := _message_of(pickler).reduce(obj)):
                 return reduced
         elif cls is FunctionType and (obj.__module__, obj.__name__) in _CHUNK_RUNNERS:
             _message_of(pickler).holds_several_tasks = True  # a chunk names its runner before its tasks

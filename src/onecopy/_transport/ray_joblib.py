@@ -1,7 +1,7 @@
 """Sends collections through Ray as buffers, and to joblib's workers as handles.
 
-Both use picklers of their own, which have no hook that lasts. So a collection that is asked for its
-reduction looks at who is asking. Any other caller, `joblib.dump` included, gets values.
+Both use picklers of their own, which may be imported or set up only after share(). So a collection that is
+asked for its reduction looks at who is asking. Any other caller, `joblib.dump` included, gets values.
 """
 
 import multiprocessing

@@ -1,7 +1,7 @@
 """Handles: what crosses to another process in a segment's place.
 
-Receiving never raises, because an error while unpickling hangs a `Pool` for ever. What cannot be
-attached arrives as a `Lost`, which raises when it is used.
+An error while unpickling would hang a `Pool` for ever. So what the system does not let a receiver attach
+arrives as a `Lost`, which raises when it is used.
 """
 
 import os
@@ -17,7 +17,7 @@ from onecopy.errors import LostError
 
 Reduced = tuple[Any, ...]  # what `__reduce__` returns
 
-# The segments that a new child gets as descriptors. A fork server passes about 250, its queues' included.
+# The most segments that a new child gets as descriptors. A fork server passes about 250 in all.
 _MOST_INHERITED = 64
 
 
@@ -34,7 +34,7 @@ def reduce_segment(segment: Segment, earlier: int) -> Reduced:
 
 
 def or_lost(receive: Callable[..., Any], *args: object) -> Any:
-    """Call `receive`, unless an argument is lost; turn what it raises into a `Lost`."""
+    """Call `receive`, unless an argument is lost. An OSError or a MemoryError becomes a `Lost`."""
     for arg in args:
         if type(arg) is Lost:
             return arg
@@ -53,7 +53,7 @@ def adopt(name: str, inherited: Any, *companions: object) -> Segment | Lost:
 
 
 def attach(name: str, ticket: tuple[Any, ...], *companions: object) -> Segment | Lost:
-    """Receive a segment by opening the sender's descriptor, and sign its ticket."""
+    """Receive a segment by opening the sender's descriptor, and mark its receipt."""
     return _with_companions(or_lost(_attach, name, receipts.Ticket(*ticket)), companions)
 
 

@@ -11,7 +11,7 @@ from onecopy._transport.segment_handles import Reduced, or_lost
 
 
 def is_small_result(segment: Segment, size: int) -> bool:
-    """Whether a pool's task should return these `size` bytes of a segment by value.
+    """Whether these `size` bytes are few, and this process made them. A pool's task returns those by value.
 
     Each task may share its own small result, and a descriptor for every one would be too many.
     """

@@ -11,14 +11,14 @@ from onecopy._shm.memory_map import MemoryMap, mapping_at
 from onecopy._shm.segment import Segment
 from onecopy._transport.segment_handles import Reduced, or_lost
 
-_guards_storages = False
+_is_torch_patched = False
 
 
 def reduce_writable_view(array: np.ndarray, mapping: MemoryMap) -> Reduced:
     """The handle for an array that lies on this shared mapping."""
     first = extent(array).first - mapping.address
     geometry = array.shape, array.strides, array.dtype, array.flags.writeable
-    return or_lost, (_writable_view, mapping.segment, first, _guards_storages, *geometry)
+    return or_lost, (_writable_view, mapping.segment, first, _is_torch_patched, *geometry)
 
 
 def _writable_view(
@@ -41,8 +41,8 @@ def guard_storages() -> None:
 
     Otherwise `share_memory_()` would move the tensor to a copy in /dev/shm, which other processes do not see.
     """
-    global _guards_storages
-    if _guards_storages:
+    global _is_torch_patched
+    if _is_torch_patched:
         return
     import torch
 
@@ -63,4 +63,4 @@ def guard_storages() -> None:
 
     patch(Patch.TORCH_SHARE_MEMORY, storages, "share_memory_", share_memory)
     patch(Patch.TORCH_SHARE_MEMORY, storages, "is_shared", is_shared)
-    _guards_storages = True
+    _is_torch_patched = True

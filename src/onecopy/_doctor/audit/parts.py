@@ -38,7 +38,7 @@ def _is_table(value: object) -> bool:
     return any(derives_from(type(value), "pandas", name) for name in ("DataFrame", "Series", "Index"))
 
 
-def _is_opaque(value: object) -> bool:
+def _is_left_whole(value: object) -> bool:
     """Whether the planner must leave `value` whole. Taking a table apart would copy it."""
     return _is_table(value) or library_of(type(value)) == "pyarrow"
 
@@ -114,7 +114,7 @@ def _merged(parts: list[Part]) -> list[Part]:
 
 def parts_of(dataset: Any, name: str) -> list[Part]:
     rules = SharingRules(notes_memmaps=False)
-    plan = make_plan(dataset, Keep(()), rules, opens_small_dicts=True, is_opaque=_is_opaque)
+    plan = make_plan(dataset, Keep(()), rules, opens_small_dicts=True, should_skip=_is_left_whole)
     inspector, moving = Inspector(), {id(visit.value) for visit in plan.moves}
     for visit in plan.visits.values():
         inspector.set_aside(visit.value)

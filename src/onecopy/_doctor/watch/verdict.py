@@ -11,11 +11,11 @@ from typing import NamedTuple
 from onecopy._doctor.measure import process_memory
 from onecopy._doctor.watch import patterns
 from onecopy._doctor.watch.history import History
+from onecopy._thresholds import SMALL_SHM
 from onecopy._util.messages import printable, size_text
 
 _NEARLY = 0.85
 _ENDED_ON_PURPOSE = None, 0, -2, -15, 128 + 2, 128 + 15  # by SIGINT or SIGTERM
-_SMALL_SHM = 512 << 20
 _LONGEST_SCRIPT = 1 << 20
 _LOADER, _POOL = r"DataLoader\(", r"\b(Pool|Process|ProcessPoolExecutor)\("
 _WORKERS = f"{_LOADER}|{_POOL}"
@@ -81,7 +81,7 @@ def _limits(history: History) -> Iterator[Diagnosis]:
             _find_call(history, _LOADER),
         )
     is_full = history.most_shm >= _NEARLY * size > 0
-    is_suspect = has_failed and history.status == 1 and history.had_loader and size <= _SMALL_SHM
+    is_suspect = has_failed and history.status == 1 and history.had_loader and size <= SMALL_SHM
     if is_full or (is_suspect and not lacks_descriptors):
         evidence = f"It holds {size_text(size)}, of which {size_text(history.most_shm)} was seen in use."
         if not is_full:

@@ -53,7 +53,7 @@ cdef class SharedObject:
         raise NotImplementedError
 
     def _revision(self):
-        """A value that changes with the contents, for once()'s key. None where the handle alone counts."""
+        """A value that changes with the contents, for once()'s key. None if the handle says enough."""
         return None
 
     def __init__(self, *args, **kwargs):

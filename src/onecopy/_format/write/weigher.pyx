@@ -1,7 +1,8 @@
 """Weighs values, to tell records from collections.
 
 A weight does not depend on the encoding: 8 bytes for each value, plus its text. One long string counts
-for little, and arrays for almost nothing, because laziness cannot read part of either.
+for little, and arrays for almost nothing, because laziness cannot read part of either. Only `weight`, which
+judges what is worth moving, counts arrays in full. pytypes/kinds.py defines a class's kind, linkage and family.
 """
 
 cimport cython
@@ -24,13 +25,13 @@ from onecopy._format.pytypes import kinds
 
 cdef Py_ssize_t FEW = _thresholds.FEW
 cdef Py_ssize_t MANY = _thresholds.MANY
+cdef Py_ssize_t HEAVIEST_TEXT = _thresholds.HEAVIEST_TEXT
 cdef int64_t LARGE_WEIGHT = _thresholds.LARGE_WEIGHT
 cdef int64_t GIANT_WEIGHT = _thresholds.GIANT_WEIGHT
 
 cdef enum:
     VALUE_WEIGHT = 8
     OBJECT_WEIGHT = 64  # of an array or an adapted object, without its data
-    LONGEST_TEXT = 16 << 10  # the most that one string weighs
     SAMPLES = 512  # items of a collection that are weighed
     # The extremes of `arrays_beyond`: arrays' data always counts, or never does.
     ALWAYS = -1
@@ -150,12 +151,12 @@ cdef class Weigher:
     cdef int add(self, PyObject* pointer, int depth, bint with_arrays) except -1:
         self.total += VALUE_WEIGHT
         if type(<object>pointer) is str:
-            self.total += min(len(<str>pointer), <Py_ssize_t>LONGEST_TEXT)
+            self.total += min(len(<str>pointer), HEAVIEST_TEXT)
             return 0
         if type(<object>pointer) is int or type(<object>pointer) is float or <object>pointer is None:
             return 0
         if type(<object>pointer) is bytes:
-            self.total += min(len(<bytes>pointer), <Py_ssize_t>LONGEST_TEXT)
+            self.total += min(len(<bytes>pointer), HEAVIEST_TEXT)
             return 0
         cdef bint aliased = refcount(pointer) > 1
         obj = <object>pointer
@@ -188,7 +189,7 @@ cdef class Weigher:
             with_arrays = with_arrays or PyDict_GET_SIZE(obj) > self.arrays_beyond
             while self.total <= GIANT_WEIGHT and PyDict_Next(obj, &i, &key, &value):
                 if type(<object>key) is str:
-                    self.total += min(len(<str>key), <Py_ssize_t>LONGEST_TEXT)
+                    self.total += min(len(<str>key), HEAVIEST_TEXT)
                     self.add(value, depth + 1, with_arrays)
                 else:
                     held = <object>value  # weighing the key may run code
@@ -254,7 +255,7 @@ cdef class Weigher:
         return 0
 
     cdef bint holds_large_items(self, collection, Py_ssize_t count) except -1:
-        """Whether the items average over LARGE_WEIGHT. Classes whose links make them so become node classes."""
+        """Whether the items average over LARGE_WEIGHT. Classes that are heavy through links become node classes."""
         cdef Py_ssize_t samples = min(count, <Py_ssize_t>SAMPLES)
         cdef int64_t total
         if is_columnar(collection, count):

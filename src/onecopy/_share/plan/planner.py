@@ -47,7 +47,7 @@ class Plan(NamedTuple):
 
     moves: list[Visit]  # the values that go to shared memory, in the order in which they are written
     left: list[Visit]  # the values that cannot move, whatever their size
-    scattered: list[tuple[int, Visit]]  # members that are large only as a whole, each with its rough size
+    scattered: list[tuple[int, Visit]]  # sizes of the root's members that are many small, private objects
     holders: list[Visit]  # the instances that stay, and have their attributes swapped
     visits: dict[int, Visit]  # every value that was judged, by id, in the order of the walk
     kept: dict[int, Any]  # by id: what keep= names, and caches
@@ -62,14 +62,14 @@ def make_plan(
     rules: SharingRules,
     *,
     opens_small_dicts: bool = False,
-    is_opaque: Callable[[Any], bool] = lambda value: False,
+    should_skip: Callable[[Any], bool] = lambda value: False,
 ) -> Plan:
     """Decide what moves, starting from `root`.
 
     With `opens_small_dicts`, each value of a small dict that was passed in gets a verdict of its own. Values
-    for which `is_opaque` is true are visited, but neither judged nor taken apart.
+    for which `should_skip` is true are visited, but neither judged nor taken apart.
     """
-    planner = partial(_Planner, keep, rules, opens_small_dicts, is_opaque)
+    planner = partial(_Planner, keep, rules, opens_small_dicts, should_skip)
     plan = planner(kept={}, node_classes=set()).walk(root)
     keep.check_all_matched()
     # Walk again with what the first walk learnt. That one may have entered a kept object by another name, or
@@ -87,7 +87,7 @@ class _Planner:
         keep: Keep,
         rules: SharingRules,
         opens_small_dicts: bool,
-        is_opaque: Callable[[Any], bool],
+        should_skip: Callable[[Any], bool],
         kept: dict[int, Any],
         node_classes: set[type],
     ) -> None:
@@ -98,7 +98,7 @@ class _Planner:
         self.nodes: list[Visit] = []
         self.holders: list[Visit] = []
         self.left: list[Visit] = []
-        self._opens_small_dicts, self._is_opaque = opens_small_dicts, is_opaque
+        self._opens_small_dicts, self._should_skip = opens_small_dicts, should_skip
         self._data_owners: set[int] = set()  # owners whose containers are never caches or namespaces
         # The rough size of the objects opened under each of the root's members, by that member's id.
         self._opened_bytes: defaultdict[int, int] = defaultdict(int)
@@ -222,7 +222,7 @@ class _Planner:
     def _judge(self, visit: Visit) -> None:
         """Decide whether a value moves, is left private, or is opened."""
         value, cls = visit.value, type(visit.value)
-        if self._is_opaque(value):
+        if self._should_skip(value):
             return
         is_data = visit.parent is not None and id(visit.parent.value) in self._data_owners
         if visit.depth > MAX_DEPTH:
@@ -259,7 +259,7 @@ class _Planner:
 
     @staticmethod
     def _must_be_a_real_list(visit: Visit) -> bool:
-        """Whether a holder's library needs it to stay a `list`. The outermost adapter that says wins."""
+        """Whether a holder's library needs it to stay a `list`. The outermost adapter that answers wins."""
         if len(visit.value) <= FEW:
             return False
         needed, ancestor = False, visit.parent
@@ -332,7 +332,7 @@ class _Planner:
         return 2 * sum(map(self._must_not_be_copied, sample)) > len(sample)
 
     def _must_not_be_copied(self, item: Any) -> bool:
-        # A view of a memmap or of onecopy's memory is only a position, which a collection can hold.
+        # A view of a memmap or of onecopy's memory is stored as an offset, and so is not copied.
         is_view = isinstance(item, np.ndarray) and self._rules.is_view_by_position(item)
         is_trained = is_tensor_type(type(item)) and item.requires_grad
         return is_trained or (not is_view and self._rules.is_shared(item))

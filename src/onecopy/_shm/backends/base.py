@@ -18,7 +18,7 @@ def new_label(topic: str) -> str:
     return f"{NAME_PREFIX}{topic}{os.urandom(16).hex()}"
 
 
-def writable_topic(size: int) -> str:
+def writable_suffix(size: int) -> str:
     """The suffix for a writable segment's topic. It stores the size to map, which `writable_size` reads."""
     return f"live{size}-"
 
@@ -66,18 +66,18 @@ class BackingFile:
         return self.fd
 
     def seal(self) -> None:
-        """Make the contents final, and let `find` see them."""
+        """Let `find` see the file. Unless it is a writable segment, its contents are final from now on."""
         raise NotImplementedError
 
     def advertise(self, is_sent: bool = False) -> None:
-        """Let other processes reach the file through this one. If it `is_sent`, one of them is about to."""
+        """Let other processes reach the file through this one. `is_sent` says that a handle is on its way."""
 
     def is_held_by(self, pid: int) -> bool:
         """Whether that process is known to have the file open."""
         raise NotImplementedError
 
     def lock_file(self) -> Descriptor:
-        """Open a separate description of the file on which all processes take this segment's range locks."""
+        """Open the file that carries this segment's range locks. OFD locks belong to each such opening."""
         raise NotImplementedError
 
     def drop_reference(self) -> None:
@@ -102,7 +102,8 @@ class NamedMutex:
     def acquire(self, timeout: float) -> bool:
         """Try once to acquire the mutex, and return whether that succeeded.
 
-        If another has it, this waits for its release, for `timeout` seconds at most, and returns False.
+        If another has it, this waits for its release, for `timeout` seconds at most, and returns False even
+        if it was released. So call it in a loop.
         """
         raise NotImplementedError
 

@@ -20,7 +20,7 @@ def public_in(module: str) -> Callable[[_T], _T]:
 
 
 def _rename_methods(cls: type) -> None:
-    """Name its methods, inherited ones too, as the class's own. cloudpickle writes a bound method that way."""
+    """Name its methods, inherited ones too, as its own. cloudpickle writes a bound method by that name."""
     for base in cls.__mro__:
         for name, member in vars(base).items():
             is_private = callable(member) and str(getattr(member, "__module__", "")).startswith("onecopy._")

@@ -15,7 +15,7 @@ from onecopy._share.plan.members import ATOMS, Member, Visit, can_open, members
 from onecopy._share.storage_rules import is_of_multiprocessing
 from onecopy._shm.segment import Segment
 from onecopy._transport.adapted_objects import reduce_parts
-from onecopy._transport.forking_pickler import Message
+from onecopy._transport.message import Message
 from onecopy._util.messages import printable, type_text
 from onecopy.errors import UnstorableError
 

@@ -5,7 +5,6 @@ Whoever finds none acquires the topic's mutex and builds. If that process dies, 
 and a waiter acquires it.
 """
 
-import hashlib
 import os
 import sys
 import threading
@@ -20,6 +19,7 @@ from onecopy._shm.backends import selection
 from onecopy._shm.backends.base import NamedMutex
 from onecopy._shm.segment import Segment, find
 from onecopy._util import remote_errors
+from onecopy._util.digests import digest_of_repr
 from onecopy._version import __version__
 from onecopy.errors import ArgumentError, NoRoomError
 
@@ -129,4 +129,4 @@ def key_of(*parts: object) -> str:
     It leaves out the user, whose number differs between user namespaces. The back ends check the owner.
     """
     whole = sys.version, sys.prefix, __version__, parts
-    return hashlib.sha256(ascii(whole).encode()).hexdigest()[:32]
+    return digest_of_repr(whole)[:32]

@@ -6,7 +6,6 @@ doubt, two values get different digests, which costs a second copy and never giv
 
 import copyreg
 import functools
-import hashlib
 import io
 import os
 import random
@@ -34,6 +33,7 @@ from onecopy._share.arrays.dense import as_dense
 from onecopy._shm.dirty_pages import WrittenPages
 from onecopy._shm.memory_map import mapping_at
 from onecopy._shm.segment import Segment
+from onecopy._util.digests import sha256
 from onecopy._util.messages import type_text
 from onecopy._util.optional import derives_from
 from onecopy._util.rng_state import is_generator_type
@@ -48,10 +48,7 @@ _LONGEST_PATH = 4096
 _USERS_RESOLVER = re.compile(r"\$\{\s*(?!oc\.|hydra:|now:)[\w.-]+\s*:")
 _MISSING = object()
 # Process-wide state is not digested. It differs between ranks, and the request covers it in other ways.
-_GLOBAL_GENERATORS = [getattr(method, "__self__", os.environ) for method in (random.seed, np.random.rand)]
-_PROCESS_STATE_IDS = set(
-    map(id, (os.environ, sys.modules, sys.argv, sys.stdout, sys.stderr, *_GLOBAL_GENERATORS))
-)
+_PROCESS_STATE_IDS = set(map(id, (os.environ, sys.modules, sys.argv, sys.stdout, sys.stderr)))
 
 
 class _BoundFunction:
@@ -59,6 +56,13 @@ class _BoundFunction:
 
     def __init__(self, function: FunctionType, owner: object) -> None:
         self.function, self.owner = function, owner
+
+
+@functools.cache
+def _process_state_ids() -> set[int]:
+    """Those above, and the global generators. They are added late, because `np.random` is slow to import."""
+    generators = (getattr(method, "__self__", os.environ) for method in (random.seed, np.random.rand))
+    return _PROCESS_STATE_IDS | set(map(id, generators))
 
 
 def name_of(obj: Any) -> str:
@@ -84,7 +88,7 @@ class Fingerprint:
 
     def digest_of(self, value: object, argument: str | None = None) -> str:
         """The digest of `value`. With `argument`, its name in errors, it must be comparable in full."""
-        digest = hashlib.sha256()
+        digest = sha256()
         pending = [(value, argument)]
         while pending:
             value, self._argument = pending.pop()
@@ -93,7 +97,7 @@ class Fingerprint:
             digest.update(f"{len(label)} {len(parts)} {label}".encode(errors="surrogatepass"))
             is_code = isinstance(value, (FunctionType, _BoundFunction, type))
             pending += [(part, None if is_code else self._argument) for part in reversed(parts)]
-        return digest.hexdigest()
+        return str(digest.hexdigest())
 
     def _describe(self, value: Any) -> tuple[str, Iterable[object]]:
         """A label for `value` itself, and the parts that are to be digested after it."""
@@ -110,7 +114,7 @@ class Fingerprint:
             return repr(body_of(value)), value.co_consts
         if cls is set or cls is frozenset:
             return cls.__name__, self._sorted_digests(value)
-        if id(value) in _PROCESS_STATE_IDS:
+        if id(value) in _process_state_ids():
             return "surroundings", ()
         key = (id(value.function), id(value.owner)) if cls is _BoundFunction else id(value)
         if key in self._seen:
@@ -228,7 +232,7 @@ class Fingerprint:
     def _array_contents(array: np.ndarray) -> tuple[object, ...]:
         """What stands for an array's elements: their place, if that says what they are, or else a digest."""
         low, first, high = extent(array)
-        digest = hashlib.sha256()
+        digest = sha256()
         if low < high and (mapping := mapping_at(low)) is not None:
             if mapping.shared:
                 digest.update(f"{mapping.segment.name} {first - mapping.address}".encode())

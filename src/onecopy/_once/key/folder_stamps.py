@@ -5,7 +5,6 @@ container mounts its root, its tmpfs and its images anew, under new device numbe
 one job, a folder on those is known by its path within the file system.
 """
 
-import hashlib
 import os
 import re
 from collections.abc import Mapping
@@ -14,6 +13,7 @@ from typing import NamedTuple
 
 from onecopy._launch import jobs
 from onecopy._os import namespaces, procfs
+from onecopy._util.digests import digest_of_repr
 
 _SYSTEM = re.compile(r"/(proc|sys|dev(?!/shm))(/|$)")
 _IMAGES = re.compile(r"squashfs|erofs|fuse\.squashfuse.*")
@@ -62,7 +62,7 @@ def stamps_of(folders: Mapping[str, os.stat_result]) -> tuple[dict[str, FolderSt
         for mount in mounts
         if not _SYSTEM.match(mount.point)
     )
-    digest = hashlib.sha256(ascii(with_data).encode()).hexdigest()
+    digest = digest_of_repr(with_data)
     return stamps, View(namespaces.namespace("mnt"), digest, jobs.job_names())
 
 

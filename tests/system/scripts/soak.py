@@ -3,6 +3,7 @@
 import json
 import sys
 import warnings
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -53,9 +54,10 @@ if __name__ == "__main__":
         assert len(dataset.ring.snapshot()) == 400
         assert onecopy.share(records(2000))[-1]["id"] == 1999
         now = onecopy.usage()
-        counts = np.sum([(each.descriptors, each.mappings) for each in now.processes], 0)
+        descriptors, mappings = np.sum([(each.descriptors, each.mappings) for each in now.processes], 0)
+        slabs = [Path(f"/proc/{each.pid}/maps").read_text().count("onecopy-batch-") for each in now.processes]
         own = now.shared + sum(private_bytes(each.pid) for each in now.processes)
-        figures.append([now.total, own, *counts])
+        figures.append([now.total, own, descriptors, mappings - sum(slabs), max(slabs)])
     assert (dataset.reads == 2 * epochs).all()
     assert dataset.cache.hits > 400 * epochs
     fifths = np.array_split(figures, 5)

@@ -424,3 +424,8 @@ def test_shared_data_that_was_lost_on_its_way_says_so():
         ((_, tensor),) = DataLoader(dataset, None, num_workers=1, collate_fn=tuple)
     with pytest.raises(onecopy.OneCopyError, match="is gone"):
         tensor.sum()
+
+
+def test_a_forked_worker_inherits_all_its_modules():
+    """What it imports for itself is private memory: 4 MiB in each worker for `numpy.random` alone."""
+    assert run_python(SCRIPTS / "worker_imports.py") == "[]\n"

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy.random  # noqa: F401  torch seeds it in every worker, and forked ones share an earlier import
+
 from onecopy._loader import torch_internals
 from onecopy._loader.batch_queue import BatchQueue
 from onecopy._loader.slabs.worker_side import new_storage

@@ -7,8 +7,9 @@ This is the list. To find an entry's code, search for its name, such as `Patch.F
 at the end take an entry only as that label. Each patch and probe has a test that fails when the other library
 changes, and `pytest -m guards` runs those.
 
-Two looks at the stack concern only the user's own frames, and so are not probes: a warning finds the line to
-blame, and share() and once() note their caller, to trim the heap once its statement is over.
+Some looks at the stack concern only the user's own frames, and so are not probes: a warning finds the line to
+blame, `plain += rows` is told from `+`, and share() and once() note their caller, to find the variables that
+refer to the data, and to trim the heap once its statement is over.
 """
 
 import os
@@ -26,6 +27,7 @@ class Patch(Enum):
     FORKING_PICKLER = "on activation: multiprocessing's pickler sends shared data as handles"
     EXIT_FINALIZER = "on activation: a child waits at its exit until its last handles have arrived"
     GC_CALLBACK = "from share() until the first worker starts: a full collection trims the heap"
+    GC_SWEEP = "from the first exact store on: a full collection drops the records that nothing refers to"
     TORCH_SHARE_MEMORY = "from the first zeros() with torch imported: share_memory_() and is_shared() know it"
     PYG_DATA_PROPERTY = "from the first shared InMemoryDataset: reading `.data` leaves its cache off"
     TORCH_NEW_SHARED = "in a loader's worker: collation takes its memory from slabs, and not from /dev/shm"
@@ -43,6 +45,9 @@ class ForkHook(Enum):
     """What happens around a fork, once the process is active."""
 
     MALLOC_TRIM = "before: the heap is trimmed, so that no child inherits the freed original"
+    LEDGER_SWEEP = (
+        "before: exact stores drop the records that nothing refers to, so that no child copies them"
+    )
     HELD_BATCHES = "before: the batches that the trainer holds become private memory"
     SLAB_MAPPINGS = "before: cached mappings of slabs are dropped"
     COLLATION_SLABS = "before: slabs that collation wrote into stop being reused"
@@ -72,6 +77,7 @@ class Probe(Enum):
     WORKER_LOOP = "the target's name shows a loader's worker, and the form of its error messages"
     LASTING_WORKERS = "a loader's iterator shows that upgrade() comes too late"
     TORCH_GENERATOR_STATE = "the layout of torch's generator state, to seed it with more than 32 bits"
+    TENSOR_USE_COUNT = "whether C++ holds a tensor, whose reference count then has one that no search finds"
     SPARSE_REBUILDER = "the one function of torch's pickles that obeys the default device"
     PYG_BATCH_FIELDS = "where a graph keeps its fields, and what a batch needs to take itself apart"
     WORKER_NAMES = "the names that torch gives to loader workers and to a rank's threads, for `watch`"

@@ -12,6 +12,7 @@ FEW = 32  # up to this many items are judged one by one, as attributes are
 MANY = 1024  # a list or dict of so many items moves, however light they are
 WORTH_MOVING = 64 * _KIB  # the weight of a container, or the size of an array, that moves
 WORTH_MOVING_TOGETHER = 1 * _MIB  # the same attribute of many small datasets, added up
+HELD_OUTSIDE = 256  # under exact=True, the outside containers of so many records move with them
 LARGE_WEIGHT = 64 * _KIB  # items that weigh more on average are lazy collections in turn
 GIANT_WEIGHT = 4 * _MIB  # an item that weighs more is lazy, whatever the others weigh
 HEAVIEST_TEXT = 16 * _KIB  # the most that one string weighs, because it cannot be read in part
@@ -51,6 +52,9 @@ UNCHECKED_REFILL = 256 * _KIB  # less, because many workers each have such a fil
 # What is worth telling the user.
 NOTABLE = 1 * _MIB  # data that share() left private, or that audit() finds multiplied
 NOTABLE_IN_EACH_RANK = 4 * _MIB  # data that every rank shares by itself
+
+# The first reads of fresh copies that are all watched for edits. Large records count for more.
+WATCHED_READS = 1024
 
 # What `onecopy watch` takes for a fault. docs/doctor.md states these.
 LEAST_COPIED = 72 * _MIB  # by each worker; one garbage collection copies some 50 MiB of torch's own objects

@@ -34,6 +34,10 @@ class LeftPrivateWarning(UserWarning):
     """share() could not move some large part of the data."""
 
 
+class CopyWarning(UserWarning):
+    """The program may compute something else, because each read of a record gives a fresh copy."""
+
+
 class NoRoomError(OneCopyError, MemoryError):
     """The data does not fit in the memory that is left."""
 

@@ -20,9 +20,9 @@ if _TYPE_CHECKING:
 __all__ = ["CachedDataset", "Refill", "SharedObjectArray", "Snapshot"]
 
 _MODULES = {
-    "SharedKeys": "_format.lazy.shared_dict",
-    "SharedValues": "_format.lazy.shared_dict",
-    "SharedItems": "_format.lazy.shared_dict",
+    "SharedKeys": "_format.lazy.dict_views",
+    "SharedValues": "_format.lazy.dict_views",
+    "SharedItems": "_format.lazy.dict_views",
     "SharedObjectArray": "_format.lazy.object_array",
     "NodeRef": "_format.lazy.node_types",
     "SharedColumn": "_share.adapters.pandas_column",

@@ -1,6 +1,7 @@
 """The public load() and save(). They import the modules that do the work late, so a worker never has to."""
 
 import os
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -22,13 +23,14 @@ def load(
     header: int | None = None,
     names: Sequence[str] | None = None,
     blank_lines: bool | None = None,
+    exact: bool | None = None,
 ) -> Any:
     """Stream a file into shared memory, once per machine. Several files are joined in order.
 
     It reads JSON, JSON Lines, CSV, TSV, text, .npy, .npz, Parquet, safetensors, .pt and what `save` wrote.
     `dtype` converts arrays on the way, and a torch dtype gives tensors. `trust` allows files that name
     arbitrary classes, and so can run code. The other options settle what a file leaves open, and an error
-    names the one that is needed.
+    names the one that is needed. `exact` is as for `share`: True makes edits stick in this process.
 
     >>> _ = open("labels.csv", "w").write("id,label\\n007,3\\n")
     >>> load("labels.csv")[0]
@@ -38,7 +40,7 @@ def load(
     from onecopy._files.options import Options
 
     options = Options(dtype, trust, format, encoding, sep, decimal, header, names, blank_lines)
-    return load_files(path_or_paths, options)
+    return load_files(path_or_paths, options, exact, sys._getframe(1))
 
 
 @public_in("onecopy")

@@ -1,23 +1,26 @@
 """The work of load(): map a file in place, or stream it into one segment for the whole machine."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
+from types import FrameType
 from typing import Any
 
 from onecopy._files.input_file import InputFile
 from onecopy._files.options import ARRAY_FORMATS, TABLE_FORMATS, Options
 from onecopy._files.readers import native, npy
 from onecopy._format.lazy.store import Store
+from onecopy._format.pytypes.provenance import Provenance, Root
 from onecopy._os import malloc_trim
 from onecopy._os.file_stamps import let_settle
 from onecopy._os.syscall_errors import check_descriptors
 from onecopy._share import by_value
 from onecopy._shm.rendezvous import key_of, obtain
 from onecopy._shm.segment import Segment, draft
+from onecopy._util.arguments import check_exact
 from onecopy._util.messages import size_text, type_text
 from onecopy._util.progress import Progress
 from onecopy.errors import ArgumentError
@@ -32,22 +35,30 @@ _READERS = {  # for the formats whose module has another name
 }
 
 
-def load_files(path_or_paths: Any, options: Options) -> Any:
+def load_files(path_or_paths: Any, options: Options, exact: bool | None, caller: FrameType) -> Any:
+    check_exact(exact)
     try:
-        return _load(path_or_paths, options)
+        return _load(path_or_paths, options, partial(_root_of, exact, caller))
     except OSError as error:
         check_descriptors(error)
         raise
 
 
-def _load(path_or_paths: Any, options: Options) -> Any:
+def _root_of(exact: bool | None, caller: FrameType, store: Store) -> Any:
+    """What load() returns for a store."""
+    store.provenance = Provenance("load", caller, warns=exact is None)
+    store.provenance.add_root(Root(0, "the loaded data", None))
+    return (store.exact_form() if exact else store).root()
+
+
+def _load(path_or_paths: Any, options: Options, root_of: Callable[[Store], Any]) -> Any:
     options.check()
     request = options.identity()
     files = [InputFile(path, options) for path in _paths(path_or_paths)]
     if options.dtype is None and all(file.format == "onecopy" for file in files):
         if len(files) == 1:
-            return native.read(files[0])
-        if (joined := native.joined(files)) is not None:
+            return root_of(native.store_of(files[0]))
+        if (joined := native.joined([root_of(native.store_of(file)) for file in files])) is not None:
             return joined
     if len(files) == 1 and files[0].format == "npy" and (array := npy.mapped(files[0])) is not None:
         return array
@@ -55,7 +66,8 @@ def _load(path_or_paths: Any, options: Options) -> Any:
     has_torch = files[0].format == "safetensors" and find_spec("torch") is not None
     key = key_of([(file.stamp, file.format) for file in files], request, has_torch)
     what = f"load {files[0].name}" + (f" and {len(files) - 1} more" if len(files) > 1 else "")
-    return obtain(key, what, partial(_build, files), _attach)
+    segment = obtain(key, what, partial(_build, files), lambda found: found)
+    return root_of(Store(segment.buffer, segment))
 
 
 def _paths(given: Any) -> list[str]:
@@ -73,7 +85,7 @@ def _paths(given: Any) -> list[str]:
     return list(map(os.fsdecode, paths))
 
 
-def _build(files: list[InputFile], topic: str) -> Any:
+def _build(files: list[InputFile], topic: str) -> Segment:
     """Read the files into a new segment. Only one process on the machine does this for a topic."""
     from onecopy._files.concat import join
 
@@ -97,13 +109,9 @@ def _build(files: list[InputFile], topic: str) -> Any:
             file.check_unchanged()
         segment = new_segment.seal()
     malloc_trim.trim_now()
-    return _attach(segment)
+    return segment
 
 
 def _reader(file: InputFile) -> Any:
     """The module that reads this file's format."""
     return import_module(f"onecopy._files.readers.{_READERS.get(file.format, file.format)}")
-
-
-def _attach(segment: Segment) -> Any:
-    return Store(segment.buffer, segment).root()

@@ -29,7 +29,7 @@ def save_file(obj: Any, path: str) -> None:
         with _replacing(path) as fd:
             if not _write_shared(obj, fd):
                 os.ftruncate(fd, 0)
-                by_value.write(unshare_object(obj), fd, allow_any_growth, "save", "data")
+                by_value.write(unshare_object(obj), fd, allow_any_growth, "save", "data", is_unshared=True)
             add_checksums(fd)
     except by_value.NeedsUnsharing as error:
         raise UnstorableError(
@@ -68,6 +68,8 @@ def _whole_store(obj: Any) -> Store | None:
         return None
     store, position = obj._handle().origin, obj._whole_position()
     if type(store) is not Store or store.segment is None or position is None or not store.is_only(position):
+        return None
+    if store.ledger is not None and not store.is_unedited():
         return None
     if path_of(store.segment.name) is not None:  # new checksums would hide any damage that it has
         check_body(store.segment.fd, str(path_of(store.segment.name)))

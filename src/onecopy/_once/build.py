@@ -74,7 +74,7 @@ def _build(request: Request, call: int, build: Callable[[], Any], caller: FrameT
             result = build()
         # A result that the build has shared itself is not shared again, which would override its keep=.
         if result is not scope.last_shared:
-            result = share_object(result, (), caller)
+            result = share_object(result, (), None, caller, "once")
     if changed := [name for name, digest in request.argument_digests().items() if digest != digests[name]]:
         warnings.warn(
             f"{request.name} changed its {changed[0]}. "

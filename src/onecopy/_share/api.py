@@ -13,27 +13,33 @@ _K = TypeVar("_K")
 
 
 @overload
-def share(obj: list[_T], *, keep: str | Iterable[str] = ()) -> SharedList[_T]: ...
+def share(obj: list[_T], *, keep: str | Iterable[str] = (), exact: bool | None = None) -> SharedList[_T]: ...
 @overload
-def share(obj: dict[_K, _T], *, keep: str | Iterable[str] = ()) -> SharedDict[_K, _T]: ...
+def share(
+    obj: dict[_K, _T], *, keep: str | Iterable[str] = (), exact: bool | None = None
+) -> SharedDict[_K, _T]: ...
 @overload
-def share(obj: _T, *, keep: str | Iterable[str] = ()) -> _T: ...
+def share(obj: _T, *, keep: str | Iterable[str] = (), exact: bool | None = None) -> _T: ...
 @public_in("onecopy")
-def share(obj: Any, *, keep: str | Iterable[str] = ()) -> Any:
+def share(obj: Any, *, keep: str | Iterable[str] = (), exact: bool | None = None) -> Any:
     """Move the bulk of `obj` to shared memory, where every process reads one copy.
 
-    A dataset or any other instance has its large attributes swapped in place, and is returned. A list,
-    dict, array or tensor is left as it is, and its shared form is returned. `keep` names attributes to
-    leave private and writable. If this raises, nothing has changed.
+    A dataset or any other instance has its large attributes swapped in place, and is returned. For a list,
+    dict, array or tensor, its shared form is returned. `keep` names attributes to leave private. If this
+    raises, nothing has changed.
 
-    >>> rows = share([{"id": 1, "tags": ["a"]}, {"id": 2, "tags": []}])
-    >>> rows[0]["tags"].append("b")  # each read is a fresh copy
+    With `exact=True` the data behaves as the original did: edits stick in the process that makes them, and
+    other references to what moves follow it. Otherwise collections are read-only, and each read gives a
+    fresh copy. That warns where it may change a result, unless `exact=False` says that copies are meant.
+
+    >>> rows = share([{"id": 1, "tags": ["a"]}, {"id": 2, "tags": []}], exact=True)
+    >>> rows[0]["tags"].append("b")
     >>> rows[0]
-    {'id': 1, 'tags': ['a']}
+    {'id': 1, 'tags': ['a', 'b']}
     """
     from onecopy._share.share import share_object
 
-    return share_object(obj, keep, sys._getframe(1))
+    return share_object(obj, keep, exact, sys._getframe(1))
 
 
 @overload

@@ -23,8 +23,9 @@ class NeedsUnsharing(BaseException):
 class _ByValueRules(SharingRules):
     """The writer's rules for copying every value, whatever memory it lies in."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_unshared: bool) -> None:
         super().__init__()
+        self._is_unshared = is_unshared
         self._in_place: dict[Source, Source] = {}  # each source's `reading_in_place` form
 
     def adapt(self, obj: Any) -> Any:
@@ -36,6 +37,10 @@ class _ByValueRules(SharingRules):
         """A key for the collection's contents, and the collection with its arrays read as views."""
         if not isinstance(collection, Collection):
             raise NeedsUnsharing(type_text(collection))
+        if collection._is_exact():
+            if not self._is_unshared:  # a stream would lose what its records have in common
+                raise NeedsUnsharing
+            return id(collection), collection
         if type(collection) not in (SharedList, SharedDict):  # a ring, which is saved as a list
             snapshot = collection._snapshot()
             return snapshot, snapshot
@@ -53,10 +58,18 @@ class _ByValueRules(SharingRules):
 
 
 def write(
-    value: object, fd: int, allow_growth: Callable[[int, int, int], int], verb: str, name: str
+    value: object,
+    fd: int,
+    allow_growth: Callable[[int, int, int], int],
+    verb: str,
+    name: str,
+    is_unshared: bool = False,
 ) -> list[object]:
-    """Write `value` to `fd`, and return the store's constants. `verb` and `name` are for errors."""
-    writer = StreamWriter(fd, allow_growth, _ByValueRules())
+    """Write `value` to `fd`, and return the store's constants. `verb` and `name` are for errors.
+
+    `is_unshared` says that `value` comes from unshare(), so that no further unsharing would help.
+    """
+    writer = StreamWriter(fd, allow_growth, _ByValueRules(is_unshared))
     writer.describe_work(verb, "or leave it out")
     writer.add(value, name)
     _, constants = writer.finish()

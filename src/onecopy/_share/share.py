@@ -9,12 +9,16 @@ import numpy as np
 
 from onecopy._format.lazy.store import Store
 from onecopy._format.pytypes.attributes import attributes_of
+from onecopy._format.pytypes.provenance import Provenance, Root
+from onecopy._format.pytypes.shared_object import Collection
 from onecopy._format.write.store_writer import StoreWriter, can_be_lazy
 from onecopy._os import malloc_trim
-from onecopy._share import rank_warning
+from onecopy._share import differences, rank_warning
 from onecopy._share.adapters.registry import adapter_for
 from onecopy._share.arrays.array_types import DenseArray, is_array_type
 from onecopy._share.arrays.dense import as_dense
+from onecopy._share.exact.share import share_exactly
+from onecopy._share.exact.switch import stores_of
 from onecopy._share.plan.heuristics import is_dataset
 from onecopy._share.plan.keep import Keep
 from onecopy._share.plan.left_private import warn_of_private_parts
@@ -23,29 +27,52 @@ from onecopy._share.plan.planner import Plan, make_plan
 from onecopy._share.storage_rules import SharingRules
 from onecopy._shm.segment import draft
 from onecopy._thresholds import WORTH_MOVING
+from onecopy._util.arguments import check_exact
 
 
-def share_object(obj: Any, keep: str | Iterable[str], caller: FrameType) -> Any:
-    rules = SharingRules()
-    plan = make_plan(obj, Keep(keep), rules)
-    is_data = can_be_lazy(obj) or issubclass(type(obj), tuple) or is_array_type(type(obj))
+def share_object(
+    obj: Any, keep: str | Iterable[str], exact: bool | None, caller: FrameType, function: str = "share"
+) -> Any:
+    check_exact(exact)
+    is_data = can_be_lazy(obj) or issubclass(type(obj), (tuple, Collection)) or is_array_type(type(obj))
     name = "data" if is_data else "dataset"
+    if exact:
+        result = share_exactly(obj, Keep(keep), caller, name)
+    else:
+        result = _share_copies(obj, Keep(keep), caller, name, Provenance(function, caller, exact is None))
+    rank_warning.note_shared(result)
+    return result
+
+
+def _share_copies(obj: Any, keep: Keep, caller: FrameType, name: str, provenance: Provenance) -> Any:
+    rules = SharingRules()
+    plan = make_plan(obj, keep, rules)
     # Warn first, so that where warnings are errors nothing has changed.
     warn_of_private_parts(plan, name)
+    if provenance.warns:
+        differences.warn_of_cut_references(plan, name, caller, provenance)
+    else:
+        _silence(plan)
     if not plan.moves:
-        rank_warning.note_shared(obj)
         return obj
-    shared, size, has_nodes = _write_segment(plan, name, rules)
+    shared, size, has_nodes = _write_segment(plan, name, rules, provenance)
     rank_warning.warn_if_shared_by_each_rank(size)
     copies = plan.graph.copy_owners(set(shared), lambda owner: id(owner) in plan.given)
     result = plan.graph.replace(obj, shared | copies)
     for holder in plan.graph.ancestors(set(shared)).values():
         if after_share := adapter_for(type(holder)).after_share:
-            after_share(holder)
+            after_share(holder, False)
     if size >= WORTH_MOVING:
         malloc_trim.trim_soon(caller, has_nodes)
-    rank_warning.note_shared(result)
     return result
+
+
+def _silence(plan: Plan) -> None:
+    """Note that fresh copies are meant for what was shared earlier, too."""
+    for visit in plan.visits.values():
+        for store in stores_of(visit.value):
+            if store.provenance is not None:
+                store.provenance.warns = False
 
 
 def _large_attributes(dense: DenseArray) -> dict[str, np.ndarray]:
@@ -93,7 +120,9 @@ def _mark_held_by_reference(writer: StoreWriter, plan: Plan, moving: set[int]) -
             writer.hold_by_reference(sentinel)
 
 
-def _write_segment(plan: Plan, root_name: str, rules: SharingRules) -> tuple[dict[int, Any], int, bool]:
+def _write_segment(
+    plan: Plan, root_name: str, rules: SharingRules, provenance: Provenance
+) -> tuple[dict[int, Any], int, bool]:
     """Write all that moves into one segment.
 
     Returns each shared value by the id of its original, the size of the segment, and whether it has nodes.
@@ -102,6 +131,9 @@ def _write_segment(plan: Plan, root_name: str, rules: SharingRules) -> tuple[dic
     with draft() as started:
         writer = StoreWriter(started.fd, started.allow_growth, rules)
         _mark_held_by_reference(writer, plan, set(arrays))
+        members = differences.mutable_members(plan) if provenance.warns else {}
+        if members:
+            writer.note_copies_of(visit.value for visit in members.values())
         roots = []
         for visit in plan.moves:
             name = visit.text(root_name)
@@ -109,12 +141,18 @@ def _write_segment(plan: Plan, root_name: str, rules: SharingRules) -> tuple[dic
             parts = [visit.value] if dense is None else [dense.array, *_large_attributes(dense).values()]
             for part in parts:
                 roots.append(writer.add(part, name))
+            if dense is None:
+                provenance.add_root(Root(roots[-1][0], name, next(reversed(visit.names()), None)))
+        if provenance.warns:
+            differences.warn_of_copies(members, writer.copied_at or {}, root_name, provenance)
+            differences.warn_of_lossy_pickles(rules.classes, provenance)
         referenced, constants = writer.finish()
         segment = started.seal()
     # Objects held by reference travel with a store's handle, so roots that need none get a store without any.
     roots_by_need = {}
     for need in {needs_referenced for _, needs_referenced in roots}:
         store = Store(segment.buffer, segment, referenced if need else [], constants)
+        store.provenance = provenance
         positions = [position for position, needs_referenced in roots if needs_referenced == need]
         roots_by_need[need] = iter(store.roots(positions))
     opened = (next(roots_by_need[needs_referenced]) for _, needs_referenced in roots)  # in the order written

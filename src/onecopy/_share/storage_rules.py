@@ -41,14 +41,18 @@ def _is_ctypes_type(cls: type) -> bool:
 class SharingRules:
     """The `Rules` of one call of share(). It caches what it learns of the process's memory meanwhile."""
 
+    keeps_writes_private = False  # whether a memmap's receiver must not write to its file
+
     def __init__(self, notes_memmaps: bool = True) -> None:
         """A dry run passes `notes_memmaps=False`, since a noted memmap travels by reference for good."""
         self._notes_memmaps = notes_memmaps
+        self.classes: set[type] = set()  # of the instances that the weigher or the writer has met
         self._regions = FileRegions()
         self._written_pages: dict[MemoryMap, WrittenPages] = {}
         self._sources: dict[Segment, Source] = {}
 
     def adapts(self, cls: type) -> bool:
+        self.classes.add(cls)
         if is_array_type(cls) or is_by_reference_type(cls) or _is_ctypes_type(cls):
             return True
         return adapter_for(cls).size is not None
@@ -82,19 +86,25 @@ class SharingRules:
         if (mapping := mapping_at(low)) is not None:
             if mapping.shared:
                 return ByReference(obj)
-            if mapping not in self._written_pages:
-                self._written_pages[mapping] = WrittenPages(mapping)
-            if self._written_pages[mapping].within(low - mapping.address, high - mapping.address):
-                return None
-            if mapping.segment not in self._sources:
-                self._sources[mapping.segment] = Source(mapping.segment.buffer, mapping.segment)
-            return Elsewhere(self._sources[mapping.segment], first - mapping.address + mapping.offset)
+            return self._adapt_private_view(mapping, low, first, high)
         if not self._is_on_a_file(array):
             return None
         root = memmaps.root_of(array)
         if root is None or root is obj or type(obj) not in (np.ndarray, np.memmap):
             return ByReference(obj)
         return memmaps.view_of, (ByReference(root), *memmaps.geometry(obj, lowest_address(root)))
+
+    def _adapt_private_view(self, mapping: MemoryMap, low: int, first: int, high: int) -> Elsewhere | None:
+        if self._written_in(mapping).within(low - mapping.address, high - mapping.address):
+            return None
+        if mapping.segment not in self._sources:
+            self._sources[mapping.segment] = Source(mapping.segment.buffer, mapping.segment)
+        return Elsewhere(self._sources[mapping.segment], first - mapping.address + mapping.offset)
+
+    def _written_in(self, mapping: MemoryMap) -> WrittenPages:
+        if mapping not in self._written_pages:
+            self._written_pages[mapping] = WrittenPages(mapping)
+        return self._written_pages[mapping]
 
     def is_shared(self, obj: Any) -> bool:
         """Whether `obj` lies in shared memory, on a file or on a device already."""
@@ -122,7 +132,7 @@ class SharingRules:
         """
         is_on_a_file = self._regions.contain(array)
         if is_on_a_file and self._notes_memmaps and (root := memmaps.root_of(array)) is not None:
-            memmaps.remember(root, str(self._regions.file_of(array)))
+            memmaps.remember(root, str(self._regions.file_of(array)), self.keeps_writes_private)
         return is_on_a_file
 
 

@@ -26,7 +26,7 @@ def unshare_object(obj: Any) -> Any:
     lazy: dict[int, Any] = {}
     arrays: dict[int, tuple[DenseArray, MemoryMap]] = {}
     with_stand_ins: dict[int, Any] = {}
-    pending, seen = [obj], {id(obj)}
+    pending, seen = [obj], {id(obj): obj}
     while pending:
         value = pending.pop()
         cls = type(value)
@@ -48,13 +48,14 @@ def unshare_object(obj: Any) -> Any:
                 if type(part) not in ATOMS:
                     graph.add(value, member, part)
                     if id(part) not in seen:
-                        seen.add(id(part))
+                        seen[id(part)] = part
                         pending.append(part)
     owner_copies = graph.copy_owners({*lazy, *arrays, *with_stand_ins}, lambda _: True)
-    session = Session(owner_copies)
+    made = owner_copies | _private_arrays(arrays)
+    session = Session({key: value for key, value in seen.items() if key not in lazy} | made)
     private = {key: session.plain(value) for key, value in lazy.items()}
     session.finish()
-    result = graph.replace(obj, owner_copies | private | _private_arrays(arrays), with_stand_ins)
+    result = graph.replace(obj, made | private, with_stand_ins)
     for owner in owner_copies.values():
         if after_unshare := adapter_for(type(owner)).after_unshare:
             after_unshare(owner)

@@ -29,7 +29,7 @@ class Segment:
         self.buffer = MemoryMap(self.fd, 0, self.size)
         self._shared: Callable[[], MemoryMap | None] = lambda: None
         self._mapping_pool: MappingPool | None = None
-        self.nodes: object = None  # the NodeTable of this segment's nodes that are in use
+        self.nodes: object = None  # the PointerTable of this segment's nodes that are in use
         self.companions: list[Segment] = []  # kept open with this one, in new children too: once()'s manifest
         _open[self.name] = self
 

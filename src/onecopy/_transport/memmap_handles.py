@@ -36,7 +36,7 @@ def reduce_view(array: np.ndarray, sent_files: dict[MappedFile, "SentFile"]) -> 
         copied = procfs.copied_pages(low, (high - low) // mmap.PAGESIZE)
         if copied is None or copied.any():
             return None
-    elif file.mode == "r" and array.flags.writeable:  # a tensor, which cannot be read-only
+    elif file.keeps_writes_private or (file.mode == "r" and array.flags.writeable):  # no tensor is read-only
         file = file._replace(mode="c")
     return or_lost, (view_of, sent_files.setdefault(file, SentFile(file)), *geometry(array, start))
 

@@ -17,7 +17,7 @@ from onecopy._shm.segment import Segment
 from onecopy._transport import memmap_handles
 from onecopy._transport.array_handles import SentMapping, reduce_by_value
 from onecopy._transport.segment_handles import Reduced, is_starting_a_process, or_lost, reduce_segment
-from onecopy._transport.source_handles import is_small_result, reduce_source
+from onecopy._transport.source_handles import is_small_result, reduce_handle, reduce_source
 from onecopy._transport.writable_arrays import reduce_writable_view
 
 # The module and name of each function that sends a pool's results.
@@ -44,6 +44,7 @@ class Message:
         # By segment, and by the address, offset and size of the whole mapping.
         self._sent_mappings: dict[tuple[Segment, int, int, int], SentMapping] = {}
         self._sent_files: dict[memmaps.MappedFile, memmap_handles.SentFile] = {}
+        self._sent_sources: set[Source] = set()
         self._segment_count = 0
         self.holds_several_tasks = False
         if is_starting_a_process():
@@ -56,12 +57,23 @@ class Message:
             self._segment_count += 1
             return reduce_segment(obj, self._segment_count - 1)
         if issubclass(cls, Source):
-            by_value = obj.segment is None or _goes_by_value(obj.segment, obj.segment.size)
+            self._sent_sources.add(obj)
+            is_small = obj.segment is not None and _goes_by_value(obj.segment, obj.segment.size)
+            by_value = obj.segment is None or (is_small and obj.ledger is None)
             return reduce_source(obj, bytes(obj.buffer) if by_value else obj.segment)
-        if issubclass(cls, (SharedObject, NodeBase)):
-            handle = handle_of(obj) if issubclass(cls, NodeBase) else obj._handle()
+        if issubclass(cls, NodeBase):
+            handle = handle_of(obj)
             return or_lost, (handle.reopen, *handle.arguments)
+        if issubclass(cls, SharedObject):
+            return None if self._is_better_by_value(obj) else reduce_handle(obj)
         return self._reduce_array(obj)
+
+    def _is_better_by_value(self, obj: SharedObject) -> bool:
+        """Whether an exact collection is to be pickled as a plain one."""
+        if not obj._is_exact() or (store := obj._handle().origin) in self._sent_sources:
+            return False
+        is_small = store.segment is not None and _goes_by_value(store.segment, store.segment.size)
+        return obj._is_lighter_by_value() or (is_small and not obj._is_linked())
 
     def _reduce_array(self, obj: Any) -> Reduced | None:
         dense = as_dense(obj)

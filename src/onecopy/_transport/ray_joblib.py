@@ -12,11 +12,12 @@ from typing import Any
 from onecopy._format.lazy.shared_list import SharedList
 from onecopy._format.lazy.store import Store
 from onecopy._format.pytypes.shared_object import SharedObject, other_picklers
+from onecopy._format.read.private_memory import PrivateMemory
 from onecopy._format.read.source import Source
 from onecopy._hooks import Probe, callers, module_of
 from onecopy._shm.segment import Segment, draft
 from onecopy._transport.segment_handles import Reduced, attach, or_lost
-from onecopy._transport.source_handles import is_small_result, reduce_source
+from onecopy._transport.source_handles import is_small_result, reduce_handle, reduce_source
 
 _RAY = "ray._private.serialization"
 _JOBLIB = ("joblib.externals.loky.backend.reduction", "loky.backend.reduction", "joblib.pool")
@@ -49,6 +50,8 @@ def _reduce(obj: Any, protocol: int) -> Reduced | None:
     if not is_ray and caller not in _JOBLIB:
         return None
     if isinstance(obj, SharedObject):
+        if obj._is_exact():
+            return None if _must_go_by_value(obj) else reduce_handle(obj)
         if is_ray and type(obj) is SharedList:
             obj = _compact(obj)
         reopen, origin, place = obj._handle()
@@ -64,7 +67,18 @@ def _reduce(obj: Any, protocol: int) -> Reduced | None:
         data = bytes(obj.buffer)
     else:
         data = _segment_handle(segment)
-    return reduce_source(obj, data, _script_constants(obj))
+    return reduce_source(obj, data, _script_constants(obj), with_memory=False)
+
+
+def _must_go_by_value(collection: SharedObject) -> bool:
+    """Whether an exact collection has edits, or is a small part of its store.
+
+    These picklers would copy the whole memory of an array that was written to, and make it read-only.
+    """
+    store = collection._handle().origin
+    has_other_memory = any(type(obj) is PrivateMemory for obj in store.referenced)
+    is_edited = collection._edits() is not None or has_other_memory or not store.is_unedited()
+    return is_edited or collection._is_lighter_by_value()
 
 
 def _script_constants(source: Source) -> dict[int, object]:

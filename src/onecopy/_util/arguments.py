@@ -1,10 +1,10 @@
-"""Checks the numbers that users pass."""
+"""Checks the numbers and flags that users pass."""
 
 import operator
 from contextlib import suppress
 from typing import Any
 
-from onecopy._util.messages import printable
+from onecopy._util.messages import printable, type_text
 from onecopy.errors import ArgumentError
 
 
@@ -18,3 +18,8 @@ def whole_number(value: Any, name: str, least: int = 1) -> int:
     raise ArgumentError(
         f"{name}={printable(repr(value))[:60]} will not do: it must be a whole number {rule}."
     )
+
+
+def check_exact(exact: object) -> None:
+    if exact is not None and type(exact) is not bool:
+        raise ArgumentError(f"exact= takes True, False or None, and got a {type_text(exact)}.")

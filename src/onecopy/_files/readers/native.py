@@ -50,18 +50,21 @@ def foreign_names(store: Store) -> list[str]:
 
 
 def read(file: InputFile) -> Any:
+    return store_of(file).root()
+
+
+def store_of(file: InputFile) -> Store:
     store = open_store(file.path, untrusted=not file.options.trust)
     if store.untrusted and store.pickles():
         raise UntrustedError(
             f"{file.name} names {', '.join(foreign_names(store)[:5])}, so loading it could run any code. "
             "If you trust where it came from, pass trust=True."
         )
-    return store.root()
+    return store
 
 
-def joined(files: list[InputFile]) -> SharedList[Any] | None:
+def joined(roots: list[Any]) -> SharedList[Any] | None:
     """The files' lists as one, without reading their records. None if a file holds anything else."""
-    roots = [read(file) for file in files]
     if not all(type(root) is SharedList and root._type() is list for root in roots):
         return None
     whole: SharedList[Any] = reduce(operator.add, roots)

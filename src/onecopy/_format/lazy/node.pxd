@@ -26,6 +26,7 @@ cdef class Anchor:
     cdef tuple names  # of its fields; None until the first is read, and `body` is unset until then
     cdef Body body
     cdef dict overlay  # attributes that this process has added
+    cdef bint has_own_dict  # under exact=True: whether the node's real dict is the one that the ledger has
     cdef object restored  # for a stateful node: the attributes that its hooks made, or None
 
 
@@ -34,3 +35,10 @@ cdef object open_node(Source source, int64_t class_number, int64_t number)
 cdef tuple find_body(Source source, int64_t number, Body* body)
 cdef int64_t field_position(const Body* body, Py_ssize_t index) noexcept
 cdef Anchor anchor_of(node)
+cdef int adopt_nodes(Source exact, Source fresh) except -1
+cdef int settle_nodes(Source source) except -1
+
+
+cdef inline int64_t attributes_key(int64_t number, bint of_slots) noexcept:
+    """Where an exact store's ledger has a node's dict, or a dict of its slots. No position is negative."""
+    return -2 * number - 1 - of_slots

@@ -1,20 +1,29 @@
 """Lazy nodes: instances whose attributes are decoded each time they are asked for.
 
 A node holds no neighbour, so a process keeps only the nodes that its own code refers to.
+
+Under exact=True each field is a record. A node that is written to, or asked for its `__dict__`, gets a dict of all its
+attributes, which is a record too: the ledger keeps it if it changes, and the node then reads from it.
 """
 
 cimport cython
+from cpython.exc cimport PyErr_Fetch, PyErr_Restore
+from cpython.mem cimport PyMem_Free
 from cpython.object cimport PyTypeObject
 from cpython.ref cimport Py_XINCREF, PyObject
 from libc.stdint cimport uint64_t
 
-from onecopy._format.read.node_table cimport NodeSlot, NodeTable, slot_for
-from onecopy._format.read.reader cimport constant_at, keys_at, read
+from onecopy._format.read.ledger cimport new_entry, review_some
+from onecopy._format.read.pointer_table cimport PointerSlot, PointerTable, slot_for
+from onecopy._format.read.reader cimport constant_at, keys_at
 from onecopy._format.read.source cimport ReadState, begin_read
+from onecopy._format.read.tracking cimport read_record
 from onecopy._format.wire.cpython cimport item_at, refcount
 from onecopy._format.wire.cursor cimport Cursor, damaged, seek, take, take_count
+from onecopy._format.wire.parts cimport Pointers, push_referents
 from onecopy._format.wire.tags cimport POSITION, load_position, load_word
 
+from onecopy._format.pytypes.attributes import slots_of
 from onecopy._format.pytypes.shared_object import Handle
 
 cdef extern from *:
@@ -32,6 +41,10 @@ cdef extern from *:
     void* finalizer "onecopy_finalizer"(PyTypeObject*)
     void set_finalizer "onecopy_set_finalizer"(object, void (*)(PyObject*) noexcept)
     PyObject** anchor_slot "onecopy_anchor_slot"(PyObject*)
+    object PyObject_GenericGetDict(object, void*)
+    int PyObject_GenericSetDict(object, object, void*) except -1
+
+restorers = []  # node_types.py adds the function that runs a stateful node's hooks, and gives its attributes
 
 
 @cython.final
@@ -52,8 +65,81 @@ cdef void forget_node(PyObject* node) noexcept:
     It runs in place of the class's own `__del__`, which is for the original's resources.
     """
     cdef PyObject* anchor = anchor_slot(node)[0]
-    if anchor != NULL:
-        (<Anchor>anchor).source.nodes.forget((<Anchor>anchor).number, node)
+    cdef PyObject* error[3]
+    if anchor == NULL:
+        return
+    if (<Anchor>anchor).source.ledger is not None:
+        PyErr_Fetch(&error[0], &error[1], &error[2])
+        settle_at_end(<object>node)
+        PyErr_Restore(error[0], error[1], error[2])
+        if refcount(node) > 1 and (<Anchor>anchor).has_own_dict:
+            return  # one of its attributes leads back to it, so the ledger now keeps it
+    (<Anchor>anchor).source.nodes.forget((<Anchor>anchor).number, node)
+
+
+cdef void settle_at_end(node) noexcept:
+    if has_stray_attributes(node):
+        exact_attributes(node, False)
+
+
+cdef bint has_stray_attributes(node) except -1:
+    """Whether `object.__setattr__` has put a name without a field in a real dict that the ledger does not know."""
+    cdef Anchor anchor = anchor_of(node)
+    cdef Pointers referents = Pointers(NULL, 0, 0)
+    if anchor.has_own_dict:
+        return False
+    try:
+        push_referents(&referents, node)  # asking for the dict would make one
+    finally:
+        PyMem_Free(referents.items)
+    return referents.size > 2 and type(node).__dictoffset__ != 0 and len(PyObject_GenericGetDict(node, NULL)) > 0
+
+
+cpdef dict exact_attributes(node, bint of_slots):
+    """The dict of an exact node's attributes, or of its slots, in which edits stick."""
+    cdef Anchor anchor = anchor_of(node)
+    cdef int64_t key = attributes_key(anchor.number, of_slots)
+    ledger = anchor.source.ledger
+    cdef bint is_stray = not of_slots and has_stray_attributes(node)
+    while (attributes := ledger.find(key)) is None:
+        review_some()
+        patch, slots = ledger.patch, slots_of(anchor.node_class.cls)
+        found = restorers[0](node) if anchor.node_class.stateful else stored_fields(node)
+        attributes = {name: value for name, value in found.items() if (name in slots) == of_slots}
+        entry = new_entry(key, attributes, {<size_t><PyObject*>value: value for value in attributes.values()})
+        entry.is_opaque = entry.is_opaque or anchor.node_class.stateful  # its hooks made parts that no entry has
+        if ledger.enter([entry], patch):
+            break
+    if is_stray:
+        attributes.update(PyObject_GenericGetDict(node, NULL))
+    if not of_slots and not anchor.has_own_dict and type(node).__dictoffset__:
+        PyObject_GenericSetDict(node, attributes, NULL)
+        anchor.has_own_dict = True
+    return attributes
+
+
+cdef int settle_nodes(Source source) except -1:
+    """Make each exact node that is in use agree with the ledger on its dict."""
+    for node in source.nodes.items()[1::2]:
+        if has_stray_attributes(node) or source.ledger.find(attributes_key(anchor_of(node).number, False)) is not None:
+            exact_attributes(node, False)
+    return 0
+
+
+cdef int adopt_nodes(Source exact, Source fresh) except -1:
+    cdef Anchor anchor
+    cdef list adopted = [node for node in fresh.nodes.items()[1::2] if anchor_of(node).source is fresh]
+    for node in adopted:
+        anchor = anchor_of(node)
+        fresh.nodes.forget(anchor.number, <PyObject*>node)
+        exact.nodes.add(anchor.number, node)
+        anchor.source, anchor.restored = exact, None
+    for node in adopted:
+        anchor = anchor_of(node)
+        overlay, anchor.overlay = anchor.overlay or {}, None
+        for name, value in overlay.items():
+            exact_attributes(node, name in slots_of(anchor.node_class.cls))[name] = value
+    return 0
 
 
 cdef Anchor anchor_of(node):
@@ -80,22 +166,25 @@ cdef NodeClass class_at(Source source, int64_t number):
 
 cdef object open_node(Source source, int64_t class_number, int64_t number):
     """The node with this number. It reads none of the node's own bytes, so a list of children is cheap to make."""
-    cdef NodeSlot* slot = slot_for(source.nodes, number)
-    if slot.node != NULL and refcount(slot.node) > 0:
-        return <object>slot.node
+    cdef PointerSlot* slot = slot_for(source.nodes, number)
+    if slot.pointer != NULL and refcount(slot.pointer) > 0:
+        return <object>slot.pointer
     if source.recent_class is None or source.recent_class_number != class_number:
         found = class_at(source, class_number)
         source.recent_class, source.recent_class_number = found, class_number
     cdef NodeClass node_class = <NodeClass>source.recent_class
+    attributes = None if source.ledger is None else source.ledger.find(attributes_key(number, False))
     cdef Anchor anchor = Anchor.__new__(Anchor)
     anchor.source, anchor.node_class, anchor.class_number, anchor.number = source, node_class, class_number, number
     node = allocate(node_class.lazy_type)
     slot = slot_for(source.nodes, number)  # allocating may have run the garbage collector, and another thread
-    if slot.node != NULL and refcount(slot.node) > 0:
-        return <object>slot.node
+    if slot.pointer != NULL and refcount(slot.pointer) > 0:
+        return <object>slot.pointer
     Py_XINCREF(<PyObject*>anchor)
     anchor_slot(<PyObject*>node)[0] = <PyObject*>anchor
     source.nodes.add(number, node)
+    if attributes is not None:
+        exact_attributes(node, False)
     return node
 
 
@@ -133,7 +222,7 @@ cdef inline object read_field(Anchor anchor, Py_ssize_t index):
     if anchor.node_class.stateful:
         reading.strict = False  # its own hooks may edit their state
     seek(&reading.cursor, field_position(&anchor.body, index))
-    return read(anchor.source, &reading)
+    return read_record(anchor.source, &reading)
 
 
 @cython.final
@@ -142,26 +231,49 @@ cdef class Field:
 
     cdef str name
     cdef object fallback
+    cdef bint is_slot
 
-    def __cinit__(self, str name not None, fallback):
-        self.name, self.fallback = name, fallback
+    def __cinit__(self, str name not None, fallback, bint is_slot):
+        self.name, self.fallback, self.is_slot = name, fallback, is_slot
 
     def __get__(self, node, owner):
         if node is None:
             return self.fallback(None)
         cdef Anchor anchor = anchor_of(node)
-        if anchor.overlay is not None and self.name in anchor.overlay:
+        if anchor.source.ledger is not None:
+            attributes = anchor.source.ledger.find(attributes_key(anchor.number, self.is_slot))
+            if attributes is not None:
+                return attributes[self.name] if self.name in attributes else self.fallback(node)
+        elif anchor.overlay is not None and self.name in anchor.overlay:
             return anchor.overlay[self.name]
         cdef tuple names = names_of(anchor)
         cdef Py_ssize_t i
         for i in range(len(names)):
             if item_at(names, i) == <PyObject*>self.name:  # both are interned
                 return read_field(anchor, i)
+        if anchor.source.ledger is not None and has_stray_attributes(node):
+            exact_attributes(node, False)
+            return self.__get__(node, owner)
         return self.fallback(node)
 
     def __set__(self, node, value):
-        # Only `object.__setattr__` gets here, which is how frozen classes cache.
-        overlay_of(node)[self.name] = value
+        # For fresh copies only `object.__setattr__` gets here, which is how frozen classes cache.
+        (exact_attributes(node, self.is_slot) if is_exact(node) else overlay_of(node))[self.name] = value
+
+    def __delete__(self, node):
+        if (exact_attributes(node, self.is_slot) if is_exact(node) else {}).pop(self.name, self) is self:
+            raise AttributeError(f"{type(node).__name__!r} object has no attribute {self.name!r}")
+
+
+cpdef bint is_exact(node) except -1:
+    return anchor_of(node).source.ledger is not None
+
+
+def origin_of(node):
+    """The `Provenance` of the node's store, and a position among its bytes."""
+    cdef Anchor anchor = anchor_of(node)
+    names_of(anchor)
+    return anchor.source.provenance, anchor.body.header
 
 
 def stored_fields(node):
@@ -199,10 +311,10 @@ def reopen_node(Source source not None, int64_t class_number, int64_t number):
     return open_node(source, class_number, number)
 
 
-def forget_restored(NodeTable table not None, int64_t number):
-    cdef NodeSlot* slot = slot_for(table, number)
-    if slot.node != NULL and refcount(slot.node) > 0:
-        anchor_of(<object>slot.node).restored = None
+def forget_restored(PointerTable table not None, int64_t number):
+    cdef PointerSlot* slot = slot_for(table, number)
+    if slot.pointer != NULL and refcount(slot.pointer) > 0:
+        anchor_of(<object>slot.pointer).restored = None
 
 
 def table_of(node):

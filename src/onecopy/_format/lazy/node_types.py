@@ -16,7 +16,8 @@ from typing import Any, NoReturn
 
 from onecopy._format.lazy import node as native
 from onecopy._format.pytypes.attributes import attributes_of, restore, slots_of, with_attributes
-from onecopy._format.pytypes.shared_object import NodeBase, blank
+from onecopy._format.pytypes.provenance import ways_to_edit
+from onecopy._format.pytypes.shared_object import NodeBase, blank, deep_copy
 from onecopy._util.messages import printable
 from onecopy._util.public_names import public_in
 from onecopy.errors import NodeWriteError
@@ -32,11 +33,10 @@ _restoring = threading.local()  # `pair` is the scratch instance and node whose 
 
 
 def _refuse(node: Any, action: str) -> NoReturn:
+    path, remedy = ways_to_edit(*native.origin_of(node))
     raise NodeWriteError(
-        f"Cannot {printable(action)}: this {printable(type(node).__name__)} is a node of a shared graph, "
-        "which is read-only. To change it, leave the graph private with "
-        'share(dataset, keep=["its_attribute"]), get an editable graph with onecopy.unshare(node), or keep '
-        "your results in a dict keyed by node."
+        f"Cannot {printable(action)}: this {printable(type(node).__name__)} is a node of {path}, which is "
+        f"read-only. To change it, {remedy}. onecopy.unshare(node) gives an editable graph."
     )
 
 
@@ -60,18 +60,25 @@ class NodeRef:
         return self._node
 
 
-def _restored_attributes(node: Any) -> dict[str, Any]:
+def _run_hooks(node: Any) -> dict[str, Any]:
     """A stateful node's attributes, made by running its hooks on a scratch instance."""
-    attributes = native.restored_of(node)
-    if attributes is not None:
-        return attributes
     scratch = blank(node.__class__)
     outer, _restoring.pair = getattr(_restoring, "pair", None), (scratch, node)
     try:
         restore(scratch, native.stored_fields(node)["reduction"], NodeRef)
     finally:
         _restoring.pair = outer
-    attributes = attributes_of(scratch)
+    return attributes_of(scratch)
+
+
+native.restorers.append(lambda node: _run_hooks(node) | native.overlay_of(node))
+
+
+def _restored_attributes(node: Any) -> dict[str, Any]:
+    attributes = native.restored_of(node)
+    if attributes is not None:
+        return attributes
+    attributes = _run_hooks(node)
     native.set_restored(node, attributes)
     _restored.append(native.table_of(node))
     if len(_restored) > _MOST_RESTORED:
@@ -118,7 +125,9 @@ class _Behaviour:
     def __setattr__(self, name: str, value: object) -> None:
         pair = getattr(_restoring, "pair", None)
         if pair is None:
-            _refuse(self, f"assign to {name!r}")
+            _prepare_edit(self, f"assign to {name!r}")
+            _original_class(self).__setattr__(self, name, value)
+            return
         # A neighbour's __setstate__ is putting back a link, as in `child.parent = self`.
         scratch, node = pair
         if type(value) is weakref.ref and value() is scratch:
@@ -127,19 +136,43 @@ class _Behaviour:
         _add_fields(type(self), self.__class__, [name])
 
     def __delattr__(self, name: str) -> None:
-        _refuse(self, f"delete {name!r}")
+        _prepare_edit(self, f"delete {name!r}")
+        _original_class(self).__delattr__(self, name)
 
     def __copy__(self) -> Any:
         return copy.copy(_plain_copy(self))
 
-    def __deepcopy__(self, memo: object) -> Any:
-        return self
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        if not native.is_exact(self):
+            return self
+        if hasattr(_original_class(self), "__deepcopy__"):
+            return copy.deepcopy(_plain_copy(self), memo)
+        return deep_copy(self, native.handle_of(self), None, memo)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return _plain_copy(self).__reduce_ex__(protocol)
 
 
+def _original_class(node: Any) -> Any:
+    return type(node).__bases__[_ORIGINAL_BASE]
+
+
+def _prepare_edit(node: Any, action: str) -> None:
+    """Give an exact node the dict in which a name without a field sticks. Raises for any other node."""
+    if not native.is_exact(node):
+        _refuse(node, action)
+    _exact_dicts(node)
+
+
+def _exact_dicts(node: Any) -> list[dict[str, Any]]:
+    """The dict of an exact node's attributes, and that of its slots if it has any."""
+    has_slots = bool(slots_of(_original_class(node)))
+    return [native.exact_attributes(node, of_slots) for of_slots in (False, True)[: 1 + has_slots]]
+
+
 def _all_attributes(node: Any) -> dict[str, Any]:
+    if native.is_exact(node):
+        return {name: value for attributes in _exact_dicts(node) for name, value in attributes.items()}
     is_stateful = "__getattribute__" in vars(type(node))
     stored = _restored_attributes(node) if is_stateful else native.stored_fields(node)
     return stored | native.overlay_of(node)
@@ -150,7 +183,9 @@ def _plain_copy(node: Any) -> Any:
     return with_attributes(blank(node.__class__), _all_attributes(node))
 
 
-def _dict_view(node: Any) -> _NodeDict:
+def _dict_view(node: Any) -> dict[str, Any]:
+    if native.is_exact(node):
+        return native.exact_attributes(node, False)
     slots = slots_of(node.__class__)
     view = _NodeDict({name: value for name, value in _all_attributes(node).items() if name not in slots})
     view._node = node
@@ -158,8 +193,11 @@ def _dict_view(node: Any) -> _NodeDict:
 
 
 def _stateful_getattribute(node: Any, name: str) -> Any:
-    cls: Any = type(node).__bases__[_ORIGINAL_BASE]
-    if name not in ("__class__", "__dict__") and not _is_property(cls, name):
+    cls = _original_class(node)
+    is_attribute = name not in ("__class__", "__dict__") and not _is_property(cls, name)
+    if is_attribute and native.is_exact(node):
+        _exact_dicts(node)
+    elif is_attribute:
         value = native.overlay_of(node).get(name, _ABSENT)
         if value is _ABSENT:
             value = _restored_attributes(node).get(name, _ABSENT)
@@ -183,7 +221,9 @@ def lazy_type_for(cls: type, stateful: bool, names: Iterable[str]) -> type:
     if (cls, stateful) not in _lazy_types:
         _lazy_types.setdefault((cls, stateful), _make_lazy_type(cls, stateful))
     lazy = _lazy_types[cls, stateful]
-    _add_fields(lazy, cls, names)  # all at once: a name without a field would give the class's default
+    _add_fields(
+        lazy, cls, [*names, *slots_of(cls)]
+    )  # all at once: a name without a field would give the class's default
     return lazy
 
 
@@ -219,7 +259,8 @@ def _make_lazy_type(cls: Any, stateful: bool) -> type:
 def _add_fields(lazy: type, cls: type, names: Iterable[str]) -> None:
     for name in names:
         if name not in vars(lazy) and not _is_property(cls, name):
-            type.__setattr__(lazy, name, native.Field(sys.intern(name), partial(_fall_back, cls, name)))
+            field = native.Field(sys.intern(name), partial(_fall_back, cls, name), name in slots_of(cls))
+            type.__setattr__(lazy, name, field)
 
 
 def _fall_back(cls: type, name: str, node: Any) -> Any:

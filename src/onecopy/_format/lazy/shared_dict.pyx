@@ -1,194 +1,130 @@
-"""The lazy, read-only dict."""
+"""The lazy dict: read-only, or under exact=True as editable as a dict."""
 
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
-from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.object cimport Py_EQ, PyObject_RichCompareBool
 from cpython.ref cimport PyObject
-from libc.stdint cimport uint8_t, uint64_t
-from libc.string cimport memcmp
 
+from onecopy._format.lazy.dict_edits cimport ABSENT, DictEdits, Place, no_edits, plain_value_of, value_of
+from onecopy._format.lazy.dict_index cimport DictIndex, open_index, position_of
 from onecopy._format.pytypes.shared_object cimport Collection
-from onecopy._format.read.reader cimport as_key, blame_source, read
-from onecopy._format.read.source cimport LazyHeader, ReadState, begin_read, join_session
+from onecopy._format.read.reader cimport read
+from onecopy._format.read.source cimport ReadState, begin_read, join_session
+from onecopy._format.read.tracking cimport read_record, watch_next
 from onecopy._format.wire.cpython cimport (
-    PyUnicode_DATA, PyUnicode_GET_LENGTH, PyUnicode_IS_ASCII, hashes_as, rename_type,
+    Py_ReprEnter, Py_ReprLeave, PyObject_Vectorcall, PyVectorcall_NARGS, rename_type, set_call,
 )
-from onecopy._format.wire.cursor cimport seek, take
-from onecopy._format.wire.key_hash cimport NO_HASH, local_hash, stable_hash
-from onecopy._format.wire.key_table cimport SLOT, first_slot, insert, may_hold, slots_for
-from onecopy._format.wire.scalars cimport take_int
-from onecopy._format.wire.tags cimport (
-    INT8, INT64, LAZY_DICT, OF_COUNTER, OF_DEFAULT_DICT, OF_DICT, OF_ORDERED_DICT, POSITION, POSITION_MASK,
-    SHORT_ASCII, load_position, load_word, prefetch,
-)
+from onecopy._format.wire.cursor cimport seek
+from onecopy._format.wire.tags cimport OF_COUNTER, OF_DEFAULT_DICT, OF_DICT, OF_ORDERED_DICT
 
-from collections import Counter, OrderedDict
-from collections.abc import ItemsView, KeysView, Mapping, ValuesView
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Mapping
+from copy import deepcopy
 from itertools import islice
 
 from onecopy import _thresholds
+from onecopy._format.lazy import counter_methods, dict_views
+from onecopy._format.lazy.dict_views import SharedItems, SharedKeys, SharedValues
 from onecopy._format.pytypes.kinds import DICT_TYPES
-from onecopy._format.pytypes.shared_object import Handle, brief
+from onecopy._format.pytypes.shared_object import Handle, brief, deep_copy
 from onecopy._util.public_names import public_in
-from onecopy.errors import DamagedError
 
-cdef Py_ssize_t FEW = _thresholds.FEW
+cdef Py_ssize_t FEW = _thresholds.FEW, MANY = _thresholds.MANY
+cdef int KEYS = dict_views.KEYS, VALUES = dict_views.VALUES
 
-# Flags for the parts of an entry that are wanted.
-cdef enum Part:
-    KEYS = 1
-    VALUES = 2
-
-cdef object ABSENT = object()
+cdef enum:
+    AS_HELD = 4  # a third flag for the parts of an entry: its value is not to be decoded
 
 
 @cython.final
 @cython.collection_type("mapping")
 cdef class SharedDict(Collection):
-    """A read-only dict in shared memory, made by `share`. Each read gives a fresh, plain record.
+    """A dict in shared memory, made by `share`. It is read-only, and each read gives a fresh, plain record.
+
+    With `exact=True` it does all that the original did, and edits stick. Calling the class gives a plain dict.
 
     >>> sizes = share({"cat.jpg": (640, 480)})
     >>> sizes["cat.jpg"]
     (640, 480)
     """
 
-    cdef Source source
-    cdef int64_t position
-    cdef LazyHeader lazy
-    cdef dict children  # in a small dict: the lazy collections opened inside it, by position
+    cdef DictIndex index
+    cdef DictEdits edits
+    cdef bint is_stored  # whether it is the very dict at its position, to which records may lead, and not a copy
 
     def __cinit__(self):
-        self.lazy.plain_kind = OF_DICT
+        self.index = NO_ENTRIES
 
-    cdef inline int start(self, ReadState* reading) except -1:
-        begin_read(reading, self.source)
-        if self.children is not None:
-            reading.children = <PyObject*>self.children
+    cdef inline int kind(self) noexcept:
+        return self.index.lazy.plain_kind
+
+    cdef inline bint is_exact(self) noexcept:
+        return self.index.source is not None and self.index.source.ledger is not None
+
+    cdef inline object lookup(self, key):
+        """The key's value, or ABSENT."""
+        cdef ReadState reading
+        cdef DictIndex index = self.index
+        if self.edits is not None:
+            return value_of(self.edits.find(index, key))
+        return read_record(index.source, &reading) if index.find(key, &reading) else ABSENT
+
+    cdef DictEdits edit(self, str action):
+        cdef DictEdits edits
+        if not self.is_exact():
+            self._refuse(action)
+        if self.edits is None:
+            edits = no_edits(self.index)
+            if self.edits is None:  # another thread may have been quicker
+                self._set_edits(edits)
+        return self.edits
+
+    cdef int require(self, int kind, str name) except -1:
+        """Raise as a missing attribute does, unless this stands for that kind of dict."""
+        if self.kind() != kind:
+            was = DICT_TYPES[kind - OF_DICT].__name__
+            raise AttributeError(f"This SharedDict was not a {was}, so it has no {name}.")
         return 0
 
-    cdef bint find(self, key, ReadState* reading) except -1:
-        """Whether the key is present. If it is, the cursor is left at its value."""
-        try:
-            return self.probe(key, reading)
-        except DamagedError as error:
-            blame_source(self.source, error)
-            raise
-
-    cdef inline bint probe(self, key, ReadState* reading) except -1:
-        if self.lazy.count == 0:
-            hash(key)  # raises for an unhashable key, as a dict does
-            return False
-        self.start(reading)
-        cdef const uint8_t* table = self.lazy.table
-        cdef int64_t slots = self.lazy.slots
-        cdef uint64_t slot, digest = stable_hash(key) if slots else <uint64_t>NO_HASH
-        if digest == NO_HASH:
-            digest = local_hash(key)
-            if slots and hashes_as(key, object):
-                return False  # it equals only itself, and no such key is here
-            local = self.local_table()
-            table, slots = <const uint8_t*><char*>local, slots_for(self.lazy.count)
-        cdef int64_t at = first_slot(digest, slots), tries
-        for tries in range(slots):
-            slot = load_word(table + SLOT * at)
-            if slot == 0:
-                break
-            if may_hold(slot, digest):
-                seek(&reading.cursor, slot & POSITION_MASK)
-                if self.key_matches(key, reading):
-                    return True
-            at = at + 1 if at + 1 < slots else 0
-        return False
-
-    cdef inline bint key_matches(self, key, ReadState* reading) except -1:
-        cdef int overflow, tag = reading.cursor.at[0]
-        cdef int64_t number
-        cdef const uint8_t* text
-        prefetch(reading.cursor.at + 64)
-        if tag >= SHORT_ASCII and type(key) is str:
-            text = take(&reading.cursor, 1 + tag - SHORT_ASCII) + 1
-            return (
-                PyUnicode_GET_LENGTH(key) == tag - SHORT_ASCII
-                and PyUnicode_IS_ASCII(key)
-                and memcmp(PyUnicode_DATA(key), text, tag - SHORT_ASCII) == 0
-            )
-        if INT8 <= tag <= INT64 and type(key) is int:
-            take(&reading.cursor, 1)
-            number = take_int(&reading.cursor, tag)
-            return PyLong_AsLongLongAndOverflow(key, &overflow) == number and not overflow
-        stored = self.read_key(reading)
-        return hash(stored) == hash(key) and PyObject_RichCompareBool(stored, key, Py_EQ)
-
-    cdef inline object read_key(self, ReadState* reading):
-        """Decode the key at the cursor. One from an untrusted file is checked to be hashable."""
-        key = read(self.source, reading)
-        if self.source.untrusted and type(key) is not str:
-            try:
-                hash(as_key(self.source, key))
-            except Exception as error:
-                blame_source(self.source, error)
-                raise
-        return key
-
-    cdef bytearray local_table(self):
-        """A table by Python's own hash, for keys that have no stable one. Each process builds its own."""
-        cdef int64_t i, slots = slots_for(self.lazy.count)
-        cdef bytearray table = self.source.key_tables.get(self.position)
-        if table is None:
-            table = bytearray(SLOT * slots)
-            for i in range(self.lazy.count):
-                PyErr_CheckSignals()
-                position = load_position(self.lazy.index + POSITION * i)
-                insert(<uint8_t*><char*>table, slots, local_hash(self.entry(i, KEYS)), position)
-            table = self.source.key_tables.setdefault(self.position, table)
-        return table
-
-    cdef object entry(self, int64_t index, int parts):
-        cdef ReadState reading
-        self.start(&reading)
-        seek(&reading.cursor, load_position(self.lazy.index + POSITION * index))
-        key = self.read_key(&reading)
-        if parts == KEYS:
-            return key
-        value = read(self.source, &reading)
-        return value if parts == VALUES else (key, value)
+    @property
+    def __class__(self):
+        """What `isinstance` falls back on. A real subclass would look empty to C code that reads a dict directly."""
+        return self._type()
 
     def __len__(self):
-        return self.lazy.count
+        return self.index.lazy.count if self.edits is None else self.edits.length()
 
     def __getitem__(self, key):
-        cdef ReadState reading
-        if self.find(key, &reading):
-            return read(self.source, &reading)
-        if self.lazy.plain_kind == OF_COUNTER:
+        value = self.lookup(key)
+        if value is not ABSENT:
+            return value
+        if self.kind() == OF_COUNTER:
             return 0
-        if self.lazy.plain_kind == OF_DEFAULT_DICT and (factory := self.default_factory) is not None:
-            return factory()
+        if self.kind() == OF_DEFAULT_DICT and (factory := self.default_factory) is not None:
+            return self.setdefault(key, factory()) if self.is_exact() else factory()
         raise KeyError(key)
 
     def get(self, key, default=None, /):
-        cdef ReadState reading
-        return read(self.source, &reading) if self.find(key, &reading) else default
+        value = self.lookup(key)
+        return default if value is ABSENT else value
 
     def __contains__(self, key):
         cdef ReadState reading
-        return self.find(key, &reading)
+        cdef DictIndex index = self.index
+        return index.find(key, &reading) if self.edits is None else self.edits.find(index, key) is not ABSENT
 
     @property
     def default_factory(self):
-        """If this was a defaultdict, what makes the value for a missing key. The key is not added."""
-        cdef ReadState reading
-        if self.lazy.plain_kind != OF_DEFAULT_DICT:
-            raise AttributeError("This SharedDict was not a defaultdict, so it has no default_factory.")
-        self.start(&reading)
-        reading.cursor.at = self.lazy.table + SLOT * self.lazy.slots
-        factory = read(self.source, &reading)
-        if factory is not None and not callable(factory):
-            error = DamagedError("The shared data is damaged: a defaultdict has no factory.")
-            blame_source(self.source, error)
-            raise error
-        return factory
+        """If this was a defaultdict, what makes the value for a missing key. Only exact=True adds the key."""
+        self.require(OF_DEFAULT_DICT, "default_factory")
+        if self.edits is not None and self.edits.factory is not None:
+            return self.edits.factory[0]
+        return self.index.default_factory()
+
+    @default_factory.setter
+    def default_factory(self, factory):
+        self.require(OF_DEFAULT_DICT, "default_factory")
+        self.edit("set default_factory").factory = (factory,)
 
     def most_common(self, n=None):
         """As `Counter.most_common`."""
@@ -201,6 +137,17 @@ cdef class SharedDict(Collection):
     def elements(self):
         """As `Counter.elements`."""
         return Counter.elements(self)
+
+    def subtract(self, other=None, /, **named):
+        """As `Counter.subtract`."""
+        self.require(OF_COUNTER, "subtract")
+        Counter.subtract(self, other, **named)
+
+    def fromkeys(self, keys, value=None):
+        return self._type().fromkeys(keys, value)
+
+    def _entries(self, int parts, bint backwards):
+        return entries(self, parts, backwards)
 
     def __iter__(self):
         return entries(self, KEYS, False)
@@ -218,13 +165,15 @@ cdef class SharedDict(Collection):
         return SharedItems(self)
 
     def __eq__(self, other):
-        if not isinstance(other, (dict, SharedDict)):
+        if not is_any_dict(other):
             return NotImplemented
         if other is self:
             return True
+        if self.kind() == OF_COUNTER and isinstance(other, Counter):
+            return Counter.__eq__(self, other)  # which takes a missing key for a count of zero
         if len(other) != len(self):
             return False
-        if self.lazy.plain_kind == OF_ORDERED_DICT and is_ordered(other):
+        if self.kind() == OF_ORDERED_DICT and isinstance(other, OrderedDict):
             return all([mine == theirs for mine, theirs in zip(self.items(), other.items())])
         for key, mine in self.items():
             theirs = other.get(key, ABSENT)
@@ -233,85 +182,241 @@ cdef class SharedDict(Collection):
         return True
 
     def __or__(self, other):
-        if not isinstance(other, (dict, SharedDict)):
+        if not is_any_dict(other):
             return NotImplemented
-        return self.copy() | (other.copy() if type(other) is SharedDict else other)
+        if self.kind() == OF_COUNTER or not self.is_exact():
+            return as_plain(self) | as_plain(other)
+        both = self.copy()
+        both.update(other)
+        return both
 
     def __ror__(self, other):
-        return other | self.copy() if isinstance(other, dict) else NotImplemented
+        return other | as_plain(self) if isinstance(other, dict) else NotImplemented
+
+    def __ior__(self, other):
+        self.edit("update with |=")
+        if self.kind() == OF_COUNTER:
+            return Counter.__ior__(self, other)
+        self.update(other)
+        return self
+
+    def __lt__(self, other):
+        return counter_methods.apply("__lt__", self, other)
+
+    def __le__(self, other):
+        return counter_methods.apply("__le__", self, other)
+
+    def __gt__(self, other):
+        return counter_methods.apply("__gt__", self, other)
+
+    def __ge__(self, other):
+        return counter_methods.apply("__ge__", self, other)
+
+    def __add__(self, other):
+        return counter_methods.apply("__add__", self, other)
+
+    def __sub__(self, other):
+        return counter_methods.apply("__sub__", self, other)
+
+    def __and__(self, other):
+        return counter_methods.apply("__and__", self, other)
+
+    def __iadd__(self, other):
+        return Counter.__iadd__(self, other) if self.kind() == OF_COUNTER else NotImplemented
+
+    def __isub__(self, other):
+        return Counter.__isub__(self, other) if self.kind() == OF_COUNTER else NotImplemented
+
+    def __iand__(self, other):
+        return Counter.__iand__(self, other) if self.kind() == OF_COUNTER else NotImplemented
+
+    def __pos__(self):
+        return +as_plain(self)
+
+    def __neg__(self):
+        return -as_plain(self)
+
+    def _keep_positive(self):
+        """Counter's in-place operators end with this."""
+        return Counter._keep_positive(self)
 
     cdef tuple constructor(self):
         """The plain type, and the arguments that make an empty one."""
-        arguments = (self.default_factory,) if self.lazy.plain_kind == OF_DEFAULT_DICT else ()
-        return DICT_TYPES[self.lazy.plain_kind - OF_DICT], arguments
+        return self._type(), (self.default_factory,) if self.kind() == OF_DEFAULT_DICT else ()
 
     def copy(self):
         """An editable dict of the same items, of the type that was shared."""
+        if not self.is_exact():
+            return as_plain(self)
+        cdef SharedDict copied = SharedDict.__new__(SharedDict)
+        copied.index, copied.edits = self.index, None if self.edits is None else self.edits.copy()
+        return copied
+
+    def __copy__(self):
+        return self.copy() if self.is_exact() else self
+
+    def __deepcopy__(self, memo):
+        if not self.is_exact():
+            return self
+        if id(self.index.source) in memo or not self._is_lighter_by_value():
+            return deep_copy(self, self._handle(), self.edits, memo)
         cls, arguments = self.constructor()
-        editable = cls(*arguments)
+        copied = memo[id(self)] = cls(*deepcopy(arguments, memo))
         for key, value in self.items():
-            editable[key] = value
-        return editable
+            copied[deepcopy(key, memo)] = deepcopy(value, memo)
+        return copied
 
     def __repr__(self):
-        shown = [f"{brief(key)[:20]}: {brief(value)}" for key, value in islice(self.items(), 2)]
-        if len(self) > 2:
-            shown.append("...")
-        return f"SharedDict({{{', '.join(shown)}}}, len={len(self)})"
+        if not self.is_exact():
+            shown = [f"{brief(key)[:20]}: {brief(value)}" for key, value in islice(self.items(), 2)]
+            return f"SharedDict({{{', '.join(shown + ['...'] * (len(self) > 2))}}}, len={len(self)})"
+        if Py_ReprEnter(self):
+            return "..." if self.kind() == OF_ORDERED_DICT else "{...}"
+        try:
+            return repr(as_plain(self))
+        finally:
+            Py_ReprLeave(self)
 
     def __reduce__(self):
         return (*self.constructor(), None, None, iter(self.items()))
 
     def _type(self):
-        return DICT_TYPES[self.lazy.plain_kind - OF_DICT]
+        return DICT_TYPES[self.kind() - OF_DICT]
+
+    def _origin(self):
+        return None if self.index.source is None else self.index.source.provenance, self.index.position
 
     def _handle(self):
-        return Handle(open_dict, self.source, (self.position,))
+        return Handle(<object>open_dict if self.is_stored else view_of, self.index.source, (self.index.position,))
 
     def _whole_position(self):
-        return self.position
+        return self.index.position if self.edits is None else None
+
+    def _is_exact(self):
+        return self.is_exact()
+
+    def _is_linked(self):
+        return self.is_stored
+
+    def _is_lighter_by_value(self):
+        return self.is_exact() and not self.is_stored and self.index.source.is_burden_to(len(self))
+
+    def _edits(self):
+        return self.edits
+
+    def _set_edits(self, DictEdits edits not None):
+        if self.is_stored and self.edits is None:
+            self.index.source.ledger.edited.append(self)
+        self.edits = edits
+
+    def _revision(self):
+        is_unedited = not self.is_exact() or (self.edits is None and self.index.source.is_unedited())
+        return None if is_unedited else as_plain(self)
+
+    def _stand_alone(self):
+        """Note that no record leads to this dict, so that its store need not keep it for its edits."""
+        self.is_stored = False
+        self.index.source.ledger.opened.pop(self.index.position, None)
+
+    def _switch(self, exact_form):
+        """Become exact. `exact_form(source)` gives the store to read in place of the present one."""
+        self.index = open_index(exact_form(self.index.source), self.index.position)
+        self.is_stored = self.is_stored and self.index.source.ledger.note_opened(self.index.position, self) is self
 
     def _plain(self, session):
         cdef ReadState reading
-        if self.lazy.count == 0:
+        if self.is_exact():
+            session.marks_of(self.index.source)
+            cls, arguments = self.constructor()
+            whole = session.remember(self, cls(*map(session.copy, arguments)))
+            for key, held in entries(self, KEYS | VALUES | AS_HELD, False):
+                whole[session.copy(key)] = plain_value_of(held, session)
+            return whole
+        if self.index.lazy.count == 0:
             return self.copy()
-        begin_read(&reading, self.source)
-        join_session(&reading, self.source, session)
-        seek(&reading.cursor, self.position)
-        return read(self.source, &reading)
+        begin_read(&reading, self.index.source)
+        join_session(&reading, self.index.source, session)
+        seek(&reading.cursor, self.index.position)
+        return read(self.index.source, &reading)
 
     def __setitem__(self, key, value):
-        self._refuse(f"assign to key {brief(key)}")
+        if not self.is_exact():
+            self._refuse(f"assign to key {brief(key)}")
+        self.edit("assign").assign(self.index, key, value)
 
     def __delitem__(self, key):
-        self._refuse(f"delete key {brief(key)}")
+        if not self.is_exact():
+            self._refuse(f"delete key {brief(key)}")
+        if self.edit("delete").remove(self.index, key) is None and self.kind() != OF_COUNTER:
+            raise KeyError(key)
 
-    def __ior__(self, other):
-        self._refuse("update with |=")
+    def update(self, other=ABSENT, /, **named):
+        cdef DictEdits edits = self.edit("update")
+        if self.kind() == OF_COUNTER:
+            return counter_methods.update(self, None if other is ABSENT else other, **named)
+        if other is self or other is ABSENT:
+            pairs = ()
+        elif hasattr(other, "keys"):
+            pairs = other.items() if type(other) in (dict, SharedDict) else ((key, other[key]) for key in other.keys())
+        else:
+            pairs = other
+        for key, value in pairs:
+            edits.assign(self.index, key, value)
+        for key, value in named.items():
+            edits.assign(self.index, key, value)
 
-    def update(self, *args, **kwargs):
-        self._refuse("update")
+    def setdefault(self, key, default=None):
+        if self.is_exact() and (value := self.lookup(key)) is not ABSENT:
+            return value
+        cdef DictEdits edits = self.edit("setdefault")
+        if (held := edits.find(self.index, key)) is not ABSENT:  # another thread has been quicker
+            return value_of(held)
+        edits.assign(self.index, key, default)
+        return default
 
-    def setdefault(self, *args):
-        self._refuse("setdefault")
-
-    def pop(self, *args):
-        self._refuse("pop")
+    def pop(self, key, default=ABSENT):
+        if (removed := self.edit("pop").remove(self.index, key)) is not None:
+            return value_of(removed[0])
+        if default is ABSENT:
+            raise KeyError(key)
+        return default
 
     def popitem(self, *args, **kwargs):
-        self._refuse("popitem")
+        cdef DictEdits edits = self.edit("popitem")
+        if (args or kwargs) and self.kind() != OF_ORDERED_DICT:
+            raise TypeError("dict.popitem() takes no arguments")
+        if (removed := edits.remove_end(self.index, is_last(*args, **kwargs))) is None:
+            raise KeyError("popitem(): dictionary is empty")
+        return removed[0], value_of(removed[1])
 
-    def move_to_end(self, *args, **kwargs):
-        self._refuse("move_to_end")
+    def move_to_end(self, key, last=True):
+        cdef DictEdits edits = self.edit("move_to_end")
+        self.require(OF_ORDERED_DICT, "move_to_end")
+        if (removed := edits.remove(self.index, key)) is None:
+            raise KeyError(key)
+        (edits.back if last else edits.front)[key] = removed[0]
 
     def clear(self):
-        self._refuse("clear")
+        self.edit("clear").clear()
 
 
-cdef bint is_ordered(mapping) except -1:
-    if type(mapping) is SharedDict:
-        return (<SharedDict>mapping).lazy.plain_kind == OF_ORDERED_DICT
-    return isinstance(mapping, OrderedDict)
+def is_last(last=True):
+    return bool(last)
+
+
+cdef inline bint is_any_dict(obj) noexcept:
+    return isinstance(obj, dict) or type(obj) is SharedDict
+
+
+cdef object as_plain(mapping):
+    """A SharedDict as a dict of its plain type, with the same values. Any other dict as it is."""
+    if type(mapping) is not SharedDict:
+        return mapping
+    cls, arguments = (<SharedDict>mapping).constructor()
+    plain = cls(*arguments)
+    for key, value in mapping.items():
+        plain[key] = value
+    return plain
 
 
 @cython.final
@@ -319,90 +424,122 @@ cdef class Entries:
     """An iterator over a SharedDict's keys, values or items."""
 
     cdef SharedDict owner
-    cdef int64_t left
-    cdef int parts
-    cdef bint backwards
+    cdef object before, after  # iterators over the items that come before and after the stored entries, or None
+    cdef int64_t number, stop  # of the next stored entry, and past the last
+    cdef Py_ssize_t size, left
+    cdef int parts, step
 
     def __iter__(self):
         return self
 
     def __next__(self):
-        if self.left == 0:
-            raise StopIteration
-        if self.left & 0xFFF == 0:  # `list(table)` never returns to the interpreter
+        cdef ReadState reading
+        cdef SharedDict owner = self.owner
+        if self.left & 0xFFF == 0xFFF:  # `list(table)` never returns to the interpreter
             PyErr_CheckSignals()
+        if owner is None:
+            raise StopIteration
+        if owner.edits is not None:
+            return self.next_with_edits(owner, owner.edits)
+        if self.number == self.stop:
+            return self.finish()
+        self.number += self.step
         self.left -= 1
-        return self.owner.entry(self.left if self.backwards else self.owner.lazy.count - 1 - self.left, self.parts)
+        cdef DictIndex index = owner.index
+        key = index.key_at(self.number - self.step, &reading)
+        if self.parts & AS_HELD:
+            return key, Place(index.source, position_of(&reading))
+        if self.parts == KEYS:
+            return key
+        value = read_record(index.source, &reading)
+        return value if self.parts == VALUES else (key, value)
+
+    cdef object finish(self):
+        note_loop(self.owner)
+        self.owner = None
+        raise StopIteration
+
+    cdef object next_with_edits(self, SharedDict owner, DictEdits edits):
+        cdef ReadState reading
+        if edits.length() != self.size:
+            self.size = -1
+            raise RuntimeError("dictionary changed size during iteration")
+        key, held = (None, ABSENT) if self.before is None else next(self.before, (None, ABSENT))
+        while held is ABSENT and self.number != self.stop and edits.remaining:
+            self.before = None
+            self.number += self.step
+            key = owner.index.key_at(self.number - self.step, &reading)
+            held = edits.stored(owner.index, position_of(&reading))
+            if held is ABSENT and self.step > 0 and self.number - 1 == edits.low:
+                edits.low += 1  # so that `next(iter(table))` stays quick while the first entries are being removed
+        if held is ABSENT:
+            if self.after is None:
+                self.before = None
+                self.after = iter(edits.back.items() if self.step > 0 else edits.front.items())
+            key, held = next(self.after, (None, ABSENT))
+        if held is ABSENT:
+            return self.finish()
+        if self.left == 0:
+            raise RuntimeError("dictionary keys changed during iteration")
+        self.left -= 1
+        if self.parts == KEYS:
+            return key
+        value = held if self.parts & AS_HELD else value_of(held)
+        return value if self.parts == VALUES else (key, value)
 
     def __length_hint__(self):
         return self.left
 
+    def __reduce__(self):
+        parts = entries(self.owner, self.parts, self.step < 0) if self.owner is not None else ()
+        return iter, (list(islice(parts, self.size - self.left, None)),)
+
 
 cdef Entries entries(SharedDict owner, int parts, bint backwards):
     cdef Entries made = Entries.__new__(Entries)
-    made.owner, made.left, made.parts, made.backwards = <SharedDict?>owner, len(owner), parts, backwards
+    cdef DictEdits edits = owner.edits
+    cdef int64_t low = 0 if edits is None else edits.low
+    cdef int64_t high = owner.index.lazy.count if edits is None else min(edits.high, owner.index.lazy.count)
+    low = min(max(low, 0), high)
+    made.owner, made.parts, made.size, made.left = owner, parts, len(owner), len(owner)
+    made.number, made.stop, made.step = (high - 1, low - 1, -1) if backwards else (low, high, 1)
+    if edits is not None:
+        made.before = reversed(edits.back.items() if backwards else edits.front.items())
+    note_loop(owner)
     return made
 
 
-cdef object view_entries(mapping, int parts, bint backwards):
-    """An iterator for a view. A view that was pickled by value is over a plain dict."""
-    if type(mapping) is SharedDict:
-        return entries(mapping, parts, backwards)
-    view = mapping.values() if parts == VALUES else mapping.items()
-    return reversed(view) if backwards else iter(view)
-
-
-@public_in("onecopy.types")
-class SharedKeys(KeysView):
-    """What `SharedDict.keys` returns."""
-
-    def __iter__(self):
-        return iter(self._mapping)
-
-    def __reversed__(self):
-        return reversed(self._mapping)
-
-
-@public_in("onecopy.types")
-class SharedValues(ValuesView):
-    """What `SharedDict.values` returns."""
-
-    def __iter__(self):
-        return view_entries(self._mapping, VALUES, False)
-
-    def __reversed__(self):
-        return view_entries(self._mapping, VALUES, True)
-
-    def __contains__(self, value):
-        return value in iter(self)
-
-
-@public_in("onecopy.types")
-class SharedItems(ItemsView):
-    """What `SharedDict.items` returns."""
-
-    def __iter__(self):
-        return view_entries(self._mapping, KEYS | VALUES, False)
-
-    def __reversed__(self):
-        return view_entries(self._mapping, KEYS | VALUES, True)
-
-    def __contains__(self, item):
-        if not isinstance(item, tuple) or len(item) != 2:
-            return False
-        value = self._mapping.get(item[0], ABSENT)
-        return value is not ABSENT and PyObject_RichCompareBool(value, item[1], Py_EQ)
+cdef inline void note_loop(SharedDict owner) noexcept:
+    """A long loop starts or ends, so the next reads may be the first of other code."""
+    if owner.index.lazy.count >= MANY:
+        watch_next(owner.index.source, FEW)
 
 
 cpdef object open_dict(Source source, int64_t position):
+    """The stored dict at this position. An exact store has one such object at a time."""
+    if (<Source?>source).ledger is not None and (known := source.ledger.collection_at(position)) is not None:
+        return known
+    cdef SharedDict opened = view_of(source, position)
+    opened.is_stored = True
+    return opened if source.ledger is None else source.ledger.note_opened(position, opened)
+
+
+def view_of(Source source, int64_t position):
     cdef SharedDict opened = SharedDict.__new__(SharedDict)
-    (<Source?>source).lazy_at(position, LAZY_DICT, &opened.lazy)
-    opened.source, opened.position = source, position
-    if opened.lazy.count <= FEW:
-        opened.children = {}
+    opened.index = open_index(<Source?>source, position)
     return opened
 
 
+cdef object call_class(cls, PyObject** arguments, size_t count, PyObject* names):
+    """Libraries make a changed copy of a dict with `type(table)(items)`, and give a defaultdict its factory first."""
+    first = <object>arguments[0] if PyVectorcall_NARGS(count) else ()
+    return PyObject_Vectorcall(defaultdict if first is None or callable(first) else dict, arguments, count, names)
+
+
+cdef DictIndex NO_ENTRIES = DictIndex.__new__(DictIndex)
+NO_ENTRIES.lazy.plain_kind = OF_DICT
+
+set_call(SharedDict, call_class)
 Mapping.register(SharedDict)
 rename_type(SharedDict, "onecopy.SharedDict")  # the path by which pickles name the class
 public_in("onecopy")(SharedDict)  # and its methods

@@ -1,4 +1,4 @@
-"""The lazy, read-only list."""
+"""The lazy list: read-only, or under exact=True as editable as a list."""
 
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
@@ -6,10 +6,12 @@ from cpython.number cimport PyIndex_Check, PyNumber_AsSsize_t
 from cpython.object cimport Py_EQ, Py_NE, PyObject_RichCompare, PyObject_RichCompareBool
 from cpython.ref cimport PyObject
 
+from onecopy._format.lazy.slots cimport Slots, new_slots
 from onecopy._format.pytypes.shared_object cimport Collection
 from onecopy._format.read.reader cimport read, read_part
 from onecopy._format.read.source cimport LazyHeader, ReadState, begin_read, forget_marks, join_session
-from onecopy._format.wire.cpython cimport rename_type
+from onecopy._format.read.tracking cimport read_record, watch_next
+from onecopy._format.wire.cpython cimport Py_ReprEnter, Py_ReprLeave, PyObject_Vectorcall, rename_type, set_call
 from onecopy._format.wire.cursor cimport seek
 from onecopy._format.wire.packed_numbers cimport unpack
 from onecopy._format.wire.tags cimport LAZY_LIST, OF_TUPLE, POSITION, UNPACKED, WIDTH_MASK, load_position, prefetch
@@ -17,25 +19,29 @@ from onecopy._format.wire.tags cimport LAZY_LIST, OF_TUPLE, POSITION, UNPACKED, 
 import sys
 from bisect import bisect_right
 from collections.abc import Sequence
+from copy import deepcopy
 
 from onecopy import _thresholds
-from onecopy._format.pytypes.shared_object import Handle, brief
+from onecopy._format.pytypes.call_sites import is_adding_in_place
+from onecopy._format.pytypes.shared_object import Handle, brief, deep_copy
 from onecopy._util.public_names import public_in
 
-cdef Py_ssize_t FEW = _thresholds.FEW
+cdef Py_ssize_t FEW = _thresholds.FEW, MANY = _thresholds.MANY
 
 
 @cython.final
 @cython.collection_type("sequence")
 cdef class SharedList(Collection):
-    """A read-only list in shared memory, made by `share`. Each read gives a fresh, plain record.
+    """A list in shared memory, made by `share`. It is read-only, and each read gives a fresh, plain record.
+
+    With `exact=True` it does all that a list does, and edits stick. Calling the class gives a plain list.
 
     >>> rows = share([{"id": 1}, {"id": 2}])
     >>> rows[-1]
     {'id': 2}
     """
 
-    # Item i is item `start + step * i` of either a stored list, or the `parts` laid end to end.
+    # Item i is that of `slots`, or else item `start + step * i` of either a stored list, or the `parts` end to end.
     cdef Source source
     cdef int64_t position
     cdef LazyHeader lazy
@@ -43,10 +49,19 @@ cdef class SharedList(Collection):
     cdef list part_ends
     cdef Py_ssize_t start, step, size
     cdef dict children  # in a short list: the lazy collections opened inside it, by position
+    cdef Slots slots
+    cdef bint is_stored  # whether it is the very list at `position`, to which records may lead, and not a copy
+
+    cdef inline Py_ssize_t length(self) noexcept:
+        return self.size if self.slots is None else self.slots.words.size
+
+    cdef inline bint is_exact(self) noexcept:
+        return self.source is not None and self.source.ledger is not None
 
     cdef inline object item(self, Py_ssize_t index):
         cdef ReadState reading
-        cdef int64_t position
+        if self.slots is not None:
+            return self.slots.get(index)
         index = self.start + self.step * index
         if self.parts is not None:
             return self.item_of_parts(index)
@@ -57,9 +72,10 @@ cdef class SharedList(Collection):
             reading.children = <PyObject*>self.children
         seek(&reading.cursor, load_position(self.lazy.index + POSITION * index))
         # Most records cover a few cache lines. Asking for them together hides all but one wait.
+        prefetch(reading.cursor.at)
         prefetch(reading.cursor.at + 64)
         prefetch(reading.cursor.at + 128)
-        return read(self.source, &reading)
+        return read_record(self.source, &reading)
 
     cdef object item_of_parts(self, Py_ssize_t index):
         cdef Py_ssize_t number = bisect_right(self.part_ends, index)
@@ -70,72 +86,96 @@ cdef class SharedList(Collection):
         cdef SharedList view = SharedList.__new__(SharedList)
         view.source, view.position, view.lazy = self.source, self.position, self.lazy
         view.parts, view.part_ends, view.children = self.parts, self.part_ends, self.children
-        view.start, view.step, view.size = self.start + self.step * start, self.step * step if size > 1 else 1, size
+        if self.slots is None:
+            view.start, view.step, view.size = self.start + self.step * start, self.step * step if size > 1 else 1, size
+        else:
+            view.slots = new_slots()
+            view.slots.add_slots(self.slots, start, step, size)
         return view
+
+    cdef Slots own_slots(self):
+        """The private index of an exact list, which is about to be edited."""
+        cdef Slots slots
+        if self.slots is None:
+            add_items(slots := new_slots(), self)
+            if self.slots is None:  # another thread may have been quicker
+                self._set_edits(slots)
+        return self.slots
+
+    cdef Slots edit(self, str action):
+        if not self.is_exact() or self.lazy.plain_kind == OF_TUPLE:
+            self._refuse(action)
+        return self.own_slots()
 
     cdef object plain_type(self):
         return tuple if self.lazy.plain_kind == OF_TUPLE else list
 
     cdef bint is_like(self, other) except -1:
         """Whether `other` can be compared or joined with this one: a list with a list, or a tuple with a tuple."""
-        if type(other) is SharedList:
-            return (<SharedList>other).lazy.plain_kind == self.lazy.plain_kind
         return isinstance(other, self.plain_type())
 
+    @property
+    def __class__(self):
+        """What `isinstance` falls back on. A real subclass would look empty to C code that reads a list directly."""
+        return self.plain_type()
+
     def __len__(self):
-        return self.size
+        return self.length()
 
     def __getitem__(self, key):
         cdef Py_ssize_t index, size
         if type(key) is not int and not PyIndex_Check(key):
-            if not isinstance(key, slice):
-                raise TypeError(f"SharedList indices must be integers or slices, not {type(key).__name__}")
-            chosen = range(self.size)[key]
+            chosen = range(*self.as_slice(key).indices(self.length()))
             size = len(chosen)
             return self.sliced(chosen.start if size else 0, chosen.step if size > 1 else 1, size)
         index = PyNumber_AsSsize_t(key, IndexError)
-        if not -self.size <= index < self.size:
-            raise IndexError(f"index {index} is out of range for a SharedList of {self.size} items")
-        return self.item(index if index >= 0 else index + self.size)
+        size = self.length()
+        if not -size <= index < size:
+            if self.is_exact():
+                raise IndexError(f"{self.plain_type().__name__} index out of range")
+            raise IndexError(f"index {index} is out of range for a SharedList of {size} items")
+        return self.item(index if index >= 0 else index + size)
+
+    cdef object as_slice(self, key):
+        if not isinstance(key, slice):
+            name = self.plain_type().__name__ if self.is_exact() else "SharedList"
+            raise TypeError(f"{name} indices must be integers or slices, not {type(key).__name__}")
+        return key
 
     def __iter__(self):
-        cdef Items items = Items.__new__(Items)
-        items.owner = self
-        return items
+        return items_of(self, 0, 1)
 
     def __reversed__(self):
-        return iter(self[::-1])
+        return items_of(self, self.length() - 1, -1)
 
     def __contains__(self, value):
-        return self.find(value, 0, self.size) >= 0
+        return self.find(value, 0, sys.maxsize) >= 0
 
     cdef Py_ssize_t find(self, value, Py_ssize_t start, Py_ssize_t stop) except -2:
-        cdef Py_ssize_t i
-        for i in range(start, stop):
+        while start < min(stop, self.length()):
+            if PyObject_RichCompareBool(self.item(start), value, Py_EQ):
+                return start
+            start += 1
             PyErr_CheckSignals()
-            if PyObject_RichCompareBool(self.item(i), value, Py_EQ):
-                return i
         return -1
 
     def index(self, value, start=0, stop=sys.maxsize, /):
-        start, stop, _ = slice(start, stop).indices(self.size)
+        start, stop, _ = slice(start, stop).indices(self.length())
         cdef Py_ssize_t found = self.find(value, start, stop)
         if found < 0:
-            raise ValueError(f"{brief(value)} is not in the SharedList")
+            raise ValueError(f"{brief(value)} is not in {'list' if self.is_exact() else 'the SharedList'}")
         return found
 
     def count(self, value, /):
-        cdef Py_ssize_t i, found = 0
-        for i in range(self.size):
-            PyErr_CheckSignals()
-            if PyObject_RichCompareBool(self.item(i), value, Py_EQ):
-                found += 1
+        cdef Py_ssize_t found = 0
+        for item in self:
+            found += PyObject_RichCompareBool(item, value, Py_EQ)
         return found
 
     def __richcmp__(self, other, int operation):
         if not self.is_like(other):
             return NotImplemented
-        if len(other) != self.size and (operation == Py_EQ or operation == Py_NE):
+        if len(other) != self.length() and (operation == Py_EQ or operation == Py_NE):
             return operation == Py_NE
         if other is not self:
             for mine, theirs in zip(self, other):
@@ -143,7 +183,7 @@ cdef class SharedList(Collection):
                     if operation == Py_EQ or operation == Py_NE:
                         return operation == Py_NE
                     return PyObject_RichCompare(mine, theirs, operation)
-        return PyObject_RichCompare(self.size, len(other), operation)
+        return PyObject_RichCompare(self.length(), len(other), operation)
 
     def __hash__(self):
         if self.lazy.plain_kind != OF_TUPLE:
@@ -151,25 +191,53 @@ cdef class SharedList(Collection):
         return hash(tuple(self))
 
     def __add__(self, other):
-        """Two shared lists join without being read. With a plain list, the result is a plain list."""
+        """Two shared lists join without being read. With a plain list, so does an exact one."""
         if not self.is_like(other):
             return NotImplemented
-        return joined((self, other)) if type(other) is SharedList else self.copy() + other
+        if self.is_exact() or (type(other) is SharedList and (<SharedList>other).is_exact()):
+            return chained(self if self.is_exact() else other, (self, other))
+        return joined((self, other)) if type(other) is SharedList else self.copy_to_join() + other
 
     def __radd__(self, other):
-        return other + self.copy() if self.is_like(other) else NotImplemented
+        # Python asks the right operand first, even for `plain += rows`, which must extend that very list.
+        if not self.is_like(other) or (isinstance(other, list) and is_adding_in_place(sys._getframe())):
+            return NotImplemented
+        return chained(self, (other, self)) if self.is_exact() else other + self.copy_to_join()
+
+    cdef object copy_to_join(self):
+        provenance, position = self._origin()
+        if provenance is not None and self.size >= 16 * MANY:
+            provenance.warn_of_private_join(position)
+        return self.copy()
 
     def __mul__(self, times):
         if not PyIndex_Check(times):
             return NotImplemented
-        return joined((self,) * times) if times > 0 and self.size else self[:0]
+        if times <= 0 or self.length() == 0:
+            return self[:0]
+        return chained(self, (self,) * times) if self.is_exact() else joined((self,) * times)
 
     def __rmul__(self, times):
         return self.__mul__(times)
 
     def copy(self):
         """An editable list of the same items."""
-        return self.plain_type()(self)
+        return self[:] if self.is_exact() else self.plain_type()(self)
+
+    def __copy__(self):
+        return self[:] if self.is_exact() and self.lazy.plain_kind != OF_TUPLE else self
+
+    def __deepcopy__(self, memo):
+        if not self.is_exact():
+            return self
+        if id(self.source) in memo or not self._is_lighter_by_value():
+            return deep_copy(self, self._handle(), self.slots, memo)
+        if self.lazy.plain_kind == OF_TUPLE:
+            return deepcopy(tuple(self), memo)
+        copied = memo[id(self)] = []
+        for item in self:
+            copied.append(deepcopy(item, memo))
+        return copied
 
     @classmethod
     def __torch_function__(cls, function, types, args=(), kwargs=None):
@@ -177,10 +245,15 @@ cdef class SharedList(Collection):
         return function(*map(as_plain, args), **{name: as_plain(value) for name, value in (kwargs or {}).items()})
 
     def __repr__(self):
-        shown = [brief(item) for item in self[:3]]
-        if self.size > 3:
-            shown.append("...")
-        return f"SharedList([{', '.join(shown)}], len={self.size})"
+        if not self.is_exact():
+            shown = [brief(item) for item in self[:3]] + ["..."] * (self.size > 3)
+            return f"SharedList([{', '.join(shown)}], len={self.size})"
+        if Py_ReprEnter(self):
+            return "(...)" if self.lazy.plain_kind == OF_TUPLE else "[...]"
+        try:
+            return repr(self.plain_type()(self))
+        finally:
+            Py_ReprLeave(self)
 
     def __reduce__(self):
         if self.lazy.plain_kind == OF_TUPLE:
@@ -190,7 +263,7 @@ cdef class SharedList(Collection):
     def _places(self, indices):
         """The source and position of each of these items, or None if they have none."""
         cdef Py_ssize_t index
-        if self.parts is not None or self.lazy.packing != UNPACKED:
+        if self.parts is not None or self.lazy.packing != UNPACKED or self.is_exact():
             return None
         places, valid = [], range(self.size)
         for given in indices:
@@ -199,25 +272,79 @@ cdef class SharedList(Collection):
         return places
 
     def _stored_length(self):
-        """The length of the stored list that this one is, or is a slice of. None if it is joined from several."""
-        return self.lazy.count if self.parts is None else None
+        """The length of the stored list that this one is, or is a slice of. None if it is joined or edited."""
+        return self.lazy.count if self.parts is None and self.slots is None else None
 
     def _whole_position(self):
-        """Its position in its source, or None if it is a slice or is joined from several."""
-        is_whole = self.parts is None and (self.start, self.step, self.size) == (0, 1, self.lazy.count)
-        return self.position if is_whole else None
+        """Its position in its source, or None if it is a slice, or is joined or edited."""
+        return self.position if (self.start, self.step, self.size) == (0, 1, self._stored_length()) else None
 
     def _type(self):
         return self.plain_type()
 
+    def _origin(self):
+        if self.parts is not None:
+            return self.parts[0]._origin()
+        return None if self.source is None else self.source.provenance, self.position
+
     def _handle(self):
         if self.parts is not None:
             return Handle(reopen_joined, self.parts, (self.start, self.step, self.size))
+        if self.is_stored:
+            return Handle(open_list, self.source, (self.position,))
         return Handle(reopen, self.source, (self.position, self.start, self.step, self.size))
+
+    def _is_exact(self):
+        return self.is_exact()
+
+    def _is_linked(self):
+        return self.is_stored
+
+    def _is_lighter_by_value(self):
+        return self.is_exact() and not self.is_stored and self.source.is_burden_to(self.length())
+
+    def _edits(self):
+        return self.slots
+
+    def _set_edits(self, Slots slots not None):
+        if self.is_stored and self.slots is None:
+            self.source.ledger.edited.append(self)
+        self.slots = slots
+
+    def _revision(self):
+        return None if not self.is_exact() or (self.slots is None and self.source.is_unedited()) else list(self)
+
+    def _stand_alone(self):
+        """Note that no record leads to this list, so that its store need not keep it for its edits."""
+        self.is_stored = False
+        self.source.ledger.opened.pop(self.position, None)
+
+    def _switch(self, exact_form):
+        """Become exact. `exact_form(source)` gives the store to read in place of each present one."""
+        cdef SharedList part
+        cdef Slots slots
+        if self.parts is None:
+            self.source, self.children = exact_form(self.source), None
+            self.is_stored = self.is_stored and self.source.ledger.note_opened(self.position, self) is self
+            return
+        slots = new_slots()
+        for part in stored_parts(self):
+            source = part.source if part.is_exact() else exact_form(part.source)
+            slots.add_stored(source, &part.lazy, part.start, part.step, part.size)
+        part = self.parts[0]
+        self.source = part.source if part.is_exact() else exact_form(part.source)
+        self.position, self.lazy, self.slots, self.parts, self.size = part.position, part.lazy, slots, None, 0
 
     def _plain(self, session):
         cdef ReadState reading
         cdef Py_ssize_t i
+        cdef Slots slots
+        if self.is_exact():
+            session.marks_of(self.source)
+            add_items(slots := new_slots(), self)
+            items = [] if self.lazy.plain_kind == OF_TUPLE else session.remember(self, [])
+            slots.fill_plain(items, session)
+            return tuple(items) if self.lazy.plain_kind == OF_TUPLE else items
         if self.size == 0 or self.lazy.packing != UNPACKED:
             return self.copy()
         if self.parts is not None:
@@ -238,74 +365,149 @@ cdef class SharedList(Collection):
             forget_marks(&reading)
         return self.plain_type()(items)
 
-    def __setitem__(self, index, value):
-        self._refuse("assign to an item")
+    def __setitem__(self, key, value):
+        cdef Slots new, slots = self.edit("assign to an item")
+        if PyIndex_Check(key):
+            slots.put(PyNumber_AsSsize_t(key, IndexError), value)
+        else:
+            self.as_slice(key)
+            add_items(new := new_slots(), value)
+            slots.replace(key, new)
 
-    def __delitem__(self, index):
-        self._refuse("delete an item")
+    def __delitem__(self, key):
+        cdef Slots slots = self.edit("delete an item")
+        cdef Py_ssize_t index
+        if PyIndex_Check(key):
+            index = PyNumber_AsSsize_t(key, IndexError)
+            if not -slots.words.size <= index < slots.words.size:
+                raise IndexError("list assignment index out of range")
+            key = slice(index, index + 1 or None)
+        slots.replace(self.as_slice(key), None)
 
     def __iadd__(self, other):
-        if self.lazy.plain_kind != OF_TUPLE:
-            self._refuse("extend with +=")
-        return self + other
+        if self.lazy.plain_kind == OF_TUPLE:
+            return self + other
+        add_items(self.edit("extend with +="), other)
+        return self
 
     def __imul__(self, times):
-        if self.lazy.plain_kind != OF_TUPLE:
-            self._refuse("repeat with *=")
-        return self * times
+        if self.lazy.plain_kind == OF_TUPLE:
+            return self * times
+        self.edit("repeat with *=")
+        self[:] = self * times
+        return self
 
-    def append(self, *args):
-        self._refuse("append")
+    def append(self, value, /):
+        self.edit("append").insert(sys.maxsize, value)
 
-    def extend(self, *args):
-        self._refuse("extend")
+    def extend(self, values, /):
+        add_items(self.edit("extend"), values)
 
-    def insert(self, *args):
-        self._refuse("insert")
+    def insert(self, Py_ssize_t index, value, /):
+        self.edit("insert").insert(index, value)
 
-    def pop(self, *args):
-        self._refuse("pop")
+    def pop(self, Py_ssize_t index=-1, /):
+        cdef Slots slots = self.edit("pop")
+        if not -slots.words.size <= index < slots.words.size:
+            raise IndexError("pop index out of range" if slots.words.size else "pop from empty list")
+        return slots.pop(index if index >= 0 else index + slots.words.size)
 
-    def remove(self, *args):
-        self._refuse("remove")
+    def remove(self, value, /):
+        cdef Slots slots = self.edit("remove")
+        cdef Py_ssize_t found = self.find(value, 0, sys.maxsize)
+        if found < 0:
+            raise ValueError("list.remove(x): x not in list")
+        slots.replace(slice(found, found + 1), None)
 
     def clear(self):
-        self._refuse("clear")
+        self.edit("clear").replace(slice(None), None)
 
     def reverse(self):
-        self._refuse("reverse in place")
+        self.edit("reverse in place").reverse()
 
-    def sort(self, **kwargs):
-        self._refuse("sort in place")
+    def sort(self, *, key=None, reverse=False):
+        self.edit("sort in place").sort(key, reverse)
 
 
 @cython.final
 cdef class Items:
-    """The iterator of a SharedList."""
+    """The iterator of a SharedList, forwards or backwards."""
 
     cdef SharedList owner
-    cdef Py_ssize_t done
+    cdef Py_ssize_t index, step
 
     def __iter__(self):
         return self
 
     def __next__(self):
-        if self.owner is None or self.done >= self.owner.size:
-            raise StopIteration
-        if self.done & 0xFFF == 0xFFF:  # `list(rows)` never returns to the interpreter
+        if self.index & 0xFFF == 0xFFF:  # `list(rows)` never returns to the interpreter
             PyErr_CheckSignals()
-        self.done += 1
-        return self.owner.item(self.done - 1)
+        cdef SharedList owner = self.owner
+        if owner is None or not 0 <= self.index < owner.length():
+            self.owner = None
+            note_loop(owner)
+            raise StopIteration
+        self.index += self.step
+        return owner.item(self.index - self.step)
 
     def __length_hint__(self):
-        return 0 if self.owner is None else self.owner.size - self.done
+        if self.owner is None or self.index >= self.owner.length():
+            return 0
+        return self.owner.length() - self.index if self.step > 0 else self.index + 1
+
+    def __reduce__(self):
+        return (iter, ((),)) if self.owner is None else (iter if self.step > 0 else reversed, (self.owner,), self.index)
+
+    def __setstate__(self, Py_ssize_t index):
+        self.index = index
+
+
+cdef Items items_of(SharedList owner, Py_ssize_t index, Py_ssize_t step):
+    cdef Items items = Items.__new__(Items)
+    items.owner, items.index, items.step = owner, index, step
+    note_loop(owner)
+    return items
+
+
+cdef inline void note_loop(SharedList owner) noexcept:
+    """A long loop starts or ends, so the next reads may be the first of other code."""
+    if owner is not None and owner.size >= MANY and owner.source is not None:
+        watch_next(owner.source, FEW)
+
+
+cdef int add_items(Slots slots, values) except -1:
+    """Append any iterable's items. Those of an exact list are not read."""
+    cdef SharedList other
+    if type(values) is not SharedList or not (<SharedList>values).is_exact():
+        return slots.add_values(values)
+    other = <SharedList>values
+    if other.slots is not None:
+        return slots.add_slots(other.slots, 0, 1, other.slots.words.size)
+    return slots.add_stored(other.source, &other.lazy, other.start, other.step, other.size)
+
+
+cdef SharedList chained(SharedList like, tuple lists):
+    """A new exact list of the same kind as `like`, with the items of all these."""
+    cdef SharedList whole = like.sliced(0, 1, 0)
+    for values in lists:
+        add_items(whole.own_slots(), values)
+    return whole
 
 
 cpdef object open_list(Source source, int64_t position):
+    """The stored list at this position. An exact store has one such object at a time."""
+    if (<Source?>source).ledger is not None and (known := source.ledger.collection_at(position)) is not None:
+        return known
+    cdef SharedList opened = view_of(source, position)
+    opened.is_stored = True
+    return opened if source.ledger is None else source.ledger.note_opened(position, opened)
+
+
+cdef SharedList view_of(Source source, int64_t position):
     cdef SharedList opened = SharedList.__new__(SharedList)
-    (<Source?>source).lazy_at(position, LAZY_LIST, &opened.lazy)
+    source.lazy_at(position, LAZY_LIST, &opened.lazy)
     opened.source, opened.position, opened.step, opened.size = source, position, 1, opened.lazy.count
-    if opened.size <= FEW:
+    if opened.size <= FEW and source.ledger is None:
         opened.children = {}
     return opened
 
@@ -315,7 +517,7 @@ cdef list stored_parts(SharedList items):
     cdef SharedList part
     cdef Py_ssize_t done = 0, index, number, count
     if items.parts is None:
-        return [items] if items.size else []
+        return [items.sliced(0, 1, items.size)] if items.size else []  # `items` itself may become exact
     found = []
     while done < items.size:
         index = items.start + items.step * done
@@ -335,7 +537,7 @@ cdef SharedList joined(tuple lists):
         parts += stored_parts(part)
         whole.lazy.plain_kind = part.lazy.plain_kind
     if not parts:
-        return part
+        return part[:]
     whole.parts, whole.part_ends, whole.step = tuple(parts), [], 1
     for part in whole.parts:
         whole.part_ends.append(<object>whole.size + part.size)
@@ -347,7 +549,7 @@ def as_plain(value):
     """`value` with each SharedList in it, at any depth of lists and tuples, replaced by a plain copy."""
     if type(value) is list or type(value) is tuple:
         return type(value)(map(as_plain, value))
-    return as_plain(value.copy()) if type(value) is SharedList else value
+    return as_plain(value._type()(value)) if type(value) is SharedList else value
 
 
 cdef SharedList checked_slice(SharedList whole, start, step, size):
@@ -357,7 +559,7 @@ cdef SharedList checked_slice(SharedList whole, start, step, size):
 
 
 def reopen(Source source not None, position, start, step, size):
-    return checked_slice(open_list(source, position), start, step, size)
+    return checked_slice(view_of(source, position), start, step, size)
 
 
 def reopen_joined(tuple parts not None, start, step, size):
@@ -367,6 +569,12 @@ def reopen_joined(tuple parts not None, start, step, size):
     return checked_slice(joined(parts), start, step, size)
 
 
+cdef object call_class(cls, PyObject** arguments, size_t count, PyObject* names):
+    """Libraries make a changed copy of a list with `type(rows)(items)`."""
+    return PyObject_Vectorcall(list, arguments, count, names)
+
+
+set_call(SharedList, call_class)
 Sequence.register(SharedList)
 rename_type(SharedList, "onecopy.SharedList")  # the path by which pickles name the class
 public_in("onecopy")(SharedList)  # and its methods

@@ -3,21 +3,29 @@
 from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t
 
-from onecopy._format.lazy.node cimport open_node
+from onecopy._format.lazy.node cimport adopt_nodes, open_node, settle_nodes
 from onecopy._format.lazy.shared_dict cimport open_dict
 from onecopy._format.lazy.shared_list cimport open_list
+from onecopy._format.read.ledger cimport Ledger
+from onecopy._format.read.pointer_table cimport PointerTable
+from onecopy._format.read.private_memory cimport PrivateMemory
 from onecopy._format.read.reader cimport blame_source, constant_at, read_part, take_object_head
 from onecopy._format.read.source cimport ReadState, Source, begin_read, forget_marks
+from onecopy._format.read.tracking cimport read_at
 from onecopy._format.wire.cursor cimport Cursor, seek, take, take_count, take_position
 from onecopy._format.wire.tags cimport (
     FILE_HEADER, FILE_ROOT_COUNT, LAZY_DICT, LAZY_LIST, PICKLED, POSITION, load_position,
 )
 
+from copy import deepcopy
+
 from onecopy import _thresholds
 from onecopy._format.lazy.object_array import SharedObjectArray
+from onecopy._format.read.ledger import sweep
 from onecopy._shm.array_mappings import SparseMapping
 
 cdef int64_t ALIGNED_ARRAY = _thresholds.ALIGNED_ARRAY
+cdef Py_ssize_t MANY = _thresholds.MANY
 
 
 cdef class Store(Source):
@@ -51,6 +59,8 @@ cdef class Store(Source):
     def roots(self, positions):
         """Open what `StoreWriter.add` wrote. Its arrays are not copied: they lie on one private mapping."""
         cdef ReadState reading
+        if self.ledger is not None:
+            return [read_at(self, position) for position in positions]
         begin_read(&reading, self)
         children = {}
         mapping = None if self.segment is None else SparseMapping(self.segment, 0, self.view.len)
@@ -70,6 +80,55 @@ cdef class Store(Source):
 
     def root(self):
         return self.roots([<int>FILE_HEADER])[0]
+
+    def exact_form(self, PrivateMemory memory=None, bint copies_views=False):
+        """Another store on the same bytes, whose edits stick. Its arrays lie on `memory`, or on one of its own."""
+        cdef Store exact = Store(self.buffer, self.segment, self.referenced, self.constants, self.untrusted)
+        exact.ledger, exact.nodes = Ledger(exact, self.view.len), PointerTable()
+        exact.memory = memory or PrivateMemory(self.segment or self.buffer)
+        exact.strict, exact.copies_views, exact.provenance = False, copies_views, self.provenance
+        return exact
+
+    def adopt_nodes(self, Source fresh not None):
+        """Take over the nodes of a store of fresh copies that are in use."""
+        adopt_nodes(self, fresh)
+
+    def exact_state(self):
+        """All that an exact store holds beside its bytes and its memory, for `set_exact_state`."""
+        settle_nodes(self)
+        sweep()
+        ledger = self.ledger
+        return self.referenced, ledger.records(), ledger.patch, ledger.next_position, list(ledger.edited)
+
+    def set_exact_state(self, tuple state not None):
+        # Each edited collection has put itself on the ledger's list when it got its edits.
+        self.referenced, records, self.ledger.patch, self.ledger.next_position, _ = state
+        self.ledger.keep_all(records)
+        settle_nodes(self)
+
+    def __deepcopy__(self, memo):
+        if self.ledger is None:
+            return self
+        copied = memo[id(self)] = self.exact_form(deepcopy(self.memory, memo), copies_views=True)
+        copied.set_exact_state(deepcopy(self.exact_state(), memo))
+        return copied
+
+    def is_unedited(self):
+        """Whether an exact store still gives what its bytes say."""
+        settle_nodes(self)
+        ledger = self.ledger
+        if ledger.edited or ledger.patch is not None or ledger.has_changed_records():
+            return False
+        memories = [self.memory, *[obj for obj in self.referenced if type(obj) is PrivateMemory]]
+        return not any([memory.written() for memory in memories])
+
+    def is_burden_to(self, Py_ssize_t length):
+        """Whether so many items of an exact store are less to copy than all that comes with a handle to it."""
+        if length >= MANY:
+            return False
+        if len(self.ledger) > length:
+            sweep()
+        return len(self.ledger) + len(self.ledger.edited) + len(self.referenced) > length or bool(self.memory.written())
 
     def is_only(self, int64_t position):
         """Whether the store is nothing but the value at `position`, and needs nothing beside its bytes."""

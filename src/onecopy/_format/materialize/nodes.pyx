@@ -3,13 +3,14 @@
 from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport int64_t
 
-from onecopy._format.lazy.node cimport Body, NodeClass, class_at, field_position, find_body
+from onecopy._format.lazy.node cimport Body, NodeClass, attributes_key, class_at, field_position, find_body
 from onecopy._format.read.reader cimport read
 from onecopy._format.read.source cimport ReadState, Source, begin_read, join_session
+from onecopy._format.read.tracking cimport read_plain
 from onecopy._format.wire.cursor cimport seek
 from onecopy._format.wire.tags cimport CONSTANT, SHORT_ASCII
 
-from onecopy._format.pytypes.attributes import restore, set_attribute
+from onecopy._format.pytypes.attributes import restore, set_attribute, slots_of
 from onecopy._format.pytypes.shared_object import blank
 
 cdef enum:
@@ -23,7 +24,7 @@ cdef class PlainNodes:
     """
 
     cdef object session
-    cdef dict made  # for each segment's NodeTable: the instances, by node number
+    cdef dict made  # for each segment's PointerTable: the instances, by node number
     cdef list waiting  # the instances that are still empty
     cdef list reductions  # (instance, stored reduction) for each whose hooks have yet to run
     cdef int depth
@@ -45,7 +46,7 @@ cdef class PlainNodes:
             if self.depth < DEEPEST_AT_ONCE:
                 self.depth += 1
                 self.fill(source, number, obj, node_class.stateful, leaves_only=False)
-                if node_class.stateful:
+                if self.reductions and self.reductions[-1][0] is obj:
                     restore(*self.reductions.pop())
                 self.depth -= 1
                 return obj
@@ -61,17 +62,32 @@ cdef class PlainNodes:
         cdef ReadState reading
         cdef Py_ssize_t i
         cdef tuple names = find_body(source, number, &body)
+        cdef list edited = [None, None]  # the dicts of its attributes and of its slots that an exact store has
+        if source.ledger is not None:
+            self.session.marks_of(source)
+            edited = [source.ledger.find(attributes_key(number, of_slots)) for of_slots in (False, True)]
         for i in range(len(names)):
+            is_slot = edited[0] is not edited[1] and names[i] in slots_of(type(obj))
+            if edited[is_slot] is not None:
+                continue
             begin_read(&reading, source)
             seek(&reading.cursor, field_position(&body, i))
             if leaves_only and CONSTANT < reading.cursor.at[0] < SHORT_ASCII:
                 set_attribute(obj, names[i], None)  # keeps the attributes' order
                 continue
-            join_session(&reading, source, self.session)
-            if stateful:
-                self.reductions.append((obj, read(source, &reading)))
+            if source.ledger is None:
+                join_session(&reading, source, self.session)
+                value = read(source, &reading)
             else:
-                set_attribute(obj, names[i], read(source, &reading))
+                value = read_plain(source, field_position(&body, i), self.session)
+            if stateful:
+                self.reductions.append((obj, value))
+            else:
+                set_attribute(obj, names[i], value)
+        for attributes in filter(None, edited):
+            for name, value in list(attributes.items()):
+                is_wanted = not leaves_only or type(value) in (str, int, float)
+                set_attribute(obj, name, self.session.copy(value) if is_wanted else None)
         return 0
 
     def fill_all(self):

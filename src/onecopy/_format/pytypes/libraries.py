@@ -13,3 +13,21 @@ HOLD_OPEN_FILES = frozenset({"h5py", "_io", "tempfile"})
 
 # Their objects lead to the rest of the program, so a size estimate does not follow them.
 LEAD_OUTSIDE = frozenset({"logging", "threading", "_io", "weakref"})
+
+# The names of their classes whose instances never change, and are pickled whole.
+IMMUTABLE = {
+    "decimal": {"Decimal"},
+    "fractions": {"Fraction"},
+    "pandas": {"Timestamp", "Timedelta", "Period", "Interval", "NaTType", "NAType"},
+    "pathlib": {"PosixPath", "PurePosixPath", "PureWindowsPath"},
+    "re": {"Pattern"},
+    "torch": {"Size", "device", "dtype"},
+    "uuid": {"UUID"},
+    "zoneinfo": {"ZoneInfo"},
+}
+
+# The names of C types whose contents their owner's adapter compares, such as the pixels of an image.
+PARTS_IN_C = frozenset({"ImagingCore"})
+
+# What the pickles of their instances leave out.
+LOSSY_PICKLES = {"rdkit": "their properties, and half the digits of their coordinates"}

@@ -1,10 +1,12 @@
 """The protocol of objects that travel between processes as handles, and the bases of lazy types."""
 
 from contextvars import ContextVar
+from copy import deepcopy
 from types import GenericAlias
 from typing import NamedTuple
 
 from onecopy._format.pytypes.kinds import has_plain_layout
+from onecopy._format.pytypes.provenance import ways_to_edit
 from onecopy.errors import ReadOnlyError
 
 cdef extern from *:
@@ -52,6 +54,22 @@ cdef class SharedObject:
         """What unshare() puts in this object's place."""
         raise NotImplementedError
 
+    def _edits(self):
+        """What this process has changed in it, to be sent with its handle and given to `_set_edits`. Or None."""
+        return None
+
+    def _is_exact(self):
+        """Whether it was shared with exact=True."""
+        return False
+
+    def _is_linked(self):
+        """Whether records may lead to it, so that it has to arrive as the very object that they lead to."""
+        return True
+
+    def _is_lighter_by_value(self):
+        """Whether its items are less to copy than what its handle would bring along, and no record leads to it."""
+        return False
+
     def _revision(self):
         """A value that changes with the contents, for once()'s key. None if the handle says enough."""
         return None
@@ -72,11 +90,15 @@ cdef class SharedObject:
     def __deepcopy__(self, memo):
         return self
 
+    def _origin(self):
+        """The `Provenance` of its store, or None, and its position there."""
+        return None, 0
+
     def _refuse(self, action):
+        path, remedy = ways_to_edit(*self._origin())
         raise ReadOnlyError(
-            f"Cannot {action}: this {type(self).__name__} is read-only, because every process reads the same "
-            'memory. To change it, leave it private with share(dataset, keep=["its_attribute"]), or get an '
-            "editable one with onecopy.unshare(it) or it.copy()."
+            f"Cannot {action}: this {type(self).__name__}, of {path}, is read-only, because every process reads the "
+            f"same memory. To change it, {remedy}. onecopy.unshare(it) and it.copy() give an editable one."
         )
 
 
@@ -94,6 +116,22 @@ cdef class Collection(SharedObject):
     def _places(self, indices):
         """Where each of these records is stored, as `columns_of` takes it. None if that is not known."""
         return None
+
+
+def set_edits(obj, edits):
+    """The state setter in the reduction of a shared object."""
+    if isinstance(obj, SharedObject):  # and not Lost
+        obj._set_edits(edits)
+
+
+def deep_copy(obj, handle, edits, dict memo):
+    """An independent copy of an exact collection or node, on the same shared memory."""
+    arguments = deepcopy(handle.arguments, memo)
+    if id(obj) not in memo:  # a record that leads back to it may have copied it by now
+        memo[id(obj)] = handle.reopen(*arguments)
+        if edits is not None:
+            set_edits(memo[id(obj)], deepcopy(edits, memo))
+    return memo[id(obj)]
 
 
 class QuietBase:

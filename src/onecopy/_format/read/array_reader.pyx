@@ -1,15 +1,23 @@
-"""Decodes arrays. Each read gets its own: a copy if it is small, and else a part of a private mapping."""
+"""Decodes arrays.
+
+A fresh record gets arrays of its own: copies if they are small, and else parts of a private mapping. Under
+exact=True they lie on the store's one PrivateMemory, where writes stick and show through every view.
+"""
 
 from libc.stdint cimport int64_t, uint8_t
 
+from onecopy._format.read.private_memory cimport PrivateMemory
 from onecopy._format.wire.array_layout cimport close_gaps
 from onecopy._format.wire.cursor cimport Cursor, damaged, seek, take, take_count
 from onecopy._format.wire.ndarray cimport copy_of, plain_itemsize, view_on
 from onecopy._format.wire.tags cimport ELSEWHERE, GATHERED, INLINE, OVERLAPS
 from onecopy._shm.memory_map cimport MemoryMap
 
+from onecopy import _thresholds
 from onecopy._shm.memory_map import segment_mapping_count
 from onecopy.errors import SystemLimitError
+
+cdef int64_t ALIGNED_ARRAY = _thresholds.ALIGNED_ARRAY
 
 cdef enum:
     MOST_MAPPINGS = 50000  # Linux allows 65,530 by default, and malloc needs some too
@@ -31,6 +39,8 @@ cdef object take_array(Source source, ReadState* reading, Layout* layout, dtype)
         damaged(&reading.cursor, "an array does not match its dtype")
     if layout.flags & ELSEWHERE:
         other = take_referenced(source, reading)
+        if type(other) is PrivateMemory:
+            return array_on(<PrivateMemory>other, source, reading, layout, dtype)
         if not isinstance(other, Source):
             other.buffer  # a `Lost` placeholder raises here, and says why it was lost
         home = <Source?>other
@@ -44,6 +54,11 @@ cdef object take_array(Source source, ReadState* reading, Layout* layout, dtype)
             damaged(&reading.cursor, "an array's data lies before it")
         seek(&reading.cursor, layout.position + layout.span)
 
+    if source.memory is not None and layout.span:
+        # A small array that no other can overlap is not aligned, and a copy costs less than its page.
+        if layout.span >= ALIGNED_ARRAY or not layout.flags & INLINE or reading.in_tensor:
+            return array_on(source.memory, source, reading, layout, dtype)
+        return copy_of(layout, dtype, lowest)
     if layout.span and reading.session != NULL and layout.flags & OVERLAPS:
         return (<object>reading.session).copy_of(home, view_on(layout, dtype, lowest, home))
     if layout.span and reading.mapping != NULL and home is source:
@@ -55,6 +70,18 @@ cdef object take_array(Source source, ReadState* reading, Layout* layout, dtype)
     else:
         return copy_of(layout, dtype, lowest)
     return view_on(layout, dtype, <uint8_t*>mapping.data + (layout.position - mapping.offset), mapping)
+
+
+cdef object array_on(PrivateMemory memory, Source source, ReadState* reading, Layout* layout, dtype):
+    """The array as it is now in `memory`: a view, unless the read is to give independent values."""
+    cdef const uint8_t* lowest = memory.at(layout.position, layout.span)
+    cdef bint overlaps = layout.flags & OVERLAPS
+    if reading.session != NULL and overlaps:
+        return (<object>reading.session).copy_of(memory, view_on(layout, dtype, lowest, memory))
+    # `deepcopy` separates NumPy's views, and keeps torch's together.
+    if reading.session != NULL or (source.copies_views and overlaps and not reading.in_tensor):
+        return copy_of(layout, dtype, lowest)
+    return view_on(layout, dtype, lowest, memory)
 
 
 cdef bint is_worth_mapping(ReadState* reading, Layout* layout) except -1:

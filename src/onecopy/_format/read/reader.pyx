@@ -17,7 +17,7 @@ from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 from libc.stdint cimport int64_t, uint8_t
 
 from onecopy._format.read.array_reader cimport take_array, take_referenced
-from onecopy._format.read.source cimport DEEPEST_READ, LazyHeader, begin_read, find_mark, forget_marks, mark
+from onecopy._format.read.source cimport DEEPEST_READ, LazyHeader, begin_read, find_mark, forget_marks, linked, mark
 from onecopy._format.wire.array_layout cimport Layout, take_layout
 from onecopy._format.wire.cpython cimport PyDict_Copy, item_at, item_count
 from onecopy._format.wire.cursor cimport Cursor, damaged, seek, take, take_count, take_length, take_position
@@ -38,12 +38,14 @@ import pickle
 from sys import intern
 from types import FunctionType
 
+from onecopy._format.pytypes import rebuilders
 from onecopy._format.pytypes.kinds import DICT_TYPES
 from onecopy._format.pytypes.rebuilders import SPARSE_REBUILDER, filled_array, on_cpu
 from onecopy._format.wire.file_header import blame_file
 from onecopy._format.wire.known_names import check_call, named
 from onecopy.errors import DamagedError, TooDeepError
 
+cdef object rebuild_tensor = rebuilders.rebuild_tensor
 
 cdef enum:
     MOST_RESERVED = 4096  # a longer list grows as it is read, because its length may be a lie
@@ -65,12 +67,13 @@ cdef object read(Source source, ReadState* reading):
             return take_value(source, reading)
         from onecopy._format.read.strict import frozen
 
-        return frozen(take_value(source, reading), source.referenced)
+        position = reading.cursor.at - reading.cursor.start
+        return frozen(take_value(source, reading), source.referenced, source.provenance, position)
     except Exception as error:
         blame_source(source, error)
         raise
     finally:
-        if reading.mark_count:
+        if reading.mark_count or reading.links != NULL:
             forget_marks(reading)
 
 
@@ -236,7 +239,7 @@ cdef object take_rarer(Source source, ReadState* reading, int tag, int64_t mark_
         return take_big_int(cursor)
     if tag == LIVE:
         value = take_referenced(source, reading)
-        return value if reading.session == NULL else (<object>reading.session).plain(value)
+        return linked(reading, value) if reading.session == NULL else (<object>reading.session).plain(value)
     if tag == LAZY_LIST or tag == LAZY_DICT or tag == LAZY_OBJECTS:
         return take_lazy(source, reading, tag)
     if tag == CONSTANT:
@@ -266,6 +269,9 @@ cdef object take_marked(Source source, ReadState* reading):
     cdef int64_t position = reading.cursor.at - reading.cursor.start - 1
     cdef int64_t end = take_position(&reading.cursor)
     cdef PyObject* known = find_mark(reading, position)
+    if known == NULL and source.ledger is not None and (value := source.ledger.find(position)) is not None:
+        value = linked(reading, value) if reading.session == NULL else (<object>reading.session).copy(value)
+        known = <PyObject*>value
     if known == NULL:
         value = take_tagged(source, reading, take(&reading.cursor, 1)[0], position)
         # A cycle may have made this object while its parts were read. Then that one is the object.
@@ -368,7 +374,9 @@ cdef object take_reduced(Source source, ReadState* reading, int64_t mark_at):
     """Rebuild an object from its reduction, as unpickling does."""
     cdef int64_t flags = take_count(&reading.cursor)
     make = take_value(source, reading)
+    reading.in_tensor = make is rebuild_tensor
     arguments = take_tuple(source, reading)
+    reading.in_tensor = False
     if mark_at and find_mark(reading, mark_at) != NULL:
         return None  # a cycle through the arguments has made it, and take_marked finds it
     if source.untrusted:
@@ -427,6 +435,8 @@ cdef object take_lazy(Source source, ReadState* reading, int tag):
         damaged(&reading.cursor, "a collection ends before it starts")
     if known != NULL:
         value = <object>known
+    elif reading.session != NULL and source.ledger is not None:
+        value = (<object>reading.session).plain(source.open_lazy(position))
     elif reading.session != NULL:
         value = take_whole_collection(source, reading, tag, position)
     elif reading.children == NULL:

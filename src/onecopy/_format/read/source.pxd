@@ -1,7 +1,9 @@
 from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t, uint8_t
 
-from onecopy._format.read.node_table cimport NodeTable
+from onecopy._format.read.ledger cimport Ledger
+from onecopy._format.read.pointer_table cimport PointerTable
+from onecopy._format.read.private_memory cimport PrivateMemory
 from onecopy._format.wire.cursor cimport Cursor
 
 cdef enum:
@@ -17,6 +19,8 @@ cdef struct ReadState:
     PyObject* mapping  # borrowed SparseMapping of the source, for all arrays to lie on
     PyObject* session  # borrowed Session, when nothing may be lazy or shared
     bint strict
+    bint in_tensor  # whether a tensor's arguments are being read
+    PyObject* links  # owned dict, by id: the objects in the record that this read did not make
     # The marked objects made so far, all owned: the first few here, and the rest in a dict.
     int mark_count
     int64_t mark_positions[NEAR_MARKS]
@@ -43,7 +47,7 @@ cdef class Source:
     cdef dict key_tables  # this process's hash tables for dicts whose keys have no stable hash, by position
     cdef const uint8_t* node_index
     cdef readonly int64_t node_count
-    cdef readonly NodeTable nodes
+    cdef readonly PointerTable nodes
     cdef dict node_classes  # each NodeClass, by its constant's number
     cdef object recent_class  # the NodeClass that was used last
     cdef int64_t recent_class_number
@@ -53,6 +57,15 @@ cdef class Source:
     cdef readonly object buffer
     cdef readonly object segment
     cdef public list referenced
+    cdef public object provenance  # the call that shared it, for messages; None if there was none
+    cdef object __weakref__
+    # Reads pass through tracking.pyx once this is down to zero: always under exact=True, and else now and then.
+    cdef int64_t countdown
+    cdef object watch  # the EditWatch of fresh copies, from their first read
+    # Only under exact=True.
+    cdef readonly Ledger ledger
+    cdef readonly PrivateMemory memory  # what its arrays lie on
+    cdef readonly bint copies_views  # whether arrays that overlap are independent, as after `deepcopy`
 
     cdef int open_header(self, list known_constants) except -1
     cdef object open_lazy(self, int64_t position)
@@ -65,10 +78,12 @@ cdef int join_session(ReadState* reading, Source source, session) except -1
 cdef void forget_marks(ReadState* reading) noexcept
 cdef PyObject* find_mark(ReadState* reading, int64_t position) except? NULL
 cdef int mark(ReadState* reading, int64_t position, obj) except -1
+cdef object linked(ReadState* reading, obj)
 
 
 cdef inline void begin_read(ReadState* reading, Source source) noexcept:
     reading.cursor = source.whole
     reading.depth = reading.mark_count = 0
     reading.map_from, reading.strict = source.map_from, source.strict
-    reading.children = reading.mapping = reading.session = reading.far_marks = NULL
+    reading.children = reading.mapping = reading.session = reading.far_marks = reading.links = NULL
+    reading.in_tensor = False

@@ -1,5 +1,8 @@
 from typing import Any
 
+from onecopy._format.pytypes.provenance import Provenance
+from onecopy._format.read.ledger import Ledger
+from onecopy._format.read.private_memory import PrivateMemory
 from onecopy._shm.segment import Segment
 
 class Source:
@@ -8,6 +11,10 @@ class Source:
     segment: Segment | None
     referenced: list[object]
     untrusted: bool
+    provenance: Provenance | None
+    ledger: Ledger | None
+    memory: PrivateMemory | None
+    copies_views: bool
     def __init__(
         self,
         buffer: object,

@@ -58,7 +58,7 @@ cdef class Source:
         seek(&cursor, load_position(data + FILE_NODES))
         self.node_index = take(&cursor, POSITION * self.node_count)
         # One table for the segment, so that a node that comes back from another process is the same object.
-        self.nodes = NodeTable() if segment is None or segment.nodes is None else segment.nodes
+        self.nodes = PointerTable() if segment is None or segment.nodes is None else segment.nodes
         if segment is not None:
             segment.nodes = self.nodes
         self.strict = os.environ.get("ONECOPY_STRICT", "0") not in ("", "0")
@@ -129,10 +129,20 @@ cdef int mark(ReadState* reading, int64_t position, obj) except -1:
     return 0
 
 
+cdef object linked(ReadState* reading, obj):
+    """Return `obj`, after noting that it is in the record although this read did not make it."""
+    if reading.links == NULL:
+        fresh = {}
+        reading.links = <PyObject*>fresh
+        Py_XINCREF(reading.links)
+    (<dict>reading.links)[<size_t><PyObject*>obj] = obj
+    return obj
+
+
 cdef int join_session(ReadState* reading, Source source, session) except -1:
     """Make the read part of an unshare() session, whose reads have one dict of marks. End with `forget_marks`."""
     cdef int i
-    cdef dict marks = session.marks_of(source.nodes)
+    cdef dict marks = session.marks_of(source)
     # Fill the near marks with dummies, so that every mark goes to the session's dict.
     for i in range(NEAR_MARKS):
         reading.mark_positions[i], reading.mark_objects[i] = -1, NULL
@@ -146,4 +156,5 @@ cdef void forget_marks(ReadState* reading) noexcept:
     for i in range(reading.mark_count):
         Py_XDECREF(reading.mark_objects[i])
     Py_XDECREF(reading.far_marks)
-    reading.mark_count, reading.far_marks = 0, NULL
+    Py_XDECREF(reading.links)
+    reading.mark_count, reading.far_marks, reading.links = 0, NULL, NULL

@@ -1,12 +1,14 @@
 """ONECOPY_STRICT=1: records that raise when they are edited, to find code that expects edits to stick."""
 
 from collections import Counter, OrderedDict, defaultdict
+from contextvars import ContextVar
 from typing import Any, NoReturn
 
 import numpy as np
 
 from onecopy._format.pytypes.attributes import attributes_of, cached_by_class, set_attribute, with_attributes
 from onecopy._format.pytypes.kinds import HOOKED, RAW, linkage_of
+from onecopy._format.pytypes.provenance import Provenance, ways_to_edit
 from onecopy._format.pytypes.shared_object import NodeBase, QuietBase, blank
 from onecopy.errors import ReadOnlyError
 
@@ -15,13 +17,15 @@ _WRITES = (
     "popitem remove clear sort reverse update setdefault add discard move_to_end subtract"
 )
 _CONTAINERS = (list, set, dict, OrderedDict, defaultdict, Counter)
+_latest_origin: ContextVar[tuple[Provenance | None, int]] = ContextVar("origin", default=(None, 0))
 
 
 def _refuse(self: object, *args: object, **kwargs: object) -> NoReturn:
+    path, remedy = ways_to_edit(*_latest_origin.get())
     raise ReadOnlyError(
-        f"This {type(self).__name__} is part of a shared record, so the edit would not stick "
-        "(ONECOPY_STRICT is set). If it need not stick, edit a copy.deepcopy of the record. If it must, "
-        'leave the collection private with share(dataset, keep=["its_attribute"]), or unshare the collection.'
+        f"This {type(self).__name__} is part of a shared record, such as that of {path} which was read last, so "
+        "the edit would not stick (ONECOPY_STRICT is set). If it need not stick, edit a copy.deepcopy of the "
+        f"record. If it must, {remedy}."
     )
 
 
@@ -79,8 +83,9 @@ def _frozen_type(cls: type) -> type:
     return type.__new__(type(cls), cls.__name__, (QuietBase, cls), namespace)
 
 
-def frozen(record: Any, referenced: list[Any]) -> Any:
+def frozen(record: Any, referenced: list[Any], provenance: Provenance | None, position: int) -> Any:
     """A read-only form of a fresh record. The `referenced` objects are not its own, and stay as they are."""
+    _latest_origin.set((provenance, position))
     # Each original and its result, by id. Keeping the original alive keeps its id from being used again.
     done = {id(obj): (obj, obj) for obj in referenced}
 

@@ -16,6 +16,11 @@ cdef extern from "Python.h":
     Py_ssize_t PyDict_GET_SIZE(object)
     Py_ssize_t item_count "PySequence_Fast_GET_SIZE"(object)
     PyObject* item_at "PySequence_Fast_GET_ITEM"(object, Py_ssize_t)
+    PyObject** items_of "PySequence_Fast_ITEMS"(object)
+    object PyObject_Vectorcall(object, PyObject**, size_t, PyObject*)
+    Py_ssize_t PyVectorcall_NARGS(size_t)
+    int Py_ReprEnter(object) except -1
+    void Py_ReprLeave(object)
     Py_ssize_t refcount "Py_REFCNT"(PyObject*)
 
 cdef extern from *:
@@ -26,9 +31,25 @@ cdef extern from *:
     #define onecopy_ready(text) 0
     #endif
     #define onecopy_hashes_as(obj, cls) (Py_TYPE(obj)->tp_hash == ((PyTypeObject*)(cls))->tp_hash)
+    #define onecopy_set_call(cls, call) (((PyTypeObject*)(cls))->tp_vectorcall = (vectorcallfunc)(call))
     #define onecopy_rename_type(cls, name) (((PyTypeObject*)(cls))->tp_name = (name))
     """
     int ready "onecopy_ready"(object) except -1  # makes a string's data readable, before Python 3.12
     bint hashes_as "onecopy_hashes_as"(object obj, object cls)  # whether `obj` uses the hash function of `cls`
     # Sets the dotted name, because an extension type's `__module__` is read-only.
     void rename_type "onecopy_rename_type"(object cls, const char* name)
+    # Sets what calling the class does, which may then give an object of another class.
+    void set_call "onecopy_set_call"(object cls, object (*call)(object, PyObject**, size_t, PyObject*))
+
+# Cython's own declarations of these take -1 for an exception, but a visit may return it without one.
+ctypedef int (*Visit)(PyObject*, void*) noexcept
+ctypedef int (*Traverse)(PyObject*, Visit, void*) noexcept
+ctypedef int (*Clear)(PyObject*) noexcept
+
+cdef extern from *:
+    """
+    #define onecopy_traverse_slot(cls) (&((PyTypeObject*)(cls))->tp_traverse)
+    #define onecopy_clear_slot(cls) (&((PyTypeObject*)(cls))->tp_clear)
+    """
+    Traverse* traverse_slot "onecopy_traverse_slot"(object cls)
+    Clear* clear_slot "onecopy_clear_slot"(object cls)

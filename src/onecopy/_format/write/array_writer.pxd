@@ -16,6 +16,7 @@ cdef struct Group:
     int64_t span
     int64_t cost  # bytes, if each view is stored by itself without gaps
     bint whole  # whether the span is stored as one block
+    bint overlaps  # whether any view starts before an earlier one ends
 
 
 @cython.final
@@ -25,6 +26,7 @@ cdef class ArrayWriter:
     cdef Py_ssize_t count
     cdef Py_ssize_t capacity
     cdef list owners  # keeps the views' memory alive; starts with None, so that there is always a last one
+    cdef bint keeps_overlaps  # under exact=True: every view that may overlap another still does
     cdef int64_t gap_budget  # bytes that may still go to storing sparse groups whole
 
     cdef int put(self, array, int64_t dtype, bint alone) except -1

@@ -66,7 +66,7 @@ cdef class ArrayWriter:
         cdef int64_t descriptor = tell(self.sink)
         cdef void* grown
         layout.dtype = dtype
-        if layout.span == 0 or (alone and (owns_data(array) or layout.span <= TINY)):
+        if layout.span == 0 or (alone and (owns_data(array) or (layout.span <= TINY and not self.keeps_overlaps))):
             layout.flags |= INLINE
             put_layout(self.sink, &layout)
             if layout.span >= ALIGNED_ARRAY or (layout.span and not owns_data(array)):
@@ -101,18 +101,20 @@ cdef class ArrayWriter:
 
     cdef Group group_from(self, Cursor* written, Py_ssize_t first) except *:
         """The group that starts with view `first`. A sparse one that is stored whole is charged to `gap_budget`."""
-        cdef Group group = Group(first, 0, 0, True)
+        cdef Group group = Group(first, 0, 0, True, False)
         cdef Layout layout
         cdef int64_t offset
         while group.stop < self.count:
             offset = self.views[group.stop].lowest - self.views[first].lowest
             if offset > group.span:
                 break
+            group.overlaps = group.overlaps or offset < group.span
             self.layout_of(written, group.stop, &layout)
             group.span = max(group.span, offset + layout.span)
             group.cost = min(group.cost + layout.cost, <int64_t>1 << 56)
             group.stop += 1
-        if group.span > SPARSE_RATIO * group.cost:
+        group.overlaps = group.overlaps if self.keeps_overlaps else group.cost > group.span
+        if group.span > SPARSE_RATIO * group.cost and not group.overlaps:
             group.whole = group.span <= self.gap_budget
             if group.whole:
                 self.gap_budget -= group.span
@@ -130,7 +132,7 @@ cdef class ArrayWriter:
             for i in range(first, group.stop):
                 point_at_data(
                     written, self.views[i].descriptor, tell(self.sink) + (self.views[i].lowest - lowest),
-                    OVERLAPS if group.cost > group.span else 0,
+                    OVERLAPS if group.overlaps else 0,
                 )
             return self.sink.put(lowest, group.span)
         for i in range(first, group.stop):

@@ -6,6 +6,7 @@ from onecopy._format.write.value_writer cimport ValueWriter
 cdef class NodeWriter(ValueWriter):
     cdef list queue  # every node, by number
     cdef bytearray headers  # the position of each one that has been written
+    cdef int64_t first_node_position  # of the first reference to one
     cdef dict plans  # each class's ClassPlan
     cdef dict shapes  # the constant's number for each tuple of field names
 

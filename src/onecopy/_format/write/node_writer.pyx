@@ -58,7 +58,7 @@ cdef class NodeWriter(ValueWriter):
             self.constant(cls)  # refuses a class that no other process could find
             plan = self.plans[cls] = ClassPlan()
             plan.constant = self.constants.add(None, None)  # filled in when all its names are known
-            plan.stateful = self.weigher.linkage_of(obj) != RAW
+            plan.stateful = self.census is None and self.weigher.linkage_of(obj) != RAW
             plan.has_only_a_dict = cls.__dictoffset__ != 0 and not slots_of(cls)
             plan.names = set()
         return plan
@@ -71,6 +71,10 @@ cdef class NodeWriter(ValueWriter):
             number = len(self.queue)
             self.queue.append(obj)
             self.weigher.nodes.set(obj, number)
+        if self.first_node_position == 0:
+            self.first_node_position = tell(self.sink)
+        if self.census is not None:  # a node may be one that an earlier root leads to
+            self.back_references.earliest_link = min(self.back_references.earliest_link, self.first_node_position)
         self.used_referenced = True  # any node that it leads to may hold an object by reference
         put_head(self.sink, NODE, (<ClassPlan>self.plan_for(obj)).constant)
         return put_count(self.sink, number)

@@ -9,11 +9,13 @@ cdef class StoreWriter(NodeWriter):
     cdef IdentityTable collections  # the position of each aliased lazy collection that has been written
     cdef dict lazy_members  # for the collection being written: (class, member) to whether it is lazy
     cdef int64_t root_count
+    cdef object flat_root  # a root whose items are all to be records, however heavy
 
     cdef int put_item(self, item, bint aliased, bint large) except -1
     cdef int put_header(self, int tag, int plain_kind, int packing, int64_t count, int64_t slots) except -1
     cdef void estimate_size(self, int64_t first, Py_ssize_t done, Py_ssize_t count) noexcept
     cdef int put_list(self, sequence, int plain_kind) except -1
     cdef int put_objects(self, array) except -1
+    cdef bint has_findable_keys(self, mapping) except -1
     cdef bint has_stable_keys(self, mapping, Step* step) except -1
     cdef int put_mapping(self, original, int plain_kind) except -1

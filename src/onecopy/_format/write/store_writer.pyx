@@ -8,7 +8,7 @@ from libc.string cimport memcpy, memset
 from onecopy._format.wire.cpython cimport PyDict_GET_SIZE, refcount
 from onecopy._format.wire.key_hash cimport NO_HASH, identity_part, stable_hash
 from onecopy._format.wire.key_table cimport SLOT, first_slot, insert, slots_for
-from onecopy._format.wire.packed_numbers cimport packing_for, put_packed
+from onecopy._format.wire.packed_numbers cimport put_packed
 from onecopy._format.wire.scalars cimport put_text
 from onecopy._format.wire.sink cimport Window, claim, put_link, tell
 from onecopy._format.wire.tags cimport (
@@ -17,11 +17,12 @@ from onecopy._format.wire.tags cimport (
     LAZY_PLAIN_KIND, LAZY_SLOTS, LAZY_TABLE, MAGIC, OF_DEFAULT_DICT, OF_DICT, OF_LIST, OF_TUPLE, POSITION, TAIL,
     UNPACKED, VERSION, WIDTH_MASK, prefetch, store_position,
 )
+from onecopy._format.write.census cimport Census
 from onecopy._format.write.node_writer cimport NodeWriter
 from onecopy._format.write.state.back_references cimport note_built
 from onecopy._format.write.state.error_path cimport INTO_ATTRIBUTE, INTO_ITEM, INTO_KEY, Step, descend
 from onecopy._format.write.state.identity_table cimport Entry, IdentityTable
-from onecopy._format.write.weigher cimport OPEN_COLLECTION
+from onecopy._format.write.weigher cimport OPEN_COLLECTION, WAITING_ROOT
 
 from collections import OrderedDict
 from itertools import islice
@@ -60,8 +61,18 @@ cdef int plain_kind_of(obj) except -3:
     return NOT_A_COLLECTION
 
 
-def can_be_lazy(obj):
-    return plain_kind_of(obj) != NOT_A_COLLECTION
+def can_be_lazy(obj, bint exact=False):
+    """Under exact=True an array of objects cannot, because its lazy form is no ndarray."""
+    cdef int plain_kind = plain_kind_of(obj)
+    return plain_kind != NOT_A_COLLECTION and not (exact and plain_kind == OF_OBJECTS)
+
+
+def identity_keys(mapping):
+    """Yields the parts of the mapping's keys that equal only themselves."""
+    for key in mapping:
+        if type(key) is not str and type(key) is not int and stable_hash(key) == NO_HASH:
+            if (part := identity_part(key)) is not None:
+                yield part
 
 
 cdef class StoreWriter(NodeWriter):
@@ -80,6 +91,27 @@ cdef class StoreWriter(NodeWriter):
 
     def add_node_class(self, cls):
         self.weigher.add_node_class(cls)
+
+    def note_copies_of(self, objects):
+        """Note in `copied_at` where any of these objects is copied."""
+        self.noted, self.copied_at = IdentityTable(), {}
+        for obj in objects:
+            self.noted.set(obj, 0)
+
+    def be_exact(self, Census census not None, roots):
+        """Store each object once, and whole. What `census` finds live is held by reference."""
+        self.census, self.arrays.keeps_overlaps, self.back_references.never_forgets = census, True, True
+        for obj in census.live():
+            self.weigher.set_aside(obj)
+        for obj in roots:
+            if can_be_lazy(obj, True):
+                self.weigher.aside.set(obj, WAITING_ROOT)
+
+    def add_exact(self, obj, str name not None, bint is_flat):
+        """As `add`. Returns its position, the lowest that it links to, and the indices of its live objects."""
+        self.used_numbers, self.flat_root = set(), obj if is_flat else None
+        position, _ = self.add(obj, name)
+        return position, self.back_references.earliest_link, self.used_numbers
 
     def add(self, obj, str name not None):
         """Write a collection or an array, called `name` in errors.
@@ -117,6 +149,10 @@ cdef class StoreWriter(NodeWriter):
         self.sink.flush()
         return self.referenced, self.constants.originals
 
+    cdef int put_root(self, obj) except -1:
+        self.weigher.aside.remove(obj)
+        return self.put_large(obj, True)
+
     cdef int put_member(self, owner, name, value, bint aliased) except -1:
         """Write a member of a large tuple or instance, lazily if it is heavy.
 
@@ -147,6 +183,12 @@ cdef class StoreWriter(NodeWriter):
     cdef int put_large(self, obj, bint aliased) except -1:
         """Write a heavy value: as a lazy collection, as a node, or else with members that may be lazy."""
         cdef int plain_kind = plain_kind_of(obj)
+        if self.census is not None and self.weigher.aside.find(obj) == NULL:
+            if aliased and self.back_references.put_again(obj):
+                return 0
+            if plain_kind == OF_OBJECTS or (plain_kind >= OF_DICT and not self.has_findable_keys(obj)):
+                return self.put(obj, aliased)
+            aliased = self.census.is_repeated(obj)
         if plain_kind == NOT_A_COLLECTION and self.weigher.aside.find(obj) == NULL:
             self.weigher.make_node_if_linked(obj)
         if plain_kind == NOT_A_COLLECTION or (aliased and self.weigher.aside.find(obj) != NULL):
@@ -169,7 +211,8 @@ cdef class StoreWriter(NodeWriter):
         else:
             self.put_mapping(obj, plain_kind)
         self.sink.patch_position(start + LAZY_END, tell(self.sink))
-        self.weigher.aside.remove(obj)
+        if self.census is None:
+            self.weigher.aside.remove(obj)
         self.lazy_members, self.back_references.innermost_built, self.path.deepest = outer_members, built, deepest
         return 0
 
@@ -193,7 +236,7 @@ cdef class StoreWriter(NodeWriter):
     cdef int put_list(self, sequence, int plain_kind) except -1:
         """Write a list, a tuple or a one-dimensional object array as a LAZY_LIST."""
         cdef Py_ssize_t i, count = len(sequence)
-        cdef int packing = UNPACKED if type(sequence) is array_type else packing_for(sequence)
+        cdef int packing = UNPACKED if type(sequence) is array_type else self.packing_of(sequence)
         cdef Step* step = descend(self.path, sequence)
         self.put_header(LAZY_LIST, plain_kind, packing, count, 0)
         if packing != UNPACKED:
@@ -228,6 +271,13 @@ cdef class StoreWriter(NodeWriter):
         self.put_list(array.reshape(-1), OF_LIST)
         return self.sink.patch_position(start + LAZY_END, tell(self.sink))
 
+    cdef bint has_findable_keys(self, mapping) except -1:
+        """Whether no key would be stored as a copy that equals nothing else."""
+        for part in identity_keys(mapping):
+            if self.weigher.aside.find(part) == NULL and not self.weigher.is_node(part):
+                return False
+        return True
+
     cdef bint has_stable_keys(self, mapping, Step* step) except -1:
         """Whether every key has a stable hash. Raises for a key whose copy no lookup could find."""
         cdef bint stable = True
@@ -250,7 +300,8 @@ cdef class StoreWriter(NodeWriter):
         cdef Step* step = descend(self.path, original)
         mapping = in_order(original)
         cdef Py_ssize_t i, at = 0, count = PyDict_GET_SIZE(mapping)
-        cdef bint large = self.weigher.holds_large_items(mapping, count)
+        cdef bint is_flat = original is self.flat_root
+        cdef bint large = not is_flat and self.weigher.holds_large_items(mapping, count)
         cdef int64_t slots = slots_for(count) if self.has_stable_keys(mapping, step) else 0
         self.put_header(LAZY_DICT, plain_kind, UNPACKED, count, slots)
         cdef Window index = self.sink.reserve(POSITION * count + SLOT * slots)
@@ -283,7 +334,10 @@ cdef class StoreWriter(NodeWriter):
             else:
                 self.put(key, True)
             step.move, step.name = INTO_ITEM, key_pointer
-            self.put_item(value, aliased, large)
+            if is_flat:
+                self.put(value, aliased)
+            else:
+                self.put_item(value, aliased, large)
             if slots:
                 insert(table, slots, digest, position)
         self.path.depth -= 1

@@ -3,6 +3,7 @@ from libc.stdint cimport int64_t
 
 from onecopy._format.wire.sink cimport Sink
 from onecopy._format.write.array_writer cimport ArrayWriter
+from onecopy._format.write.census cimport Census
 from onecopy._format.write.state.back_references cimport BackReferences
 from onecopy._format.write.state.constant_table cimport ConstantTable
 from onecopy._format.write.state.error_path cimport ErrorPath, Step
@@ -21,10 +22,17 @@ cdef class ValueWriter:
     cdef list referenced  # the objects that are held by reference, and not copied; a LIVE value is an index here
     cdef bint used_referenced  # whether reading the current root may need one of them
     cdef IdentityTable referenced_numbers
+    cdef set used_numbers  # under exact=True: the indices in `referenced` that the current root has
+    cdef Census census  # only under exact=True
+    cdef IdentityTable noted  # objects whose copies are to be reported, or None
+    cdef readonly dict copied_at  # the path at which each of those was first copied, by id
 
     cdef int put_member(self, owner, name, value, bint aliased) except -1
+    cdef int put_root(self, obj) except -1
     cdef int put_node(self, obj) except -1
     cdef int64_t referenced_number(self, obj) except -1
+    cdef int put_constant(self, obj) except -1
+    cdef int packing_of(self, sequence) except -1
     cdef int64_t constant(self, obj) except -1
     cdef int put(self, obj, bint aliased, bint large=*) except -1
     cdef int put_compound(self, obj, bint aliased, bint large) except -1

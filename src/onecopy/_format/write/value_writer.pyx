@@ -6,27 +6,29 @@ from libc.stdint cimport uint8_t
 from onecopy._format.wire.cpython cimport PyDict_GET_SIZE, item_at, item_count, refcount
 from onecopy._format.wire.ndarray cimport owns_data, plain_itemsize, scalar_into
 from onecopy._format.wire.packed_numbers cimport packing_for, put_packed
+from onecopy._format.wire.parts cimport Traits, traits_of
 from onecopy._format.wire.scalars cimport put_float, put_int, put_text
-from onecopy._format.wire.sink cimport put_byte, put_count, put_head, put_link
+from onecopy._format.wire.sink cimport put_byte, put_count, put_head
 from onecopy._format.wire.tags cimport (
-    AGAIN, BY_NEW, BYTES, CONSTANT, DICT, FALSE, FROZENSET, HAS_ITEMS, HAS_PAIRS, LIST, LIVE, NAMED_TUPLE, NONE,
+    AS_F64, BY_NEW, BYTES, CONSTANT, DICT, FALSE, FROZENSET, HAS_ITEMS, HAS_PAIRS, LIST, LIVE, NAMED_TUPLE, NONE,
     PACKED_LIST, REDUCED, SCALAR, SET, SHAPED_DICT, STATE_FOR_SETSTATE, STATE_FOR_SETTER, STATE_IS_ATTRIBUTES, TRUE,
     TUPLE, UNPACKED,
 )
+from onecopy._format.write.census cimport insertion_order
 from onecopy._format.write.state.back_references cimport Mark, is_under_construction, note_built
 from onecopy._format.write.state.constant_table cimport LONGEST_RECENT
 from onecopy._format.write.state.error_path cimport INTO_ATTRIBUTE, INTO_ITEM, INTO_KEY, INTO_STATE, descend
 from onecopy._format.write.state.identity_table cimport Entry
-from onecopy._format.write.weigher cimport OPEN_COLLECTION
+from onecopy._format.write.weigher cimport OPEN_COLLECTION, WAITING_ROOT
 
 import copyreg
 from weakref import getweakrefcount
 
 from numpy import ndarray
 
-from onecopy._format.pytypes import kinds
+from onecopy._format.pytypes import kinds, mutability
 from onecopy._util.messages import printable
-from onecopy.errors import OneCopyError
+from onecopy.errors import OneCopyError, UnstorableError
 
 cdef enum:
     BUILT_IN = 100  # the kind of the types that kinds.py is not asked about
@@ -36,6 +38,7 @@ cdef enum:
 
 cdef int TRANSPARENT = kinds.TRANSPARENT, CONSTANT_BY_NAME = kinds.CONSTANT_BY_NAME, NAMED = kinds.NAMED
 cdef int NUMPY_SCALAR = kinds.NUMPY_SCALAR, NUMPY_DTYPE = kinds.NUMPY_DTYPE, ADAPTED = kinds.ADAPTED
+cdef int RAW = mutability.RAW, VOUCHED = mutability.VOUCHED
 cdef object ByReference = kinds.ByReference, Elsewhere = kinds.Elsewhere, array_type = ndarray
 cdef object dispatch_table = copyreg.dispatch_table, new_object = copyreg.__newobj__
 
@@ -70,6 +73,10 @@ cdef class ValueWriter:
         """Write a member of a large tuple or instance. StoreWriter overrides this to make heavy members lazy."""
         return self.put(value, aliased)
 
+    cdef int put_root(self, obj) except -1:
+        """Write a root collection that an earlier root leads to. StoreWriter implements this."""
+        raise NotImplementedError
+
     cdef int put_node(self, obj) except -1:
         """Write a reference to a node. NodeWriter implements this."""
         raise NotImplementedError
@@ -78,11 +85,13 @@ cdef class ValueWriter:
         """Hold `obj` by reference, and return its index in `referenced`."""
         cdef Entry* entry = self.referenced_numbers.find(obj)
         self.used_referenced = True
-        if entry != NULL:
-            return entry.value
-        self.referenced_numbers.set(obj, len(self.referenced))
-        self.referenced.append(obj)
-        return len(self.referenced) - 1
+        cdef int64_t number = len(self.referenced) if entry == NULL else <int64_t>entry.value
+        if entry == NULL:
+            self.referenced_numbers.set(obj, number)
+            self.referenced.append(obj)
+        if self.used_numbers is not None:
+            self.used_numbers.add(number)
+        return number
 
     cdef int refuse_unpicklable(self, obj, error) except -1:
         if isinstance(error, (OneCopyError, MemoryError)):
@@ -103,6 +112,23 @@ cdef class ValueWriter:
         except Exception as error:
             return self.refuse_unpicklable(obj, error)
 
+    cdef int put_constant(self, obj) except -1:
+        try:
+            return put_head(self.sink, CONSTANT, self.constant(obj))
+        except UnstorableError:
+            if self.census is None:
+                raise
+        return put_head(self.sink, LIVE, self.referenced_number(obj))
+
+    cdef int packing_of(self, sequence) except -1:
+        """How to pack a list's numbers. Under exact=True a NaN is an object, which `in` finds by its identity."""
+        cdef int packing = packing_for(sequence)
+        if self.census is not None and packing == AS_F64:
+            for number in sequence:
+                if <double>number != <double>number:
+                    return UNPACKED
+        return packing
+
     cdef int put(self, obj, bint aliased, bint large=False) except -1:
         """Write any value."""
         if type(obj) is str:
@@ -111,7 +137,8 @@ cdef class ValueWriter:
         elif type(obj) is int:
             return put_int(self.sink, obj)
         elif type(obj) is float:
-            return put_float(self.sink, obj)
+            if <double>obj == <double>obj or self.census is None or self.weigher.aside.find(obj) == NULL:
+                return put_float(self.sink, obj)
         elif obj is None:
             return put_byte(self.sink, NONE)
         elif type(obj) is bool:
@@ -129,9 +156,18 @@ cdef class ValueWriter:
         if aliased:
             aside = self.weigher.aside.find(obj)
             if aside != NULL and aside.value & OPEN_COLLECTION:
-                return put_link(self.sink, AGAIN, aside.value >> 1)  # a cycle back to a lazy collection
+                return self.back_references.put_link(aside.value >> 1)
+            if aside != NULL and aside.value == WAITING_ROOT:
+                return self.put_root(obj)
             if aside != NULL:
                 return put_head(self.sink, LIVE, self.referenced_number(obj))
+            if self.census is not None and cls is not str and cls is not bytes:
+                aliased = self.census.is_repeated(obj)
+                if aliased and self.back_references.put_again(obj):  # even if its class has come to be one of nodes
+                    return 0
+            elif self.noted is not None and self.noted.find(obj) != NULL:
+                self.noted.remove(obj)
+                self.copied_at[id(obj)] = self.path.text()
         if cls is tuple:
             leaf = is_short_and_flat(obj)
             aliased = aliased and not leaf
@@ -145,7 +181,7 @@ cdef class ValueWriter:
         elif cls is not dict and cls is not list and cls is not set and cls is not frozenset:
             kind = self.weigher.kind_of(obj)
             if kind == CONSTANT_BY_NAME or kind == NUMPY_DTYPE:
-                return put_head(self.sink, CONSTANT, self.constant(obj))
+                return self.put_constant(obj)
             if kind == NUMPY_SCALAR:
                 dtype = obj.dtype
                 scalar_into(obj, <uint8_t*>scalar)
@@ -170,10 +206,11 @@ cdef class ValueWriter:
     cdef int put_contents(self, obj, int kind, bint aliased, bint large) except -1:
         """Write a value's own tag and its parts."""
         cdef int packing
+        cdef Traits traits
         cls = type(obj)
         if cls is dict:
             self.put_dict(obj, descend(self.path, obj), INTO_ITEM)
-        elif cls is list and (packing := packing_for(obj)) != UNPACKED:
+        elif cls is list and (packing := self.packing_of(obj)) != UNPACKED:
             count = len(<list>obj)
             descend(self.path, obj)
             put_head(self.sink, PACKED_LIST, count)
@@ -188,7 +225,8 @@ cdef class ValueWriter:
             self.put_items(obj, descend(self.path, obj), cls if large else None)
         elif cls is set or cls is frozenset:
             put_byte(self.sink, SET if cls is set else FROZENSET)
-            self.put_items(tuple(obj), descend(self.path, obj))
+            members = None if self.census is None else insertion_order(obj)
+            self.put_items(members or tuple(obj), descend(self.path, obj))
         elif cls is str:
             return put_text(self.sink, obj)
         elif cls is bytes:
@@ -198,6 +236,12 @@ cdef class ValueWriter:
             return self.put_array(obj, aliased)
         else:
             reduction = self.rules.adapt(obj) if kind == ADAPTED else None
+            if reduction is None and self.census is not None:
+                traits = traits_of(obj)
+                if traits.storage == RAW:
+                    return self.put_reduced(obj, mutability.raw_reduction(obj, traits.base), False)
+                if traits.storage == VOUCHED:
+                    reduction = self.rules.vouched_reduction(obj)
             return self.put_reduced(obj, reduction, large and kind == TRANSPARENT)
         self.path.depth -= 1
         return 0
@@ -273,9 +317,11 @@ cdef class ValueWriter:
                 items = None if items is None else list(items)
                 pairs = None if pairs is None else [(key, value) for key, value in pairs]
         except Exception as error:
+            if self.census is not None and not isinstance(error, MemoryError):
+                return put_head(self.sink, LIVE, self.referenced_number(obj))
             self.refuse_unpicklable(obj, error)
         if isinstance(reduction, str):
-            return put_head(self.sink, CONSTANT, self.constant(obj))
+            return self.put_constant(obj)
 
         cdef int flags = (HAS_ITEMS if items else 0) | (HAS_PAIRS if pairs else 0)
         if make is new_object and arguments:

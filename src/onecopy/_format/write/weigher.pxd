@@ -6,8 +6,9 @@ from onecopy._format.write.state.identity_table cimport IdentityTable
 
 cdef enum:
     UNNUMBERED = -1  # in `nodes`: one that the writer has not come to yet
-    # The two kinds of value in `aside`.
+    # The kinds of value in `aside`.
     BY_REFERENCE = 0
+    WAITING_ROOT = 2
     OPEN_COLLECTION = 1  # a flag in the lowest bit; the bits above it are the collection's position
 
 
@@ -18,6 +19,8 @@ cdef class Weigher:
     # The objects that weigh nothing and are not walked, because they will not be copied where they are met:
     # - BY_REFERENCE: one that was given to `set_aside`. The writer stores a LIVE reference to it.
     # - OPEN_COLLECTION: a lazy collection that StoreWriter is in the middle of. The writer stores a link to it.
+    #   Under exact=True, where no object may be stored twice, so are those that it has finished.
+    # - WAITING_ROOT: under exact=True, a root that must be a lazy collection wherever it is met first.
     # One table has both, so that an aliased value costs the weigher and the writer one lookup each.
     cdef IdentityTable aside
     cdef IdentityTable seen  # the aliased objects that this call of `weigh` has counted

@@ -5,6 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from onecopy._format.pytypes.mutability import Voucher
 from onecopy._os import malloc_trim
 from onecopy._share.adapters import by_pickle
 from onecopy._share.adapters.base import Adapter
@@ -31,4 +32,5 @@ def adapter_for(cls: type) -> Adapter | None:
     holds_buffers = issubclass(cls, (pa.Table, pa.RecordBatch, pa.ChunkedArray, pa.Array, pa.Buffer))
     if not holds_buffers:
         return None
-    return Adapter(by_pickle.take_apart, may_be_shared=by_pickle.may_be_shared, addresses=_addresses)
+    voucher = None if issubclass(cls, pa.Buffer) else Voucher(is_immutable=True)
+    return Adapter(by_pickle.take_apart, by_pickle.may_be_shared, addresses=_addresses, voucher=voucher)

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, NamedTuple
 
+from onecopy._format.pytypes.mutability import Voucher
+
 # The plain pair that a function given to `register` returns.
 RebuildAndParts = tuple[Callable[..., Any], tuple[Any, ...]]
 
@@ -35,7 +37,11 @@ class Adapter(NamedTuple):
     needs_real_lists: bool | None = None
     # The attributes that it writes to while it is read, which stay private.
     written_attributes: Callable[[Any], Collection[str]] | None = None
-    # Called on a holder after some of it has moved.
-    after_share: Callable[[Any], None] | None = None
+    # Its word for exact=True that an instance in a record is stored whole.
+    voucher: Voucher | None = None
+    # Called on a holder under exact=True, to drop caches whose references to the data could not follow it.
+    drop_caches: Callable[[Any], None] | None = None
+    # Called on a holder after some of it has moved, with the value of `exact`.
+    after_share: Callable[[Any, bool], None] | None = None
     # Called on the copy that unshare() makes.
     after_unshare: Callable[[Any], None] | None = None

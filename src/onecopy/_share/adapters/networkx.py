@@ -19,9 +19,9 @@ def _drop_views(graph: nx.Graph) -> None:
         del vars(graph)[name]
 
 
-def _freeze(graph: nx.Graph) -> None:
+def _freeze(graph: nx.Graph, exact: bool) -> None:
     _drop_views(graph)
-    if not nx.is_frozen(graph):
+    if not exact and not nx.is_frozen(graph):
         # Otherwise add_edge would edit a copy of a node's neighbours, and the edge would be lost.
         before = set(vars(graph))
         nx.freeze(graph)
@@ -37,6 +37,10 @@ def _unfreeze(graph: nx.Graph) -> None:
 def adapter_for(cls: type) -> Adapter | None:
     if issubclass(cls, nx.Graph):
         return Adapter(
-            has_no_caches=True, written_attributes=_views, after_share=_freeze, after_unshare=_unfreeze
+            has_no_caches=True,
+            written_attributes=_views,
+            drop_caches=_drop_views,
+            after_share=_freeze,
+            after_unshare=_unfreeze,
         )
     return None

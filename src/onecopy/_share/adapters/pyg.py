@@ -12,6 +12,7 @@ from torch_geometric.data import InMemoryDataset
 from torch_geometric.data.data import BaseData
 from torch_geometric.data.storage import BaseStorage
 
+from onecopy._format.pytypes.mutability import Voucher
 from onecopy._format.pytypes.shared_object import Handle, SharedObject
 from onecopy._hooks import Patch, patch
 from onecopy._share.adapters.base import Adapter
@@ -39,7 +40,7 @@ class NoCache(SharedObject):
         return None
 
 
-def _stop_caching(dataset: InMemoryDataset) -> None:
+def _stop_caching(dataset: InMemoryDataset, exact: bool = False) -> None:
     vars(dataset)["_data_list"] = NoCache()
 
 
@@ -71,5 +72,5 @@ def adapter_for(cls: type) -> Adapter | None:
             written_attributes=lambda _: ["_data_list"], after_share=_stop_caching, needs_real_lists=False
         )
     if issubclass(cls, BaseData):
-        return Adapter(holds_data=True, after_unshare=_adopt_stores, needs_real_lists=True)
-    return Adapter(holds_data=True) if issubclass(cls, BaseStorage) else None
+        return Adapter(holds_data=True, voucher=Voucher(), after_unshare=_adopt_stores, needs_real_lists=True)
+    return Adapter(holds_data=True, voucher=Voucher()) if issubclass(cls, BaseStorage) else None

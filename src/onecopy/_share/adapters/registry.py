@@ -1,11 +1,14 @@
 """Finds the adapter for a class. A library's adapter module is imported when one of its classes is met."""
 
+import pickle
 from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
 from onecopy._format.pytypes.attributes import cached_by_class
 from onecopy._format.pytypes.kinds import library_of
+from onecopy._format.pytypes.mutability import Voucher, vouchers
+from onecopy._format.wire.parts import forget_classes
 from onecopy._share.adapters.base import Adapter, RebuildAndParts, TakenApart
 from onecopy._util.messages import type_text
 from onecopy._util.public_names import public_in
@@ -32,7 +35,8 @@ def register(cls: type, take_apart: Callable[[Any], RebuildAndParts | None]) -> 
 
     `take_apart(obj)` returns `(rebuild, parts)`. The large arrays, lists and dicts in the tuple `parts` are
     shared, and `rebuild(*parts)` takes the object's place. `rebuild` must be picklable, and should not copy
-    them. It covers subclasses too, and None in place of the pair means the usual way.
+    them. It covers subclasses too, and None in place of the pair means the usual way. Under `exact=True` it
+    also vouches that such an object is rebuilt whole, so that records may hold copies of it.
 
     >>> class Index:  # stands for a class written in C
     ...     def __init__(self, vectors):
@@ -45,8 +49,22 @@ def register(cls: type, take_apart: Callable[[Any], RebuildAndParts | None]) -> 
         raise ArgumentError(
             f"register() takes a class and a function, not {type_text(cls)} and {type_text(take_apart)}."
         )
-    _registered[cls] = Adapter(take_apart)
+    _registered[cls] = Adapter(take_apart, voucher=Voucher(_pickled_parts))
     adapter_for.cache_clear()
+    forget_classes()
+
+
+def is_registered(cls: type) -> bool:
+    return any(base in _registered for base in cls.__mro__)
+
+
+def _pickled_parts(obj: Any) -> object:
+    """A registered object's state, by which an edit is seen. If there is none, it equals no other."""
+    try:
+        taken = take_apart(obj)
+        return pickle.dumps(obj if taken is None else taken.parts)
+    except Exception:
+        return object()
 
 
 @cached_by_class
@@ -78,3 +96,6 @@ def take_apart(obj: Any) -> TakenApart | None:
         f"The function registered for {type_text(obj)} returned a {type_text(answer)}. "
         "It must return (rebuild, parts): a function and a tuple."
     )
+
+
+vouchers.append(lambda cls: adapter_for(cls).voucher)

@@ -20,6 +20,7 @@ class MappedFile(NamedTuple):
     offset: int
     size: int
     mode: str
+    keeps_writes_private: bool  # whether a receiver's writes stay its own, as they do in a pickled copy
 
 
 _starts: list[int] = []  # the sorted start addresses of the memmaps, some of which may be gone
@@ -35,17 +36,20 @@ def root_of(array: Any) -> np.memmap | None:
     return None
 
 
-def remember(root: np.memmap, path: str) -> None:
+def remember(root: np.memmap, path: str, keeps_writes_private: bool) -> None:
     """Register a memmap. `path` is the kernel's name for its file, which follows it through renames."""
     start, _, end = extent(root)
-    if find_known(start) is not None:
+    if (known := find_known(start)) is not None and (
+        known[1].keeps_writes_private or not keeps_writes_private
+    ):
         return
     try:
         status = os.stat(path)
     except OSError:  # deleted: nobody else can open it
         return
     mode = "r+" if root.mode == "w+" else root.mode
-    add_known(root, MappedFile(path, (status.st_dev, status.st_ino), root.offset, end - start, mode))
+    identity = status.st_dev, status.st_ino
+    add_known(root, MappedFile(path, identity, root.offset, end - start, mode, keeps_writes_private))
 
 
 def add_known(root: np.memmap, file: MappedFile) -> None:

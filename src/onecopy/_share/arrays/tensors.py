@@ -1,4 +1,6 @@
-"""Views torch tensors as ndarrays, by public names only. It is imported once a tensor has been met."""
+"""Views torch tensors as ndarrays. It is imported once a tensor has been met."""
+
+import sys
 
 import numpy as np
 import torch
@@ -55,3 +57,19 @@ def as_dense(tensor: torch.Tensor) -> DenseArray | None:
 def is_on_a_device(tensor: torch.Tensor) -> bool:
     """Whether its data is on a device other than the CPU."""
     return not tensor.is_cpu and not tensor.is_meta
+
+
+def _count_references_from_views() -> int:
+    base = torch.empty(1, device="cpu")
+    alone = sys.getrefcount(base)
+    view = base[:]
+    return sys.getrefcount(base) - alone if view is not base else 0
+
+
+def references_from_torch(tensor: torch.Tensor) -> int:
+    """Recent versions of torch hold one reference to a tensor while C++ does, as for the base of a view."""
+    return _REFERENCES_FROM_VIEWS if torch.Tensor._use_count(tensor) > 1 else 0  # Probe.TENSOR_USE_COUNT
+
+
+with torch.inference_mode(False):
+    _REFERENCES_FROM_VIEWS = _count_references_from_views()

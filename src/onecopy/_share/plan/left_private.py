@@ -3,12 +3,14 @@
 import sys
 import warnings
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from onecopy._format.pytypes import mutability
+from onecopy._format.wire.parts import traits_of
 from onecopy._format.wire.tags import MAX_DEPTH
 from onecopy._format.write.store_writer import can_be_lazy
 from onecopy._share.adapters.registry import adapter_for
@@ -17,7 +19,7 @@ from onecopy._share.deep_size.sizer import Sizer
 from onecopy._share.plan.heuristics import is_cache, values_of
 from onecopy._share.plan.members import Member, Visit
 from onecopy._share.plan.planner import Plan
-from onecopy._thresholds import NOTABLE
+from onecopy._thresholds import MANY, NOTABLE
 from onecopy._util.messages import size_text, stack_level, type_text
 from onecopy._util.optional import derives_from
 from onecopy.errors import LeftPrivateWarning
@@ -30,8 +32,23 @@ class _PrivatePart(NamedTuple):
     """A value that stays private, with its rough size in bytes."""
 
     size: int
-    visit: Visit
+    visit: Visit | str  # or its path
     reason: str | None = None  # None leaves it to `why_left`
+    is_always_said: bool = False
+
+    def text(self, root: str) -> str:
+        if isinstance(self.visit, str):
+            return f"  {self.visit} (about {size_text(self.size)}): {self.reason}."
+        return f"  {self.visit.text(root)} (about {size_text(self.size)}): {self.reason or why_left(self.visit)}."
+
+
+class Refusal(NamedTuple):
+    """A value that exact=True leaves private, because the program could tell if it moved."""
+
+    value: Any
+    path: str
+    reason: str
+    is_always_said: bool  # whatever its size
 
 
 def why_left(visit: Visit) -> str:
@@ -55,6 +72,8 @@ def why_left(visit: Visit) -> str:
         return "a function holds it; make it an attribute, and read it from there"
     if is_tensor_type(cls):
         return "only dense tensors that need no gradients can move"
+    if cls is np.ndarray and can_be_lazy(value):
+        return "under exact=True an array of objects has to stay an ndarray; make it a list"
     if issubclass(cls, np.ndarray):
         return "its elements or its class hold more than bytes; keep each field in a plain array"
     if derives_from(cls, "torch.nn", "Module"):
@@ -79,7 +98,18 @@ def _candidates(left: list[Visit], holders: list[Visit]) -> Iterator[tuple[Visit
                     )
 
 
-def warn_of_private_parts(plan: Plan, root: str) -> None:
+def refusal_of_live_parts(referenced: list[object], unstorable: list[object], root: str) -> list[Refusal]:
+    """The objects that records hold by reference because they cannot be stored, as one part."""
+    ids = set(map(id, referenced))
+    live = [obj for obj in unstorable if id(obj) in ids and traits_of(obj).mutability != mutability.IMMUTABLE]
+    if not live:
+        return []
+    name, count = Counter(map(type_text, live)).most_common(1)[0]
+    reason = "they cannot be rebuilt whole; onecopy.register can vouch for a class"
+    return [Refusal(live, f"{count:,} {name} objects in the records of {root}", reason, len(live) >= MANY)]
+
+
+def warn_of_private_parts(plan: Plan, root: str, refusals: Iterable[Refusal] = ()) -> None:
     with closing(Sizer()) as sizer:
         for visit in plan.holders:
             sizer.set_aside(visit.value)
@@ -87,6 +117,7 @@ def warn_of_private_parts(plan: Plan, root: str) -> None:
             _PrivatePart(sizer.sums_of(visit.value).private_bytes, visit, reason)
             for visit, reason in _candidates(plan.left, plan.holders)
         ]
+        found += [_PrivatePart(sizer.sums_of(value).private_bytes, *rest) for value, *rest in refusals]
     found += [
         _PrivatePart(sys.getsizeof(visit.value, 0), visit)
         for visit in plan.holders
@@ -95,13 +126,12 @@ def warn_of_private_parts(plan: Plan, root: str) -> None:
     found += [_PrivatePart(size, visit, _SCATTERED) for size, visit in plan.scattered]
     found.sort(key=lambda part: -part.size)
     # Many small parts, one in each of a thousand datasets, are as bad as one large one.
-    notable = [part for part in found if part.size >= NOTABLE // 64]
+    notable = [part for part in found if part.size >= NOTABLE // 64 or part.is_always_said]
     if sum(part.size for part in notable) < NOTABLE:
+        notable = [part for part in notable if part.is_always_said]
+    if not notable:
         return
-    lines = [
-        f"  {visit.text(root)} (about {size_text(size)}): {reason or why_left(visit)}."
-        for size, visit, reason in notable[:_MOST_LINES]
-    ]
+    lines = [part.text(root) for part in notable[:_MOST_LINES]]
     if rest := notable[_MOST_LINES:]:
         lines.append(f"  {len(rest):,} more parts (about {size_text(sum(part.size for part in rest))}).")
     heading = "share() left these parts private, so each worker may copy them:"

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from onecopy._format.pytypes import libraries
 from onecopy._format.pytypes.attributes import attributes_of, set_attribute, with_attributes
 from onecopy._format.pytypes.kinds import is_standard, library_of
+from onecopy._share.plan.variables import set_variable
 from onecopy._util.messages import attribute_step, item_step, path_text
 
 ATOMS = frozenset({str, bytes, int, float, bool, complex, type(None)})
@@ -78,7 +79,13 @@ def members(obj: Any) -> Iterator[tuple[Member, Any]]:
 
 
 def set_member(obj: Any, member: Member, value: object) -> None:
-    if member.is_attribute:
+    if type(obj) is types.FrameType:
+        set_variable(obj, member.name, value)
+    elif type(obj) is types.CellType:
+        obj.cell_contents = value
+    elif issubclass(type(obj), type):
+        type.__setattr__(obj, member.name, value)
+    elif member.is_attribute:
         set_attribute(obj, member.name, value)
     elif issubclass(type(obj), dict):
         dict.__setitem__(obj, member.name, value)

@@ -2,14 +2,17 @@
 
 import types
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
+from weakref import getweakrefcount
 
 import numpy as np
 
+from onecopy._format.pytypes import mutability
 from onecopy._format.wire.ndarray import extent
+from onecopy._format.wire.parts import traits_of
 from onecopy._format.wire.tags import MAX_DEPTH
 from onecopy._format.write.store_writer import can_be_lazy
 from onecopy._format.write.weigher import Weigher
@@ -55,22 +58,30 @@ class Plan(NamedTuple):
     node_classes: set[type]
     graph: ReferenceGraph
 
+    def own_references(self) -> Counter[int]:
+        """How many references the plan itself has to each object, by id."""
+        return Counter([*self.visits, *self.kept, *self.graph.own_references()])
+
 
 def make_plan(
     root: Any,
     keep: Keep,
     rules: SharingRules,
     *,
+    exact: bool = False,
+    kept: dict[int, Any] | None = None,
+    node_classes: Iterable[type] = (),
     opens_small_dicts: bool = False,
     should_skip: Callable[[Any], bool] = lambda value: False,
 ) -> Plan:
     """Decide what moves, starting from `root`.
 
-    With `opens_small_dicts`, each value of a small dict that was passed in gets a verdict of its own. Values
-    for which `should_skip` is true are visited, but neither judged nor taken apart.
+    `kept` and `node_classes` are those that are known beforehand. With `opens_small_dicts`, each value of a small
+    dict that was passed in gets a verdict of its own. Values for which `should_skip` is true are visited, but
+    neither judged nor taken apart.
     """
-    planner = partial(_Planner, keep, rules, opens_small_dicts, should_skip)
-    plan = planner(kept={}, node_classes=set()).walk(root)
+    planner = partial(_Planner, keep, rules, exact, opens_small_dicts, should_skip)
+    plan = planner(kept or {}, set(node_classes)).walk(root)
     keep.check_all_matched()
     # Walk again with what the first walk learnt. That one may have entered a kept object by another name, or
     # a small node before it met a large one.
@@ -86,6 +97,7 @@ class _Planner:
         self,
         keep: Keep,
         rules: SharingRules,
+        exact: bool,
         opens_small_dicts: bool,
         should_skip: Callable[[Any], bool],
         kept: dict[int, Any],
@@ -102,7 +114,8 @@ class _Planner:
         self._data_owners: set[int] = set()  # owners whose containers are never caches or namespaces
         # The rough size of the objects opened under each of the root's members, by that member's id.
         self._opened_bytes: defaultdict[int, int] = defaultdict(int)
-        self._keep = keep
+        self._keep, self._exact = keep, exact
+        self._can_be_lazy = partial(can_be_lazy, exact=exact)
         self._rules = rules
         self._weigher = Weigher(rules)
         for cls in node_classes:
@@ -114,7 +127,8 @@ class _Planner:
 
     def walk(self, root: Any) -> Plan:
         self._visits[id(root)] = start = Visit(root)
-        self._judge_data(start)
+        if id(root) not in self.kept:
+            self._judge_data(start)
         while self._pending or self._deferred:
             while self._pending:
                 self._judge(self._pending.popleft())
@@ -141,17 +155,17 @@ class _Planner:
         if self._opens_small_dicts and type(value) is dict and len(value) <= FEW:
             self._data_owners.add(id(value))
             self._open(visit)
-        elif is_array_type(type(value)) and not can_be_lazy(value):
+        elif is_array_type(type(value)) and not self._can_be_lazy(value):
             if not is_root:
                 self._judge_array(visit)
             elif not self._rules.is_shared(value):
-                if as_dense(value) is None:
+                if as_dense(value) is None or (self._exact and getattr(value, "requires_grad", False)):
                     self.left.append(visit)
                 else:
                     self.moves.append(visit)
-        elif not can_be_lazy(value) and not isinstance(value, tuple):
+        elif not self._can_be_lazy(value) and not issubclass(type(value), tuple):
             self._judge(visit)
-        elif not can_be_lazy(value) or self._contains_datasets(value):
+        elif not self._can_be_lazy(value) or self._contains_datasets(value):
             self.given.add(id(value))
             self._data_owners.add(id(value))
             self._open(visit)
@@ -165,7 +179,7 @@ class _Planner:
         while pending:
             visit = pending.pop()
             value = visit.value
-            if not isinstance(value, dict) or id(value) in seen or len(value) >= MANY:
+            if not issubclass(type(value), dict) or id(value) in seen or len(value) >= MANY:
                 continue
             seen.add(id(value))
             for member, item in members(value):
@@ -201,6 +215,8 @@ class _Planner:
             self._opened_bytes[id(top.value)] += _BYTES_PER_OBJECT
         if self._keep:
             self._keep.note_class(type(owner))
+        if self._exact and (drop_caches := adapter_for(type(owner)).drop_caches):
+            drop_caches(owner)
         written_attributes = adapter_for(type(owner)).written_attributes
         written = () if written_attributes is None else written_attributes(owner)
         for member, value in self.graph.members(owner):
@@ -232,9 +248,9 @@ class _Planner:
             self._open(visit)
         elif cls is list and self._must_be_a_real_list(visit):
             self.left.append(visit)
-        elif is_data and (can_be_lazy(value) or issubclass(cls, tuple)):
+        elif is_data and (self._can_be_lazy(value) or issubclass(cls, tuple)):
             self._judge_data(visit)
-        elif can_be_lazy(value):
+        elif self._can_be_lazy(value):
             self._judge_container(visit)
         elif self.graph.take_apart(value):
             self._data_owners.add(id(value))
@@ -247,7 +263,7 @@ class _Planner:
             pass
         elif not can_open(cls) or self._is_closed(visit) or adapter_for(cls).size:
             self.left.append(visit)
-        elif self._weigher.is_graph(value, visit.parent is None):
+        elif self._can_be_a_node(value) and self._weigher.is_graph(value, visit.parent is None):
             self.nodes.append(visit)
         else:
             if not issubclass(cls, (list, tuple, dict)):
@@ -256,6 +272,9 @@ class _Planner:
             if adapter_for(cls).has_no_caches:
                 self._data_owners.add(id(value))
             self._open(visit)
+
+    def _can_be_a_node(self, value: Any) -> bool:
+        return not self._exact or (traits_of(value).storage != mutability.LIVE and not getweakrefcount(value))
 
     @staticmethod
     def _must_be_a_real_list(visit: Visit) -> bool:
@@ -297,8 +316,8 @@ class _Planner:
         is_array = isinstance(value, np.ndarray)
         count = value.size if is_array else len(value)
         kinds = Counter(map(type, values_of(value)))
-        if is_cache(value, kinds):
-            may_be_sparse_data = 0 < kinds[type(None)] < count
+        may_be_sparse_data = 0 < kinds[type(None)] < count
+        if is_cache(value, kinds) and not (self._exact and may_be_sparse_data):
             if may_be_sparse_data:
                 self.left.append(visit)
             return

@@ -31,14 +31,14 @@ class ReferenceGraph:
     def take_apart_keys(self, container: Any) -> None:
         """Treat a dict's keys or a set's items as members, so that they can be replaced too."""
         if isinstance(container, (set, frozenset)):
-            self._taken_apart[id(container)] = TakenApart(
-                lambda *items: type(container)(items), tuple(container)
-            )
+            cls = type(container)
+            self._taken_apart[id(container)] = TakenApart(lambda *items: cls(items), tuple(container))
             return
+        empty = copy.copy(container)  # the container's reference count must not include `rebuild`
+        empty.clear()
 
         def rebuild(*flat: Any) -> Any:
-            rebuilt = copy.copy(container)
-            rebuilt.clear()
+            rebuilt = copy.copy(empty)
             for key, value in zip(flat[::2], flat[1::2], strict=True):
                 rebuilt[key] = value
             return rebuilt
@@ -51,6 +51,21 @@ class ReferenceGraph:
             return members(obj)
         parts = self._taken_apart[id(obj)].parts
         return ((Member(index, is_attribute=False, is_part=True), part) for index, part in enumerate(parts))
+
+    def parts(self) -> set[int]:
+        """The ids of all that has been taken out of objects."""
+        return {id(part) for taken in self._taken_apart.values() for part in taken.parts}
+
+    def count_owners(self, key: int) -> int:
+        return len(self._referrers.get(key, ()))
+
+    def own_references(self) -> Iterator[int]:
+        """The id of each object that the graph itself refers to, once for each reference."""
+        for edges in self._referrers.values():
+            for owner, _, value in edges:
+                yield from (id(owner), id(value))
+        for taken in self._taken_apart.values():
+            yield from map(id, taken.parts)
 
     def is_rebuilt(self, owner: object) -> bool:
         """Whether `owner` cannot be edited in place, and so must be made again to replace a member."""

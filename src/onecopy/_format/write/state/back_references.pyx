@@ -61,7 +61,7 @@ cdef class BackReferences:
         self.written.set(obj, mark.position | <uint64_t>(self.path.deepest - self.path.depth) << 48)
         self.innermost, self.innermost_built = mark.outer, mark.outer_built
         self.path.deepest = max(self.path.deepest, mark.outer_deepest)
-        if tell(self.sink) - mark.position < ALWAYS_REMEMBERED:
+        if tell(self.sink) - mark.position < ALWAYS_REMEMBERED and not self.never_forgets:
             self.small.append(obj)
         return 0
 

@@ -1,0 +1,179 @@
+"""Classifies types for exact=True: where an instance can change, and whether a stored copy would be whole."""
+
+import array
+import datetime
+import enum
+import mmap
+import pickle
+import types
+import weakref
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from onecopy._format.pytypes import libraries
+from onecopy._format.pytypes.attributes import attributes_of, slots_of, with_attributes
+from onecopy._format.pytypes.kinds import keeps_hooks_of, library_of
+from onecopy._format.pytypes.shared_object import NodeBase, SharedObject
+from onecopy._util.optional import derives_from
+
+# Where an instance can change.
+IMMUTABLE = 0  # nowhere that a record has to answer for
+VISIBLE = 1  # in its items and attributes, and in what its `state_of` returns
+ARRAY = 2  # the same, and in its elements
+TENSOR = 3
+OPAQUE = 4  # in C, where no change can be seen
+
+# How it is stored.
+BY_PICKLE = 0  # through its own reduction, which is known to be whole
+VOUCHED = 1  # the same, on an adapter's word. That covers its parts too
+RAW = 2  # as its items and attributes, past any code of its class
+LIVE = 3  # not at all: it is held by reference
+
+_HEAP_TYPE = 1 << 9
+_VALUES = (str, bytes, int, float, complex)
+_CONTAINERS = (OrderedDict, defaultdict, dict, list, tuple, set, frozenset, deque, types.SimpleNamespace)
+_IMMUTABLE = frozenset(
+    {
+        *(*_VALUES, bool, range, types.NoneType, types.EllipsisType, types.NotImplementedType),
+        *(datetime.date, datetime.time, datetime.datetime, datetime.timedelta, datetime.timezone),
+    }
+)
+_NAMED = (type, types.FunctionType, enum.Enum, np.dtype, np.ufunc)
+# Nothing in these belongs to a record: they keep their own edits, or are the program's.
+_FOREIGN = (SharedObject, NodeBase, mmap.mmap, types.ModuleType, weakref.ref, types.BuiltinFunctionType)
+
+
+class Voucher(NamedTuple):
+    """An adapter's word that the stored copy of an instance is whole."""
+
+    state_of: Callable[[Any], object] | None = None  # what it holds in C, to be compared with `==`
+    is_immutable: bool = False
+
+
+class Description(NamedTuple):
+    """What exact=True needs to know about a class."""
+
+    mutability: int
+    storage: int
+    base: type = object  # the built-in type whose items the instances have
+    state_of: Callable[[Any], object] | None = None
+
+
+# The layer above adds the function that asks the adapters.
+vouchers: list[Callable[[type], Voucher | None]] = []
+
+
+def describe_class(cls: type) -> Description:
+    if cls in _IMMUTABLE or issubclass(cls, _NAMED) or _is_known_immutable(cls):
+        return Description(IMMUTABLE, BY_PICKLE)
+    if cls is object or issubclass(cls, _FOREIGN):
+        return Description(IMMUTABLE, LIVE)
+    if issubclass(cls, np.ndarray):
+        return Description(ARRAY, BY_PICKLE, np.ndarray)
+    if derives_from(cls, "torch", "Tensor"):
+        return Description(TENSOR, BY_PICKLE)
+    if cls in (bytearray, array.array):
+        return Description(VISIBLE, BY_PICKLE, state_of=bytes)
+    if cls.__name__ in libraries.PARTS_IN_C:
+        return Description(VISIBLE, LIVE)
+    base = next((base for base in (*_CONTAINERS, *_VALUES) if issubclass(cls, base)), object)
+    if cls in _CONTAINERS:
+        return Description(VISIBLE, BY_PICKLE, base)
+    if voucher := next(filter(None, (ask(cls) for ask in vouchers)), None):
+        return Description(IMMUTABLE if voucher.is_immutable else VISIBLE, VOUCHED, base, voucher.state_of)
+    if not _adds_only_attributes(cls, base):
+        return Description(OPAQUE, LIVE)
+    # A finalizer would run for the original, and for each copy.
+    if hasattr(cls, "__del__") or library_of(cls) in libraries.NEVER_OPENED or not _has_a_name(cls):
+        return Description(VISIBLE, LIVE, base)
+    return Description(VISIBLE, BY_PICKLE if _pickles_plainly(cls, base) else RAW, base)
+
+
+def _is_known_immutable(cls: type) -> bool:
+    if issubclass(cls, np.generic):
+        return cls.__module__ == "numpy" and not issubclass(cls, np.void)
+    return cls.__name__ in libraries.IMMUTABLE.get(library_of(cls), ())
+
+
+def _adds_only_attributes(cls: type, base: type) -> bool:
+    """Whether an instance is one of `base`, with nothing more than a dict and slots."""
+    if not all(parent.__flags__ & _HEAP_TYPE for parent in cls.__mro__ if parent not in base.__mro__):
+        return False
+    pointers = len(slots_of(cls))
+    if cls.__dictoffset__ and not base.__dictoffset__ and (cls.__dictoffset__ > 0 or base.__itemsize__):
+        pointers += 1
+    if cls.__weakrefoffset__ > 0 and not base.__weakrefoffset__:
+        pointers += 1
+    return cls.__basicsize__ <= base.__basicsize__ + 8 * pointers and cls.__itemsize__ == base.__itemsize__
+
+
+def _has_a_name(cls: type) -> bool:
+    try:
+        pickle.dumps(cls)
+    except Exception:
+        return False
+    return True
+
+
+def _pickles_plainly(cls: Any, base: type) -> bool:
+    """Whether unpickling an instance runs no code of its class."""
+    if base is tuple:  # the format has named tuples
+        is_plain = cls.__reduce_ex__ is object.__reduce_ex__ and cls.__reduce__ is object.__reduce__
+        return (
+            is_plain
+            and hasattr(cls, "_fields")
+            and not cls.__dictoffset__
+            and not hasattr(cls, "__setstate__")
+        )
+    return (
+        base is object
+        and keeps_hooks_of(cls, object)
+        and cls.__new__ is object.__new__
+        and cls.__getattribute__ is object.__getattribute__
+        and not (slots_of(cls) and (cls.__setattr__ is not object.__setattr__ or hasattr(cls, "__getattr__")))
+    )
+
+
+def has_hooks(cls: type) -> bool:
+    """Whether the class has a say in how its instances are pickled."""
+    return not any(
+        keeps_hooks_of(cls, base) for base in (object, *_CONTAINERS, *_VALUES) if issubclass(cls, base)
+    )
+
+
+def raw_reduction(obj: Any, base: Any) -> tuple[Any, ...]:
+    """A reduction in pickle's form that runs none of the class's own code. `base` is its `Description`'s."""
+    arguments: tuple[Any, ...] = ()
+    items: list[Any] = []
+    if base in (tuple, frozenset):
+        arguments = (list(base.__iter__(obj)),)
+    elif base in _VALUES:
+        arguments = base.__getnewargs__(obj)
+    elif issubclass(base, dict):
+        items = [part for pair in base.items(obj) for part in pair]
+    elif base in (list, set, deque):
+        items = list(base.__iter__(obj))
+    if base in (defaultdict, deque):
+        arguments = (vars(base)["maxlen" if base is deque else "default_factory"].__get__(obj),)
+    return make_raw, (type(obj), base, *arguments), (base, items, attributes_of(obj)), None, None, fill_raw
+
+
+def make_raw(cls: type, base: Any, *arguments: Any) -> Any:
+    if base not in (defaultdict, deque):
+        return base.__new__(cls, *arguments)
+    obj = base.__new__(cls)
+    base.__init__(obj, *(((), *arguments) if base is deque else arguments))
+    return obj
+
+
+def fill_raw(obj: Any, state: tuple[Any, list[Any], dict[str, Any]]) -> None:
+    base, items, attributes = state
+    if issubclass(base, dict):
+        for key, value in zip(items[::2], items[1::2], strict=True):
+            base.__setitem__(obj, key, value)
+    elif items:
+        (base.update if base is set else base.extend)(obj, items)
+    with_attributes(obj, attributes)

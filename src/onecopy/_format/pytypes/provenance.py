@@ -1,0 +1,101 @@
+"""Which call shared a store, and which attributes it holds, for the messages about fresh copies."""
+
+import mmap
+import os
+import warnings
+from bisect import bisect_right
+from types import FrameType
+from typing import NamedTuple
+
+from onecopy._util.messages import printable, stack_level
+from onecopy.errors import CopyWarning
+
+_MOST_ROOTS = 256  # that are named, because the names travel with each handle
+_KEY_SIZE = 8
+
+_warned: set[bytes] = set()
+_warned_by_workers: list[mmap.mmap] = []  # a page of keys that forks have in common, once there is one
+
+
+class Root(NamedTuple):
+    """A value that was moved."""
+
+    position: int
+    path: str  # such as `dataset.rows`
+    name: str | None  # what `keep=` calls it
+
+
+class Provenance:
+    """One call of share(), once() or load(). All the stores that it opened have this object in common."""
+
+    def __init__(self, function: str, caller: FrameType, warns: bool) -> None:
+        self.function, self.warns = function, warns
+        self._line = f"{printable(caller.f_code.co_filename)}:{caller.f_lineno}"
+        self._roots: list[Root] = []
+        self._token, self._pid = os.urandom(_KEY_SIZE), os.getpid()
+        if warns and not _warned_by_workers:
+            _warned_by_workers.append(mmap.mmap(-1, mmap.PAGESIZE))
+
+    def add_root(self, root: Root) -> None:
+        if len(self._roots) < _MOST_ROOTS:
+            self._roots.append(root)
+        elif len(self._roots) == _MOST_ROOTS:
+            self._roots.append(Root(root.position, f"{root.path} or an attribute after it", root.name))
+
+    def root_at(self, position: int) -> Root:
+        """The value whose bytes this position is among."""
+        after = bisect_right(self._roots, position, key=lambda root: root.position)
+        return self._roots[after - 1] if after else Root(0, "the data", None)
+
+    def remedy(self, value: bool = True) -> str:
+        """How to ask for a mode, as a clause."""
+        if self.function == "once":
+            return f"pass the result of once() at {self._line} to onecopy.share(..., exact={value})"
+        return f"add exact={value} to {self.function}() at {self._line}"
+
+    def warn(self, difference: str, remedy: str) -> None:
+        """Say what fresh copies change, and that `remedy` and exact=True belong together."""
+        warnings.warn(
+            f"{difference} {remedy}, {self.remedy()}. If copies are meant, write exact=False there.",
+            CopyWarning,
+            stack_level(),
+        )
+
+    def is_first(self, topic: int) -> bool:
+        """Whether this is the first time for the topic here. In a forked worker, also among its siblings."""
+        number = int.from_bytes(self._token, "little") ^ topic
+        key = number.to_bytes(_KEY_SIZE, "little")
+        if key in _warned:
+            return False
+        _warned.add(key)
+        if os.getpid() == self._pid or not _warned_by_workers:
+            return True
+        at = number % (mmap.PAGESIZE // _KEY_SIZE - 1) * _KEY_SIZE
+        earlier, _warned_by_workers[0][at : at + _KEY_SIZE] = _warned_by_workers[0][at : at + _KEY_SIZE], key
+        return earlier != key
+
+    def warn_of_lost_edit(self, position: int) -> None:
+        root = self.root_at(position)
+        if self.warns and self.is_first(root.position):
+            self.warn(
+                f"A record of {root.path} was edited, and the edit is lost: each read gives a fresh copy.",
+                "To make edits stick",
+            )
+
+    def warn_of_private_join(self, position: int) -> None:
+        root = self.root_at(position)
+        if self.warns and self.is_first(-root.position % 2**64):
+            self.warn(
+                f"Joining {root.path} with a plain list makes a private copy of each of its records.",
+                "To leave them in shared memory",
+            )
+
+
+def ways_to_edit(provenance: Provenance | None, position: int) -> tuple[str, str]:
+    """For an error about a write: the path of what was written to, and the calls that would allow it."""
+    if provenance is None:
+        return "the data", "pass it to onecopy.share(..., exact=True)"
+    root = provenance.root_at(position)
+    can_keep = root.name is not None and provenance.function == "share"
+    keep = f', or leave it private with keep=["{printable(str(root.name))}"]' if can_keep else ""
+    return root.path, provenance.remedy() + keep

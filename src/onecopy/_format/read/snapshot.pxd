@@ -1,0 +1,29 @@
+from cpython.ref cimport PyObject
+
+from onecopy._format.wire.parts cimport Pointers, Traits
+
+
+cdef class Snapshot:
+    cdef object root
+    cdef Pointers words
+    cdef Py_ssize_t owned  # the pointers among so many words are owned
+    cdef Py_ssize_t own_references  # to the root, from the snapshot and from the record itself
+    cdef Py_ssize_t witness  # the first word of the part that was last found held, or 0
+    cdef list states  # what `state_of` gave for each part that has a state, in order
+    cdef bint has_links
+    cdef bint is_opaque  # whether it has a part that could change unseen
+
+    cdef int take(self, root, dict links) except -1
+    cdef int expand(self, PyObject* part, Py_ssize_t references) except -1
+    cdef Py_ssize_t cost(self) except -1
+    cdef bint is_held(self) noexcept
+    cdef bint holds_part(self) noexcept
+    cdef bint is_changed(self) except -1
+    cdef void release(self) noexcept
+
+
+cdef bint is_immutable(obj) except -1
+
+
+cdef inline bint is_pointer(PyObject* word) noexcept:
+    return word != NULL and not <size_t>word & 1

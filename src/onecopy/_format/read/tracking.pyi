@@ -1,0 +1,3 @@
+from onecopy._format.read.source import Source
+
+def check_watched(source: Source, count: int = ...) -> None: ...

@@ -1,0 +1,189 @@
+"""Reads records so that their edits are seen: to keep them under exact=True, and else to warn that they are lost."""
+
+cimport cython
+from cpython.ref cimport PyObject
+from libc.stdint cimport INT64_MAX, uint64_t
+
+from onecopy._format.read.ledger cimport Entry, Ledger, new_entry, review_some
+from onecopy._format.read.pointer_table cimport slot_for
+from onecopy._format.read.reader cimport blame_source, read_part
+from onecopy._format.read.snapshot cimport Snapshot, is_immutable
+from onecopy._format.read.source cimport begin_read, forget_marks, join_session
+from onecopy._format.wire.cpython cimport refcount
+from onecopy._format.wire.cursor cimport seek
+from onecopy._format.wire.tags cimport AGAIN, CONSTANT, LAZY_DICT, LAZY_LIST, LAZY_OBJECTS, LIVE, MARKED, NODE
+
+from onecopy import _thresholds
+
+cdef Py_ssize_t WATCHED_READS = _thresholds.WATCHED_READS
+
+cdef enum:
+    MOST_WATCHED = 64  # records at once
+    LEAST_GAP = 64  # reads between two watched ones, after the first
+    BYTES_PER_COST = 4096  # a record of this size takes as long to watch as a small one again
+
+
+cdef object read_tracked(Source source, ReadState* reading):
+    if source.ledger is None:
+        return read_watched(source, reading)
+    return read_at(source, reading.cursor.at - reading.cursor.start)
+
+
+cdef object read_at(Source source, int64_t position):
+    """The one object for the value at this position of an exact store."""
+    cdef ReadState reading
+    cdef Ledger ledger = source.ledger
+    cdef Entry entry
+    cdef int tag
+    while True:
+        patch = ledger.patch
+        if (value := ledger.find(position)) is not None:
+            return value
+        review_some()
+        begin_read(&reading, source)
+        seek(&reading.cursor, position)
+        tag = reading.cursor.at[0]
+        try:
+            value = read_part(source, &reading)
+            if reading.mark_count or reading.links != NULL:
+                links, units = units_of(&reading, position if is_own_unit(value, tag) else 0, value)
+                if ledger.enter([new_entry(at, unit, links) for at, unit in units], patch):
+                    return value
+            elif not is_own_unit(value, tag):
+                return value
+            else:
+                entry = new_entry(position, value, None)
+                if slot_for(ledger.table, position).pointer == NULL and patch is ledger.patch:
+                    ledger.enter_one(entry)
+                    return value
+        except Exception as error:
+            blame_source(source, error)
+            raise
+        finally:
+            if reading.mark_count or reading.links != NULL:
+                forget_marks(&reading)
+
+
+cdef inline bint is_own_unit(value, int tag) except -1:
+    """Whether a value that was just read needs an entry for its position. A marked one gets one as a mark."""
+    if type(value) is str:
+        return refcount(<PyObject*>value) == 1
+    if tag in (MARKED, AGAIN, LIVE, CONSTANT, NODE, LAZY_LIST, LAZY_DICT, LAZY_OBJECTS):
+        return False
+    if type(value) is dict or not is_immutable(value):
+        return True
+    if type(value) is int or (type(value) is float and <double>value == <double>value):
+        return False  # only NaN tells by `in` whether it is the same object
+    return refcount(<PyObject*>value) == 1
+
+
+cdef tuple units_of(ReadState* reading, int64_t position, value):
+    """Take over a read's marks. Returns all the objects that no snapshot may take for its own parts, by id, and the
+    position and object of each that this read has made, outermost first. `value` is one if `position` is not zero."""
+    cdef dict made = {} if reading.far_marks == NULL else <dict>reading.far_marks
+    cdef dict links = {} if reading.links == NULL else <dict>reading.links
+    cdef int i
+    for i in range(reading.mark_count):
+        made[reading.mark_positions[i]] = <object>reading.mark_objects[i]
+    forget_marks(reading)
+    units = [(position, value)] if position else []
+    for at in sorted(made):
+        unit = made.pop(at)
+        # The state that a hook was given may be garbage by now, and must not seem to hold its parts.
+        if at != position and refcount(<PyObject*>unit) > 1 and (unit is value or not is_immutable(unit)):
+            if type(unit) is not str:
+                units.append((at, unit))
+        unit = None
+    for _, unit in units:
+        links[<size_t><PyObject*>unit] = unit
+    return links, units
+
+
+cdef object read_plain(Source source, int64_t position, session):
+    """What unshare() gives for the value at this position of an exact store."""
+    cdef ReadState reading
+    cdef dict made = session.marks_of(source)  # a list may have one position several times
+    if (value := source.ledger.find(position)) is not None:
+        return session.copy(value)
+    if (value := made.get(position)) is None:
+        begin_read(&reading, source)
+        seek(&reading.cursor, position)
+        join_session(&reading, source, session)
+        value = read(source, &reading)
+        if not is_immutable(value):
+            made[position] = value
+    return value
+
+
+@cython.final
+cdef class EditWatch:
+    """The fresh copies that one store is watching for edits: all of its first reads, and a sample of the rest."""
+
+    cdef list watched  # (position, snapshots) for each record, oldest first
+    cdef Py_ssize_t credit  # the cost of the reads that are still to be watched one after another
+    cdef Py_ssize_t gap  # reads to skip after the next one, or 0 if that one is to be watched
+
+
+cdef void watch_next(Source source, Py_ssize_t reads) noexcept:
+    """Watch the next reads, because the program has come to something else, such as the end of a loop."""
+    if source.watch is not None:
+        (<EditWatch>source.watch).credit = max((<EditWatch>source.watch).credit, reads)
+        source.countdown = 0
+
+
+cdef object read_watched(Source source, ReadState* reading):
+    cdef int64_t position = reading.cursor.at - reading.cursor.start
+    cdef int tag = reading.cursor.at[0]
+    cdef Snapshot snapshot
+    if source.provenance is None or not source.provenance.warns or reading.strict:
+        source.countdown, source.watch = INT64_MAX, None
+        return read(source, reading)
+    cdef EditWatch watch = source.watch
+    if watch is None:
+        watch = source.watch = EditWatch.__new__(EditWatch)
+        watch.watched, watch.credit = [], WATCHED_READS
+    check_watched(source, 2)
+    if watch.gap and watch.credit <= 0:
+        source.countdown, watch.gap = watch.gap, 0
+        return read(source, reading)
+    try:
+        value = read_part(source, reading)
+        links, units = units_of(reading, position if is_own_unit(value, tag) else 0, value)
+    except Exception as error:
+        blame_source(source, error)
+        raise
+    finally:
+        forget_marks(reading)
+    cdef Py_ssize_t size = 0
+    snapshots = []
+    for _, unit in units:
+        snapshot = Snapshot.__new__(Snapshot)
+        snapshot.take(unit, links)
+        if snapshot.words.size:
+            snapshots.append(snapshot)
+            size += snapshot.cost()
+    if snapshots:
+        watch.watched.append((position, snapshots))
+    cdef Py_ssize_t cost = 1 + size // BYTES_PER_COST
+    watch.credit = max(watch.credit - cost, 0)
+    # The gaps are irregular, so that a period in the program's reads cannot hide an edit.
+    watch.gap = min(cost, LEAST_GAP) * (LEAST_GAP + (<uint64_t>position * 0x9E3779B97F4A7C15ULL >> 57))
+    return value
+
+
+cpdef object check_watched(Source source, Py_ssize_t count=MOST_WATCHED):
+    """Warn if the latest watched record, or one of the `count` oldest, has been edited."""
+    cdef Snapshot snapshot
+    if source.watch is None:
+        return
+    cdef list watched = (<EditWatch>source.watch).watched
+    due = watched[:count]
+    del watched[:count]
+    if watched:
+        due.append(watched.pop())
+    for position, snapshots in due:
+        is_held = any([snapshot.is_held() for snapshot in snapshots])
+        if any([snapshot.is_changed() for snapshot in snapshots]):
+            source.provenance.warn_of_lost_edit(position)
+        elif is_held and len(watched) < MOST_WATCHED:
+            watched.append((position, snapshots))

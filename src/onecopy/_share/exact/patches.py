@@ -1,0 +1,65 @@
+"""Gathers the edits of exact stores, so that share() can move them to shared memory.
+
+A store's *patch* is a dict of its edited records by position, which its ledger reads before the store's own bytes.
+Gathering makes it a plain dict, with the earlier patch's records too. Moving that makes it a SharedDict.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+from onecopy._format.lazy.shared_dict import SharedDict
+from onecopy._format.lazy.shared_list import SharedList
+from onecopy._format.lazy.store import Store
+from onecopy._format.read.ledger import Ledger
+from onecopy._format.write.weigher import Weigher
+from onecopy._share.exact.switch import stores_of
+from onecopy._thresholds import MANY, WORTH_MOVING
+
+
+class Patches:
+    """The patches of one call of share()."""
+
+    def __init__(self, weigher: Weigher) -> None:
+        self.ledgers: list[Ledger] = []  # those whose patches are to move
+        self._weigher = weigher
+
+    def gather_from(self, values: Iterable[Any]) -> None:
+        """Gather the edits of the stores that these values lead to, where they are enough to be worth moving."""
+        indexes: dict[Store, list[Any]] = {}  # each store, and the Slots and DictEdits of its collections
+        pending, seen = list(values), {}
+        while pending:
+            value = pending.pop()
+            is_store = type(value) is Store
+            for store in [value] if is_store else stores_of(value) if id(value) not in seen else ():
+                if store.ledger is not None and store not in indexes:
+                    indexes[store] = []
+                    pending += [*store.ledger.edited, *store.referenced]
+                edits = value._edits() if type(value) in (SharedList, SharedDict) else None
+                if edits is not None:
+                    seen[id(value)] = value
+                    indexes[store].append(edits)
+                    pending += [*edits.sources(), *edits.objects()]
+        for store, found in indexes.items():
+            _, records, *_ = store.exact_state()
+            objects = [obj for edits in found for obj in edits.objects() if obj is not None]
+            edited = [*records.values(), *objects]
+            if len(edited) >= MANY or self._weigher.weight(edited) >= WORTH_MOVING:
+                self.gather(store, found, objects)
+
+    def gather(self, store: Store, indexes: Iterable[Any] = (), objects: Iterable[object] = ()) -> bool:
+        """Gather one store's records, and the `objects` that its `indexes` hold. Returns whether that is new."""
+        ledger = store.ledger
+        if ledger is None or any(ledger is each for each in self.ledgers):
+            return False
+        patch = {} if ledger.patch is None else dict(ledger.patch.items())
+        positions: dict[int, int] = {}
+        for obj in objects:
+            if id(obj) not in positions:
+                ledger.next_position += 1
+                positions[id(obj)] = ledger.next_position
+                patch[ledger.next_position] = obj
+        ledger.move_to_patch(patch)
+        for edits in indexes:
+            edits.use_places(store, positions)
+        self.ledgers.append(ledger)
+        return True

@@ -29,6 +29,7 @@ if _TYPE_CHECKING:
     from onecopy._mutable.cache.api import Cache, cached
     from onecopy._mutable.locks import Locks
     from onecopy._mutable.ring.api import Ring
+    from onecopy._verify.api import verify
 
 # Imported on first use, because every spawned worker pays for each import.
 _ON_DEMAND = {
@@ -39,6 +40,7 @@ _ON_DEMAND = {
     "Ring": "onecopy._mutable.ring.api",
     "audit": "onecopy._doctor.audit.api",
     "usage": "onecopy._doctor.measure.job",
+    "verify": "onecopy._verify.api",
     "pyg": "onecopy.pyg",
 }
 
@@ -58,6 +60,7 @@ __all__ = [
     "save",
     "share",
     "unshare",
+    "verify",
     "zeros",
 ]
 

@@ -15,9 +15,10 @@ if _TYPE_CHECKING:
     from onecopy._mutable.cache.api import CachedDataset as CachedDataset
     from onecopy._mutable.ring.api import Snapshot as Snapshot
     from onecopy._mutable.ring.refill import Refill as Refill
+    from onecopy._verify.result import Verification as Verification
 
 # Without those that need an optional dependency.
-__all__ = ["CachedDataset", "Refill", "SharedObjectArray", "Snapshot"]
+__all__ = ["CachedDataset", "Refill", "SharedObjectArray", "Snapshot", "Verification"]
 
 _MODULES = {
     "SharedKeys": "_format.lazy.dict_views",
@@ -40,6 +41,7 @@ _MODULES = {
     "Process": "_doctor.measure.usage",
     "ProcessStatus": "_doctor.measure.process_memory",
     "ProcessPages": "_doctor.measure.process_memory",
+    "Verification": "_verify.result",
     "remote_error": "_util.remote_errors",
 }
 

@@ -28,6 +28,11 @@ class Patch(Enum):
     EXIT_FINALIZER = "on activation: a child waits at its exit until its last handles have arrived"
     GC_CALLBACK = "from share() until the first worker starts: a full collection trims the heap"
     GC_SWEEP = "from the first exact store on: a full collection drops the records that nothing refers to"
+    JSON_ENCODER = "on activation: json's encoder in C writes a collection as a list or a dict"
+    PYTREE_NODES = "from the first store with torch imported: its `tree_map` goes into collections"
+    YAML_REPRESENTERS = (
+        "from the first store with PyYAML imported: it writes a collection as a list or a dict"
+    )
     TORCH_SHARE_MEMORY = "from the first zeros() with torch imported: share_memory_() and is_shared() know it"
     PYG_DATA_PROPERTY = "from the first shared InMemoryDataset: reading `.data` leaves its cache off"
     TORCH_NEW_SHARED = "in a loader's worker: collation takes its memory from slabs, and not from /dev/shm"
@@ -68,6 +73,7 @@ class Probe(Enum):
     POOL_GENERATOR = "a pool's task thread also runs the user's generator, which may send handles elsewhere"
     RUNNING_DUMP = "a dump that began before activation has no override, and multiprocessing does not name it"
     RAY_AND_JOBLIB = "their picklers may be set up after share(), and `joblib.dump` must still get values"
+    YAML_REDUCTION = "PyYAML asks for a reduction as any pickler does, and would write it out as a call"
     LOADER_QUEUES = "a loader asks its context for queues just as any other caller does"
     # These read a name or an attribute.
     POOL_CHUNKS = "the function that runs a chunk shows that one message holds several tasks"

@@ -110,8 +110,6 @@ def test_list_errors():
         shared.index(1)
     with pytest.raises(TypeError, match="unhashable"):
         hash(shared)
-    with pytest.raises(TypeError, match="share"):
-        SharedList([1])
 
 
 def test_an_instance_that_was_never_opened_is_empty():

@@ -39,7 +39,14 @@ def test_each_patch_and_probe_has_a_test():
 def test_no_fork_hook_or_walk_of_the_stack_bypasses_the_list():
     assert not files_with(r"register_at_fork|inspect\.stack|currentframe")
     # These want only the frame of the user's own call.
-    assert files_with(r"_getframe") == {"_share/api.py", "_once/api.py", "_util/messages.py"}
+    assert files_with(r"_getframe") == {
+        "_share/api.py",
+        "_once/api.py",
+        "_files/api.py",
+        "_util/messages.py",
+        "_format/lazy/shared_list.pyx",
+        "_share/plan/outside.py",
+    }
     assert files_with(r"register_after_fork|pthread_atfork") <= files_with(r"(Patch|ForkHook)\.")
 
 

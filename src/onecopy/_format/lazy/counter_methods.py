@@ -7,8 +7,9 @@ from typing import Any
 
 def update(counts: Any, other: Any = None, /, **named: Any) -> None:
     if isinstance(other, Mapping):
+        was_empty = not counts  # then it takes the values as they are, whatever they are
         for key, count in other.items():
-            counts[key] = count + counts.get(key, 0)
+            counts[key] = count if was_empty else count + counts.get(key, 0)
     elif other is not None:
         for key in other:
             counts[key] = counts.get(key, 0) + 1

@@ -109,6 +109,13 @@ class _NodeDict(dict[str, Any]):
         return dict, (dict(self),)
 
 
+class _OriginalSlots:
+    """A lazy type's `__slots__`, which methods read to list their attributes. It gives the original class's."""
+
+    def __get__(self, node: object, lazy: type) -> Any:
+        return lazy.__bases__[_ORIGINAL_BASE].__slots__  # type: ignore[attr-defined]
+
+
 class _Behaviour:
     """The methods of every lazy type. They are copied into it, because its bases must keep their layout."""
 
@@ -252,6 +259,7 @@ def _make_lazy_type(cls: Any, stateful: bool) -> type:
     make: Any = abc.ABCMeta.__new__ if isinstance(cls, abc.ABCMeta) else type.__new__
     lazy: type = make(type(cls), cls.__name__, (NodeBase, cls), namespace)
     type.__delattr__(lazy, _ANCHOR)
+    type.__setattr__(lazy, "__slots__", _OriginalSlots())
     native.mark_lazy(lazy)
     return lazy
 

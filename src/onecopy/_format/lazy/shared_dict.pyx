@@ -29,6 +29,14 @@ from onecopy._format.pytypes.kinds import DICT_TYPES
 from onecopy._format.pytypes.shared_object import Handle, brief, deep_copy
 from onecopy._util.public_names import public_in
 
+cdef extern from *:
+    """
+    #define onecopy_be_a_mapping(cls) \\
+        (((PyTypeObject*)(cls))->tp_flags |= Py_TPFLAGS_MAPPING, ((PyTypeObject*)(cls))->tp_as_sequence->sq_item = NULL)
+    """
+    # For `match`, and for C code such as NumPy's, which takes whatever has `sq_item` for a sequence.
+    void be_a_mapping "onecopy_be_a_mapping"(object cls)
+
 cdef Py_ssize_t FEW = _thresholds.FEW, MANY = _thresholds.MANY
 cdef int KEYS = dict_views.KEYS, VALUES = dict_views.VALUES
 
@@ -37,7 +45,6 @@ cdef enum:
 
 
 @cython.final
-@cython.collection_type("mapping")
 cdef class SharedDict(Collection):
     """A dict in shared memory, made by `share`. It is read-only, and each read gives a fresh, plain record.
 
@@ -96,13 +103,20 @@ cdef class SharedDict(Collection):
 
     def __getitem__(self, key):
         value = self.lookup(key)
-        if value is not ABSENT:
-            return value
+        return self._missing(key) if value is ABSENT else value
+
+    cpdef object _missing(self, key):
         if self.kind() == OF_COUNTER:
             return 0
-        if self.kind() == OF_DEFAULT_DICT and (factory := self.default_factory) is not None:
-            return self.setdefault(key, factory()) if self.is_exact() else factory()
-        raise KeyError(key)
+        if self.kind() != OF_DEFAULT_DICT or (factory := self.default_factory) is None:
+            raise KeyError(key)
+        return self.setdefault(key, factory()) if self.is_exact() else factory()
+
+    @property
+    def __missing__(self):
+        """pandas asks whether a dict has this."""
+        self.require(OF_COUNTER if self.kind() == OF_COUNTER else OF_DEFAULT_DICT, "__missing__")
+        return self._missing
 
     def get(self, key, default=None, /):
         value = self.lookup(key)
@@ -408,7 +422,7 @@ cdef inline bint is_any_dict(obj) noexcept:
     return isinstance(obj, dict) or type(obj) is SharedDict
 
 
-cdef object as_plain(mapping):
+cpdef object as_plain(mapping):
     """A SharedDict as a dict of its plain type, with the same values. Any other dict as it is."""
     if type(mapping) is not SharedDict:
         return mapping
@@ -540,6 +554,7 @@ cdef DictIndex NO_ENTRIES = DictIndex.__new__(DictIndex)
 NO_ENTRIES.lazy.plain_kind = OF_DICT
 
 set_call(SharedDict, call_class)
+be_a_mapping(SharedDict)
 Mapping.register(SharedDict)
 rename_type(SharedDict, "onecopy.SharedDict")  # the path by which pickles name the class
 public_in("onecopy")(SharedDict)  # and its methods

@@ -25,6 +25,7 @@ from onecopy import _thresholds
 from onecopy._format.pytypes.call_sites import is_adding_in_place
 from onecopy._format.pytypes.shared_object import Handle, brief, deep_copy
 from onecopy._util.public_names import public_in
+from onecopy.errors import ReadOnlyError
 
 cdef Py_ssize_t FEW = _thresholds.FEW, MANY = _thresholds.MANY
 
@@ -103,7 +104,9 @@ cdef class SharedList(Collection):
         return self.slots
 
     cdef Slots edit(self, str action):
-        if not self.is_exact() or self.lazy.plain_kind == OF_TUPLE:
+        if self.lazy.plain_kind == OF_TUPLE:
+            raise ReadOnlyError(f"Cannot {action}: this SharedList stands for a tuple, which does not support that.")
+        if not self.is_exact():
             self._refuse(action)
         return self.own_slots()
 
@@ -127,7 +130,9 @@ cdef class SharedList(Collection):
         if type(key) is not int and not PyIndex_Check(key):
             chosen = range(*self.as_slice(key).indices(self.length()))
             size = len(chosen)
-            return self.sliced(chosen.start if size else 0, chosen.step if size > 1 else 1, size)
+            view = self.sliced(chosen.start if size else 0, chosen.step if size > 1 else 1, size)
+            # A short tuple may be an index or a shape, and for those NumPy and torch take only a real one.
+            return tuple(view) if size <= FEW and self.lazy.plain_kind == OF_TUPLE else view
         index = PyNumber_AsSsize_t(key, IndexError)
         size = self.length()
         if not -size <= index < size:
@@ -537,7 +542,7 @@ cdef SharedList joined(tuple lists):
         parts += stored_parts(part)
         whole.lazy.plain_kind = part.lazy.plain_kind
     if not parts:
-        return part[:]
+        return part.sliced(0, 1, 0)
     whole.parts, whole.part_ends, whole.step = tuple(parts), [], 1
     for part in whole.parts:
         whole.part_ends.append(<object>whole.size + part.size)

@@ -21,6 +21,7 @@ from copy import deepcopy
 
 from onecopy import _thresholds
 from onecopy._format.lazy.object_array import SharedObjectArray
+from onecopy._format.lazy.other_libraries import teach_libraries
 from onecopy._format.read.ledger import sweep
 from onecopy._shm.array_mappings import SparseMapping
 
@@ -33,6 +34,7 @@ cdef class Store(Source):
 
     def __cinit__(self, buffer, segment=None, list referenced=None, list known_constants=None, bint untrusted=False):
         self.open_header(known_constants)
+        teach_libraries()
 
     cdef object open_lazy(self, int64_t position):
         cdef ReadState reading

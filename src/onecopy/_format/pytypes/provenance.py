@@ -96,6 +96,9 @@ def ways_to_edit(provenance: Provenance | None, position: int) -> tuple[str, str
     if provenance is None:
         return "the data", "pass it to onecopy.share(..., exact=True)"
     root = provenance.root_at(position)
-    can_keep = root.name is not None and provenance.function == "share"
-    keep = f', or leave it private with keep=["{printable(str(root.name))}"]' if can_keep else ""
+    keep = ""
+    if provenance.function == "share" and root.name is not None:
+        keep = f', or leave it private with keep=["{printable(root.name)}"]'
+    elif provenance.function == "share":
+        keep = " (keep= is for a dataset's attributes)"
     return root.path, provenance.remedy() + keep

@@ -10,7 +10,7 @@ from onecopy._format.write.state.identity_table cimport IdentityTable
 
 import sys
 from array import array
-from types import FunctionType, ModuleType
+from types import FrameType, FunctionType, ModuleType
 from typing import NamedTuple
 
 from numpy import ndarray
@@ -40,7 +40,7 @@ class Found(NamedTuple):
 
 def write_back(frame):
     """Give a running function the values that were put in its `f_locals`, which before Python 3.13 is a copy."""
-    if type(frame) is not type(sys._getframe()):
+    if type(frame) is not FrameType:
         raise TypeError("This is no frame.")
     locals_to_fast(frame)
 

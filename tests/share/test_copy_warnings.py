@@ -1,0 +1,156 @@
+"""Plain share() says so, once, wherever fresh copies may change a result."""
+
+import random
+import re
+import warnings
+
+import numpy as np
+import pytest
+
+import onecopy
+from helpers.exact_data import COUNT, Holder, Rotating, Sample, indexed, queries, tree
+from helpers.optional import optional
+from helpers.processes import run_script, sent
+from onecopy import share
+from onecopy.errors import CopyWarning, ReadOnlyError
+
+torch = optional("torch")
+
+
+def warnings_of(work):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        work()
+    return [str(each.message) for each in caught if each.category is CopyWarning]
+
+
+def test_the_first_lost_edit_is_said_once_with_its_path_and_line():
+    data = share(Rotating())
+    line = test_the_first_lost_edit_is_said_once_with_its_path_and_line.__code__.co_firstlineno + 1
+    (message,) = warnings_of(lambda: [data[0], data[0]])
+    assert "dataset.queries was edited" in message
+    assert f"add exact=True to share() at {__file__}:{line}." in message
+    assert not warnings_of(lambda: [data[i] for i in range(3000)])
+
+
+EDITS = {
+    "inner list": (queries, "rows[0]['neg'].reverse()"),
+    "held record": (queries, "held = rows[0]; held['id'] = 1"),
+    "held for a while": (queries, "held = rows[0]; rows[1], rows[2], rows[3]; held['id'] = 1"),
+    "small array": (queries, "rows[0]['box'][0] = 9"),
+    "mapped array": (lambda: [np.zeros(20_000) for _ in range(40)], "rows[0][9000] = 1"),
+    "tensor": (lambda: [{"x": torch.zeros(2)} for _ in range(40)], "rows[0]['x'].add_(1)"),
+    "instance": (lambda: [Sample(i, []) for i in range(40)], "rows[0].label = 5"),
+    "after a long loop": (lambda: queries(5000), "list(rows); rows[7]['id'] = 1"),
+    "in a later loop": (
+        lambda: queries(5000),
+        "[rows[i] for i in range(5000)]\nfor i in range(999): rows[i].clear()",
+    ),
+}
+
+
+@pytest.mark.parametrize(("make", "edit"), EDITS.values(), ids=EDITS)
+@pytest.mark.parametrize("exact", [None, False])
+def test_any_kind_of_edit_is_said_unless_copies_are_meant(make, edit, exact):
+    names = {"rows": share(make(), exact=exact)}
+    assert len(warnings_of(lambda: exec(f"{edit}\nrows[1], rows[2]", names))) == (exact is None)
+
+
+@pytest.mark.parametrize("make", [make for make, _ in EDITS.values()])
+def test_reading_is_not_taken_for_an_edit(make):
+    rows = share(make())
+    assert not warnings_of(lambda: [repr(row) for row in rows[:40]] + list(rows[:40]) + [rows[0]])
+
+
+def test_an_edit_is_said_before_the_data_is_sent_and_in_the_receiver():
+    rows = share(queries())
+    rows[0]["id"] = 1
+    assert len(warnings_of(lambda: sent(rows))) == 1
+    received = sent(share(Rotating()))[1]
+    assert "dataset.queries" in warnings_of(lambda: [received[0], received[0]])[0]
+
+
+def test_an_edit_to_a_nodes_list_is_said():
+    data = share(Holder(root=tree(count=3000)))
+    assert "dataset.root" in warnings_of(lambda: (data.root.tags.append(1), data.root.tags))[0]
+
+
+def test_forked_workers_say_it_once_between_them(tmp_path):
+    script = """
+        import os, warnings, onecopy
+        from helpers.exact_data import Rotating
+        warnings.showwarning = lambda message, *_: os.write(1, b"warned\\n")
+        data = onecopy.share(Rotating())
+        for _ in range(3):
+            if os.fork() == 0:
+                data[0], data[0], os._exit(0)
+            os.wait()
+    """
+    assert run_script(tmp_path, script) == "warned\n"
+
+
+def test_load_and_once_name_their_own_remedies(tmp_path):
+    (tmp_path / "a.json").write_text("[[1], [2]]")
+    loaded, built = onecopy.load(tmp_path / "a.json"), onecopy.once(queries)
+    assert "add exact=True to load()" in warnings_of(lambda: (loaded[0].clear(), loaded[0]))[0]
+    assert "pass the result of once()" in warnings_of(lambda: (built[0].clear(), built[0]))[0]
+    loaded, built = (
+        onecopy.load(tmp_path / "a.json", exact=False),
+        share(onecopy.once(queries, 2000), exact=False),
+    )
+    assert not warnings_of(lambda: (loaded[0].clear(), loaded[0], built[0].clear(), built[0]))
+
+
+def with_generator():
+    rng = random.Random(0)
+    return Holder(rng=rng, crops=[{"id": i, "rng": rng} for i in range(COUNT)])
+
+
+def test_a_copy_of_the_holders_object_is_said():
+    (message,) = warnings_of(lambda: share(with_generator()))
+    assert 'dataset.crops[0]["rng"] is the same object as dataset.rng' in message
+    assert not warnings_of(lambda: share(with_generator(), exact=False))
+    assert not warnings_of(lambda: share(with_generator(), keep=["rng"]))
+
+
+def test_a_reference_that_is_cut_off_is_said():
+    labels, matrix = np.zeros(20_000), np.zeros((2000, 10))
+    first, second = warnings_of(lambda: share(Holder(labels=labels, train=matrix[:1500])))
+    assert re.match(r"dataset\.labels moves, but .* still has the original", first)
+    assert re.match(r"dataset\.train moves, but .* on the same memory", second)
+    assert not warnings_of(lambda: share(Holder(labels=labels), exact=False))
+
+
+def test_a_variable_is_named_and_nothing_changes_where_warnings_are_errors():
+    rows = queries()
+    data = Holder(rows=rows)
+    with warnings.catch_warnings(), pytest.raises(CopyWarning, match="the variable `rows` of test_"):
+        warnings.simplefilter("error")
+        share(data)
+    assert data.rows is rows
+
+
+def test_no_reference_is_cut_off_from_data_that_only_its_holder_has():
+    rows = queries()
+    assert not warnings_of(lambda: share(rows))
+    assert not warnings_of(lambda: share(indexed()))
+    assert not warnings_of(
+        lambda: share(Holder(x=np.zeros(40_000).reshape(2, -1), y=torch.zeros(40_000)[1:]))
+    )
+
+
+def test_joining_a_long_list_with_a_plain_one_is_said():
+    data = share(Holder(rows=queries(20_000)))
+    assert "dataset.rows with a plain list" in warnings_of(lambda: data.rows + [1])[0]  # noqa: RUF005
+
+
+def test_errors_name_the_attribute_and_offer_exact(monkeypatch):
+    monkeypatch.setenv("ONECOPY_STRICT", "1")
+    data = share(Holder(other=queries(), buckets={"a": queries(), "b": queries()}, root=tree(count=3000)))
+    for edit, path, name in [
+        (lambda: random.shuffle(data.buckets["b"][1:]), 'dataset.buckets["b"]', "b"),
+        (lambda: data.other[0].clear(), "dataset.other", "other"),
+        (lambda: setattr(data.root.children[0], "value", 1), "dataset.root", "root"),
+    ]:
+        with pytest.raises(ReadOnlyError, match=f'{re.escape(path)}.*exact=True.*keep=\\["{name}"\\]'):
+            edit()

@@ -355,7 +355,7 @@ def test_images_and_graphs_are_stored_and_their_edits_seen():
 
 def build_windows():
     volume = np.arange(20_000.0)
-    return Holder(volume=volume, windows=[volume[i : i + 2] for i in range(COUNT)], **vars(indexed()))
+    return Holder(volume=volume, windows=[volume[i : i + 3] for i in range(COUNT)], **vars(indexed()))
 
 
 def test_a_result_of_once_switches_without_copying_and_alone():
@@ -368,8 +368,8 @@ def test_a_result_of_once_switches_without_copying_and_alone():
     data.volume += 1
     rows[5]["id"] = "edited"
     gc.collect()
-    assert (data.by_id[5]["id"], tail[0]["id"], data.windows[0].tolist()) == ("edited", "edited", [51, 2])
-    assert (twin.by_id[5]["id"], twin.windows[0].tolist()) == (5, [0, 1])
+    assert (data.by_id[5]["id"], tail[0]["id"], data.windows[0].tolist()) == ("edited", "edited", [51, 2, 3])
+    assert (twin.by_id[5]["id"], twin.windows[0].tolist()) == (5, [0, 1, 2])
 
 
 def test_a_build_may_share_exactly():

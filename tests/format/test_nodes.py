@@ -198,13 +198,15 @@ def test_no_hook_of_the_class_hears_of_the_subclass():
     assert n.Registered.subclasses == 0
 
 
-def test_only_what_is_in_use_is_alive():
-    root = share(n.tree(n.Plain, 7))
+@pytest.mark.parametrize(("exact", "most"), [(False, 2), (None, 8), (True, 8)])
+def test_only_what_is_in_use_is_alive(exact, most):
+    """The last list of children may still be waiting to be checked for edits."""
+    root = share(n.tree(n.Plain, 7), exact=exact)
     leaf = root
     while leaf.children:
         leaf = leaf.children[1]
     assert root.total()
-    assert sum(type(obj) is type(root) for obj in gc.get_objects()) == 2
+    assert 2 <= sum(type(obj) is type(root) for obj in gc.get_objects()) <= most
 
 
 @pytest.mark.parametrize(("cls", "length"), [(n.Link, 1_000_000), (n.Data, 100_000), (n.Stateful, 20_000)])

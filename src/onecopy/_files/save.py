@@ -27,9 +27,9 @@ _OWN_NAMES = re.compile(rb"onecopy\.(_|types)")
 def save_file(obj: Any, path: str) -> None:
     try:
         with _replacing(path) as fd:
-            if not _write_shared(obj, fd):
+            if (keeps_identity := _try_shared(obj, fd)) is not None:
                 os.ftruncate(fd, 0)
-                by_value.write(unshare_object(obj), fd, allow_any_growth, "save", "data", is_unshared=True)
+                by_value.write(unshare_object(obj), fd, allow_any_growth, "save", "data", keeps_identity)
             add_checksums(fd)
     except by_value.NeedsUnsharing as error:
         raise UnstorableError(
@@ -45,21 +45,28 @@ def save_file(obj: Any, path: str) -> None:
         raise cls(cause.errno, message, path) from None
 
 
-def _write_shared(obj: Any, fd: int) -> bool:
-    """Write `obj` without unsharing it. Returns False if it must be unshared and written again."""
+def _try_shared(obj: Any, fd: int) -> bool | None:
+    """None if `obj` could be written as it is. Otherwise it must be unshared, and this says whether it is exact."""
     try:
-        if (store := _whole_store(obj)) is not None and store.segment is not None:
-            for at in range(0, store.segment.size, _BLOCK):
-                block = os.pread(store.segment.fd, _BLOCK, at)
-                vectored_io.write(fd, at, [vectored_io.address_of(block), len(block)])
-        else:
-            by_value.write(obj, fd, allow_any_growth, "save", "data")
-    except by_value.NeedsUnsharing:
-        return False
+        _write_shared(obj, fd)
+    except by_value.NeedsUnsharing as need:
+        return isinstance(need, by_value.NeedsExactCopy)
+    return None
+
+
+def _write_shared(obj: Any, fd: int) -> None:
+    """Write `obj` without unsharing it. Raises `NeedsUnsharing` if it must be unshared and written again."""
+    if (store := _whole_store(obj)) is not None and store.segment is not None:
+        for at in range(0, store.segment.size, _BLOCK):
+            block = os.pread(store.segment.fd, _BLOCK, at)
+            vectored_io.write(fd, at, [vectored_io.address_of(block), len(block)])
+    else:
+        by_value.write(obj, fd, allow_any_growth, "save", "data")
     # A pickle that names onecopy's own classes is a stand-in, such as a shared pandas column, or comes from
     # an earlier release's file.
     written = Store(MemoryMap(fd, 0, os.fstat(fd).st_size))
-    return not any(map(_OWN_NAMES.search, written.pickles().values()))
+    if any(map(_OWN_NAMES.search, written.pickles().values())):
+        raise by_value.NeedsUnsharing if store is None or store.ledger is None else by_value.NeedsExactCopy
 
 
 def _whole_store(obj: Any) -> Store | None:

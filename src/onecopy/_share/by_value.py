@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from onecopy._format.lazy.node import is_exact
 from onecopy._format.lazy.shared_dict import SharedDict
 from onecopy._format.lazy.shared_list import SharedList
 from onecopy._format.lazy.store import Store, reading_in_place
@@ -20,6 +21,10 @@ class NeedsUnsharing(BaseException):
     """
 
 
+class NeedsExactCopy(NeedsUnsharing):
+    """The same, for data that was shared with exact=True."""
+
+
 class _ByValueRules(SharingRules):
     """The writer's rules for copying every value, whatever memory it lies in."""
 
@@ -30,7 +35,7 @@ class _ByValueRules(SharingRules):
 
     def adapt(self, obj: Any) -> Any:
         if issubclass(type(obj), NodeBase):
-            raise NeedsUnsharing
+            raise NeedsExactCopy if is_exact(obj) else NeedsUnsharing
         return reduction_by_value(obj)
 
     def reopened(self, collection: SharedObject) -> tuple[object, Any]:
@@ -39,7 +44,7 @@ class _ByValueRules(SharingRules):
             raise NeedsUnsharing(type_text(collection))
         if collection._is_exact():
             if not self._is_unshared:  # a stream would lose what its records have in common
-                raise NeedsUnsharing
+                raise NeedsExactCopy
             return id(collection), collection
         if type(collection) not in (SharedList, SharedDict):  # a ring, which is saved as a list
             snapshot = collection._snapshot()
@@ -63,13 +68,15 @@ def write(
     allow_growth: Callable[[int, int, int], int],
     verb: str,
     name: str,
-    is_unshared: bool = False,
+    keeps_identity: bool = False,
 ) -> list[object]:
     """Write `value` to `fd`, and return the store's constants. `verb` and `name` are for errors.
 
-    `is_unshared` says that `value` comes from unshare(), so that no further unsharing would help.
+    `keeps_identity` is for what unshare() has made of exact data, whose records have objects in common.
     """
-    writer = StreamWriter(fd, allow_growth, _ByValueRules(is_unshared))
+    writer = StreamWriter(fd, allow_growth, _ByValueRules(keeps_identity))
+    if keeps_identity:
+        writer.keep_identity()
     writer.describe_work(verb, "or leave it out")
     writer.add(value, name)
     _, constants = writer.finish()

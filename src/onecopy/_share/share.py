@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from onecopy._format.lazy.store import Store
+from onecopy._format.lazy.stores import stores_of
 from onecopy._format.pytypes.attributes import attributes_of
 from onecopy._format.pytypes.provenance import Provenance, Root
 from onecopy._format.pytypes.shared_object import Collection
@@ -18,7 +19,6 @@ from onecopy._share.adapters.registry import adapter_for
 from onecopy._share.arrays.array_types import DenseArray, is_array_type
 from onecopy._share.arrays.dense import as_dense
 from onecopy._share.exact.share import share_exactly
-from onecopy._share.exact.switch import stores_of
 from onecopy._share.plan.heuristics import is_dataset
 from onecopy._share.plan.keep import Keep
 from onecopy._share.plan.left_private import warn_of_private_parts

@@ -5,9 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from onecopy._format.lazy.store import Store
+from onecopy._format.lazy.stores import exact_stores_behind
 from onecopy._format.materialize.mirror import Mirror
 from onecopy._format.materialize.session import Session
 from onecopy._format.pytypes.shared_object import NodeBase, SharedObject
+from onecopy._format.read.private_memory import private_memory_at
 from onecopy._format.wire.ndarray import extent, lowest_address, private_copy
 from onecopy._share.adapters.registry import adapter_for
 from onecopy._share.arrays.array_types import DenseArray, is_array_type
@@ -26,6 +29,7 @@ def unshare_object(obj: Any) -> Any:
     lazy: dict[int, Any] = {}
     arrays: dict[int, tuple[DenseArray, MemoryMap]] = {}
     with_stand_ins: dict[int, Any] = {}
+    stores: set[Store] = set()
     pending, seen = [obj], {id(obj): obj}
     while pending:
         value = pending.pop()
@@ -34,6 +38,12 @@ def unshare_object(obj: Any) -> Any:
             raise LostError(value.reason)
         if issubclass(cls, (SharedObject, NodeBase)):
             lazy[id(value)] = value
+            # What an exact store holds by reference is part of its records, and may lead to shared data too.
+            for store in exact_stores_behind(value, stores):
+                store.settle_nodes()
+                live = {id(part): part for part in store.referenced if id(part) not in seen}
+                seen |= live
+                pending += live.values()
             continue
         if (has_stand_ins := adapter_for(cls).has_stand_ins) and has_stand_ins(value):
             with_stand_ins[id(value)] = value
@@ -43,6 +53,8 @@ def unshare_object(obj: Any) -> Any:
             dense = as_dense(value)
             if dense is not None and (mapping := mapping_at(lowest_address(dense.array))) is not None:
                 arrays[id(value)] = dense, mapping
+            elif isinstance(value, np.ndarray) and value.base is not None:
+                seen[id(value.base)] = value.base  # it stays under this view
         elif graph.is_rebuilt(value) or can_open(cls):
             for member, part in graph.members(value):
                 if type(part) not in ATOMS:
@@ -51,8 +63,12 @@ def unshare_object(obj: Any) -> Any:
                         seen[id(part)] = part
                         pending.append(part)
     owner_copies = graph.copy_owners({*lazy, *arrays, *with_stand_ins}, lambda _: True)
-    made = owner_copies | _private_arrays(arrays)
-    session = Session({key: value for key, value in seen.items() if key not in lazy} | made)
+    session = Session(as_dense)
+    session.know({key: value for key, value in seen.items() if key not in lazy and key not in arrays} | owner_copies)
+    in_records = {key for key, (dense, _) in arrays.items() if private_memory_at(lowest_address(dense.array))}
+    made = owner_copies | _private_arrays({key: arrays[key] for key in arrays.keys() - in_records})
+    session.know(made)
+    made |= {key: session.copy(seen[key]) for key in in_records}
     private = {key: session.plain(value) for key, value in lazy.items()}
     session.finish()
     result = graph.replace(obj, made | private, with_stand_ins)

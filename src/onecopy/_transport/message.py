@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from onecopy._format.lazy.node import handle_of
+from onecopy._format.lazy.stores import stores_of
 from onecopy._format.pytypes.shared_object import NodeBase, SharedObject
 from onecopy._format.read.source import Source
 from onecopy._format.wire.ndarray import lowest_address
@@ -45,6 +46,7 @@ class Message:
         self._sent_mappings: dict[tuple[Segment, int, int, int], SentMapping] = {}
         self._sent_files: dict[memmaps.MappedFile, memmap_handles.SentFile] = {}
         self._sent_sources: set[Source] = set()
+        self._held: list[list[Any]] = []
         self._segment_count = 0
         self.holds_several_tasks = False
         if is_starting_a_process():
@@ -70,10 +72,15 @@ class Message:
 
     def _is_better_by_value(self, obj: SharedObject) -> bool:
         """Whether an exact collection is to be pickled as a plain one."""
-        if not obj._is_exact() or (store := obj._handle().origin) in self._sent_sources:
+        if not obj._is_exact() or not self._sent_sources.isdisjoint(stores_of(obj)):
             return False
-        is_small = store.segment is not None and _goes_by_value(store.segment, store.segment.size)
-        return obj._is_lighter_by_value() or (is_small and not obj._is_linked())
+        segment = obj._handle().origin.segment
+        is_small = segment is not None and not obj._is_linked() and _goes_by_value(segment, segment.size)
+        if is_small or obj._is_lighter_by_value():
+            # If one of its records brings the store along after all, the others must be known to it as held.
+            self._held.append(list(obj.values() if isinstance(obj, dict) else obj))  # type: ignore[call-overload]
+            return True
+        return False
 
     def _reduce_array(self, obj: Any) -> Reduced | None:
         dense = as_dense(obj)

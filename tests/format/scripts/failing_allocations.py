@@ -48,7 +48,7 @@ works = [
     lambda: partial(rows.__getitem__, 1),
     lambda: partial(table.get, (1, "a")),
     lambda: lambda: chain.rest.rest.pair,
-    lambda: partial(rows._plain, SimpleNamespace(marks_of={rows._handle().origin: {}}.get)),
+    lambda: partial(rows._plain, SimpleNamespace(marks_of={rows._handle().origin.nodes: {}}.get)),
     lambda: warmed(partial(ring._records._new_writer().encode, record)),
 ]
 [prepare()() for prepare in works]

@@ -1,15 +1,17 @@
 """The lazy form of a large NumPy array of objects or of variable-width strings."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from onecopy._format.pytypes.provenance import Root
 from onecopy._format.pytypes.rebuilders import filled_array
 from onecopy._format.pytypes.shared_object import Handle, SharedObject
+from onecopy._util.messages import printable
 from onecopy._util.public_names import public_in
-from onecopy.errors import DamagedError
+from onecopy.errors import DamagedError, ReadOnlyError
 
 _VIEWS = frozenset({"reshape", "transpose", "ravel", "squeeze", "swapaxes"})
 _WRITES = frozenset({"fill", "sort", "partition", "put", "resize", "setfield", "setflags"})
@@ -31,6 +33,16 @@ class SharedObjectArray(SharedObject, NDArrayOperatorsMixin):
 
     def __setattr__(self, name: str, value: object) -> None:
         self._refuse(f"set {name}")
+
+    def _refuse(self, action: str) -> NoReturn:
+        provenance, position = self._cells._origin()  # type: ignore[attr-defined]
+        root = Root(0, "the data", None) if provenance is None else provenance.root_at(position)
+        name = "name" if root.name is None else f'"{printable(root.name)}"'
+        raise ReadOnlyError(
+            f"Cannot {action}: this array of objects, of {root.path}, is read-only, because every process reads "
+            f"the same memory. To change it, share it with exact=True from the start, or leave it private with "
+            f"keep=[{name}]. onecopy.unshare(it) and it.copy() give an editable one."
+        )
 
     def _over(self, numbers: np.ndarray) -> "SharedObjectArray":
         """Another array on the same cells."""

@@ -272,11 +272,12 @@ cdef class SharedDict(Collection):
     def __deepcopy__(self, memo):
         if not self.is_exact():
             return self
-        if id(self.index.source) in memo or not self._is_lighter_by_value():
+        sources = [self.index.source, *(() if self.edits is None else self.edits.sources())]
+        if any([id(source) in memo for source in sources]) or not self._is_lighter_by_value():
             return deep_copy(self, self._handle(), self.edits, memo)
         cls, arguments = self.constructor()
         copied = memo[id(self)] = cls(*deepcopy(arguments, memo))
-        for key, value in self.items():
+        for key, value in list(self.items()):  # all are held, in case one brings the store along after all
             copied[deepcopy(key, memo)] = deepcopy(value, memo)
         return copied
 
@@ -340,7 +341,6 @@ cdef class SharedDict(Collection):
     def _plain(self, session):
         cdef ReadState reading
         if self.is_exact():
-            session.marks_of(self.index.source)
             cls, arguments = self.constructor()
             whole = session.remember(self, cls(*map(session.copy, arguments)))
             for key, held in entries(self, KEYS | VALUES | AS_HELD, False):

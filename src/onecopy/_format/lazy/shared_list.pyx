@@ -27,6 +27,18 @@ from onecopy._format.pytypes.shared_object import Handle, brief, deep_copy
 from onecopy._util.public_names import public_in
 from onecopy.errors import ReadOnlyError
 
+cdef extern from *:
+    """
+    static void onecopy_set_repeat(PyObject* cls, ssizeargfunc repeat, ssizeargfunc in_place) {
+        PyTypeObject* type = (PyTypeObject*)cls;
+        type->tp_as_number->nb_multiply = type->tp_as_number->nb_inplace_multiply = NULL;
+        type->tp_as_sequence->sq_repeat = repeat;
+        type->tp_as_sequence->sq_inplace_repeat = in_place;
+    }
+    """
+    # Makes `*` a sequence's and not a number's, as for a list. NumPy's integers would multiply the items otherwise.
+    void set_repeat "onecopy_set_repeat"(object, object (*)(object, Py_ssize_t), object (*)(object, Py_ssize_t))
+
 cdef Py_ssize_t FEW = _thresholds.FEW, MANY = _thresholds.MANY
 
 
@@ -109,6 +121,9 @@ cdef class SharedList(Collection):
         if not self.is_exact():
             self._refuse(action)
         return self.own_slots()
+
+    cdef list sources(self):
+        return [self.source] if self.slots is None else [self.source, *self.slots.sources()]
 
     cdef object plain_type(self):
         return tuple if self.lazy.plain_kind == OF_TUPLE else list
@@ -216,11 +231,7 @@ cdef class SharedList(Collection):
         return self.copy()
 
     def __mul__(self, times):
-        if not PyIndex_Check(times):
-            return NotImplemented
-        if times <= 0 or self.length() == 0:
-            return self[:0]
-        return chained(self, (self,) * times) if self.is_exact() else joined((self,) * times)
+        return repeated(self, PyNumber_AsSsize_t(times, OverflowError)) if PyIndex_Check(times) else NotImplemented
 
     def __rmul__(self, times):
         return self.__mul__(times)
@@ -235,12 +246,12 @@ cdef class SharedList(Collection):
     def __deepcopy__(self, memo):
         if not self.is_exact():
             return self
-        if id(self.source) in memo or not self._is_lighter_by_value():
+        if any([id(source) in memo for source in self.sources()]) or not self._is_lighter_by_value():
             return deep_copy(self, self._handle(), self.slots, memo)
         if self.lazy.plain_kind == OF_TUPLE:
             return deepcopy(tuple(self), memo)
         copied = memo[id(self)] = []
-        for item in self:
+        for item in list(self):  # all are held, in case one brings the store along after all
             copied.append(deepcopy(item, memo))
         return copied
 
@@ -345,7 +356,6 @@ cdef class SharedList(Collection):
         cdef Py_ssize_t i
         cdef Slots slots
         if self.is_exact():
-            session.marks_of(self.source)
             add_items(slots := new_slots(), self)
             items = [] if self.lazy.plain_kind == OF_TUPLE else session.remember(self, [])
             slots.fill_plain(items, session)
@@ -396,11 +406,7 @@ cdef class SharedList(Collection):
         return self
 
     def __imul__(self, times):
-        if self.lazy.plain_kind == OF_TUPLE:
-            return self * times
-        self.edit("repeat with *=")
-        self[:] = self * times
-        return self
+        return repeat_in_place(self, PyNumber_AsSsize_t(times, OverflowError))
 
     def append(self, value, /):
         self.edit("append").insert(sys.maxsize, value)
@@ -489,6 +495,21 @@ cdef int add_items(Slots slots, values) except -1:
     if other.slots is not None:
         return slots.add_slots(other.slots, 0, 1, other.slots.words.size)
     return slots.add_stored(other.source, &other.lazy, other.start, other.step, other.size)
+
+
+cdef object repeated(items, Py_ssize_t times):
+    cdef SharedList rows = items
+    if times <= 0 or rows.length() == 0:
+        return rows.sliced(0, 1, 0)
+    return chained(rows, (rows,) * times) if rows.is_exact() else joined((rows,) * times)
+
+
+cdef object repeat_in_place(items, Py_ssize_t times):
+    if (<SharedList>items).lazy.plain_kind == OF_TUPLE:
+        return repeated(items, times)
+    (<SharedList>items).edit("repeat with *=")
+    items[:] = repeated(items, times)
+    return items
 
 
 cdef SharedList chained(SharedList like, tuple lists):
@@ -580,6 +601,7 @@ cdef object call_class(cls, PyObject** arguments, size_t count, PyObject* names)
 
 
 set_call(SharedList, call_class)
+set_repeat(SharedList, repeated, repeat_in_place)
 Sequence.register(SharedList)
 rename_type(SharedList, "onecopy.SharedList")  # the path by which pickles name the class
 public_in("onecopy")(SharedList)  # and its methods

@@ -95,6 +95,10 @@ cdef class Store(Source):
         """Take over the nodes of a store of fresh copies that are in use."""
         adopt_nodes(self, fresh)
 
+    def settle_nodes(self):
+        """Give the ledger all that has been set on the nodes that are in use."""
+        settle_nodes(self)
+
     def exact_state(self):
         """All that an exact store holds beside its bytes and its memory, for `set_exact_state`."""
         settle_nodes(self)

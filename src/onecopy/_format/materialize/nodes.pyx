@@ -64,7 +64,6 @@ cdef class PlainNodes:
         cdef tuple names = find_body(source, number, &body)
         cdef list edited = [None, None]  # the dicts of its attributes and of its slots that an exact store has
         if source.ledger is not None:
-            self.session.marks_of(source)
             edited = [source.ledger.find(attributes_key(number, of_slots)) for of_slots in (False, True)]
         for i in range(len(names)):
             is_slot = edited[0] is not edited[1] and names[i] in slots_of(type(obj))

@@ -1,6 +1,7 @@
 """The state of one call of unshare()."""
 
 import copy
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,20 +11,27 @@ from onecopy._format.materialize.mirror import Mirror
 from onecopy._format.materialize.nodes import PlainNodes
 from onecopy._format.pytypes import mutability
 from onecopy._format.pytypes.shared_object import NodeBase, SharedObject
-from onecopy._format.wire.ndarray import is_plain, private_copy
+from onecopy._format.read.private_memory import private_memory_at
+from onecopy._format.wire.ndarray import array_at, extent, is_plain, lowest_address, private_copy
 from onecopy._format.wire.parts import traits_of
 
 
 class Session:
     """What one call of unshare() has made so far, so that what was one object stays one."""
 
-    def __init__(self, known: dict[int, Any]) -> None:
-        """`known` has, by id, what stands in the result for each object that the holders lead to."""
-        self._made = dict(known)
+    def __init__(self, as_dense: Callable[[Any], Any]) -> None:
+        """`as_dense` splits an array or a tensor into a `DenseArray`, if it can."""
+        self._as_dense = as_dense
+        self._made: dict[int, Any] = {}
+        self._memory: tuple[int, int, Any] = 0, 0, None  # the PrivateMemory that was met last, after its addresses
         self._originals: list[object] = []  # kept alive, so that no id in `_made` is used again
         self._mirrors: dict[Any, Mirror] = {}
         self._marks: dict[object, dict[int, Any]] = {}
         self.nodes = PlainNodes(self)
+
+    def know(self, made: dict[int, Any]) -> None:
+        """Say, by id, what stands in the result for the objects that the holders lead to."""
+        self._made |= made
 
     def remember(self, original: object, made: Any) -> Any:
         self._originals.append(original)
@@ -45,16 +53,18 @@ class Session:
         traits = traits_of(obj)
         if traits.mutability == mutability.IMMUTABLE or traits.storage == mutability.LIVE:
             return obj
-        if type(obj) is np.ndarray and is_plain(obj):
-            return self.remember(obj, private_copy(obj))
+        if traits.mutability in (mutability.ARRAY, mutability.TENSOR) and (dense := self._as_dense(obj)):
+            if isinstance(obj, np.memmap):
+                return obj
+            dense = dense._replace(state=dense.state and {key: self.copy(each) for key, each in dense.state.items()})
+            return self.remember(obj, dense.rebuild_over(self.copy_of_array(dense.array)))
         if type(obj) is np.ndarray and obj.dtype.kind == "O":
             cells = self.remember(obj, obj.copy("K"))
             for index in np.ndindex(obj.shape):
                 cells[index] = self.copy(obj[index])
             return cells
         if traits.mutability != mutability.VISIBLE or traits.state_of or traits.storage == mutability.VOUCHED:
-            is_live = isinstance(obj, np.memmap) or getattr(obj, "requires_grad", False) is True
-            return self.remember(obj, obj if is_live else copy.deepcopy(obj))
+            return self.remember(obj, copy.deepcopy(obj))
         make, arguments, (base, items, attributes), *_ = mutability.raw_reduction(obj, traits.base)
         arguments = [list(map(self.copy, each)) if type(each) is list else each for each in arguments]
         if id(obj) not in self._made:  # a tuple's items may have led back to it
@@ -63,14 +73,23 @@ class Session:
             mutability.fill_raw(made, (base, list(map(self.copy, items)), attributes))
         return self._made[id(obj)]
 
-    def marks_of(self, source: Any) -> dict[int, Any]:
+    def marks_of(self, key: object) -> dict[int, Any]:
         """The objects that have been made from one segment's marked values, or one exact store's, by position."""
-        if source.nodes not in self._marks:
-            self._marks[source.nodes] = {}
-            for obj in source.referenced if source.ledger is not None else ():
-                if not issubclass(type(obj), (SharedObject, NodeBase)):
-                    self._made.setdefault(id(obj), obj)
-        return self._marks[source.nodes]
+        return self._marks.setdefault(key, {})
+
+    def copy_of_array(self, array: np.ndarray) -> np.ndarray:
+        """A private copy of an exact store's array. Those that overlapped still do."""
+        address = lowest_address(array)
+        if not self._memory[0] <= address < self._memory[1] and (found := private_memory_at(address)):
+            self._memory = lowest_address(found.buffer), lowest_address(found.buffer) + found.buffer.size, found
+        if array.size and self._memory[0] <= address < self._memory[1]:
+            return self.copy_of(self._memory[2], array)
+        base = array.base
+        if type(base) is not np.ndarray or not is_plain(base) or not base.flags.forc:
+            return private_copy(array)
+        whole = self.copy(base)
+        first = lowest_address(whole) + extent(array).first - lowest_address(base)
+        return array_at(first, array.shape, array.strides, array.dtype, whole, array.flags.writeable)
 
     def copy_of(self, source: Any, view: np.ndarray) -> np.ndarray:
         """A private copy of a view of `source`, which overlaps other such copies as the views did."""

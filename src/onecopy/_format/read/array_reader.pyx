@@ -75,11 +75,10 @@ cdef object take_array(Source source, ReadState* reading, Layout* layout, dtype)
 cdef object array_on(PrivateMemory memory, Source source, ReadState* reading, Layout* layout, dtype):
     """The array as it is now in `memory`: a view, unless the read is to give independent values."""
     cdef const uint8_t* lowest = memory.at(layout.position, layout.span)
-    cdef bint overlaps = layout.flags & OVERLAPS
-    if reading.session != NULL and overlaps:
-        return (<object>reading.session).copy_of(memory, view_on(layout, dtype, lowest, memory))
+    if reading.session != NULL:
+        return (<object>reading.session).copy_of_array(view_on(layout, dtype, lowest, memory))
     # `deepcopy` separates NumPy's views, and keeps torch's together.
-    if reading.session != NULL or (source.copies_views and overlaps and not reading.in_tensor):
+    if source.copies_views and layout.flags & OVERLAPS and not reading.in_tensor:
         return copy_of(layout, dtype, lowest)
     return view_on(layout, dtype, lowest, memory)
 

@@ -46,7 +46,8 @@ def tensor_state(tensor):
             return None
         last = sum([(length - 1) * stride for length, stride in zip(shape, strides)])
         elements = elements_at(address, (last + 1) * tensor.element_size())
-    return address, shape, strides, tensor.dtype, tensor.requires_grad, elements
+    is_trained = tensor.requires_grad or tensor.grad is not None
+    return address, shape, strides, tensor.dtype, is_trained, elements
 
 
 cdef object elements_at(size_t address, Py_ssize_t size):

@@ -43,4 +43,5 @@ cdef class Ledger:
 
 cdef Entry new_entry(int64_t position, obj, dict links)
 cdef int review_some() except -1
+cdef int review_after_hit() except -1
 cdef Entry entry_of(obj)

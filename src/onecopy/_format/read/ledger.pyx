@@ -24,6 +24,7 @@ from onecopy._hooks import ForkHook, on_fork
 cdef enum:
     LONGEST_YOUNG = 4096  # held entries beyond so many are reviewed less often
     YOUNG_PER_OLD = 8
+    HITS_PER_REVIEW = 4
     OLD_AT_ONCE = 64  # reviews, for as long as each drops its entry
     LARGEST_SPARE = 1024  # words
     MOST_SPARES = 4
@@ -277,6 +278,13 @@ cdef int review_some() except -1:
     if linked_words_left < 0:
         sweep()
     return 0
+
+
+cdef int review_after_hit() except -1:
+    """Go on reviewing, slowly, while the reads find all that they ask for."""
+    global reviews_due
+    reviews_due += hits % HITS_PER_REVIEW == 0
+    return review_some() if reviews_due else 0
 
 
 cdef list all_entries():

@@ -1,6 +1,6 @@
 import numpy as np
 
-def is_private_memory(address: int) -> bool: ...
+def private_memory_at(address: int) -> PrivateMemory | None: ...
 
 class PrivateMemory:
     origin: object

@@ -80,18 +80,14 @@ cdef class PrivateMemory:
 
 
 cdef bint is_in_private_memory(size_t address) except -1:
+    return address - recent_start < recent_size or private_memory_at(address) is not None
+
+
+cpdef object private_memory_at(size_t address):
+    """The memory in which records may have arrays at this address, or None. Of several, it is always the same."""
     cdef PrivateMemory memory
-    if address - recent_start < recent_size:
-        return True
-    for memory in list(in_use):
-        if address - <size_t>memory.data < <size_t>memory.size:
-            return True
-    return False
-
-
-def is_private_memory(size_t address):
-    """Whether records may have arrays that lie at this address."""
-    return is_in_private_memory(address)
+    found = [memory for memory in list(in_use) if address - <size_t>memory.data < <size_t>memory.size]
+    return min(found, key=id, default=None)
 
 
 def receive(origin, array=None, offset=0):

@@ -142,7 +142,7 @@ cdef object linked(ReadState* reading, obj):
 cdef int join_session(ReadState* reading, Source source, session) except -1:
     """Make the read part of an unshare() session, whose reads have one dict of marks. End with `forget_marks`."""
     cdef int i
-    cdef dict marks = session.marks_of(source)
+    cdef dict marks = session.marks_of(source.nodes)
     # Fill the near marks with dummies, so that every mark goes to the session's dict.
     for i in range(NEAR_MARKS):
         reading.mark_positions[i], reading.mark_objects[i] = -1, NULL

@@ -4,7 +4,7 @@ cimport cython
 from cpython.ref cimport PyObject
 from libc.stdint cimport INT64_MAX, uint64_t
 
-from onecopy._format.read.ledger cimport Entry, Ledger, new_entry, review_some
+from onecopy._format.read.ledger cimport Entry, Ledger, new_entry, review_after_hit, review_some
 from onecopy._format.read.pointer_table cimport slot_for
 from onecopy._format.read.reader cimport blame_source, read_part
 from onecopy._format.read.snapshot cimport Snapshot, is_immutable
@@ -38,6 +38,7 @@ cdef object read_at(Source source, int64_t position):
     while True:
         patch = ledger.patch
         if (value := ledger.find(position)) is not None:
+            review_after_hit()
             return value
         review_some()
         begin_read(&reading, source)
@@ -102,7 +103,7 @@ cdef tuple units_of(ReadState* reading, int64_t position, value):
 cdef object read_plain(Source source, int64_t position, session):
     """What unshare() gives for the value at this position of an exact store."""
     cdef ReadState reading
-    cdef dict made = session.marks_of(source)  # a list may have one position several times
+    cdef dict made = session.marks_of(source.nodes)  # a list may have one position several times
     if (value := source.ledger.find(position)) is not None:
         return session.copy(value)
     if (value := made.get(position)) is None:

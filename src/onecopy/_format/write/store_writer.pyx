@@ -98,9 +98,14 @@ cdef class StoreWriter(NodeWriter):
         for obj in objects:
             self.noted.set(obj, 0)
 
+    def keep_identity(self):
+        """Store each object once, and keep every overlap of views, so that an exact reader finds them as they are."""
+        self.writes_once = self.arrays.keeps_overlaps = self.back_references.never_forgets = True
+
     def be_exact(self, Census census not None, roots):
-        """Store each object once, and whole. What `census` finds live is held by reference."""
-        self.census, self.arrays.keeps_overlaps, self.back_references.never_forgets = census, True, True
+        """As `keep_identity`, and store each object whole. What `census` finds live is held by reference."""
+        self.census = census
+        self.keep_identity()
         for obj in census.live():
             self.weigher.set_aside(obj)
         for obj in roots:
@@ -183,9 +188,9 @@ cdef class StoreWriter(NodeWriter):
     cdef int put_large(self, obj, bint aliased) except -1:
         """Write a heavy value: as a lazy collection, as a node, or else with members that may be lazy."""
         cdef int plain_kind = plain_kind_of(obj)
+        if self.writes_once and aliased and self.back_references.put_again(obj):
+            return 0
         if self.census is not None and self.weigher.aside.find(obj) == NULL:
-            if aliased and self.back_references.put_again(obj):
-                return 0
             if plain_kind == OF_OBJECTS or (plain_kind >= OF_DICT and not self.has_findable_keys(obj)):
                 return self.put(obj, aliased)
             aliased = self.census.is_repeated(obj)
@@ -211,7 +216,7 @@ cdef class StoreWriter(NodeWriter):
         else:
             self.put_mapping(obj, plain_kind)
         self.sink.patch_position(start + LAZY_END, tell(self.sink))
-        if self.census is None:
+        if not self.writes_once:
             self.weigher.aside.remove(obj)
         self.lazy_members, self.back_references.innermost_built, self.path.deepest = outer_members, built, deepest
         return 0

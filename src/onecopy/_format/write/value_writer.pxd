@@ -23,6 +23,7 @@ cdef class ValueWriter:
     cdef bint used_referenced  # whether reading the current root may need one of them
     cdef IdentityTable referenced_numbers
     cdef set used_numbers  # under exact=True: the indices in `referenced` that the current root has
+    cdef bint writes_once  # whether no object may be stored twice, as a record and as a collection or a node
     cdef Census census  # only under exact=True
     cdef IdentityTable noted  # objects whose copies are to be reported, or None
     cdef readonly dict copied_at  # the path at which each of those was first copied, by id

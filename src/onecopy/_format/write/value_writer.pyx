@@ -163,11 +163,11 @@ cdef class ValueWriter:
                 return put_head(self.sink, LIVE, self.referenced_number(obj))
             if self.census is not None and cls is not str and cls is not bytes:
                 aliased = self.census.is_repeated(obj)
-                if aliased and self.back_references.put_again(obj):  # even if its class has come to be one of nodes
-                    return 0
             elif self.noted is not None and self.noted.find(obj) != NULL:
                 self.noted.remove(obj)
                 self.copied_at[id(obj)] = self.path.text()
+            if self.writes_once and aliased and self.back_references.put_again(obj):
+                return 0  # even if its class has come to be one of nodes
         if cls is tuple:
             leaf = is_short_and_flat(obj)
             aliased = aliased and not leaf

@@ -7,12 +7,10 @@ Gathering makes it a plain dict, with the earlier patch's records too. Moving th
 from collections.abc import Iterable
 from typing import Any
 
-from onecopy._format.lazy.shared_dict import SharedDict
-from onecopy._format.lazy.shared_list import SharedList
 from onecopy._format.lazy.store import Store
+from onecopy._format.lazy.stores import edits_of, stores_of
 from onecopy._format.read.ledger import Ledger
 from onecopy._format.write.weigher import Weigher
-from onecopy._share.exact.switch import stores_of
 from onecopy._thresholds import MANY, WORTH_MOVING
 
 
@@ -26,19 +24,18 @@ class Patches:
     def gather_from(self, values: Iterable[Any]) -> None:
         """Gather the edits of the stores that these values lead to, where they are enough to be worth moving."""
         indexes: dict[Store, list[Any]] = {}  # each store, and the Slots and DictEdits of its collections
-        pending, seen = list(values), {}
+        pending, seen = list(values), set()
         while pending:
             value = pending.pop()
-            is_store = type(value) is Store
-            for store in [value] if is_store else stores_of(value) if id(value) not in seen else ():
-                if store.ledger is not None and store not in indexes:
+            stores = list(stores_of(value))
+            for store in stores:
+                if store not in indexes and store.ledger is not None:
                     indexes[store] = []
                     pending += [*store.ledger.edited, *store.referenced]
-                edits = value._edits() if type(value) in (SharedList, SharedDict) else None
-                if edits is not None:
-                    seen[id(value)] = value
-                    indexes[store].append(edits)
-                    pending += [*edits.sources(), *edits.objects()]
+            if (edits := edits_of(value)) is not None and edits not in seen:
+                seen.add(edits)
+                indexes[stores[0]].append(edits)
+                pending += edits.objects()
         for store, found in indexes.items():
             _, records, *_ = store.exact_state()
             objects = [obj for edits in found for obj in edits.objects() if obj is not None]

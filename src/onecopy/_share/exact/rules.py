@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from onecopy._format.pytypes.kinds import Elsewhere
-from onecopy._format.read.private_memory import PrivateMemory, is_private_memory
+from onecopy._format.read.private_memory import PrivateMemory, private_memory_at
 from onecopy._format.wire.ndarray import extent
 from onecopy._share.adapters.registry import is_registered, take_apart
 from onecopy._share.arrays.dense import as_dense
@@ -34,13 +34,13 @@ class ExactRules(SharingRules):
         self._memories: dict[MemoryMap, PrivateMemory] = {}
 
     def home_for(self, mapping: MemoryMap) -> PrivateMemory | None:
-        return None if is_private_memory(mapping.address) else self._new_home(mapping.segment)
+        return None if private_memory_at(mapping.address) else self._new_home(mapping.segment)
 
     def is_shared(self, obj: Any) -> bool:
         dense = as_dense(obj)
         low, _, high = (0, 0, 0) if dense is None else extent(dense.array)
         mapping = mapping_at(low)
-        if mapping is None or mapping.shared or is_private_memory(low):
+        if mapping is None or mapping.shared or private_memory_at(low):
             return super().is_shared(obj)
         if self.home_for(mapping) is not None:
             return False

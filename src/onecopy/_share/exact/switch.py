@@ -1,14 +1,12 @@
 """Makes what share(), once() or load() returned earlier exact, in place and without copying it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 from weakref import WeakKeyDictionary, ref
 
-from onecopy._format.lazy.node import handle_of
 from onecopy._format.lazy.object_array import SharedObjectArray
-from onecopy._format.lazy.shared_dict import SharedDict
-from onecopy._format.lazy.shared_list import SharedList
 from onecopy._format.lazy.store import Store
+from onecopy._format.lazy.stores import stores_of
 from onecopy._format.pytypes.shared_object import NodeBase
 from onecopy._format.read.private_memory import PrivateMemory
 from onecopy._format.read.source import Source
@@ -16,19 +14,6 @@ from onecopy._shm.segment import Segment
 
 # The exact store for each opening that has been switched, so that its other collections get the same one later.
 _switched: "WeakKeyDictionary[object, ref[Store]]" = WeakKeyDictionary()
-
-
-def stores_of(value: Any) -> Iterator[Store]:
-    """The stores that a collection or a node reads."""
-    cls = type(value)
-    if cls is SharedObjectArray:
-        yield from stores_of(value._cells)
-    elif cls in (SharedList, SharedDict) or issubclass(cls, NodeBase):
-        origin = (handle_of(value) if issubclass(cls, NodeBase) else value._handle()).origin
-        for part in origin if type(origin) is tuple else ():
-            yield from stores_of(part)
-        if type(origin) is Store:
-            yield origin
 
 
 def _opening(store: Store) -> object:

@@ -23,7 +23,9 @@ def hidden_references(tensor: Any) -> int:
 
 
 def is_movable_array(obj: Any) -> bool:
-    return is_array_type(type(obj)) and as_dense(obj) is not None and not getattr(obj, "requires_grad", False)
+    if is_tensor_type(type(obj)) and (obj.requires_grad or obj.grad is not None):
+        return False
+    return is_array_type(type(obj)) and as_dense(obj) is not None
 
 
 def _is_storable(obj: Any) -> bool:

@@ -3,10 +3,11 @@
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_Free
 from cpython.ref cimport PyObject
+from libc.stdint cimport int64_t
 
+from onecopy._format.read.pointer_table cimport PointerTable, slot_for
 from onecopy._format.wire.cpython cimport refcount
 from onecopy._format.wire.parts cimport Pointers, is_flat_tuple, is_scalar, push, push_referents
-from onecopy._format.write.state.identity_table cimport IdentityTable
 
 import sys
 from array import array
@@ -27,7 +28,7 @@ cdef extern from *:
     void locals_to_fast "onecopy_write_back"(object)
     bint PyType_IsSubtype(void*, void*)
 
-cdef object array_type = ndarray, base_of = ndarray.base.__get__
+cdef object array_type = ndarray, typed_array = array, base_of = ndarray.base.__get__
 
 
 class Found(NamedTuple):
@@ -55,59 +56,67 @@ def search(list starts not None, set wanted not None, set closed not None, bint 
     Returns a `Found` for each reference to a `wanted` object, and one for each array or buffer if `with_arrays`. With a
     `limit` above zero it looks at so many references only, and at nothing in modules, classes and functions.
     """
-    cdef IdentityTable seen = IdentityTable()
+    cdef PointerTable is_wanted = table_of(wanted), is_seen = table_of(closed)
     cdef Pointers parts = Pointers(NULL, 0, 0)
-    cdef Py_ssize_t i, at, looked_at = 0
+    cdef Py_ssize_t i, at = 0, looked_at = 0
     cdef PyObject* part
-    cdef list found = [], arrays = [], level = [], below  # a level has each object, and then its parent
+    cdef list queue = []  # each object and then its parent. It keeps them alive, so that no address is used again
+    cdef list found = [], arrays = []  # flat, because making a tuple may run the garbage collector, and so any code
     tensor_type = getattr(sys.modules.get("torch"), "Tensor", array_type)
     for start in starts:
-        if id(start) not in closed and seen.find(start) == NULL:
-            seen.set(start, 0)
-            level += (start, None)
+        if slot_for(is_seen, <int64_t><PyObject*>start).pointer == NULL:
+            is_seen.add(<int64_t><PyObject*>start, True)
+            queue += (start, None)
             if with_arrays and is_array(<PyObject*>start, tensor_type):
-                arrays.append(Found(start, None, None))
+                arrays += (start, None, None)
     try:
-        while level and not 0 < limit < looked_at:
-            below = []
-            for at in range(0, len(level), 2):
-                PyErr_CheckSignals()
-                obj, parent = level[at], level[at + 1]
-                if limit > 0 and (looked_at > limit or isinstance(obj, (type, ModuleType, FunctionType))):
+        while at < len(queue) and not 0 < limit < looked_at:
+            PyErr_CheckSignals()
+            obj, parent = queue[at], queue[at + 1]
+            at += 2
+            if limit > 0 and isinstance(obj, (type, ModuleType, FunctionType)):
+                continue
+            parts.size = 0
+            if is_a(<PyObject*>obj, array_type):
+                push_array_parts(&parts, obj, tensor_type)
+            push_referents(&parts, obj)
+            looked_at += parts.size
+            for i in range(parts.size):
+                part = parts.items[i]
+                if is_scalar(part) or is_flat_tuple(part):
                     continue
-                parts.size = 0
-                push_referents(&parts, obj)
-                if is_a(<PyObject*>obj, array_type):
-                    push_array_parts(&parts, obj, tensor_type)
-                looked_at += parts.size
-                # Python code may run below, so the parts are owned first.
-                owned, aliases = [], bytearray(parts.size)
-                for i in range(parts.size):
-                    part = parts.items[i]
-                    if not is_scalar(part) and not is_flat_tuple(part):
-                        aliases[len(owned)] = refcount(part) > 1
-                        owned.append(<object>part)
-                for i in range(len(owned)):
-                    value = owned[i]
-                    key = <size_t><PyObject*>value
-                    if key in wanted:
-                        found.append(Found(value, obj, parent))
-                    if key in closed or (aliases[i] and seen.find(value) != NULL):
-                        continue
-                    if aliases[i]:
-                        seen.set(value, 0)
-                    below += (value, obj)
-                    if with_arrays and is_array(<PyObject*>value, tensor_type):
-                        arrays.append(Found(value, obj, parent))
-            level = below
+                if slot_for(is_wanted, <int64_t>part).pointer != NULL:
+                    add_three(found, <object>part, obj, parent)
+                if slot_for(is_seen, <int64_t>part).pointer != NULL:
+                    continue
+                if refcount(part) > 1:
+                    is_seen.add(<int64_t>part, True)
+                queue.append(<object>part)
+                queue.append(obj)
+                if with_arrays and is_array(part, tensor_type):
+                    add_three(arrays, <object>part, obj, parent)
     finally:
         PyMem_Free(parts.items)
-    return found, arrays
+    return [list(map(Found, flat[::3], flat[1::3], flat[2::3])) for flat in (found, arrays)]
+
+
+cdef PointerTable table_of(set ids):
+    cdef PointerTable table = PointerTable()
+    for key in ids:
+        table.add(key, True)
+    return table
+
+
+cdef inline int add_three(list flat, value, parent, grandparent) except -1:
+    flat.append(value)
+    flat.append(parent)
+    flat.append(grandparent)
+    return 0
 
 
 cdef inline bint is_array(PyObject* obj, tensor_type) noexcept:
     cls = type(<object>obj)
-    return is_a(obj, array_type) or is_a(obj, tensor_type) or cls is bytearray or cls is memoryview or cls is array
+    return is_a(obj, array_type) or is_a(obj, tensor_type) or cls is bytearray or cls is memoryview or cls is typed_array
 
 
 cdef int push_array_parts(Pointers* parts, obj, tensor_type) except -1:

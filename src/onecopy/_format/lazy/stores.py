@@ -1,0 +1,40 @@
+"""Finds the stores that collections and nodes read."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from onecopy._format.lazy.node import handle_of
+from onecopy._format.lazy.object_array import SharedObjectArray
+from onecopy._format.lazy.shared_dict import SharedDict
+from onecopy._format.lazy.shared_list import SharedList
+from onecopy._format.lazy.store import Store
+from onecopy._format.pytypes.shared_object import NodeBase
+
+
+def edits_of(value: Any) -> Any:
+    """An exact collection's `Slots` or `DictEdits`. None for any other value, and if it has none."""
+    return value._edits() if type(value) in (SharedList, SharedDict) else None
+
+
+def stores_of(value: Any) -> Iterator[Store]:
+    """The value's own store first, and then those that its items were taken from. Nothing for other values."""
+    cls = type(value)
+    if cls is SharedObjectArray:
+        yield from stores_of(value._cells)
+    elif cls in (SharedList, SharedDict) or issubclass(cls, NodeBase):
+        origin = (handle_of(value) if issubclass(cls, NodeBase) else value._handle()).origin
+        for part in origin if type(origin) is tuple else ():
+            yield from stores_of(part)
+        others = () if (edits := edits_of(value)) is None else edits.sources()
+        yield from (store for store in (origin, *others) if type(store) is Store)
+
+
+def exact_stores_behind(value: Any, known: set[Store]) -> Iterator[Store]:
+    """The exact stores that a read of `value` may come to, other than the `known` ones, to which it adds them."""
+    pending = [value]
+    while pending:
+        for store in stores_of(pending.pop()):
+            if store.ledger is not None and store not in known:
+                known.add(store)
+                pending += [store.ledger.patch, *store.ledger.edited]
+                yield store

@@ -1,7 +1,7 @@
-"""What does a random read cost under exact=True, beside a fresh copy? Candidates alternate; figures are medians.
+"""What does a random read cost under exact=True, beside a fresh copy? Each figure is a median.
 
-With the `src` folder of a built checkout of another release as its argument, it also compares plain share() with
-that release's. Each of the two then has a process of its own, and they take turns.
+With the `src` folder of a built checkout of another release as its argument, it also compares plain share()
+with that release's. Each of the two then has a process of its own, and they take turns.
 """
 
 import gc
@@ -99,9 +99,7 @@ if __name__ == "__main__":
         sys.exit(serve(sys.argv[2]))
     from inputs import INPUTS
 
-    print(
-        f"| random read, ns | fresh | exact | fresh, {BATCH} held | exact, {BATCH} held |\n|---|---|---|---|---|"
-    )
+    print(f"| random read, ns | fresh | exact | fresh, {BATCH} held | exact |\n|---|---|---|---|---|")
     for label, maker in INPUTS.items():
         exact_beside_fresh(label, maker)
     if len(sys.argv) > 1:

@@ -1,4 +1,4 @@
-"""Datasets and classes for the tests of exact=True. They are here so that a spawned worker can import them."""
+"""Datasets and classes for the tests of exact=True. A spawned worker can import them from here."""
 
 import dataclasses
 import functools

@@ -46,7 +46,7 @@ def save_file(obj: Any, path: str) -> None:
 
 
 def _try_shared(obj: Any, fd: int) -> bool | None:
-    """None if `obj` could be written as it is. Otherwise it must be unshared, and this says whether it is exact."""
+    """None if `obj` could be written as it is. Otherwise whether what must be unshared is exact."""
     try:
         _write_shared(obj, fd)
     except by_value.NeedsUnsharing as need:

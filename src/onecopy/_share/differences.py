@@ -1,4 +1,4 @@
-"""The warnings of a plain share() about what fresh copies change: copied objects, and references that are cut off."""
+"""The warnings of a plain share(): objects that are copied, and references that are cut off."""
 
 import sys
 from types import FrameType
@@ -40,8 +40,8 @@ def warn_of_copies(
         paths.setdefault(path.partition("[")[0], (path, members[key].text(root)))
     for path, original in list(paths.values())[:3]:
         provenance.warn(
-            f"{path} is the same object as {original}, but each read of the record will give a copy of it as it "
-            "is now.",
+            f"{path} is the same object as {original}, but each read of the record will give a copy of "
+            "it as it is now.",
             "To keep it one object",
         )
 
@@ -57,7 +57,7 @@ def warn_of_lossy_pickles(classes: set[type], provenance: Provenance) -> None:
 
 
 def warn_of_cut_references(plan: Plan, root: str, caller: FrameType, provenance: Provenance) -> None:
-    """Warn if the caller's code has another reference to what moves, or a view of it. Only nearby ones are found."""
+    """Warn if the objects near the caller have another reference to what moves, or a view of it."""
     moving = {id(visit.value) for visit in plan.moves}
     replaced = moving | plan.graph.ancestors(moving, plan.graph.is_rebuilt).keys()
     given = {key for key in replaced if _is_given(plan, plan.visits[key])}
@@ -85,8 +85,8 @@ def warn_of_cut_references(plan: Plan, root: str, caller: FrameType, provenance:
             )
     for key in [key for key in plan.visits if key in cut][:3]:
         provenance.warn(
-            f"{plan.visits[key].text(root)} moves, but {cut[key]} still has the original. Writes to one will not "
-            "reach the other, and the original stays in memory.",
+            f"{plan.visits[key].text(root)} moves, but {cut[key]} still has the original. Writes to one "
+            "will not reach the other, and the original stays in memory.",
             "Delete that reference first or, to make it follow",
         )
 

@@ -64,7 +64,9 @@ def unshare_object(obj: Any) -> Any:
                         pending.append(part)
     owner_copies = graph.copy_owners({*lazy, *arrays, *with_stand_ins}, lambda _: True)
     session = Session(as_dense)
-    session.know({key: value for key, value in seen.items() if key not in lazy and key not in arrays} | owner_copies)
+    session.know(
+        {key: value for key, value in seen.items() if key not in lazy and key not in arrays} | owner_copies
+    )
     in_records = {key for key, (dense, _) in arrays.items() if private_memory_at(lowest_address(dense.array))}
     made = owner_copies | _private_arrays({key: arrays[key] for key in arrays.keys() - in_records})
     session.know(made)

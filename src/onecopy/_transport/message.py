@@ -70,7 +70,7 @@ class Message:
             return None if self._is_better_by_value(obj) else reduce_handle(obj)
         return self._reduce_array(obj)
 
-    def _is_better_by_value(self, obj: SharedObject) -> bool:
+    def _is_better_by_value(self, obj: Any) -> bool:
         """Whether an exact collection is to be pickled as a plain one."""
         if not obj._is_exact() or not self._sent_sources.isdisjoint(stores_of(obj)):
             return False
@@ -78,7 +78,7 @@ class Message:
         is_small = segment is not None and not obj._is_linked() and _goes_by_value(segment, segment.size)
         if is_small or obj._is_lighter_by_value():
             # If one of its records brings the store along after all, the others must be known to it as held.
-            self._held.append(list(obj.values() if isinstance(obj, dict) else obj))  # type: ignore[call-overload]
+            self._held.append(list(obj.values() if isinstance(obj, dict) else obj))
             return True
         return False
 

@@ -23,7 +23,8 @@ class _View:
         if not issubclass(type(self._mapping), dict):
             return self._mapping._entries(self._parts, backwards)  # type: ignore[no-any-return]
         view = getattr(self._mapping, self._method)()
-        return reversed(view) if backwards else iter(view)
+        entries: Iterator[Any] = reversed(view) if backwards else iter(view)
+        return entries
 
     def __iter__(self) -> Iterator[Any]:
         return self._entries(backwards=False)

@@ -110,7 +110,7 @@ class _NodeDict(dict[str, Any]):
 
 
 class _OriginalSlots:
-    """A lazy type's `__slots__`, which methods read to list their attributes. It gives the original class's."""
+    """A lazy type's `__slots__`, from which methods list their attributes. It is the original class's."""
 
     def __get__(self, node: object, lazy: type) -> Any:
         return lazy.__bases__[_ORIGINAL_BASE].__slots__  # type: ignore[attr-defined]

@@ -39,9 +39,9 @@ class SharedObjectArray(SharedObject, NDArrayOperatorsMixin):
         root = Root(0, "the data", None) if provenance is None else provenance.root_at(position)
         name = "name" if root.name is None else f'"{printable(root.name)}"'
         raise ReadOnlyError(
-            f"Cannot {action}: this array of objects, of {root.path}, is read-only, because every process reads "
-            f"the same memory. To change it, share it with exact=True from the start, or leave it private with "
-            f"keep=[{name}]. onecopy.unshare(it) and it.copy() give an editable one."
+            f"Cannot {action}: this array of objects, of {root.path}, is read-only, because every process "
+            "reads the same memory. To change it, share it with exact=True from the start, or leave it "
+            f"private with keep=[{name}]. onecopy.unshare(it) and it.copy() give an editable one."
         )
 
     def _over(self, numbers: np.ndarray) -> "SharedObjectArray":

@@ -1,4 +1,4 @@
-"""Tells the libraries that look up `type(x)` what a collection is. They would otherwise misread one in silence."""
+"""Tells the libraries that look up `type(x)` what a collection is. They would misread one otherwise."""
 
 import sys
 from collections.abc import Callable

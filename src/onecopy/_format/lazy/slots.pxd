@@ -18,7 +18,9 @@ cdef class Slots:
     cdef object value_of(self, PyObject* word)
     cdef PyObject* word_for(self, value) except NULL
     cdef Py_ssize_t origin_number(self, Source source, int packing) except -2
-    cdef int add_stored(self, Source source, const LazyHeader* lazy, Py_ssize_t start, Py_ssize_t step, Py_ssize_t size) except -1
+    cdef int add_stored(
+        self, Source source, const LazyHeader* lazy, Py_ssize_t start, Py_ssize_t step, Py_ssize_t size
+    ) except -1
     cdef int add_slots(self, Slots other, Py_ssize_t start, Py_ssize_t step, Py_ssize_t size) except -1
     cdef int add_values(self, values) except -1
     cdef int put(self, Py_ssize_t index, value) except -1

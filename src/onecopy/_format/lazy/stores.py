@@ -17,7 +17,7 @@ def edits_of(value: Any) -> Any:
 
 
 def stores_of(value: Any) -> Iterator[Store]:
-    """The value's own store first, and then those that its items were taken from. Nothing for other values."""
+    """The value's own store first, and then those that its items were taken from."""
     cls = type(value)
     if cls is SharedObjectArray:
         yield from stores_of(value._cells)
@@ -30,7 +30,7 @@ def stores_of(value: Any) -> Iterator[Store]:
 
 
 def exact_stores_behind(value: Any, known: set[Store]) -> Iterator[Store]:
-    """The exact stores that a read of `value` may come to, other than the `known` ones, to which it adds them."""
+    """The exact stores that a read of `value` may come to, that are not yet `known`. It adds them."""
     pending = [value]
     while pending:
         for store in stores_of(pending.pop()):

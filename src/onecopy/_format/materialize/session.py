@@ -23,7 +23,11 @@ class Session:
         """`as_dense` splits an array or a tensor into a `DenseArray`, if it can."""
         self._as_dense = as_dense
         self._made: dict[int, Any] = {}
-        self._memory: tuple[int, int, Any] = 0, 0, None  # the PrivateMemory that was met last, after its addresses
+        self._memory: tuple[int, int, Any] = (
+            0,
+            0,
+            None,
+        )  # the PrivateMemory that was met last, after its addresses
         self._originals: list[object] = []  # kept alive, so that no id in `_made` is used again
         self._mirrors: dict[Any, Mirror] = {}
         self._marks: dict[object, dict[int, Any]] = {}
@@ -56,7 +60,9 @@ class Session:
         if traits.mutability in (mutability.ARRAY, mutability.TENSOR) and (dense := self._as_dense(obj)):
             if isinstance(obj, np.memmap):
                 return obj
-            dense = dense._replace(state=dense.state and {key: self.copy(each) for key, each in dense.state.items()})
+            dense = dense._replace(
+                state=dense.state and {key: self.copy(each) for key, each in dense.state.items()}
+            )
             return self.remember(obj, dense.rebuild_over(self.copy_of_array(dense.array)))
         if type(obj) is np.ndarray and obj.dtype.kind == "O":
             cells = self.remember(obj, obj.copy("K"))
@@ -74,14 +80,18 @@ class Session:
         return self._made[id(obj)]
 
     def marks_of(self, key: object) -> dict[int, Any]:
-        """The objects that have been made from one segment's marked values, or one exact store's, by position."""
+        """What has been made from the marked values of one segment or exact store, by position."""
         return self._marks.setdefault(key, {})
 
     def copy_of_array(self, array: np.ndarray) -> np.ndarray:
         """A private copy of an exact store's array. Those that overlapped still do."""
         address = lowest_address(array)
         if not self._memory[0] <= address < self._memory[1] and (found := private_memory_at(address)):
-            self._memory = lowest_address(found.buffer), lowest_address(found.buffer) + found.buffer.size, found
+            self._memory = (
+                lowest_address(found.buffer),
+                lowest_address(found.buffer) + found.buffer.size,
+                found,
+            )
         if array.size and self._memory[0] <= address < self._memory[1]:
             return self.copy_of(self._memory[2], array)
         base = array.base

@@ -13,7 +13,9 @@ from cpython.mem cimport PyMem_Free
 from cpython.ref cimport Py_XDECREF, Py_XINCREF
 from libc.string cimport memcmp, memcpy
 
-from onecopy._format.wire.cpython cimport PyDict_GET_SIZE, Traverse, Visit, item_count, items_of, refcount, traverse_slot
+from onecopy._format.wire.cpython cimport (
+    PyDict_GET_SIZE, Traverse, Visit, item_count, items_of, refcount, traverse_slot,
+)
 from onecopy._format.wire.parts cimport is_flat_tuple, is_scalar, push, push_parts, reserve, traits_of
 
 from onecopy._format.pytypes import mutability

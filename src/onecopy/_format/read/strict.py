@@ -23,9 +23,9 @@ _latest_origin: ContextVar[tuple[Provenance | None, int]] = ContextVar("origin",
 def _refuse(self: object, *args: object, **kwargs: object) -> NoReturn:
     path, remedy = ways_to_edit(*_latest_origin.get())
     raise ReadOnlyError(
-        f"This {type(self).__name__} is part of a shared record, such as that of {path} which was read last, so "
-        "the edit would not stick (ONECOPY_STRICT is set). If it need not stick, edit a copy.deepcopy of the "
-        f"record. If it must, {remedy}."
+        f"This {type(self).__name__} is part of a shared record, such as that of {path} which was read "
+        "last, so the edit would not stick (ONECOPY_STRICT is set). If it need not stick, edit a "
+        f"copy.deepcopy of the record. If it must, {remedy}."
     )
 
 

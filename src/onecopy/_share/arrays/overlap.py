@@ -11,7 +11,7 @@ from onecopy._share.arrays.dense import as_dense
 
 
 def span_of(obj: Any) -> tuple[int, int]:
-    """The lowest address of its elements, and that past the highest. They are equal if it has none on the CPU."""
+    """The lowest address of its elements, and that past the highest. Equal if it has none on the CPU."""
     try:
         if not is_array_type(type(obj)):
             obj = np.asarray(memoryview(obj))

@@ -68,7 +68,8 @@ def _count_references_from_views() -> int:
 
 def references_from_torch(tensor: torch.Tensor) -> int:
     """Recent versions of torch hold one reference to a tensor while C++ does, as for the base of a view."""
-    return _REFERENCES_FROM_VIEWS if torch.Tensor._use_count(tensor) > 1 else 0  # Probe.TENSOR_USE_COUNT
+    holders = torch.Tensor._use_count(tensor)  # type: ignore[attr-defined]  # Probe.TENSOR_USE_COUNT
+    return _REFERENCES_FROM_VIEWS if holders > 1 else 0
 
 
 with torch.inference_mode(False):

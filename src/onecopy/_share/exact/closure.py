@@ -1,8 +1,9 @@
 """Settles what moves under exact=True, so that every object stays one object.
 
-A value can move only if each outside reference to it can be given the shared one, which its reference count shows.
-Outside containers of its records, and outside views of its arrays, have to move with it. Each round plans, counts and
-searches, and then either adds such values, or refuses those that cannot be followed. It ends when nothing changes.
+A value can move only if each outside reference to it can be given the shared one, which its reference
+count shows. Outside containers of its records, and outside views of its arrays, have to move with it. Each
+round plans, counts and searches, and then either adds such values, or refuses those that cannot be followed.
+It ends when nothing changes.
 """
 
 import gc
@@ -157,7 +158,7 @@ class _Round:
             else []
         )
         stores = {ledger.source for ledger in ledgers if ledger is not None}
-        return any([self._closure.patches.gather(store) for store in stores if type(store) is Store])
+        return sum(self._closure.patches.gather(store) for store in stores if type(store) is Store) > 0
 
     def _search(self, sample: list[Any], *, with_arrays: bool, is_quick: bool) -> Survey:
         plan, census = self._plan, self._census
@@ -181,7 +182,7 @@ class _Round:
         return True
 
     def _add_held(self, held: list[Any]) -> None:
-        """Add the large parts and the nodes that outside code refers to, which would otherwise stay private."""
+        """Add the large parts and the nodes that outside code refers to, which would stay private."""
         weigher = Weigher(self._closure.rules)
         for visit in self._plan.holders:
             weigher.set_aside(visit.value)
@@ -196,9 +197,9 @@ class _Round:
                 self._closure.node_classes.add(type(obj))
 
     def _add_containers(self, sample: list[Any], found: Survey) -> None:
-        """Add the outside lists and dicts that have many of the records, as `rows` has for `Data(rows[:n])`."""
+        """Add the outside containers of many of the records, as `rows` has for `Data(rows[:n])`."""
         counts: Counter[int] = Counter()
-        containers = {}
+        containers: dict[int, Any] = {}
         for obj in sample:
             around = {
                 id(container): container

@@ -1,7 +1,7 @@
 """Gathers the edits of exact stores, so that share() can move them to shared memory.
 
-A store's *patch* is a dict of its edited records by position, which its ledger reads before the store's own bytes.
-Gathering makes it a plain dict, with the earlier patch's records too. Moving that makes it a SharedDict.
+A store's *patch* is a dict of its edited records by position, which its ledger reads before the store's own
+bytes. Gathering makes it a plain dict, with the earlier patch's records too. Moving makes it a SharedDict.
 """
 
 from collections.abc import Iterable
@@ -22,7 +22,7 @@ class Patches:
         self._weigher = weigher
 
     def gather_from(self, values: Iterable[Any]) -> None:
-        """Gather the edits of the stores that these values lead to, where they are enough to be worth moving."""
+        """Gather the edits of the stores that these values lead to, where they are worth moving."""
         indexes: dict[Store, list[Any]] = {}  # each store, and the Slots and DictEdits of its collections
         pending, seen = list(values), set()
         while pending:
@@ -44,7 +44,7 @@ class Patches:
                 self.gather(store, found, objects)
 
     def gather(self, store: Store, indexes: Iterable[Any] = (), objects: Iterable[object] = ()) -> bool:
-        """Gather one store's records, and the `objects` that its `indexes` hold. Returns whether that is new."""
+        """Gather a store's records, and the `objects` in its `indexes`. Returns whether that is new."""
         ledger = store.ledger
         if ledger is None or any(ledger is each for each in self.ledgers):
             return False

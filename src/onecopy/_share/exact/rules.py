@@ -1,4 +1,4 @@
-"""The writer's rules under exact=True, by which an array keeps the memory that it has in common with others."""
+"""The writer's rules under exact=True, by which arrays that overlap still do."""
 
 from collections.abc import Callable
 from typing import Any
@@ -20,8 +20,8 @@ from onecopy._util.range_set import RangeSet
 class ExactRules(SharingRules):
     """An array that lies on a private mapping already stays there, with two exceptions.
 
-    One that has mostly been written to is copied, to share the writes. One whose store is switching to exact goes to
-    that store's memory, where the records' views of it will lie. `new_home(segment)` gives that memory, or None.
+    One that has mostly been written to is copied, to share the writes. One whose store is switching to exact
+    goes to that store's memory, where the records' views of it will lie. `new_home(segment)` gives that.
     """
 
     keeps_writes_private = True

@@ -12,17 +12,17 @@ from onecopy._format.read.private_memory import PrivateMemory
 from onecopy._format.read.source import Source
 from onecopy._shm.segment import Segment
 
-# The exact store for each opening that has been switched, so that its other collections get the same one later.
+# The exact store for each opening that has been switched, which its other collections get later.
 _switched: "WeakKeyDictionary[object, ref[Store]]" = WeakKeyDictionary()
 
 
 def _opening(store: Store) -> object:
-    """What the stores of one result have in common. Two results may lie in one segment, and are still independent."""
+    """What the stores of one result have in common. Two results in one segment are still independent."""
     return store if store.provenance is None else store.provenance
 
 
 class Switch:
-    """The exact forms of the stores that `add` has been shown. Nothing of the user's changes before `finish`."""
+    """The exact forms of the stores that `add` is shown. Nothing of the user's changes before `finish`."""
 
     def __init__(self) -> None:
         self._values: dict[int, Any] = {}
@@ -66,7 +66,7 @@ class Switch:
         return memory
 
     def new_home(self, segment: Segment) -> PrivateMemory | None:
-        """The memory for the holders' arrays of this segment. None if there is none, or it is not clear which."""
+        """The memory for the holders' arrays of this segment. None unless there is just one."""
         memories = self._memories.get(segment, [])
         return memories[0] if len(memories) == 1 else None
 
@@ -74,7 +74,7 @@ class Switch:
         for (opening, _), exact in self._exact.items():
             _switched[opening] = ref(exact)
         for value in self._values.values():
-            collection = value._cells if type(value) is SharedObjectArray else value
+            collection: Any = value._cells if type(value) is SharedObjectArray else value
             if not issubclass(type(collection), NodeBase) and not collection._is_exact():
                 collection._switch(self._fresh.__getitem__)
         for fresh, exact in self._fresh.items():

@@ -1,4 +1,4 @@
-"""Finds the arrays outside the data that overlap those in it. A write to one must still show in the others."""
+"""Finds the arrays outside the data that overlap those in it. A write must still show in all."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -55,7 +55,7 @@ class Views:
         self.are_roots_viewed = False
 
     def groups(self, found: list[Found]) -> Iterator[Group]:
-        """The groups that have arrays outside. It also tells the rules which arrays on mappings are copied."""
+        """The groups that have arrays outside. It also tells the rules which mapped arrays are copied."""
         census, rules, count = self._census, self._rules, len(self._stored)
         known = {*map(id, self._stored), *(id(each.value) for each in found)}
         found = [each for each in found if census.is_outside(each.value)]
@@ -81,7 +81,7 @@ class Views:
             self._census.hold(array)
 
     def unexplained(self, unseen: dict[int, int]) -> set[int]:
-        """Of the values that have so many unseen references, those for which `torch.from_numpy` is no reason."""
+        """Of the values with so many unseen references, those that `torch.from_numpy` does not explain."""
         left = set(unseen)
         for roots, tensors in self._tensors:
             if 0 < sum(abs(unseen.get(key, 0)) for key in roots) <= tensors:

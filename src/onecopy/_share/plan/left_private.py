@@ -37,9 +37,10 @@ class _PrivatePart(NamedTuple):
     is_always_said: bool = False
 
     def text(self, root: str) -> str:
-        if isinstance(self.visit, str):
-            return f"  {self.visit} (about {size_text(self.size)}): {self.reason}."
-        return f"  {self.visit.text(root)} (about {size_text(self.size)}): {self.reason or why_left(self.visit)}."
+        path, reason = self.visit, self.reason
+        if isinstance(path, Visit):
+            path, reason = path.text(root), reason or why_left(path)
+        return f"  {path} (about {size_text(self.size)}): {reason}."
 
 
 class Refusal(NamedTuple):
@@ -117,7 +118,7 @@ def warn_of_private_parts(plan: Plan, root: str, refusals: Iterable[Refusal] = (
             _PrivatePart(sizer.sums_of(visit.value).private_bytes, visit, reason)
             for visit, reason in _candidates(plan.left, plan.holders)
         ]
-        found += [_PrivatePart(sizer.sums_of(value).private_bytes, *rest) for value, *rest in refusals]
+        found += [_PrivatePart(sizer.sums_of(each.value).private_bytes, *each[1:]) for each in refusals]
     found += [
         _PrivatePart(sys.getsizeof(visit.value, 0), visit)
         for visit in plan.holders

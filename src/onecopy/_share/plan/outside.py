@@ -4,7 +4,7 @@ import gc
 import sys
 from collections import defaultdict
 from collections.abc import Iterable
-from types import CellType, FrameType, ModuleType
+from types import CellType, FrameType
 from typing import Any, NamedTuple
 
 from onecopy._format.pytypes.attributes import dict_of, slots_of
@@ -65,7 +65,7 @@ def survey(
     with_arrays: bool,
     is_quick: bool,
 ) -> Survey:
-    """Find the references to the `wanted` objects from `starts`, the caller's stack and, unless quick, all modules.
+    """Find the references to the `wanted` objects from `starts`, the stack and, unless quick, all modules.
 
     The `closed` objects are not entered. All objects are given by id.
     """
@@ -90,9 +90,7 @@ def survey(
     listed: set[tuple[int, int, Any]] = set()
     for key, group in by_parent.items():
         for value, reference in _references_from(group, local_dicts.get(key)):
-            name = None if reference.member is None else id(reference.member.name)
-            if reference.member is not None and type(reference.owner) is not dict:
-                name = reference.member
+            name = _name_of(reference)
             if (id(value), id(reference.owner), name) not in listed:
                 listed.add((id(value), id(reference.owner), name))
                 references[id(value)].append(reference)
@@ -100,8 +98,14 @@ def survey(
     return Survey(references, arrays)
 
 
+def _name_of(reference: Reference) -> object:
+    """What tells a reference from its owner's others. A dict's key counts by id, so none of its code runs."""
+    is_key = issubclass(type(reference.owner), dict)
+    return id(reference.member.name) if reference.member and is_key else reference.member
+
+
 def _references_from(group: list[Found], frame: FrameType | None) -> list[tuple[Any, Reference]]:
-    """The references from one parent. If that is a copy of a function's variables, `frame` is the function's."""
+    """The references from one parent. If that is a copy of a function's variables, `frame` is its frame."""
     _, parent, outer = group[0]
     values = {id(each.value): each.value for each in group}
     places = [place for place in _places_in(parent, frame, values) if id(place[2]) in values]
@@ -131,7 +135,7 @@ def _places_in(parent: Any, frame: FrameType | None, values: dict[int, Any]) -> 
         for owner in gc.get_referrers(parent):
             if issubclass(type(owner), type):
                 return [(owner, Member(name, True), value) for name, value in parent.items()]
-    if not can_open(cls) or issubclass(cls, ModuleType):
+    if not can_open(cls) or id(dict_of(parent)) in values:  # only a real dict can be an instance's
         return []
     # An instance's attributes are given as its dict's items, because the search may meet either.
     own = [

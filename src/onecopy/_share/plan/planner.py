@@ -76,9 +76,9 @@ def make_plan(
 ) -> Plan:
     """Decide what moves, starting from `root`.
 
-    `kept` and `node_classes` are those that are known beforehand. With `opens_small_dicts`, each value of a small
-    dict that was passed in gets a verdict of its own. Values for which `should_skip` is true are visited, but
-    neither judged nor taken apart.
+    `kept` and `node_classes` are those that are known beforehand. With `opens_small_dicts`, each value of a
+    small dict that was passed in gets a verdict of its own. Values for which `should_skip` is true are
+    visited, but neither judged nor taken apart.
     """
     planner = partial(_Planner, keep, rules, exact, opens_small_dicts, should_skip)
     plan = planner(kept or {}, set(node_classes)).walk(root)

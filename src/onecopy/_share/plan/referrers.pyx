@@ -116,7 +116,8 @@ cdef inline int add_three(list flat, value, parent, grandparent) except -1:
 
 cdef inline bint is_array(PyObject* obj, tensor_type) noexcept:
     cls = type(<object>obj)
-    return is_a(obj, array_type) or is_a(obj, tensor_type) or cls is bytearray or cls is memoryview or cls is typed_array
+    is_buffer = cls is bytearray or cls is memoryview or cls is typed_array
+    return is_buffer or is_a(obj, array_type) or is_a(obj, tensor_type)
 
 
 cdef int push_array_parts(Pointers* parts, obj, tensor_type) except -1:

@@ -127,6 +127,60 @@ def test_another_threads_variable_cannot_follow():
     assert data.rows[-1] == "late"
 
 
+@pytest.mark.parametrize("by_name", [False, True])
+def test_a_constructor_may_share_its_own_arguments(by_name):
+    class Data:
+        def __init__(self, rows, labels):
+            self.rows, self.labels = rows, labels
+            share(self, exact=True)
+
+    rows, labels = queries(), np.zeros(20_000)
+    data = Data(rows=rows, labels=labels) if by_name else Data(rows, labels)
+    assert (type(rows), data.rows is rows, data.labels is labels) == (SharedList, True, True)
+
+
+def test_the_argument_stays_while_a_loop_runs_over_it():
+    rows = queries()
+    for _ in rows:
+        with pytest.warns(LeftPrivateWarning, match="a loop over it"):
+            share(rows, exact=True)
+        break
+    assert type(rows) is list
+
+
+def test_a_class_attribute_that_follows_is_not_reported():
+    cls = type("Data", (Holder,), {"ROWS": queries(9000)})
+    assert share(cls(rows=cls.ROWS), exact=True).rows is cls.ROWS
+
+
+def test_a_tensor_whose_storage_is_held_stays():
+    data = Holder(x=torch.zeros(200_000, dtype=torch.uint8))
+    storage = data.x.untyped_storage()
+    with pytest.warns(LeftPrivateWarning, match="UntypedStorage"):
+        share(data, exact=True)
+    storage.fill_(1)
+    assert data.x[0] == 1
+
+
+def test_a_frame_stays_while_its_slices_are_in_use():
+    data = Holder(frame=pd.DataFrame({"a": np.arange(20_000.0), "b": np.arange(20_000)}))
+    train, column = data.frame.iloc[:15_000], data.frame["a"]
+    plain = data.frame.copy()
+    plain_train, plain_column = plain.iloc[:15_000], plain["a"]
+    with pytest.warns(LeftPrivateWarning, match=r"dataset\.frame"):
+        share(data, exact=True)
+    data.frame.loc[0, "a"] = plain.loc[0, "a"] = 5
+    assert (train.a[0], column[0]) == (plain_train.a[0], plain_column[0])
+
+
+def test_an_image_with_an_attribute_of_its_own_stays_live():
+    from PIL import Image
+
+    rows = [Image.new("L", (2, 2)) for _ in range(3)]
+    rows[1].filename = "a.png"
+    assert share(rows, exact=True)[1].filename == "a.png"
+
+
 def test_garbage_that_refers_to_the_data_is_no_obstacle():
     data = Holder(rows=queries())
     cycle = [data.rows]

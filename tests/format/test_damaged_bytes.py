@@ -27,7 +27,8 @@ class TestDamagedBytes:
             with pytest.raises(OneCopyError, match=expected):
                 Store(bad)
 
-    def test_mutations_never_crash(self, stored):
+    @pytest.mark.parametrize("exact", [False, True])
+    def test_mutations_never_crash(self, stored, exact):
         data, position = stored
         rng, refused = random.Random(0), 0
         end = data.index(b"\0\0\0\0\1\0\0\0\2\0\0\0")  # where the long list's numbers start
@@ -36,7 +37,8 @@ class TestDamagedBytes:
             for _ in range(rng.randint(1, 3)):
                 bad[rng.randrange(32, end)] = rng.choice([0, 255, rng.randrange(40), rng.randrange(256)])
             try:
-                (root,) = Store(bytes(bad)).roots([position])
+                store = Store(bytes(bad))
+                (root,) = (store.exact_form() if exact else store).roots([position])
                 [list(root["rows"]), root.get(5), list(root), unshare(root["rows"])]
             except Exception as error:
                 refused += isinstance(error, OneCopyError)

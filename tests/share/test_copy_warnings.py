@@ -154,3 +154,29 @@ def test_errors_name_the_attribute_and_offer_exact(monkeypatch):
     ]:
         with pytest.raises(ReadOnlyError, match=f'{re.escape(path)}.*exact=True.*keep=\\["{name}"\\]'):
             edit()
+
+
+@pytest.mark.parametrize("is_sent", [False, True])
+def test_windows_that_miss_a_write_to_their_volume_are_said(is_sent):
+    def make():
+        volume = np.zeros(20_000)
+        return Holder(volume=volume, windows=[volume[i : i + 9] for i in range(COUNT)], y=np.zeros(20_000))
+
+    data = share(make())
+    data.y += 1
+    assert not warnings_of(lambda: data.windows[0])
+    data.volume += 1
+    data = sent(data)[1] if is_sent else data
+    assert "dataset.windows has a view" in warnings_of(lambda: data.windows[0])[0]
+
+
+@pytest.mark.parametrize(("mode", "exact", "count"), [("r+", None, 1), ("r+", False, 0), ("r", None, 0)])
+def test_sending_a_writable_memmap_is_said(tmp_path, mode, exact, count):
+    (tmp_path / "frames").write_bytes(bytes(100_000))
+    data = share(Holder(frames=np.memmap(tmp_path / "frames", mode=mode)), exact=exact)
+    assert len(warnings_of(lambda: (sent(data), sent(data)))) == count
+
+
+def test_the_error_for_an_unpicklable_value_names_the_attribute_and_offers_exact():
+    with pytest.raises(TypeError, match=r'exact=True.*keep=\["rows"\]'):
+        share(Holder(rows=[{"items": iter(())} if i else {"fn": lambda: 1} for i in range(COUNT)]))

@@ -28,6 +28,7 @@ from onecopy._share.storage_rules import SharingRules
 from onecopy._shm.segment import draft
 from onecopy._thresholds import WORTH_MOVING
 from onecopy._util.arguments import check_exact
+from onecopy._util.messages import printable
 
 
 def share_object(
@@ -45,7 +46,7 @@ def share_object(
 
 
 def _share_copies(obj: Any, keep: Keep, caller: FrameType, name: str, provenance: Provenance) -> Any:
-    rules = SharingRules()
+    rules = SharingRules(provenance=provenance)
     plan = make_plan(obj, keep, rules)
     # Warn first, so that where warnings are errors nothing has changed.
     warn_of_private_parts(plan, name)
@@ -137,12 +138,15 @@ def _write_segment(
         roots = []
         for visit in plan.moves:
             name = visit.text(root_name)
+            attribute = next(reversed(visit.names()), None)
+            keep = "name" if attribute is None else f'"{printable(attribute)}"'
+            writer.describe_work("share", f"or leave the attribute that holds it private with keep=[{keep}]")
             dense = arrays[id(visit.value)]
             parts = [visit.value] if dense is None else [dense.array, *_large_attributes(dense).values()]
             for part in parts:
                 roots.append(writer.add(part, name))
             if dense is None:
-                provenance.add_root(Root(roots[-1][0], name, next(reversed(visit.names()), None)))
+                provenance.add_root(Root(roots[-1][0], name, attribute))
         if provenance.warns:
             differences.warn_of_copies(members, writer.copied_at or {}, root_name, provenance)
             differences.warn_of_lossy_pickles(rules.classes, provenance)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from onecopy._format.pytypes.kinds import ByReference, Elsewhere, library_of
+from onecopy._format.pytypes.provenance import Provenance
 from onecopy._format.pytypes.shared_object import NodeBase, SharedObject
 from onecopy._format.read.source import Source
 from onecopy._format.wire.ndarray import extent, lowest_address
@@ -43,9 +44,9 @@ class SharingRules:
 
     keeps_writes_private = False  # whether a memmap's receiver must not write to its file
 
-    def __init__(self, notes_memmaps: bool = True) -> None:
+    def __init__(self, notes_memmaps: bool = True, provenance: Provenance | None = None) -> None:
         """A dry run passes `notes_memmaps=False`, since a noted memmap travels by reference for good."""
-        self._notes_memmaps = notes_memmaps
+        self._notes_memmaps, self._provenance = notes_memmaps, provenance
         self.classes: set[type] = set()  # of the instances that the weigher or the writer has met
         self._regions = FileRegions()
         self._written_pages: dict[MemoryMap, WrittenPages] = {}
@@ -133,6 +134,7 @@ class SharingRules:
         is_on_a_file = self._regions.contain(array)
         if is_on_a_file and self._notes_memmaps and (root := memmaps.root_of(array)) is not None:
             memmaps.remember(root, str(self._regions.file_of(array)), self.keeps_writes_private)
+            memmaps.note_sharer(root, self._provenance)
         return is_on_a_file
 
 

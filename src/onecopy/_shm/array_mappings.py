@@ -25,6 +25,7 @@ class MappedSegment(Protocol):
 
     fd: int
     size: int
+    holder_mappings: "weakref.WeakSet[MemoryMap]"
 
     def private(self, start: int, end: int) -> MemoryMap: ...
 
@@ -96,6 +97,7 @@ class SparseMapping:
             self.mapping = MemoryMap(
                 self._segment.fd, self._start, size, self._segment, sparse=self._is_sparse
             )
+            self._segment.holder_mappings.add(self.mapping)
         if self._is_sparse:
             # Each run of pages costs a mapping, so many scattered arrays get coarser ones.
             grain = mmap.PAGESIZE << (len(self._used) // _RUNS_PER_DOUBLING)

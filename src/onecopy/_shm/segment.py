@@ -30,6 +30,7 @@ class Segment:
         self._shared: Callable[[], MemoryMap | None] = lambda: None
         self._mapping_pool: MappingPool | None = None
         self.nodes: object = None  # the PointerTable of this segment's nodes that are in use
+        self.holder_mappings: weakref.WeakSet[MemoryMap] = weakref.WeakSet()  # of arrays outside records
         self.companions: list[Segment] = []  # kept open with this one, in new children too: once()'s manifest
         _open[self.name] = self
 

@@ -10,7 +10,7 @@ import numpy as np
 from onecopy._format.wire.ndarray import extent
 from onecopy._launch.ranks import in_loader_worker
 from onecopy._os import procfs
-from onecopy._share.arrays.memmaps import MappedFile, add_known, find_known, geometry, view_of
+from onecopy._share.arrays.memmaps import MappedFile, add_known, find_known, geometry, view_of, warn_of_writable
 from onecopy._shm.dirty_pages import whole_pages
 from onecopy._transport.segment_handles import Reduced, is_starting_a_process, or_lost
 from onecopy._util.messages import printable
@@ -38,6 +38,8 @@ def reduce_view(array: np.ndarray, sent_files: dict[MappedFile, "SentFile"]) -> 
             return None
     elif file.keeps_writes_private or (file.mode == "r" and array.flags.writeable):  # no tensor is read-only
         file = file._replace(mode="c")
+    elif file.mode == "r+" and array.flags.writeable:
+        warn_of_writable(file)
     return or_lost, (view_of, sent_files.setdefault(file, SentFile(file)), *geometry(array, start))
 
 

@@ -10,7 +10,7 @@ import sys
 import tempfile
 import warnings
 from contextlib import suppress
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path
 
 import numpy as np
@@ -45,11 +45,11 @@ def read_lazily(root):
 
 def read_from_the_heap(content, untrusted):
     buffer = np.frombuffer(content, np.uint8).copy()
-    for read in read_lazily, unshare:
+    for read, exact in product((read_lazily, unshare), (False, True)):
         try:
             store = Store(buffer, untrusted=untrusted)
             if untrusted or known_pickles.issuperset(store.pickles().values()):
-                read(store.root())
+                read((store.exact_form() if exact else store).root())
         except Exception as error:  # only for a file are these turned into onecopy's own
             is_numpys = "invalid maximum character" in str(error)  # its answer to a bad code point
             if isinstance(error, (MemoryError, SystemError)) and not is_numpys:

@@ -51,6 +51,7 @@ class Voucher(NamedTuple):
 
     state_of: Callable[[Any], object] | None = None  # what it holds in C, to be compared with `==`
     is_immutable: bool = False
+    covers: Callable[[Any], bool] | None = None  # whether the word holds for this instance; None for all
 
 
 class Description(NamedTuple):
@@ -60,6 +61,7 @@ class Description(NamedTuple):
     storage: int
     base: type = object  # the built-in type whose items the instances have
     state_of: Callable[[Any], object] | None = None
+    covers: Callable[[Any], bool] | None = None
 
 
 # The layer above adds the function that asks the adapters.
@@ -83,7 +85,8 @@ def describe_class(cls: type) -> Description:
     if cls in _CONTAINERS:
         return Description(VISIBLE, BY_PICKLE, base)
     if voucher := next(filter(None, (ask(cls) for ask in vouchers)), None):
-        return Description(IMMUTABLE if voucher.is_immutable else VISIBLE, VOUCHED, base, voucher.state_of)
+        where = IMMUTABLE if voucher.is_immutable else VISIBLE
+        return Description(where, VOUCHED, base, voucher.state_of, voucher.covers)
     if not _adds_only_attributes(cls, base):
         return Description(OPAQUE, LIVE)
     # A finalizer would run for the original, and for each copy.

@@ -56,7 +56,7 @@ class Provenance:
     def warn(self, difference: str, remedy: str) -> None:
         """Say what fresh copies change, and that `remedy` and exact=True belong together."""
         warnings.warn(
-            f"{difference} {remedy}, {self.remedy()}. If copies are meant, write exact=False there.",
+            f"{difference} {remedy}, {self.remedy()}. If this is meant, write exact=False there.",
             CopyWarning,
             stack_level(),
         )
@@ -80,6 +80,15 @@ class Provenance:
             self.warn(
                 f"A record of {root.path} was edited, and the edit is lost: each read gives a fresh copy.",
                 "To make edits stick",
+            )
+
+    def warn_of_stale_view(self, position: int) -> None:
+        root = self.root_at(position)
+        if self.warns and self.is_first(root.position | 1 << 61):
+            self.warn(
+                f"A record of {root.path} has a view of an array that has since been written to, and "
+                "still gives the old values.",
+                "To make it follow",
             )
 
     def warn_of_private_join(self, position: int) -> None:

@@ -54,6 +54,8 @@ cdef object take_array(Source source, ReadState* reading, Layout* layout, dtype)
             damaged(&reading.cursor, "an array's data lies before it")
         seek(&reading.cursor, layout.position + layout.span)
 
+    if reading.views != NULL and not layout.flags & INLINE and home.segment is not None:
+        (<list>reading.views).append((home.segment, layout.position, layout.span))
     if source.memory is not None and layout.span:
         # A small array that no other can overlap is not aligned, and a copy costs less than its page.
         if layout.span >= ALIGNED_ARRAY or not layout.flags & INLINE or reading.in_tensor:

@@ -55,7 +55,21 @@ cdef object elements_at(size_t address, Py_ssize_t size):
     mapping = mapping_at(address)
     if mapping is None:
         return (<char*>address)[:size]
-    start = address - mapping.address
+    return is_written(mapping, address - mapping.address, size)
+
+
+def is_written_by_holder(segment, Py_ssize_t position, Py_ssize_t size):
+    """Whether an array outside the records lies on these bytes of the segment, and has been written to there."""
+    for whole in list(segment.holder_mappings):
+        mapping = mapping_at(whole.address + position - whole.offset) if position >= whole.offset else None
+        if mapping is not None and mapping.whole_address == whole.address:
+            start = position - mapping.offset
+            if is_written(mapping, start, min(size, mapping.size - start)):
+                return True
+    return False
+
+
+cdef bint is_written(mapping, Py_ssize_t start, Py_ssize_t size) except -1:
     stored = memoryview(mapping.segment.buffer)[mapping.offset:]
     for low, high in WrittenPages(mapping).within(start, start + size):
         low, high = max(low, start), min(high, start + size)

@@ -2,6 +2,9 @@ from cpython.ref cimport PyObject
 
 from onecopy._format.wire.parts cimport Pointers, Traits
 
+cdef enum:
+    MAPPED_COST = 1 << 16  # of asking the kernel for an array's written pages
+
 
 cdef class Snapshot:
     cdef object root

@@ -31,7 +31,6 @@ cdef enum:
     HEAD = 2  # words before a part's items
     COUNT_SHIFT = 24
     REFERENCE_MASK = (1 << 23) - 1
-    MAPPED_COST = 1 << 16  # of asking the kernel for an array's written pages
     OWN_PART = 2  # the references to a part that only its parent has: that one, and the snapshot's
 
 

@@ -19,6 +19,7 @@ cdef struct ReadState:
     PyObject* mapping  # borrowed SparseMapping of the source, for all arrays to lie on
     PyObject* session  # borrowed Session, when nothing may be lazy or shared
     bint strict
+    PyObject* views  # borrowed list, in a watched read: the segment and range of each array that may be a view
     bint in_tensor  # whether a tensor's arguments are being read
     PyObject* links  # owned dict, by id: the objects in the record that this read did not make
     # The marked objects made so far, all owned: the first few here, and the rest in a dict.
@@ -85,5 +86,6 @@ cdef inline void begin_read(ReadState* reading, Source source) noexcept:
     reading.cursor = source.whole
     reading.depth = reading.mark_count = 0
     reading.map_from, reading.strict = source.map_from, source.strict
-    reading.children = reading.mapping = reading.session = reading.far_marks = reading.links = NULL
+    reading.children = reading.mapping = reading.session = reading.far_marks = NULL
+    reading.links = reading.views = NULL
     reading.in_tensor = False

@@ -7,18 +7,20 @@ from libc.stdint cimport INT64_MAX, uint64_t
 from onecopy._format.read.ledger cimport Entry, Ledger, new_entry, review_after_hit, review_some
 from onecopy._format.read.pointer_table cimport slot_for
 from onecopy._format.read.reader cimport blame_source, read_part
-from onecopy._format.read.snapshot cimport Snapshot, is_immutable
+from onecopy._format.read.snapshot cimport MAPPED_COST, Snapshot, is_immutable
 from onecopy._format.read.source cimport begin_read, forget_marks, join_session
 from onecopy._format.wire.cpython cimport refcount
 from onecopy._format.wire.cursor cimport seek
 from onecopy._format.wire.tags cimport AGAIN, CONSTANT, LAZY_DICT, LAZY_LIST, LAZY_OBJECTS, LIVE, MARKED, NODE
 
 from onecopy import _thresholds
+from onecopy._format.read.array_state import is_written_by_holder
 
 cdef Py_ssize_t WATCHED_READS = _thresholds.WATCHED_READS
 
 cdef enum:
     MOST_WATCHED = 64  # records at once
+    MOST_VIEWS = 4  # of one record, that are compared with their holder's arrays
     LEAST_GAP = 64  # reads between two watched ones, after the first
     BYTES_PER_COST = 4096  # a record of this size takes as long to watch as a small one again
 
@@ -92,7 +94,7 @@ cdef tuple units_of(ReadState* reading, int64_t position, value):
         unit = made.pop(at)
         # The state that a hook was given may be garbage by now, and must not seem to hold its parts.
         if at != position and refcount(<PyObject*>unit) > 1 and (unit is value or not is_immutable(unit)):
-            if type(unit) is not str:
+            if type(unit) is not str and unit is not None:
                 units.append((at, unit))
         unit = None
     for _, unit in units:
@@ -147,6 +149,8 @@ cdef object read_watched(Source source, ReadState* reading):
     if watch.gap and watch.credit <= 0:
         source.countdown, watch.gap = watch.gap, 0
         return read(source, reading)
+    views = []
+    reading.views = <PyObject*>views
     try:
         value = read_part(source, reading)
         links, units = units_of(reading, position if is_own_unit(value, tag) else 0, value)
@@ -154,8 +158,13 @@ cdef object read_watched(Source source, ReadState* reading):
         blame_source(source, error)
         raise
     finally:
+        reading.views = NULL
         forget_marks(reading)
     cdef Py_ssize_t size = 0
+    if views and views[0][0].holder_mappings:
+        size += MAPPED_COST
+        if any([is_written_by_holder(*view) for view in views[:MOST_VIEWS]]):
+            source.provenance.warn_of_stale_view(position)
     snapshots = []
     for _, unit in units:
         snapshot = Snapshot.__new__(Snapshot)

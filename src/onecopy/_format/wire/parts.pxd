@@ -19,6 +19,7 @@ cdef class Traits:
     cdef readonly int storage
     cdef readonly object base
     cdef readonly object state_of
+    cdef object covers
     cdef bint has_dict
     cdef tuple slot_offsets
 

@@ -44,7 +44,7 @@ cpdef Traits traits_of(obj):
     if traits is not None:
         return traits
     traits = Traits.__new__(Traits)
-    traits.mutability, traits.storage, traits.base, traits.state_of = describe_class(cls)
+    traits.mutability, traits.storage, traits.base, traits.state_of, traits.covers = describe_class(cls)
     has_parts = traits.mutability not in (IMMUTABLE, OPAQUE)
     traits.has_dict = has_parts and cls.__dictoffset__ != 0
     traits.slot_offsets = tuple([slot_offset(slot) for slot in slots_of(cls).values()]) if has_parts else ()

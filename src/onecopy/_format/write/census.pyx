@@ -75,7 +75,7 @@ cpdef tuple insertion_order(members):
 
 cdef bint is_storable(obj, Traits traits) except -1:
     """Whether a copy of this instance would be whole. Arrays are the caller's to judge."""
-    if traits.storage == LIVE:
+    if traits.storage == LIVE or (traits.covers is not None and not traits.covers(obj)):
         return False
     if traits.mutability == IMMUTABLE:
         return type(obj) is not FunctionType or "<" not in obj.__qualname__

@@ -85,6 +85,10 @@ cdef class StoreWriter(NodeWriter):
         self.collections = IdentityTable()
         memset(claim(self.sink, FILE_HEADER), 0, FILE_HEADER)
 
+    def describe_work(self, str verb not None, str remedy not None):
+        """Set the words for errors: what is being done, and a remedy that always works."""
+        self.path.verb, self.path.remedy = verb, remedy
+
     def hold_by_reference(self, obj):
         """Hold `obj` by reference wherever it is met, and do not copy it."""
         self.weigher.set_aside(obj)

@@ -50,10 +50,6 @@ cdef class StreamWriter(StoreWriter):
     def __cinit__(self, *args):
         self.copied = {}
 
-    def describe_work(self, str verb not None, str remedy not None):
-        """Set the words for errors: what is being done, and a remedy that always works."""
-        self.path.verb, self.path.remedy = verb, remedy
-
     cdef int64_t referenced_number(self, obj) except -1:
         return self.path.refuse(obj, "it has a meaning only in this process. Replace it with plain data")
 

@@ -96,9 +96,10 @@ cdef class ValueWriter:
     cdef int refuse_unpicklable(self, obj, error) except -1:
         if isinstance(error, (OneCopyError, MemoryError)):
             raise error
+        remedy = "Pass exact=True, which leaves it in place, or replace" if self.path.verb == "share" else "Replace"
         return self.path.refuse(
             obj,
-            f"it cannot be pickled ({printable(str(error))[:300]}). Replace it with plain data, or with a class "
+            f"it cannot be pickled ({printable(str(error))[:300]}). {remedy} it with plain data, or with a class "
             "or function defined at the top of a module",
             error,
         )

@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from onecopy._format.pytypes.provenance import Provenance
 from onecopy._format.wire.ndarray import array_at, extent, lowest_address
 from onecopy._hooks import activate
+from onecopy._util.messages import printable
 
 
 class MappedFile(NamedTuple):
@@ -25,6 +27,7 @@ class MappedFile(NamedTuple):
 
 _starts: list[int] = []  # the sorted start addresses of the memmaps, some of which may be gone
 _known: "dict[int, tuple[weakref.ref[np.memmap], MappedFile]]" = {}  # by start address
+_sharers: dict[tuple[int, int], Provenance] = {}  # the last call that met each file, by its identity
 
 
 def root_of(array: Any) -> np.memmap | None:
@@ -50,6 +53,22 @@ def remember(root: np.memmap, path: str, keeps_writes_private: bool) -> None:
     mode = "r+" if root.mode == "w+" else root.mode
     identity = status.st_dev, status.st_ino
     add_known(root, MappedFile(path, identity, root.offset, end - start, mode, keeps_writes_private))
+
+
+def note_sharer(root: np.memmap, provenance: Provenance | None) -> None:
+    if provenance is not None and (known := find_known(lowest_address(root))) is not None:
+        _sharers[known[1].identity] = provenance
+
+
+def warn_of_writable(file: MappedFile) -> None:
+    """Say once that a memmap travels as its file, where a pickled copy would keep writes to itself."""
+    provenance = _sharers.get(file.identity)
+    if provenance is not None and provenance.warns and provenance.is_first(file.identity[1] | 1 << 62):
+        provenance.warn(
+            f"A writable memmap of {printable(file.path)} is sent as a reference, so that the receiver's "
+            "writes will reach the file.",
+            "To keep them private, as they are without onecopy",
+        )
 
 
 def add_known(root: np.memmap, file: MappedFile) -> None:

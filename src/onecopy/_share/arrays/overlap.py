@@ -8,11 +8,14 @@ import numpy as np
 from onecopy._format.wire.ndarray import extent
 from onecopy._share.arrays.array_types import is_array_type
 from onecopy._share.arrays.dense import as_dense
+from onecopy._util.optional import derives_from
 
 
 def span_of(obj: Any) -> tuple[int, int]:
     """The lowest address of its elements, and that past the highest. Equal if it has none on the CPU."""
     try:
+        if derives_from(type(obj), "torch", "UntypedStorage"):
+            return (obj.data_ptr(), obj.data_ptr() + obj.nbytes()) if obj.device.type == "cpu" else (0, 0)
         if not is_array_type(type(obj)):
             obj = np.asarray(memoryview(obj))
         elif not issubclass(type(obj), np.ndarray):

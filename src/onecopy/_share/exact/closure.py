@@ -30,6 +30,7 @@ from onecopy._share.plan.keep import Keep
 from onecopy._share.plan.left_private import Refusal
 from onecopy._share.plan.outside import Reference, Survey
 from onecopy._share.plan.planner import Plan, make_plan
+from onecopy._share.plan.variables import arguments_held_by_calls
 from onecopy._thresholds import FEW, HELD_OUTSIDE, MANY
 from onecopy._util.messages import type_text
 
@@ -55,7 +56,8 @@ class Closure:
         self.rules = ExactRules(self.switch.new_home)
         self.patches = Patches(Weigher(self.rules))
         self.added: dict[int, Any] = {}  # outside values that move too, or tuples that are made again
-        self.unchecked: set[int] = {id(obj)}  # values to which a running call, or C code, may well refer
+        # The values whose reference counts prove nothing, because a running call or C code refers to them.
+        self.unchecked = {id(obj), *arguments_held_by_calls(caller)}
         self.refused: dict[int, Any] = {}
         self.refusals: list[Refusal] = []
         self.node_classes: set[type] = set()
@@ -252,7 +254,10 @@ class _Round:
             references = found.references[key]
             if stuck := [each for each in references if not self._can_set(each)]:
                 reasons[key] = f"{stuck[0].text()} refers to it, and cannot be given the shared one"
-            elif key not in self._closure.unchecked and key not in self._parts:
+            elif key in self._closure.unchecked:
+                if _is_being_iterated(self._followed[key]):
+                    reasons[key] = "a loop over it is running; share it after that"
+            elif key not in self._parts:
                 is_whole = key in self._moving or not inside
                 unseen[key] = others - own[key] - len(references) if is_whole else inside
         for key in views.unexplained({key: count for key, count in unseen.items() if count}):
@@ -315,6 +320,12 @@ class _Round:
 def _is_tuple_owner(value: Any) -> bool:
     """Whether it is a tuple that is made again around what moves, and does not move itself."""
     return issubclass(type(value), tuple) and not can_be_lazy(value)
+
+
+def _is_being_iterated(value: Any) -> bool:
+    """Whether an iterator refers to it. That of a running loop lies where no search can look."""
+    kinds = set(map(type, gc.get_referrers(value)))
+    return any(hasattr(kind, "__next__") and not hasattr(kind, "send") for kind in kinds)
 
 
 def _is_mutable(value: Any) -> bool:

@@ -51,7 +51,7 @@ def share_exactly(obj: Any, keep: Keep, caller: FrameType, name: str) -> Any:
         segment = started.seal()
     # Warn first, so that where warnings are errors nothing has changed.
     live = refusal_of_live_parts(referenced, settled.census.unstorable + settled.census.guarded, name)
-    warn_of_private_parts(plan, name, settled.refusals + live)
+    warn_of_private_parts(plan, name, settled.refusals + live, {id(value) for value, _ in settled.roots})
     rank_warning.warn_if_shared_by_each_rank(segment.size)
     closure.switch.add(referenced)
     shared = _open(runs, settled, Store(segment.buffer, segment, [], constants), referenced, provenance)

@@ -3,7 +3,7 @@
 import sys
 import warnings
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import closing
 from typing import Any, NamedTuple
 
@@ -38,8 +38,8 @@ class _PrivatePart(NamedTuple):
 
     def text(self, root: str) -> str:
         path, reason = self.visit, self.reason
-        if isinstance(path, Visit):
-            path, reason = path.text(root), reason or why_left(path)
+        if isinstance(self.visit, Visit):
+            path, reason = self.visit.text(root), reason or why_left(self.visit)
         return f"  {path} (about {size_text(self.size)}): {reason}."
 
 
@@ -110,13 +110,15 @@ def refusal_of_live_parts(referenced: list[object], unstorable: list[object], ro
     return [Refusal(live, f"{count:,} {name} objects in the records of {root}", reason, len(live) >= MANY)]
 
 
-def warn_of_private_parts(plan: Plan, root: str, refusals: Iterable[Refusal] = ()) -> None:
+def warn_of_private_parts(plan: Plan, root: str, refusals: Iterable[Refusal] = (), followed: Container[int] = ()) -> None:
+    """`followed` has the ids of the values to which every reference is about to follow."""
     with closing(Sizer()) as sizer:
         for visit in plan.holders:
             sizer.set_aside(visit.value)
         found = [
             _PrivatePart(sizer.sums_of(visit.value).private_bytes, visit, reason)
             for visit, reason in _candidates(plan.left, plan.holders)
+            if id(visit.value) not in followed
         ]
         found += [_PrivatePart(sizer.sums_of(each.value).private_bytes, *each[1:]) for each in refusals]
     found += [

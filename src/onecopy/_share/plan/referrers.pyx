@@ -63,11 +63,12 @@ def search(list starts not None, set wanted not None, set closed not None, bint 
     cdef list queue = []  # each object and then its parent. It keeps them alive, so that no address is used again
     cdef list found = [], arrays = []  # flat, because making a tuple may run the garbage collector, and so any code
     tensor_type = getattr(sys.modules.get("torch"), "Tensor", array_type)
+    storage_type = getattr(sys.modules.get("torch"), "UntypedStorage", array_type)
     for start in starts:
         if slot_for(is_seen, <int64_t><PyObject*>start).pointer == NULL:
             is_seen.add(<int64_t><PyObject*>start, True)
             queue += (start, None)
-            if with_arrays and is_array(<PyObject*>start, tensor_type):
+            if with_arrays and is_array(<PyObject*>start, tensor_type, storage_type):
                 arrays += (start, None, None)
     try:
         while at < len(queue) and not 0 < limit < looked_at:
@@ -93,7 +94,7 @@ def search(list starts not None, set wanted not None, set closed not None, bint 
                     is_seen.add(<int64_t>part, True)
                 queue.append(<object>part)
                 queue.append(obj)
-                if with_arrays and is_array(part, tensor_type):
+                if with_arrays and is_array(part, tensor_type, storage_type):
                     add_three(arrays, <object>part, obj, parent)
     finally:
         PyMem_Free(parts.items)
@@ -114,9 +115,9 @@ cdef inline int add_three(list flat, value, parent, grandparent) except -1:
     return 0
 
 
-cdef inline bint is_array(PyObject* obj, tensor_type) noexcept:
+cdef inline bint is_array(PyObject* obj, tensor_type, storage_type) noexcept:
     cls = type(<object>obj)
-    is_buffer = cls is bytearray or cls is memoryview or cls is typed_array
+    is_buffer = cls is bytearray or cls is memoryview or cls is typed_array or cls is storage_type
     return is_buffer or is_a(obj, array_type) or is_a(obj, tensor_type)
 
 

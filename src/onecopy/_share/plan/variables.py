@@ -8,6 +8,7 @@ from typing import Any
 from onecopy._share.plan.referrers import write_back
 
 _IS_FUNCTION = 0x1  # CO_OPTIMIZED: its variables are not in a dict
+_CALLED_FROM_C = ("__init__", "__new__", "__call__")
 
 
 def stack_from(frame: FrameType | None) -> Iterator[FrameType]:
@@ -22,6 +23,22 @@ def is_function(frame: FrameType) -> bool:
 
 def is_in_a_cell(frame: FrameType, name: str) -> bool:
     return name in frame.f_code.co_cellvars or name in frame.f_code.co_freevars
+
+
+def arguments_held_by_calls(caller: FrameType) -> set[int]:
+    """The ids of the arguments to which a call in progress has references that nothing will read again.
+
+    A class is called through C, which keeps them on the caller's stack and in a tuple. Before Python 3.11
+    every call keeps them on the stack.
+    """
+    found = set()
+    for frame in filter(is_function, stack_from(caller)):
+        code = frame.f_code
+        if code.co_name in _CALLED_FROM_C or sys.version_info < (3, 11):
+            values = variables_of(frame)
+            names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+            found |= {id(values[name]) for name in names if name in values}
+    return found
 
 
 def variables_of(frame: FrameType) -> dict[str, Any]:

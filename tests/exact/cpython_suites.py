@@ -117,6 +117,11 @@ def load_suites():
         "dict": rewritten("test_dict", **dicts).DictTest,
         "views": rewritten("test_dictviews", **dicts).DictSetTest,
         "defaultdict": rewritten("test_defaultdict", calls={"defaultdict"}).TestDefaultDict,
-        "ordered": suite(ordered.OrderedDictTests, unittest.TestCase, OrderedDict=collections.OrderedDict),
+        "ordered": suite(
+            ordered.OrderedDictTests,
+            unittest.TestCase,
+            OrderedDict=collections.OrderedDict,
+            module=collections,
+        ),
         "counter": rewritten("test_collections", calls={"Counter"}).TestCounter,
     }

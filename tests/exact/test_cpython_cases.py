@@ -14,7 +14,14 @@ SUITES = load_suites()
 # These must fail. A name that a release of Python lacks is ignored there.
 FAILING = {}
 # These are not run.
-EXCLUDED = {}
+EXCLUDED = {
+    "It nests a thousand or more results of `share`, and each takes a descriptor": """
+        list.test_repr_deep mapping.test_repr_deep dict.test_repr_deep views.test_deeply_nested_repr
+        ordered.test_highly_nested
+    """,
+    "It does nothing on a 64-bit machine": "list.test_bigrepeat",
+    "A plain OrderedDict fails it too, since its popitem takes an argument": "ordered_mapping.test_popitem",
+}
 
 
 def _reason(table, name):

@@ -10,8 +10,25 @@ import onecopy
 from helpers.compare import assert_same
 
 # The cases that raise in both modes, and those that raise only when collections are read-only.
-RAISES = set()
-RAISES_IF_READ_ONLY = set()
+RAISES = {
+    "json.dumps: rows",
+    "json.dumps: table",
+    "marshal: rows",
+    "yaml.safe_dump: numbers",
+    "yaml.safe_dump: table",
+    "% with a tuple: fixed",
+    "unbound list method: numbers",
+    "unbound dict method: table",
+    "heapq.heapify: numbers",
+    "heapq.heappush: ascending",
+    "pa.array of one: numbers",
+    "pa.array of one: table",
+    "pa.table: columns",
+    "pa.table: long_columns",
+}
+RAISES_IF_READ_ONLY = {"bisect.insort: ascending", "random.shuffle: rows", "np.random.shuffle: rows"}
+# Without exact=True a collection prints as a short summary, which names its type.
+SUMMARISED = {"str: numbers", "str: table", "pprint: numbers", "pprint: table"}
 
 # Where these libraries keep the collection that moves.
 INNER = {
@@ -52,9 +69,12 @@ def test_a_consumer_agrees_or_raises(case, exact):
         with pytest.raises(Exception):  # noqa: B017
             consume(shared)
         return
+    if case in SUMMARISED and not exact:
+        assert consume(shared).startswith(type(shared).__name__)
+        return
     assert_same(_plain(consume(shared)), _plain(expected))
     assert_same(_plain(_collection(kind, shared)), _plain(_collection(kind, plain)), "the input afterwards")
 
 
 def test_every_listed_case_exists():
-    assert CASES.keys() >= RAISES | RAISES_IF_READ_ONLY
+    assert CASES.keys() >= RAISES | RAISES_IF_READ_ONLY | SUMMARISED

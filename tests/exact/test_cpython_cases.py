@@ -12,7 +12,27 @@ pytest.importorskip("test.list_tests", reason="this Python ships without its tes
 SUITES = load_suites()
 
 # These must fail. A name that a release of Python lacks is ignored there.
-FAILING = {}
+FAILING = {
+    "It calls a method of `dict` itself, which raises TypeError for anything but a real dict": """
+        dict.test_container_iterator ordered.test_dict_clear ordered.test_dict_delitem ordered.test_dict_pop
+        ordered.test_dict_popitem ordered.test_dict_setdefault ordered.test_dict_setitem ordered.test_dict_update
+    """,
+    "It asserts on `type(x)`": "defaultdict.test_copy ordered.test_merge_operator",
+    "It asserts on `sys.getsizeof`": "list.test_preallocation ordered.test_sizeof",
+    "It asserts that the garbage collector ignores a dict": "dict.test_track_dynamic dict.test_track_literals",
+    "It counts the calls of `__hash__`": "dict.test_setdefault_atomic dict.test_setitem_atomic_at_resize",
+    "It needs a finalizer to run when an item is replaced": "dict.test_oob_indexing_dictiter_iternextitem",
+    "It pins what happens when `__eq__` empties the operands, or `__hash__` is random": """
+        list.test_equal_operator_modifying_operand dict.test_equal_operator_modifying_operand
+        ordered.test_issue24347
+    """,
+    "A shared OrderedDict takes no attributes, and raises AttributeError": """
+        ordered.test_copying ordered.test_reduce_not_too_fat
+    """,
+    "The views can be made, copied and pickled, where those of a dict raise TypeError": """
+        views.test_constructors_not_callable views.test_copy views.test_pickle
+    """,
+}
 # These are not run.
 EXCLUDED = {
     "It nests a thousand or more results of `share`, and each takes a descriptor": """

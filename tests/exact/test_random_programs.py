@@ -105,9 +105,8 @@ class Programs(RuleBasedStateMachine):
     def look_at_everything(self, seed, action):
         if action == "fork":
             self.attempt(self.twins.fork, lambda: self.small_steps(seed, 15))
-        elif action == "unshare":
-            names = ", ".join(VARIABLES)
-            self.attempt(self.twins.run, f"cursor = iter(()); {names} = unshare([{names}])")
+        elif action == "unshare" and (line := self.writer.unshare()):
+            self.attempt(self.twins.run, line)
             self.attempt(self.twins.compare, hold=True, may_be_shared=False)
             self.attempt(self.twins.run, "data = share(data, exact=True)")
         else:
@@ -123,17 +122,8 @@ class Programs(RuleBasedStateMachine):
             self.twins.close()
 
 
-@pytest.fixture
-def quick_collections():
-    """Keeps the imported libraries out of each garbage collection."""
-    gc.collect()
-    gc.freeze()
-    yield
-    gc.unfreeze()
-
-
 @pytest.mark.timeout(180 + 3 * PROGRAMS)
-def test_random_programs_cannot_tell(tmp_path, quick_collections):
+def test_random_programs_cannot_tell(tmp_path):
     # Shrinking would take minutes, and a smaller seed does not give a simpler line.
     limits = settings(
         max_examples=PROGRAMS, stateful_step_count=20, phases=[Phase.generate], report_multiple_bugs=False

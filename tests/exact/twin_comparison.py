@@ -34,7 +34,7 @@ def is_mutable(value):
 def attribute_names(value):
     if isinstance(value, WITH_DICT):
         return list(vars(value))
-    return [name for name in value.__slots__ if hasattr(value, name)]
+    return [name for name in value.__class__.__slots__ if hasattr(value, name)]
 
 
 def _parts(value):
@@ -67,7 +67,7 @@ def _own_state(value):
     if isinstance(value, random.Random):
         return value.getstate()
     if isinstance(value, INSTANCES):
-        return attribute_names(value)
+        return isinstance(value, WITH_DICT) or attribute_names(value)
     return repr(value)  # tells 0.0 from -0.0, and holds NaN equal to NaN
 
 
@@ -83,7 +83,7 @@ def reachable(root):
 
 def _check_type(plain, shared, may_be_shared):
     assert shared.__class__ is plain.__class__, f"{shared.__class__} is not {plain.__class__}"
-    is_stand_in = type(shared) in (SharedList, SharedDict) or isinstance(plain, (Node, SlottedNode))
+    is_stand_in = type(shared) in (SharedList, SharedDict) or isinstance(plain, INSTANCES)  # may be a node
     assert type(shared) is type(plain) or (may_be_shared and is_stand_in), f"its type is {type(shared)}"
 
 

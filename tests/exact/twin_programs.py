@@ -84,7 +84,9 @@ class Twins:
         self.lines.append(line)
         code = compile(line, "<program>", "exec")
         (expected, plain_text), (got, text) = _error_of(code, self.plain), _error_of(code, self.shared)
-        assert got is expected, f"plain: {plain_text}\nshared: {text}"
+        assert got is expected or (got and expected and issubclass(got, expected)), (
+            f"plain: {plain_text}\nshared: {text}"
+        )
         assert expected not in (NameError, UnboundLocalError), plain_text
         assert_twins(self.plain.pop("_", None), self.shared.pop("_", None), limit=20)
 

@@ -367,3 +367,11 @@ class Writer:
             "data = share(data, exact=True)",
         ]
         return self._fill(lines, *self._subject())
+
+    def unshare(self):
+        """It copies instances, and no copy keeps a `__dict__` that is also in use apart from its instance."""
+        names = ", ".join(VARIABLES)
+        references = Counter(map(id, values := list(reachable([self.namespace[name] for name in VARIABLES]))))
+        if any(isinstance(value, WITH_DICT) and references[id(vars(value))] > 1 for value in values):
+            return None
+        return f"cursor = iter(()); {names} = unshare([{names}])"

@@ -230,6 +230,7 @@ CONSUMERS = {
     "np.stack": ("arrays", lambda x: (np.stack(x), np.concatenate(x), np.vstack(x))),
     "np.block": ("arrays", np.block),
     "np.mean": ("numbers", lambda x: (np.mean(x), np.unique(x), np.bincount(x), np.ones(LENGTH) * x)),
+    "NumPy integer times": ("numbers", lambda x: np.int64(2) * x),
     "NumPy index": ("numbers", lambda x: np.arange(202).reshape(101, 2)[x]),
     "NumPy index by a short slice": ("numbers fixed", lambda x: np.arange(4000).reshape(40, 100)[x[:2]]),
     "np.random.choice": ("words", lambda x: np.random.default_rng(0).choice(x, 5)),

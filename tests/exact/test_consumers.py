@@ -11,11 +11,7 @@ from helpers.compare import assert_same
 
 # The cases that raise in both modes, and those that raise only when collections are read-only.
 RAISES = {
-    "json.dumps: rows",
-    "json.dumps: table",
     "marshal: rows",
-    "yaml.safe_dump: numbers",
-    "yaml.safe_dump: table",
     "% with a tuple: fixed",
     "unbound list method: numbers",
     "unbound dict method: table",

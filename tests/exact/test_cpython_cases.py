@@ -15,11 +15,14 @@ SUITES = load_suites()
 FAILING = {
     "It calls a method of `dict` itself, which raises TypeError for anything but a real dict": """
         dict.test_container_iterator ordered.test_dict_clear ordered.test_dict_delitem ordered.test_dict_pop
-        ordered.test_dict_popitem ordered.test_dict_setdefault ordered.test_dict_setitem ordered.test_dict_update
+        ordered.test_dict_popitem ordered.test_dict_setdefault ordered.test_dict_setitem
+        ordered.test_dict_update
     """,
+    "It makes the dict an instance's `__dict__`, which raises TypeError": "dict.test_store_evilattr",
     "It asserts on `type(x)`": "defaultdict.test_copy ordered.test_merge_operator",
     "It asserts on `sys.getsizeof`": "list.test_preallocation ordered.test_sizeof",
-    "It asserts that the garbage collector ignores a dict": "dict.test_track_dynamic dict.test_track_literals",
+    "It asserts on `gc.is_tracked`": "dict.test_track_dynamic dict.test_track_literals",
+    "It calls `__init__` again, which raises": "list.test_init ordered.test_init counter.test_basics",
     "It counts the calls of `__hash__`": "dict.test_setdefault_atomic dict.test_setitem_atomic_at_resize",
     "It needs a finalizer to run when an item is replaced": "dict.test_oob_indexing_dictiter_iternextitem",
     "It pins what happens when `__eq__` empties the operands, or `__hash__` is random": """

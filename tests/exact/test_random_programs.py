@@ -21,6 +21,8 @@ from twin_structures import FEATURES, Item, Node, SlottedNode, build
 import onecopy
 
 PROGRAMS = int(os.environ.get("ONECOPY_TEST_PROGRAMS", 100))
+# In these no records have a part in common, so fresh copies lose nothing.
+UNLINKED = {"ordered", "counts", "numbers", "buckets", "long_tuple", "other_containers", "nested", "columns"}
 SEEDS = st.integers(0, 2**32)
 # What one line of a program does. These are cheap, so a rule runs several.
 SMALL_STEPS = {
@@ -36,6 +38,7 @@ SMALL_STEPS = {
     "look": Writer.look,
     "read": Writer.read_many,
 }
+LARGE_STEPS = [Writer.copy, Writer.share, Writer.edit_every_record]
 
 # A part that stays private is as right as one that moves.
 pytestmark = pytest.mark.filterwarnings("ignore::onecopy.errors.LeftPrivateWarning")
@@ -63,6 +66,12 @@ class Programs(RuleBasedStateMachine):
         for _ in range(count):
             self.step(chooser.random(), chooser.choice(list(SMALL_STEPS.values())))
 
+    def in_child(self, seed):
+        self.small_steps(seed, 8)
+        if seed % 2:
+            self.step(seed, random.Random(seed).choice(LARGE_STEPS))
+        self.small_steps(seed + 1, 8)
+
     @initialize(
         seed=SEEDS,
         length=st.sampled_from([5, 5, 40, 40, 40, 40, 40, 1030]),
@@ -74,6 +83,8 @@ class Programs(RuleBasedStateMachine):
         self.writer = Writer(self.twins.plain, with_nan)
         self.attempt(self.twins.run, f"data = build({seed}, {length}, {features})")
         self.small_steps(seed, lines_before)
+        if not lines_before and length >= 40 and UNLINKED.issuperset(features):
+            self.attempt(self.twins.run, "data = share(data, exact=False)")  # the mode is switched below
         for name, value in list(vars(self.twins.plain["data"]).items()):
             if length < 40 and isinstance(value, list | dict):  # too small to move with their holder
                 self.attempt(self.twins.run, f"data.{name} = share(data.{name}, exact=True)")
@@ -87,7 +98,7 @@ class Programs(RuleBasedStateMachine):
     def several_lines(self, seed, count):
         self.small_steps(seed, count)
 
-    @rule(seed=SEEDS, write=st.sampled_from([Writer.copy, Writer.share, Writer.edit_every_record]))
+    @rule(seed=SEEDS, write=st.sampled_from(LARGE_STEPS))
     def large_step(self, seed, write):
         self.step(seed, write)
         self.small_steps(seed, 5)
@@ -104,7 +115,7 @@ class Programs(RuleBasedStateMachine):
     @rule(seed=SEEDS, action=st.sampled_from(["compare", "compare", "hold all", "fork", "fork", "unshare"]))
     def look_at_everything(self, seed, action):
         if action == "fork":
-            self.attempt(self.twins.fork, lambda: self.small_steps(seed, 15))
+            self.attempt(self.twins.fork, lambda: self.in_child(seed))
         elif action == "unshare" and (line := self.writer.unshare()):
             self.attempt(self.twins.run, line)
             self.attempt(self.twins.compare, hold=True, may_be_shared=False)

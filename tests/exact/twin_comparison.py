@@ -76,7 +76,7 @@ def reachable(root):
     seen, pending = {}, [root]
     while pending:
         yield (value := pending.pop())
-        if id(value) not in seen:
+        if id(value) not in seen or isinstance(value, tuple):  # a tuple has no identity to compare
             seen[id(value)] = value
             pending += [part for part in _parts(value) if type(part) not in _SCALARS]
 

@@ -84,6 +84,7 @@ class Probe(Enum):
     LASTING_WORKERS = "a loader's iterator shows that upgrade() comes too late"
     TORCH_GENERATOR_STATE = "the layout of torch's generator state, to seed it with more than 32 bits"
     TENSOR_USE_COUNT = "whether C++ holds a tensor, whose reference count then has one that no search finds"
+    PANDAS_REFERENCES = "whether other tables have a table's memory, so that a write has to copy it"
     SPARSE_REBUILDER = "the one function of torch's pickles that obeys the default device"
     PYG_BATCH_FIELDS = "where a graph keeps its fields, and what a batch needs to take itself apart"
     WORKER_NAMES = "the names that torch gives to loader workers and to a rank's threads, for `watch`"

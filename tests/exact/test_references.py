@@ -151,6 +151,7 @@ def test_the_argument_stays_while_a_loop_runs_over_it():
 def test_a_class_attribute_that_follows_is_not_reported():
     cls = type("Data", (Holder,), {"ROWS": queries(9000)})
     assert share(cls(rows=cls.ROWS), exact=True).rows is cls.ROWS
+    del cls.ROWS  # onecopy's tables of classes would keep it
 
 
 def test_a_tensor_whose_storage_is_held_stays():
@@ -162,15 +163,50 @@ def test_a_tensor_whose_storage_is_held_stays():
     assert data.x[0] == 1
 
 
-def test_a_frame_stays_while_its_slices_are_in_use():
-    data = Holder(frame=pd.DataFrame({"a": np.arange(20_000.0), "b": np.arange(20_000)}))
-    train, column = data.frame.iloc[:15_000], data.frame["a"]
-    plain = data.frame.copy()
-    plain_train, plain_column = plain.iloc[:15_000], plain["a"]
-    with pytest.warns(LeftPrivateWarning, match=r"dataset\.frame"):
+@pytest.mark.guards("Probe.PANDAS_REFERENCES")
+@pytest.mark.parametrize("written", ["frame", "inside", "outside"])
+@pytest.mark.parametrize("way", ["exact", "fresh", "sent"])
+def test_a_frame_and_its_slices_are_as_independent_as_pandas_made_them(written, way):
+    def run(prepare):
+        frame = pd.DataFrame({"a": np.arange(20_000.0), "b": np.zeros(20_000, np.int8)})
+        data, outside = Holder(frame=frame, inside=frame.iloc[:15_000]), frame[["b"]]
+        del frame
+        tables = vars(prepare(data)) | {"outside": outside}
+        tables[written].iloc[0, 0] = tables[written].iloc[0, -1] = 5
+        return {name: table.iloc[0].tolist() for name, table in tables.items()}
+
+    def prepare(data):
+        share(data, exact=way != "fresh")
+        assert lies_in_a_segment(data.frame["a"].to_numpy())
+        return sent(data)[1] if way == "sent" else data
+
+    if int(pd.__version__.partition(".")[0]) < 3:
+        pytest.skip("before pandas 3 a slice is a view")
+    assert run(prepare) == run(lambda data: data)
+
+
+def test_a_frame_stays_while_an_outside_one_has_its_memory():
+    data = Holder(frame=pd.DataFrame({"a": np.arange(20_000.0)}))
+    train = data.frame.iloc[:15_000]
+    with pytest.warns(LeftPrivateWarning, match=r"dataset\.frame .*memory in common .*a pandas"):
         share(data, exact=True)
-    data.frame.loc[0, "a"] = plain.loc[0, "a"] = 5
-    assert (train.a[0], column[0]) == (plain_train.a[0], plain_column[0])
+    assert np.shares_memory(train["a"].to_numpy(), data.frame["a"].to_numpy())
+
+
+def test_an_array_that_overlaps_one_that_stays_is_said_too():
+    whole = np.zeros(40_000)
+    data, blocker = Holder(x=whole[:30_000]), whole.fill
+    with pytest.warns(LeftPrivateWarning, match=r"dataset\.x .*memory in common"):
+        share(data, exact=True)
+    blocker(1)
+    assert data.x[0] == 1
+
+
+def test_a_frame_that_is_alone_is_written_in_place():
+    data = share(Holder(frame=pd.DataFrame({"a": np.arange(20_000.0)})), exact=True)
+    values = data.frame["a"].to_numpy()
+    data.frame.iloc[0, 0] = 5
+    assert (values[0], lies_in_a_segment(values)) == (5, True)
 
 
 def test_an_image_with_an_attribute_of_its_own_stays_live():
@@ -426,6 +462,15 @@ def test_a_result_of_once_switches_without_copying_and_alone():
     assert (twin.by_id[5]["id"], twin.windows[0].tolist()) == (5, [0, 1, 2])
 
 
+def test_slices_and_joins_that_were_taken_before_a_switch_follow_it():
+    rows, other = share(queries(), exact=False), share(queries(), exact=False)
+    tail, both, other_tail = rows[5:], rows + other, other[5:]
+    share(rows, exact=True)
+    rows[5]["id"] = both[COUNT + 5]["id"] = "edited"
+    gc.collect()
+    assert (tail[0]["id"], both[5]["id"], other_tail[0]["id"]) == ("edited",) * 3
+
+
 def test_a_build_may_share_exactly():
     def build():
         return share(indexed(), exact=True)
@@ -465,6 +510,20 @@ def test_the_arrays_of_an_exact_load_keep_their_writes(tmp_path):
     arrays["large"][5] = 2
     gc.collect()
     assert (sent(arrays)[1]["small"][0], sent(arrays)[1]["large"][5]) == (1, 2)
+
+
+def test_an_exact_load_keeps_what_the_values_of_a_torch_file_have_in_common(tmp_path):
+    whole, tied, tags = torch.zeros(3_000_000), torch.zeros(3_000_000), [1]
+    rows = [{"tags": tags, "window": whole[i : i + 2]} for i in range(COUNT)]
+    content = {"whole": whole, "train": whole[:2_000_000], "a": tied, "b": tied, "rows": rows}
+    torch.save(content, tmp_path / "a.pt")
+    fresh, data = onecopy.load(tmp_path / "a.pt"), onecopy.load(tmp_path / "a.pt", exact=True)
+    data["whole"] += 1
+    data["a"] += 2
+    data["rows"][0]["tags"].append(3)
+    gc.collect()
+    assert (data["train"][9], data["rows"][9]["window"][0], data["b"][9]) == (1, 1, 2)
+    assert (data["rows"][9]["tags"], fresh["whole"][9]) == ([1, 3], 0)
 
 
 def test_exact_takes_only_a_flag():

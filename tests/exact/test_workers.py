@@ -4,11 +4,8 @@ import numpy as np
 import pytest
 
 from helpers.exact_data import COUNT, Rotating, indexed, report, scribble, tree
-from helpers.optional import optional
-from helpers.processes import through_workers
+from helpers.processes import run_script, through_workers
 from onecopy import share
-
-joblib = optional("joblib")
 
 
 def test_edits_made_before_a_worker_starts_reach_it(context):
@@ -42,18 +39,16 @@ def test_each_task_of_a_pool_edits_its_own_copy(context):
         assert [pool.apply(data.__getitem__, (0,)) for _ in range(3)] == [1, 1, 1]
 
 
-@pytest.mark.parametrize("edited", [False, True])
-def test_joblib_gets_the_edits(edited):
-    data = share(Rotating(), exact=True)
-    if edited:
-        data[0]
-    try:
-        assert (
-            joblib.Parallel(2, batch_size=1)(joblib.delayed(data.__getitem__)(0) for _ in range(2))
-            == [edited] * 2
-        )
-    finally:
-        joblib.externals.loky.get_reusable_executor().shutdown(wait=True)
+def test_joblib_gets_the_edits(tmp_path):
+    script = """
+        import joblib, onecopy
+        from helpers.exact_data import Rotating
+        data = onecopy.share(Rotating(), exact=True)
+        for _ in range(2):
+            print(joblib.Parallel(2, batch_size=1)(joblib.delayed(data.__getitem__)(0) for _ in range(2)))
+            data[0]
+    """
+    assert run_script(tmp_path, script) == "[0, 0]\n[1, 1]\n"
 
 
 @pytest.mark.parametrize("was_shared", [False, True])

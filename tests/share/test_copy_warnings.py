@@ -3,6 +3,7 @@
 import random
 import re
 import warnings
+from collections import defaultdict
 
 import numpy as np
 import pytest
@@ -41,6 +42,7 @@ EDITS = {
     "mapped array": (lambda: [np.zeros(20_000) for _ in range(40)], "rows[0][9000] = 1"),
     "tensor": (lambda: [{"x": torch.zeros(2)} for _ in range(40)], "rows[0]['x'].add_(1)"),
     "instance": (lambda: [Sample(i, []) for i in range(40)], "rows[0].label = 5"),
+    "missing key": (lambda: defaultdict(list, {i: [i] for i in range(40)}), "rows[-1].append(1)"),
     "after a long loop": (lambda: queries(5000), "list(rows); rows[7]['id'] = 1"),
     "in a later loop": (
         lambda: queries(5000),
@@ -56,7 +58,13 @@ def test_any_kind_of_edit_is_said_unless_copies_are_meant(make, edit, exact):
     assert len(warnings_of(lambda: exec(f"{edit}\nrows[1], rows[2]", names))) == (exact is None)
 
 
-@pytest.mark.parametrize("make", [make for make, _ in EDITS.values()])
+def test_a_default_that_is_only_read_or_is_the_programs_own_is_no_lost_edit():
+    common = []
+    lists, commons = (share(defaultdict(factory, {0: [0]})) for factory in (list, lambda: common))
+    assert not warnings_of(lambda: (lists[1], lists[2], lists[0], commons[1].append(1), commons[0]))
+
+
+@pytest.mark.parametrize("make", [make for name, (make, _) in EDITS.items() if name != "missing key"])
 def test_reading_is_not_taken_for_an_edit(make):
     rows = share(make())
     assert not warnings_of(lambda: [repr(row) for row in rows[:40]] + list(rows[:40]) + [rows[0]])
@@ -93,7 +101,7 @@ def test_load_and_once_name_their_own_remedies(tmp_path):
     (tmp_path / "a.json").write_text("[[1], [2]]")
     loaded, built = onecopy.load(tmp_path / "a.json"), onecopy.once(queries)
     assert "add exact=True to load()" in warnings_of(lambda: (loaded[0].clear(), loaded[0]))[0]
-    assert "pass the result of once()" in warnings_of(lambda: (built[0].clear(), built[0]))[0]
+    assert "end the build of once()" in warnings_of(lambda: (built[0].clear(), built[0]))[0]
     loaded, built = (
         onecopy.load(tmp_path / "a.json", exact=False),
         share(onecopy.once(queries, 2000), exact=False),
@@ -119,6 +127,23 @@ def test_a_reference_that_is_cut_off_is_said():
     assert re.match(r"dataset\.labels moves, but .* still has the original", first)
     assert re.match(r"dataset\.train moves, but .* on the same memory", second)
     assert not warnings_of(lambda: share(Holder(labels=labels), exact=False))
+
+
+@pytest.mark.parametrize("make", [random.Random, np.random.default_rng, lambda: torch.Generator()])
+def test_any_generator_in_a_record_is_said(make):
+    (message,) = warnings_of(lambda: share([{"rng": make()} for _ in range(40)]))
+    assert "draws the same numbers again" in message
+
+
+@pytest.mark.parametrize("name", ["rows", "volume", "config"])
+def test_what_records_have_in_common_with_outside_code_is_said(name):
+    def records(part):
+        return [(i, {"x": part[i : i + 2] if name == "volume" else part}) for i in range(COUNT)]
+
+    rows, volume, config = queries(), np.zeros(20_000), {"scale": 1}
+    data = Holder(rows=rows[:1200] if name == "rows" else records(volume if name == "volume" else config))
+    with pytest.warns(CopyWarning, match=rf"dataset\.rows moves, .* in common with the variable `{name}`"):
+        share(data)
 
 
 def test_a_variable_is_named_and_nothing_changes_where_warnings_are_errors():

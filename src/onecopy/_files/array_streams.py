@@ -4,6 +4,8 @@ An `error_path` says where a value lies in the file's content, as in `['train'][
 """
 
 import copy
+import sys
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -18,6 +20,8 @@ from onecopy._format.write.stream_values import Chunks, Rows, TensorOf
 from onecopy._share.arrays.array_types import is_array_type
 from onecopy._share.arrays.dense import as_dense
 from onecopy._share.arrays.dtypes import ElementType, convert, element_type_for
+from onecopy._share.arrays.overlap import overlapping, span_of
+from onecopy._share.plan.referrers import search
 from onecopy._shm.dirty_pages import drop_unwritten
 from onecopy._thresholds import STREAMED_TENSOR
 from onecopy._util.messages import item_step, printable, type_text
@@ -74,8 +78,11 @@ def as_file_array(value: Any, file: InputFile) -> FileArray | None:
     return FileArray(array.shape, [Piece(file, element_type_for(value.dtype), read)])
 
 
-def streamed(value: Any, file: InputFile) -> Any:
-    """`value` with its arrays replaced by streams, which convert to the dtype that was asked for."""
+def streamed(value: Any, file: InputFile, keeps_identity: bool) -> Any:
+    """`value` with its arrays replaced by streams, which convert to the dtype that was asked for.
+
+    With `keeps_identity`, those that overlap or occur twice are left for the writer, which stores them once.
+    """
     dtype = file.options.dtype
     if isinstance(dtype, Mapping):
         names = list(value) if isinstance(value, Mapping) else []
@@ -83,7 +90,22 @@ def streamed(value: Any, file: InputFile) -> Any:
             if name not in names:
                 has = f"It has {printable(str(names[:20]))}." if names else "Give one dtype."
                 raise ArgumentError(f"dtype= names {printable(repr(name))}, which {file.name} lacks. {has}")
-    return _streamed(value, dtype, file, "", {})
+    left = {id(array): (array, array) for array in _linked_arrays(value)} if keeps_identity else {}
+    return _streamed(value, dtype, file, "", left)
+
+
+def _linked_arrays(value: Any) -> list[Any]:
+    _, found = search([value], set(), set(), True, sys.maxsize)
+    arrays = [each.value for each in found]
+    references, _ = search([value], set(map(id, arrays)), set(), False, sys.maxsize)
+    counts = Counter(id(each.value) for each in references)
+    groups = overlapping(list(map(span_of, arrays)), [True] * len(arrays))
+    return [
+        arrays[index]
+        for indices, _, _ in groups
+        for index in indices
+        if len(indices) > 1 or counts[id(arrays[index])] > 1
+    ]
 
 
 def _streamed(

@@ -38,7 +38,7 @@ _READERS = {  # for the formats whose module has another name
 def load_files(path_or_paths: Any, options: Options, exact: bool | None, caller: FrameType) -> Any:
     check_exact(exact)
     try:
-        return _load(path_or_paths, options, partial(_root_of, exact, caller))
+        return _load(path_or_paths, options, bool(exact), partial(_root_of, exact, caller))
     except OSError as error:
         check_descriptors(error)
         raise
@@ -51,7 +51,7 @@ def _root_of(exact: bool | None, caller: FrameType, store: Store) -> Any:
     return (store.exact_form() if exact else store).root()
 
 
-def _load(path_or_paths: Any, options: Options, root_of: Callable[[Store], Any]) -> Any:
+def _load(path_or_paths: Any, options: Options, is_exact: bool, root_of: Callable[[Store], Any]) -> Any:
     options.check()
     request = options.identity()
     files = [InputFile(path, options) for path in _paths(path_or_paths)]
@@ -64,9 +64,11 @@ def _load(path_or_paths: Any, options: Options, root_of: Callable[[Store], Any])
         return array
     # Without torch, a safetensors file gives arrays.
     has_torch = files[0].format == "safetensors" and find_spec("torch") is not None
-    key = key_of([(file.stamp, file.format) for file in files], request, has_torch)
+    # Only in torch's pickles can two values be one object, or overlap.
+    keeps_identity = is_exact and options.dtype is None and [file.format for file in files] == ["pt"]
+    key = key_of([(file.stamp, file.format) for file in files], request, has_torch, keeps_identity)
     what = f"load {files[0].name}" + (f" and {len(files) - 1} more" if len(files) > 1 else "")
-    segment = obtain(key, what, partial(_build, files), lambda found: found)
+    segment = obtain(key, what, partial(_build, files, keeps_identity), lambda found: found)
     return root_of(Store(segment.buffer, segment))
 
 
@@ -85,7 +87,7 @@ def _paths(given: Any) -> list[str]:
     return list(map(os.fsdecode, paths))
 
 
-def _build(files: list[InputFile], topic: str) -> Segment:
+def _build(files: list[InputFile], keeps_identity: bool, topic: str) -> Segment:
     """Read the files into a new segment. Only one process on the machine does this for a topic."""
     from onecopy._files.concat import join
 
@@ -102,8 +104,8 @@ def _build(files: list[InputFile], topic: str) -> Segment:
         if any(file.format in ARRAY_FORMATS for file in files):
             from onecopy._files.array_streams import streamed
 
-            value = streamed(value, files[0])
-        by_value.write(value, new_segment.fd, new_segment.allow_growth, "load", files[0].name)
+            value = streamed(value, files[0], keeps_identity)
+        by_value.write(value, new_segment.fd, new_segment.allow_growth, "load", files[0].name, keeps_identity)
         del value
         for file in files:
             file.check_unchanged()

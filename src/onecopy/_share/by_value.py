@@ -72,7 +72,7 @@ def write(
 ) -> list[object]:
     """Write `value` to `fd`, and return the store's constants. `verb` and `name` are for errors.
 
-    `keeps_identity` is for what unshare() has made of exact data, whose records have objects in common.
+    `keeps_identity` is for exact data that is plain for now, whose records may have objects in common.
     """
     writer = StreamWriter(fd, allow_growth, _ByValueRules(keeps_identity))
     if keeps_identity:

@@ -1,6 +1,7 @@
 """The warnings of a plain share(): objects that are copied, and references that are cut off."""
 
 import sys
+from itertools import chain, islice
 from types import FrameType
 from typing import Any
 
@@ -10,12 +11,17 @@ from onecopy._format.pytypes import libraries, mutability
 from onecopy._format.pytypes.kinds import library_of
 from onecopy._format.pytypes.provenance import Provenance
 from onecopy._format.wire.parts import traits_of
+from onecopy._format.write.store_writer import can_be_lazy
 from onecopy._share.arrays.array_types import is_array_type
 from onecopy._share.arrays.overlap import overlapping, span_of
 from onecopy._share.plan import outside
-from onecopy._share.plan.members import Visit
+from onecopy._share.plan.heuristics import values_of
+from onecopy._share.plan.members import Visit, can_open, members
 from onecopy._share.plan.planner import Plan
+from onecopy._share.storage_rules import SharingRules
+from onecopy._thresholds import FEW
 from onecopy._util.messages import printable
+from onecopy._util.rng_state import is_generator_type
 
 
 def mutable_members(plan: Plan) -> dict[int, Visit]:
@@ -24,20 +30,24 @@ def mutable_members(plan: Plan) -> dict[int, Visit]:
     return {
         key: visit
         for key, visit in plan.visits.items()
-        if key not in moving
-        and visit.parent is not None
-        and type(visit.value) not in (tuple, frozenset)
-        and traits_of(visit.value).mutability != mutability.IMMUTABLE
+        if key not in moving and visit.parent is not None and _is_mutable(visit.value)
     }
 
 
+def _is_mutable(value: Any) -> bool:
+    return (
+        not issubclass(type(value), (tuple, frozenset))
+        and traits_of(value).mutability != mutability.IMMUTABLE
+    )
+
+
 def warn_of_copies(
-    members: dict[int, Visit], copied_at: dict[int, str], root: str, provenance: Provenance
+    mutable: dict[int, Visit], copied_at: dict[int, str], root: str, provenance: Provenance
 ) -> None:
-    """`copied_at` has the path in the records of each of the `members` that was copied."""
+    """`copied_at` has the path in the records of each of the `mutable` members that was copied."""
     paths: dict[str, tuple[str, str]] = {}  # one example for each attribute that moved
     for key, path in copied_at.items():
-        paths.setdefault(path.partition("[")[0], (path, members[key].text(root)))
+        paths.setdefault(path.partition("[")[0], (path, mutable[key].text(root)))
     for path, original in list(paths.values())[:3]:
         provenance.warn(
             f"{path} is the same object as {original}, but each read of the record will give a copy of "
@@ -54,6 +64,68 @@ def warn_of_lossy_pickles(classes: set[type], provenance: Provenance) -> None:
                 f"The records' {name} objects are pickled, and lose {lost}.", "To keep them whole"
             )
             return
+
+
+def warn_of_generators(classes: set[type], plan: Plan, provenance: Provenance) -> None:
+    """Warn of those in records, unless the holder has one. That is held by reference, or said already."""
+    generators = set(filter(is_generator_type, classes))
+    known = chain(plan.kept.values(), (visit.value for visit in plan.visits.values()))
+    if generators and generators.isdisjoint(map(type, known)):
+        name = printable(min(cls.__name__ for cls in generators))
+        provenance.warn(
+            f"The records hold random generators ({name}). Each read will give a copy, which "
+            "draws the same numbers again.",
+            "To let them go on",
+        )
+
+
+def warn_of_cut_records(
+    plan: Plan, root: str, caller: FrameType, rules: SharingRules, provenance: Provenance
+) -> None:
+    """Warn if the objects near the caller refer to a collection's middle record, or to a part of it."""
+    samples = [
+        (visit, part)
+        for visit in plan.moves[:FEW]
+        if can_be_lazy(visit.value) and not _is_given(plan, visit)
+        for record in islice(values_of(visit.value), len(visit.value) // 2, len(visit.value) // 2 + 1)
+        for part in _parts_of(record, plan, rules)
+    ]
+    # Four references are the parent's, the sample's, the variable's and the argument's.
+    wanted = {id(part) for _, part in samples if sys.getrefcount(part) > 4}
+    if not wanted:
+        return
+    found = outside.survey(caller, (), wanted, set(plan.visits), with_arrays=False, is_quick=True)
+    for visit, part in samples:
+        if references := found.references[id(part)]:
+            first = references[0]
+            variable = _name_of(first.owner, caller) if type(first.owner) in (list, tuple) else None
+            provenance.warn(
+                f"{visit.text(root)} moves, but its records have objects in common with "
+                f"{variable or first.text()}. Writes to one "
+                "will not reach the other.",
+                "Delete that reference first or, to make it follow",
+            )
+            return
+
+
+def _parts_of(record: Any, plan: Plan, rules: SharingRules) -> list[Any]:
+    """The first few mutable objects that a record's copy is made from, outermost first."""
+    parts = [record]
+    for part in parts:
+        if len(parts) < 2 * FEW and id(part) not in plan.visits and type(part) not in plan.node_classes:
+            if type(part) is np.ndarray and type(part.base) is np.ndarray:
+                parts.append(part.base)
+            elif can_open(type(part)) and not is_array_type(type(part)):
+                parts += [value for _, value in islice(members(part), FEW)]
+    return [
+        part
+        for part in parts
+        if _is_mutable(part)
+        and id(part) not in plan.visits
+        and id(part) not in plan.kept
+        and type(part) not in plan.node_classes
+        and not rules.is_shared(part)
+    ]
 
 
 def warn_of_cut_references(plan: Plan, root: str, caller: FrameType, provenance: Provenance) -> None:
@@ -101,8 +173,11 @@ def _may_have_views(value: Any) -> bool:
 
 
 def _text_of(array: Any, caller: FrameType) -> str:
-    found = outside.survey(caller, (), {id(array)}, set(), with_arrays=False, is_quick=True).references[
-        id(array)
-    ]
-    named = [each for each in found if each.member is not None]
-    return f"{named[0].text()}, on the same memory," if named else "another array on the same memory"
+    name = _name_of(array, caller)
+    return f"{name}, on the same memory," if name else "another array on the same memory"
+
+
+def _name_of(value: Any, caller: FrameType) -> str | None:
+    """The nearest place that refers to a value."""
+    found = outside.survey(caller, (), {id(value)}, set(), with_arrays=False, is_quick=True)
+    return next((each.text() for each in found.references[id(value)] if each.member is not None), None)

@@ -52,6 +52,7 @@ def _share_copies(obj: Any, keep: Keep, caller: FrameType, name: str, provenance
     warn_of_private_parts(plan, name)
     if provenance.warns:
         differences.warn_of_cut_references(plan, name, caller, provenance)
+        differences.warn_of_cut_records(plan, name, caller, rules, provenance)
     else:
         _silence(plan)
     if not plan.moves:
@@ -149,6 +150,7 @@ def _write_segment(
                 provenance.add_root(Root(roots[-1][0], name, attribute))
         if provenance.warns:
             differences.warn_of_copies(members, writer.copied_at or {}, root_name, provenance)
+            differences.warn_of_generators(rules.classes, plan, provenance)
             differences.warn_of_lossy_pickles(rules.classes, provenance)
         referenced, constants = writer.finish()
         segment = started.seal()

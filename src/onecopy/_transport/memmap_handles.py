@@ -10,7 +10,14 @@ import numpy as np
 from onecopy._format.wire.ndarray import extent
 from onecopy._launch.ranks import in_loader_worker
 from onecopy._os import procfs
-from onecopy._share.arrays.memmaps import MappedFile, add_known, find_known, geometry, view_of, warn_of_writable
+from onecopy._share.arrays.memmaps import (
+    MappedFile,
+    add_known,
+    find_known,
+    geometry,
+    view_of,
+    warn_of_writable,
+)
 from onecopy._shm.dirty_pages import whole_pages
 from onecopy._transport.segment_handles import Reduced, is_starting_a_process, or_lost
 from onecopy._util.messages import printable

@@ -10,7 +10,7 @@ from onecopy._format.lazy.dict_index cimport DictIndex, open_index, position_of
 from onecopy._format.pytypes.shared_object cimport Collection
 from onecopy._format.read.reader cimport read
 from onecopy._format.read.source cimport ReadState, begin_read, join_session
-from onecopy._format.read.tracking cimport read_record, watch_next
+from onecopy._format.read.tracking cimport read_record, watch_next, watched_default
 from onecopy._format.wire.cpython cimport (
     Py_ReprEnter, Py_ReprLeave, PyObject_Vectorcall, PyVectorcall_NARGS, rename_type, set_call,
 )
@@ -110,7 +110,9 @@ cdef class SharedDict(Collection):
             return 0
         if self.kind() != OF_DEFAULT_DICT or (factory := self.default_factory) is None:
             raise KeyError(key)
-        return self.setdefault(key, factory()) if self.is_exact() else factory()
+        if self.is_exact():
+            return self.setdefault(key, factory())
+        return watched_default(self.index.source, self.index.position, factory)
 
     @property
     def __missing__(self):

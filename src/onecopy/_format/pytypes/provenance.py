@@ -47,11 +47,11 @@ class Provenance:
         after = bisect_right(self._roots, position, key=lambda root: root.position)
         return self._roots[after - 1] if after else Root(0, "the data", None)
 
-    def remedy(self, value: bool = True) -> str:
-        """How to ask for a mode, as a clause."""
+    def remedy(self) -> str:
+        """How to ask for exact=True, as a clause. After once() has returned, it may be too late."""
         if self.function == "once":
-            return f"pass the result of once() at {self._line} to onecopy.share(..., exact={value})"
-        return f"add exact={value} to {self.function}() at {self._line}"
+            return f"end the build of once() at {self._line} with onecopy.share(result, exact=True)"
+        return f"add exact=True to {self.function}() at {self._line}"
 
     def warn(self, difference: str, remedy: str) -> None:
         """Say what fresh copies change, and that `remedy` and exact=True belong together."""

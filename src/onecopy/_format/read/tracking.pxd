@@ -6,6 +6,7 @@ from onecopy._format.read.source cimport ReadState, Source
 cdef object read_tracked(Source source, ReadState* reading)
 cdef object read_at(Source source, int64_t position)
 cdef object read_plain(Source source, int64_t position, session)
+cdef object watched_default(Source source, int64_t position, factory)
 cdef void watch_next(Source source, Py_ssize_t reads) noexcept
 
 

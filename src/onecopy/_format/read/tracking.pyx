@@ -134,6 +134,30 @@ cdef void watch_next(Source source, Py_ssize_t reads) noexcept:
         source.countdown = 0
 
 
+cdef EditWatch watch_of(Source source):
+    cdef EditWatch watch = source.watch
+    if watch is None:
+        watch = source.watch = EditWatch.__new__(EditWatch)
+        watch.watched, watch.credit = [], WATCHED_READS
+    return watch
+
+
+cdef object watched_default(Source source, int64_t position, factory):
+    """The value for a key that is missing from the read-only defaultdict at this position, which will not keep it."""
+    cdef Snapshot snapshot
+    value = factory()
+    if is_immutable(value) or refcount(<PyObject*>value) > 1 or not getattr(source.provenance, "warns", False):
+        return value
+    watched = watch_of(source).watched
+    check_watched(source, 2)
+    snapshot = Snapshot.__new__(Snapshot)
+    snapshot.take(value, None)
+    if len(watched) <= MOST_WATCHED:
+        watched.append((position, [snapshot]))
+        source.countdown = 0
+    return value
+
+
 cdef object read_watched(Source source, ReadState* reading):
     cdef int64_t position = reading.cursor.at - reading.cursor.start
     cdef int tag = reading.cursor.at[0]
@@ -141,10 +165,7 @@ cdef object read_watched(Source source, ReadState* reading):
     if source.provenance is None or not source.provenance.warns or reading.strict:
         source.countdown, source.watch = INT64_MAX, None
         return read(source, reading)
-    cdef EditWatch watch = source.watch
-    if watch is None:
-        watch = source.watch = EditWatch.__new__(EditWatch)
-        watch.watched, watch.credit = [], WATCHED_READS
+    cdef EditWatch watch = watch_of(source)
     check_watched(source, 2)
     if watch.gap and watch.credit <= 0:
         source.countdown, watch.gap = watch.gap, 0

@@ -1,6 +1,7 @@
 """The adapter for pandas. Tables keep their classes, over shared arrays. Large object columns become lazy."""
 
 import sys
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -43,7 +44,21 @@ def _reduce_arrow(obj: Any) -> Any:
     return NotImplemented
 
 
+class _Trackers(list[Any]):
+    """What tells pandas that other tables have a table's memory, so that a write must copy it first."""
+
+    def __init__(self, table: Any) -> None:
+        blocks = table._mgr.blocks  # Probe.PANDAS_REFERENCES
+        super().__init__(block.refs for block in blocks if hasattr(block, "refs"))  # pandas 1 has none
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, ()  # those tables are this process's
+
+
 def _take_apart(table: Any) -> TakenApart:
+    trackers, rebuild = _Trackers(table), _rebuild
+    if any(tracker.has_reference() for tracker in trackers):
+        rebuild = partial(_rebuild_beside_others, trackers)
     columns = {
         at: SharedColumn(np.asarray(column.array, dtype=object), column.dtype)
         for at, column in _columns(table, holds_objects).items()
@@ -51,7 +66,7 @@ def _take_apart(table: Any) -> TakenApart:
     table = _with_columns(table, columns)
     wrapped = _columns(table, lambda dtype: dtype == SharedColumn.dtype).values()
     cells = [column.array.cells for column in wrapped]
-    return TakenApart(_rebuild, by_pickle.take_apart(table, cells, _reduce_arrow).parts)
+    return TakenApart(rebuild, by_pickle.take_apart(table, cells, _reduce_arrow).parts)
 
 
 def _rebuild(*parts: Any) -> Any:
@@ -59,6 +74,14 @@ def _rebuild(*parts: Any) -> Any:
     wrapped = _columns(table, lambda dtype: dtype == SharedColumn.dtype)
     plain = {at: column.array.as_it_was() for at, column in wrapped.items() if not column.array.is_lazy}
     return _with_columns(table, plain)
+
+
+def _rebuild_beside_others(trackers: list[Any], *parts: Any) -> Any:
+    """The new table and the others do not know of each other, so each gets a reference that never ends."""
+    table = _rebuild(*parts)
+    for tracker in (*trackers, *_Trackers(table)):
+        tracker.add_index_reference(_Trackers)
+    return table
 
 
 def _has_shared_columns(table: Any) -> bool:

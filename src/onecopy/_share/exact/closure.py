@@ -59,6 +59,7 @@ class Closure:
         # The values whose reference counts prove nothing, because a running call or C code refers to them.
         self.unchecked = {id(obj), *arguments_held_by_calls(caller)}
         self.refused: dict[int, Any] = {}
+        self.reasons: dict[int, str] = {}  # why each of those stays
         self.refusals: list[Refusal] = []
         self.node_classes: set[type] = set()
         self.has_collected = False
@@ -71,7 +72,7 @@ class Closure:
 
     def plan(self) -> Plan:
         return make_plan(
-            self.obj, self.keep, self.rules, exact=True, kept=self.refused, node_classes=self.node_classes
+            self.obj, self.keep, self.rules, exact=True, refused=self.refused, node_classes=self.node_classes
         )
 
     def _prepare(self) -> None:
@@ -230,6 +231,8 @@ class _Round:
             if stuck:
                 views.leave(group)
                 reason = f"it has memory in common with a {type_text(stuck[0].value)} that cannot move"
+                if why := self._closure.reasons.get(id(stuck[0].value)):
+                    reason += f" ({why})"
                 self._refuse_unfollowed(dict.fromkeys(group.roots, reason), is_sure=True)
                 continue
             for value, parent, outer in group.outside:
@@ -301,6 +304,7 @@ class _Round:
         value = self._followed[key] if visit is None else visit.value
         if id(value) not in closure.refused:
             closure.refused[id(value)], self._is_changed = value, True
+            closure.reasons[id(value)] = reason
             closure.added.pop(id(value), None)
             if visit is not None:
                 closure.refusals.append(Refusal(value, visit.text(closure.root_name), reason, is_always_said))

@@ -1,10 +1,13 @@
 """Makes what share(), once() or load() returned earlier exact, in place and without copying it."""
 
+import gc
 from collections.abc import Iterable
 from typing import Any
 from weakref import WeakKeyDictionary, ref
 
 from onecopy._format.lazy.object_array import SharedObjectArray
+from onecopy._format.lazy.shared_dict import SharedDict
+from onecopy._format.lazy.shared_list import SharedList
 from onecopy._format.lazy.store import Store
 from onecopy._format.lazy.stores import stores_of
 from onecopy._format.pytypes.shared_object import NodeBase
@@ -70,7 +73,17 @@ class Switch:
         memories = self._memories.get(segment, [])
         return memories[0] if len(memories) == 1 else None
 
+    def _add_relatives(self) -> None:
+        """Add the slices and inner collections that other code has taken from the same results."""
+        others = [obj for obj in gc.get_objects() if type(obj) is SharedList or type(obj) is SharedDict]
+        count = 0
+        while count < len(self._values):  # a joined list may bring in another result
+            count, openings = len(self._values), set(map(_opening, self._fresh))
+            self.add([obj for obj in others if not openings.isdisjoint(map(_opening, stores_of(obj)))])
+
     def finish(self) -> None:
+        if self._fresh:
+            self._add_relatives()
         for (opening, _), exact in self._exact.items():
             _switched[opening] = ref(exact)
         for value in self._values.values():

@@ -110,7 +110,9 @@ def refusal_of_live_parts(referenced: list[object], unstorable: list[object], ro
     return [Refusal(live, f"{count:,} {name} objects in the records of {root}", reason, len(live) >= MANY)]
 
 
-def warn_of_private_parts(plan: Plan, root: str, refusals: Iterable[Refusal] = (), followed: Container[int] = ()) -> None:
+def warn_of_private_parts(
+    plan: Plan, root: str, refusals: Iterable[Refusal] = (), followed: Container[int] = ()
+) -> None:
     """`followed` has the ids of the values to which every reference is about to follow."""
     with closing(Sizer()) as sizer:
         for visit in plan.holders:

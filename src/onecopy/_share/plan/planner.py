@@ -69,25 +69,40 @@ def make_plan(
     rules: SharingRules,
     *,
     exact: bool = False,
-    kept: dict[int, Any] | None = None,
+    refused: dict[int, Any] | None = None,
     node_classes: Iterable[type] = (),
     opens_small_dicts: bool = False,
     should_skip: Callable[[Any], bool] = lambda value: False,
 ) -> Plan:
     """Decide what moves, starting from `root`.
 
-    `kept` and `node_classes` are those that are known beforehand. With `opens_small_dicts`, each value of a
-    small dict that was passed in gets a verdict of its own. Values for which `should_skip` is true are
-    visited, but neither judged nor taken apart.
+    `refused` has the values that are known to have to stay, by id, and `node_classes` those known so far.
+    With `opens_small_dicts`, each value of a small dict that was passed in gets a verdict of its own. Values
+    for which `should_skip` is true are visited, but neither judged nor taken apart.
     """
     planner = partial(_Planner, keep, rules, exact, opens_small_dicts, should_skip)
-    plan = planner(kept or {}, set(node_classes)).walk(root)
+    plan = planner(refused or {}, set(node_classes)).walk(root)
     keep.check_all_matched()
     # Walk again with what the first walk learnt. That one may have entered a kept object by another name, or
     # a small node before it met a large one.
     if plan.kept or plan.node_classes:
-        return planner(plan.kept, plan.node_classes).walk(root)
-    return plan
+        plan = planner(plan.kept, plan.node_classes).walk(root)
+    named = [value for key, value in plan.kept.items() if key not in (refused or ())]
+    return plan._replace(moves=_apart_from(named, plan.moves))
+
+
+def _apart_from(kept: list[Any], moves: list[Visit]) -> list[Visit]:
+    """The moves but those of arrays that overlap a kept array, whose writes must still show in them."""
+    spans = [extent(dense.array) for dense in map(as_dense, kept) if dense is not None]
+
+    def overlaps(visit: Visit) -> bool:
+        dense = as_dense(visit.value)
+        if dense is None:
+            return False
+        start, _, end = extent(dense.array)
+        return any(start < high and low < end for low, _, high in spans)
+
+    return [visit for visit in moves if not overlaps(visit)] if spans else moves
 
 
 class _Planner:
@@ -133,7 +148,6 @@ class _Planner:
             while self._pending:
                 self._judge(self._pending.popleft())
             self._judge_deferred()
-        self._leave_views_of_kept()
         return Plan(
             # Nodes go first, so that a list of some of them finds them to be nodes.
             moves=self.nodes + self.moves,
@@ -374,17 +388,3 @@ class _Planner:
                 for visit in visits:
                     if not is_array_type(type(visit.value)):
                         self._open(visit)
-
-    def _leave_views_of_kept(self) -> None:
-        """Cancel the moves of arrays that overlap a kept array, whose writes must still show in them."""
-        kept = [extent(dense.array) for dense in map(as_dense, self.kept.values()) if dense is not None]
-
-        def overlaps(visit: Visit) -> bool:
-            dense = as_dense(visit.value)
-            if dense is None:
-                return False
-            start, _, end = extent(dense.array)
-            return any(start < high and low < end for low, _, high in kept)
-
-        if kept:
-            self.moves = [visit for visit in self.moves if not overlaps(visit)]

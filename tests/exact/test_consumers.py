@@ -1,5 +1,7 @@
 """Real consumers give the plain object's result for a shared one, or raise. None differs silently."""
 
+import ast
+import json
 import sys
 from types import SimpleNamespace
 
@@ -25,6 +27,14 @@ RAISES = {
 RAISES_IF_READ_ONLY = {"bisect.insort: ascending", "random.shuffle: rows", "np.random.shuffle: rows"}
 # Without exact=True a collection prints as a short summary, which names its type.
 SUMMARISED = {"str: numbers", "str: table", "pprint: numbers", "pprint: table"}
+# These ask for `type(x)`, and so give the same values in another layout or built-in type.
+BY_TYPE = {
+    "pprint: numbers": ast.literal_eval,
+    "pprint: table": lambda text: sorted(ast.literal_eval(text).items()),
+    "type(x)(x): ordered": dict,
+    "dataclasses.asdict: fixed": json.dumps,
+    "dataclasses.asdict: ordered": json.dumps,
+}
 
 # Where these libraries keep the collection that moves.
 INNER = {
@@ -68,9 +78,10 @@ def test_a_consumer_agrees_or_raises(case, exact):
     if case in SUMMARISED and not exact:
         assert consume(shared).startswith(type(shared).__name__)
         return
-    assert_same(_plain(consume(shared)), _plain(expected))
+    values_of = BY_TYPE.get(case, _plain)
+    assert_same(values_of(consume(shared)), values_of(expected))
     assert_same(_plain(_collection(kind, shared)), _plain(_collection(kind, plain)), "the input afterwards")
 
 
 def test_every_listed_case_exists():
-    assert CASES.keys() >= RAISES | RAISES_IF_READ_ONLY | SUMMARISED
+    assert CASES.keys() >= RAISES | RAISES_IF_READ_ONLY | SUMMARISED | BY_TYPE.keys()

@@ -6,6 +6,10 @@ import pytest
 from cpython_suites import cases_of, load_suites, moved
 
 import onecopy
+from onecopy._format.pytypes.attributes import slots_of
+from onecopy._format.pytypes.kinds import linkage_of
+from onecopy._format.wire.parts import forget_classes
+from onecopy._share.adapters.registry import adapter_for
 
 pytest.importorskip("test.list_tests", reason="this Python ships without its test package")
 
@@ -54,6 +58,15 @@ def _reason(table, name):
 def _cases():
     names = (f"{title}.{case}" for title, suite in SUITES.items() for case in cases_of(suite))
     return [name for name in names if not _reason(EXCLUDED, name)]
+
+
+@pytest.fixture(autouse=True)
+def forget_local_classes(nothing_leaks):
+    """Their methods refer to collections, and onecopy's caches keep the latest classes."""
+    yield
+    for cache in (slots_of, linkage_of, adapter_for):
+        cache.cache_clear()
+    forget_classes()
 
 
 @pytest.mark.parametrize("name", _cases())

@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import io
 import itertools
 import os
 import pickle
@@ -42,7 +43,19 @@ def _sent(value):
     return pickle.loads(ForkingPickler.dumps(value))
 
 
+def _has_collections(value):
+    class Looker(pickle.Pickler):
+        def persistent_id(self, part):
+            kinds.add(type(part))
+
+    kinds = set()
+    Looker(io.BytesIO()).dump(value)
+    return onecopy.SharedList in kinds or onecopy.SharedDict in kinds
+
+
 def _reloaded(folder, value):
+    if not _has_collections(value):  # plain data is saved a record at a time, as in any mode
+        return pickled(value)
     path = folder / f"{next(_file_numbers)}.onecopy"
     onecopy.save(value, path)
     try:

@@ -22,6 +22,7 @@ from collections.abc import Sequence
 from copy import deepcopy
 
 from onecopy import _thresholds
+from onecopy._format.lazy.numpy_dispatch import ForNumPyOnly
 from onecopy._format.pytypes.call_sites import is_adding_in_place
 from onecopy._format.pytypes.shared_object import Handle, brief, deep_copy
 from onecopy._util.public_names import public_in
@@ -64,6 +65,8 @@ cdef class SharedList(Collection):
     cdef dict children  # in a short list: the lazy collections opened inside it, by position
     cdef Slots slots
     cdef bint is_stored  # whether it is the very list at `position`, to which records may lead, and not a copy
+
+    __array_function__ = ForNumPyOnly()
 
     cdef inline Py_ssize_t length(self) noexcept:
         return self.size if self.slots is None else self.slots.words.size

@@ -201,6 +201,7 @@ def test_no_hook_of_the_class_hears_of_the_subclass():
 @pytest.mark.parametrize(("exact", "most"), [(False, 2), (None, 8), (True, 8)])
 def test_only_what_is_in_use_is_alive(exact, most):
     """The last list of children may still be waiting to be checked for edits."""
+    gc.collect()  # or other tests' records would be checked first
     root = share(n.tree(n.Plain, 7), exact=exact)
     leaf = root
     while leaf.children:

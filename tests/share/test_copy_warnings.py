@@ -15,7 +15,7 @@ from helpers.processes import run_script, sent
 from onecopy import share
 from onecopy.errors import CopyWarning, ReadOnlyError
 
-torch = optional("torch")
+torch, pd, sparse, nx = map(optional, ["torch", "pandas", "scipy.sparse", "networkx"])
 
 
 def warnings_of(work):
@@ -68,6 +68,22 @@ def test_a_default_that_is_only_read_or_is_the_programs_own_is_no_lost_edit():
 def test_reading_is_not_taken_for_an_edit(make):
     rows = share(make())
     assert not warnings_of(lambda: [repr(row) for row in rows[:40]] + list(rows[:40]) + [rows[0]])
+
+
+@pytest.mark.parametrize(
+    ("make", "read", "edit"),
+    [
+        (lambda: pd.DataFrame({"a": [1.0]}), "x['a'].sum(), x.iloc[0]", "x['b'] = 1"),
+        (lambda: pd.DataFrame({"a": np.ones(20_000), "s": "s"}), "x.to_numpy(), x.loc[1]", "x['a'] *= 2"),
+        (lambda: pd.Series([1.0]), "x.iloc[0], x.mean()", "x.name = 'a'"),
+        (lambda: sparse.csr_matrix(np.eye(2)), "x.sum()", "x.data *= 2"),
+        (lambda: nx.path_graph(3), "list(x.edges)", "x.add_edge(0, 2)"),
+    ],
+)
+def test_a_cache_that_a_librarys_object_fills_is_no_edit(make, read, edit):
+    names = {"rows": share([make() for _ in range(40)])}
+    assert not warnings_of(lambda: exec(f"x = rows[0]; {read}; rows[1], rows[2]", names))
+    assert warnings_of(lambda: exec(f"x = rows[0]; {edit}; rows[1], rows[2]", names))
 
 
 def test_an_edit_is_said_before_the_data_is_sent_and_in_the_receiver():

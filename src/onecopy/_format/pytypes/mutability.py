@@ -9,6 +9,7 @@ import types
 import weakref
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -138,6 +139,12 @@ def _pickles_plainly(cls: Any, base: type) -> bool:
         and cls.__getattribute__ is object.__getattribute__
         and not (slots_of(cls) and (cls.__setattr__ is not object.__setattr__ or hasattr(cls, "__getattr__")))
     )
+
+
+def is_cache(cls: type, name: object) -> bool:
+    """Whether an attribute that appears on an instance is one that reading it may fill."""
+    is_named_private = type(name) is str and name.startswith("_")
+    return is_named_private or any(isinstance(vars(base).get(name), cached_property) for base in cls.__mro__)
 
 
 def has_hooks(cls: type) -> bool:

@@ -10,12 +10,14 @@ from onecopy._format.read.private_memory cimport is_in_private_memory
 from onecopy._format.wire.array_layout cimport Layout
 from onecopy._format.wire.ndarray cimport describe, owns_data
 
+import pickle
 from mmap import PAGESIZE
 
-from numpy import ndarray
+from numpy import frombuffer, ndarray
 
 from onecopy._shm.dirty_pages import WrittenPages
 from onecopy._shm.memory_map import MemoryMap, mapping_at
+from onecopy._thresholds import WORTH_MOVING
 
 cdef object base_of = ndarray.base.__get__, dtype_of = ndarray.dtype.__get__
 
@@ -48,6 +50,22 @@ def tensor_state(tensor):
         elements = elements_at(address, (last + 1) * tensor.element_size())
     is_trained = tensor.requires_grad or tensor.grad is not None
     return address, shape, strides, tensor.dtype, is_trained, elements
+
+
+def pickled_state(obj):
+    """The pickle of an object that has its state in C, and the addresses of its large buffers."""
+    addresses = []
+
+    def is_in_band(buffer):
+        elements = frombuffer(buffer.raw(), "B")
+        if len(elements) >= WORTH_MOVING:
+            addresses.append(elements.ctypes.data)
+        return len(elements) < WORTH_MOVING
+
+    try:
+        return pickle.dumps(obj, 5, buffer_callback=is_in_band), addresses
+    except Exception:
+        return b"", []
 
 
 cdef object elements_at(size_t address, Py_ssize_t size):

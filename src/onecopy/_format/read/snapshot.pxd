@@ -13,6 +13,7 @@ cdef class Snapshot:
     cdef Py_ssize_t own_references  # to the root, from the snapshot and from the record itself
     cdef Py_ssize_t witness  # the first word of the part that was last found held, or 0
     cdef list states  # what `state_of` gave for each part that has a state, in order
+    cdef list pickled  # if set before `take`: each opaque part, with its pickle. That shows most edits, not all
     cdef bint has_links
     cdef bint is_opaque  # whether it has a part that could change unseen
 
@@ -21,7 +22,8 @@ cdef class Snapshot:
     cdef Py_ssize_t cost(self) except -1
     cdef bint is_held(self) noexcept
     cdef bint holds_part(self) noexcept
-    cdef bint is_changed(self) except -1
+    cdef bint is_changed(self, bint allows_caches=*) except -1
+    cdef bint has_only_cached(self, mapping, PyObject** items, Py_ssize_t count) except -1
     cdef void release(self) noexcept
 
 

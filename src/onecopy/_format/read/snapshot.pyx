@@ -19,7 +19,8 @@ from onecopy._format.wire.cpython cimport (
 from onecopy._format.wire.parts cimport is_flat_tuple, is_scalar, push, push_parts, reserve, traits_of
 
 from onecopy._format.pytypes import mutability
-from onecopy._format.read.array_state import array_state, tensor_state
+from onecopy._format.pytypes.attributes import dict_of
+from onecopy._format.read.array_state import array_state, pickled_state, tensor_state
 from onecopy._format.read.private_memory import PrivateMemory
 from onecopy._shm.memory_map import MemoryMap
 
@@ -150,6 +151,9 @@ cdef class Snapshot:
             traits = traits_of(obj)
             if traits.mutability == OPAQUE or references > REFERENCE_MASK:
                 self.is_opaque = True
+                if self.pickled is not None:
+                    self.pickled.append((obj, pickled_state(obj)))
+                    self.own_references += obj is self.root
                 return 0
             if has_state(traits):
                 state = state_of(obj, traits)
@@ -173,6 +177,8 @@ cdef class Snapshot:
         for state in self.states or ():
             elements = None if state is None else state[len(state) - 1]
             size += len(elements) if type(elements) is bytes else MAPPED_COST if elements is False else 0
+        for _, state in self.pickled or ():
+            size += len(state[0])
         return size
 
     cdef bint is_held(self) noexcept:
@@ -193,7 +199,8 @@ cdef class Snapshot:
             at += HEAD + count_at(words + at)
         return False
 
-    cdef bint is_changed(self) except -1:
+    cdef bint is_changed(self, bint allows_caches=False) except -1:
+        """With `allows_caches`, an instance may have gained private attributes and cached properties."""
         cdef Py_ssize_t count, at = 0, state = 0
         cdef PyObject** items
         cdef Traits traits
@@ -203,7 +210,8 @@ cdef class Snapshot:
             at += HEAD + count
             if type(obj) is dict:
                 if not has_entries(obj, items, count):
-                    return True
+                    if not (allows_caches and self.has_only_cached(obj, items, count)):
+                        return True
             elif type(obj) is list:
                 if item_count(obj) != count or (count and memcmp(items_of(obj), items, count * sizeof(PyObject*))):
                     return True
@@ -215,15 +223,32 @@ cdef class Snapshot:
                     state += 1
                     if state > len(self.states or ()) or state_of(obj, traits) != self.states[state - 1]:
                         return True
+        return self.pickled is not None and any([pickled_state(part) != was for part, was in self.pickled])
+
+    cdef bint has_only_cached(self, mapping, PyObject** items, Py_ssize_t count) except -1:
+        """Whether a changed dict belongs to an instance, and nothing has happened but that caches were added."""
+        cdef Py_ssize_t at = 0
+        if 2 * PyDict_GET_SIZE(mapping) < count or not starts_with(mapping, items, count):
+            return False
+        while at < self.words.size:
+            obj = <object>part_at(self.words.items + at)
+            at += HEAD + count_at(self.words.items + at)
+            attributes = dict_of(obj) if traits_of(obj).has_dict else {}
+            if attributes is mapping:
+                return all([mutability.is_cache(type(obj), name) for name in list(mapping)[count // 2:]])
+            if attributes.get("_cache") is mapping:
+                return True
         return False
 
 
 cdef inline bint has_entries(mapping, PyObject** items, Py_ssize_t count) noexcept:
+    return 2 * PyDict_GET_SIZE(mapping) == count and starts_with(mapping, items, count)
+
+
+cdef inline bint starts_with(mapping, PyObject** items, Py_ssize_t count) noexcept:
     cdef Py_ssize_t i, at = 0
     cdef PyObject* key
     cdef PyObject* value
-    if 2 * PyDict_GET_SIZE(mapping) != count:
-        return False
     for i in range(0, count, 2):
         PyDict_Next(mapping, &at, &key, &value)
         if key != items[i] or value != items[i + 1]:

@@ -189,8 +189,9 @@ cdef object read_watched(Source source, ReadState* reading):
     snapshots = []
     for _, unit in units:
         snapshot = Snapshot.__new__(Snapshot)
+        snapshot.pickled = []
         snapshot.take(unit, links)
-        if snapshot.words.size:
+        if snapshot.words.size or snapshot.pickled:
             snapshots.append(snapshot)
             size += snapshot.cost()
     if snapshots:
@@ -214,7 +215,7 @@ cpdef object check_watched(Source source, Py_ssize_t count=MOST_WATCHED):
         due.append(watched.pop())
     for position, snapshots in due:
         is_held = any([snapshot.is_held() for snapshot in snapshots])
-        if any([snapshot.is_changed() for snapshot in snapshots]):
+        if any([snapshot.is_changed(allows_caches=True) for snapshot in snapshots]):
             source.provenance.warn_of_lost_edit(position)
         elif is_held and len(watched) < MOST_WATCHED:
             watched.append((position, snapshots))

@@ -26,6 +26,7 @@ cdef class Anchor:
     cdef tuple names  # of its fields; None until the first is read, and `body` is unset until then
     cdef Body body
     cdef dict overlay  # attributes that this process has added
+    cdef PyObject* finalized_node  # borrowed: the node, if it stayed in the table when its finalizer ran
     cdef bint has_own_dict  # under exact=True: whether the node's real dict is the one that the ledger has
     cdef object restored  # for a stateful node: the attributes that its hooks made, or None
 

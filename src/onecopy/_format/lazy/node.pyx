@@ -58,6 +58,10 @@ cdef class NodeClass:
 cdef class Anchor:
     """Ties a node to its place in a store. It is in the one slot that a lazy type adds."""
 
+    def __dealloc__(self):
+        if self.finalized_node != NULL and self.source.nodes is not None:
+            self.source.nodes.forget(self.number, self.finalized_node)
+
 
 cdef void forget_node(PyObject* node) noexcept:
     """A lazy type's finalizer, which takes the node out of its source's table.
@@ -73,7 +77,9 @@ cdef void forget_node(PyObject* node) noexcept:
         settle_at_end(<object>node)
         PyErr_Restore(error[0], error[1], error[2])
         if refcount(node) > 1 and (<Anchor>anchor).has_own_dict:
-            return  # one of its attributes leads back to it, so the ledger now keeps it
+            # An attribute may lead back to it, so that the ledger now keeps it. A finalizer runs only once.
+            (<Anchor>anchor).finalized_node = node
+            return
     (<Anchor>anchor).source.nodes.forget((<Anchor>anchor).number, node)
 
 

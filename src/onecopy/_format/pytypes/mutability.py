@@ -141,7 +141,7 @@ def _pickles_plainly(cls: Any, base: type) -> bool:
     )
 
 
-def is_cache(cls: type, name: object) -> bool:
+def is_cache(cls: type, name: Any) -> bool:
     """Whether an attribute that appears on an instance is one that reading it may fill."""
     is_named_private = type(name) is str and name.startswith("_")
     return is_named_private or any(isinstance(vars(base).get(name), cached_property) for base in cls.__mro__)

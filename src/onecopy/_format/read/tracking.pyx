@@ -21,7 +21,8 @@ cdef Py_ssize_t WATCHED_READS = _thresholds.WATCHED_READS
 cdef enum:
     MOST_WATCHED = 64  # records at once
     MOST_VIEWS = 4  # of one record, that are compared with their holder's arrays
-    LEAST_GAP = 64  # reads between two watched ones, after the first
+    LEAST_GAP = 256  # reads between two watched ones, after the first
+    MOST_COST = 64  # by which a large record lengthens the gap
     BYTES_PER_COST = 4096  # a record of this size takes as long to watch as a small one again
 
 
@@ -199,7 +200,7 @@ cdef object read_watched(Source source, ReadState* reading):
     cdef Py_ssize_t cost = 1 + size // BYTES_PER_COST
     watch.credit = max(watch.credit - cost, 0)
     # The gaps are irregular, so that a period in the program's reads cannot hide an edit.
-    watch.gap = min(cost, LEAST_GAP) * (LEAST_GAP + (<uint64_t>position * 0x9E3779B97F4A7C15ULL >> 57))
+    watch.gap = min(cost, MOST_COST) * (LEAST_GAP + (<uint64_t>position * 0x9E3779B97F4A7C15ULL >> 56))
     return value
 
 

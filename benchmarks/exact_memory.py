@@ -10,12 +10,12 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import onecopy
+
 MIB = 1 << 20
 
 
 def exact(records):
-    import onecopy
-
     return onecopy.share(records, exact=True)
 
 
@@ -57,8 +57,6 @@ def edit(records):
 def alone(mode):
     """Print what one process with no workers holds for the data, once it has edited every record."""
     from inputs import cities
-
-    import onecopy
 
     before = onecopy.usage().total
     records = cities()

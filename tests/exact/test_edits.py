@@ -32,7 +32,6 @@ from helpers.memory import held, stored_bytes
 from helpers.optional import optional
 from helpers.processes import sent
 from onecopy import SharedDict, SharedList, share, unshare
-from onecopy._format.lazy.node import table_of
 
 torch = optional("torch")
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -379,15 +378,15 @@ def test_threads_that_decode_a_common_part_at_once_get_one_object():
 @pytest.mark.measures
 def test_an_edited_node_that_dies_in_a_cycle_is_opened_anew():
     root = share(Holder(root=tree(count=3000)), exact=True).root
-    for turn in range(20):
+    for turn in range(-20, 0):
         cycle = [root.children[0]] * 2
         cycle[0].value = turn
         cycle.append(cycle)
         del cycle
         gc.collect()
         gc.collect()
-        assert len(table_of(root)[0]) == 1
-        assert root.children[0].value == turn
+        reused = [Holder() for _ in range(99)], [root.children[1]] * 99  # its memory goes to other objects
+        assert root.children[0].value == turn != reused[1][0].value
 
 
 def test_sharing_again_moves_the_edits():

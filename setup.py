@@ -26,7 +26,13 @@ if __name__ == "__main__":  # Cython's workers may import this file
             build_dir="build",
             nthreads=os.cpu_count(),
             include_path=["src"],
-            compiler_directives={"language_level": 3, "auto_pickle": False, "cdivision": True},
+            # Without `binding`, a module needs no function type of its own, which each process would map.
+            compiler_directives={
+                "language_level": 3,
+                "auto_pickle": False,
+                "cdivision": True,
+                "binding": False,
+            },
         ),
         options={"build_ext": {"parallel": os.cpu_count()}},
     )

@@ -13,6 +13,7 @@ from pathlib import Path
 import onecopy
 
 MIB = 1 << 20
+RUNS = 5
 
 
 def exact(records):
@@ -71,6 +72,10 @@ if __name__ == "__main__":
         sys.exit(alone(sys.argv[1]))
     from onecopy._cli.demo.runner import Trial, cities_file, measure
 
+    def median(trial):
+        """What the C library keeps of a main process's heap varies by 5 MiB between runs."""
+        return sorted((measure(trial) for _ in range(RUNS)), key=lambda outcome: outcome.memory)[RUNS // 2]
+
     os.environ["PYTHONPATH"] = str(Path(__file__).parent)
     print(
         "| 4 workers | read, MiB | shuffled, more bytes a record and worker | all edited, plain MiB | exact |"
@@ -78,13 +83,15 @@ if __name__ == "__main__":
     print("|---|---|---|---|---|")
     for method in ("fork", "spawn"):
         job = Trial(str(cities_file()), start_method=method)
-        read, shuffled, plain, edited = (
-            measure(replace(job, store=f"exact_memory:{store}"))
-            for store in ("exact", "Shuffled", "Edited", "edited_exactly")
+        read, shuffled = (
+            median(replace(job, store=f"exact_memory:{store}")) for store in ("exact", "Shuffled")
+        )
+        plain, edited = (
+            measure(replace(job, store=f"exact_memory:{store}")) for store in ("Edited", "edited_exactly")
         )
         assert plain.checksum == edited.checksum != read.checksum
         idle = replace(job, path=None, count=read.count)
-        empty = min(measure(replace(idle, store=store)).memory for store in (None, "onecopy:share"))
+        empty = min(median(replace(idle, store=store)).memory for store in (None, "onecopy:share"))
         added = (shuffled.memory - read.memory) / read.count / job.workers
         then, now = (plain.memory - empty) / MIB, (edited.memory - empty) / MIB
         cells = (

@@ -13,7 +13,7 @@ from onecopy._format.pytypes.attributes import attributes_of
 from onecopy._format.pytypes.provenance import Provenance, Root
 from onecopy._format.pytypes.shared_object import Collection
 from onecopy._format.write.store_writer import StoreWriter, can_be_lazy
-from onecopy._os import malloc_trim
+from onecopy._os import malloc_trim, small_blocks
 from onecopy._share import differences, rank_warning
 from onecopy._share.adapters.registry import adapter_for
 from onecopy._share.arrays.array_types import DenseArray, is_array_type
@@ -34,6 +34,7 @@ from onecopy._util.messages import printable
 def share_object(
     obj: Any, keep: str | Iterable[str], exact: bool | None, caller: FrameType, function: str = "share"
 ) -> Any:
+    small_blocks.release()
     check_exact(exact)
     is_data = can_be_lazy(obj) or issubclass(type(obj), (tuple, Collection)) or is_array_type(type(obj))
     name = "data" if is_data else "dataset"

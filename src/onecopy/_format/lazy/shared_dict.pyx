@@ -1,3 +1,4 @@
+# cython: binding=True
 """The lazy dict: read-only, or under exact=True as editable as a dict."""
 
 cimport cython

@@ -1,3 +1,4 @@
+# cython: binding=True
 """The lazy list: read-only, or under exact=True as editable as a list."""
 
 cimport cython

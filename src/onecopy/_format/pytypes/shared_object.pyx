@@ -1,3 +1,4 @@
+# cython: binding=True
 """The protocol of objects that travel between processes as handles, and the bases of lazy types."""
 
 from contextvars import ContextVar

@@ -26,6 +26,7 @@ class Patch(Enum):
 
     FORKING_PICKLER = "on activation: multiprocessing's pickler sends shared data as handles"
     EXIT_FINALIZER = "on activation: a child waits at its exit until its last handles have arrived"
+    EXIT_WARNING = "on activation: at exit, the fresh copies that are being watched get a last look for edits"
     GC_CALLBACK = "from share() until the first worker starts: a full collection trims the heap"
     GC_SWEEP = "from the first exact store on: a full collection drops the records that nothing refers to"
     JSON_ENCODER = "on activation: json's encoder in C writes a collection as a list or a dict"

@@ -1,5 +1,6 @@
 """Plain share() says so, once, wherever fresh copies may change a result."""
 
+import gc
 import random
 import re
 import warnings
@@ -92,6 +93,30 @@ def test_an_edit_is_said_before_the_data_is_sent_and_in_the_receiver():
     assert len(warnings_of(lambda: sent(rows))) == 1
     received = sent(share(Rotating()))[1]
     assert "dataset.queries" in warnings_of(lambda: [received[0], received[0]])[0]
+
+
+@pytest.mark.parametrize("in_a_cycle", [False, True])
+def test_an_edit_that_no_read_follows_is_said_when_the_data_is_freed(in_a_cycle):
+    gc.collect()
+    holders = [share(Holder(rows=queries()))]
+    holders[0].itself = holders[0] if in_a_cycle else None
+    holders[0].rows[0]["id"] = 1
+    (message,) = warnings_of(lambda: (holders.clear(), gc.collect()))
+    assert "dataset.rows was edited" in message
+
+
+@pytest.mark.guards("Patch.EXIT_WARNING")
+@pytest.mark.parametrize(("edit", "count"), [("row['id'] = 1", 1), ("row['id']", 0)])
+def test_edits_that_follow_a_long_read_are_said_at_exit(tmp_path, edit, count):
+    script = f"""
+        import warnings, onecopy
+        from helpers.exact_data import queries
+        warnings.showwarning = lambda message, *_: print(message)
+        rows = onecopy.share(queries(5000))
+        for row in [rows[i] for i in range(5000)]:
+            {edit}
+    """
+    assert run_script(tmp_path, script).count("the edit is lost") == count
 
 
 def test_an_edit_to_a_nodes_list_is_said():

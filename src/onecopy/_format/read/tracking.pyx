@@ -13,10 +13,15 @@ from onecopy._format.wire.cpython cimport refcount
 from onecopy._format.wire.cursor cimport seek
 from onecopy._format.wire.tags cimport AGAIN, CONSTANT, LAZY_DICT, LAZY_LIST, LAZY_OBJECTS, LIVE, MARKED, NODE
 
+import atexit
+from weakref import WeakSet
+
 from onecopy import _thresholds
 from onecopy._format.read.array_state import is_written_by_holder
+from onecopy._hooks import when_active
 
 cdef Py_ssize_t WATCHED_READS = _thresholds.WATCHED_READS
+cdef object open_watches = WeakSet()
 
 cdef enum:
     MOST_WATCHED = 64  # records at once
@@ -123,9 +128,38 @@ cdef object read_plain(Source source, int64_t position, session):
 cdef class EditWatch:
     """The fresh copies that one store is watching for edits: all of its first reads, and a sample of the rest."""
 
+    cdef object __weakref__
+    cdef object provenance
     cdef list watched  # (position, snapshots) for each record, oldest first
     cdef Py_ssize_t credit  # the cost of the reads that are still to be watched one after another
     cdef Py_ssize_t gap  # reads to skip after the next one, or 0 if that one is to be watched
+
+    def __cinit__(self, provenance):
+        self.provenance, self.watched, self.credit = provenance, [], WATCHED_READS
+
+    def __del__(self):
+        self.close()
+
+    cdef int check(self, Py_ssize_t count) except -1:
+        """Warn if the latest watched record, or one of the `count` oldest, has been edited."""
+        cdef Snapshot snapshot
+        due = self.watched[:count]
+        del self.watched[:count]
+        if self.watched:
+            due.append(self.watched.pop())
+        for position, snapshots in due:
+            is_held = any([snapshot.is_held() for snapshot in snapshots])
+            if any([snapshot.is_changed(allows_caches=True) for snapshot in snapshots]):
+                self.provenance.warn_of_lost_edit(position)
+            elif is_held and len(self.watched) < MOST_WATCHED:
+                self.watched.append((position, snapshots))
+        return 0
+
+    cdef int close(self) except -1:
+        """The last check, for the edits that no watched read has followed."""
+        self.check(len(self.watched))
+        self.watched.clear()
+        return 0
 
 
 cdef void watch_next(Source source, Py_ssize_t reads) noexcept:
@@ -138,8 +172,8 @@ cdef void watch_next(Source source, Py_ssize_t reads) noexcept:
 cdef EditWatch watch_of(Source source):
     cdef EditWatch watch = source.watch
     if watch is None:
-        watch = source.watch = EditWatch.__new__(EditWatch)
-        watch.watched, watch.credit = [], WATCHED_READS
+        watch = source.watch = EditWatch(source.provenance)
+        open_watches.add(watch)
     return watch
 
 
@@ -149,12 +183,12 @@ cdef object watched_default(Source source, int64_t position, factory):
     value = factory()
     if is_immutable(value) or refcount(<PyObject*>value) > 1 or not getattr(source.provenance, "warns", False):
         return value
-    watched = watch_of(source).watched
-    check_watched(source, 2)
+    cdef EditWatch watch = watch_of(source)
+    watch.check(2)
     snapshot = Snapshot.__new__(Snapshot)
     snapshot.take(value, None)
-    if len(watched) <= MOST_WATCHED:
-        watched.append((position, [snapshot]))
+    if len(watch.watched) <= MOST_WATCHED:
+        watch.watched.append((position, [snapshot]))
         source.countdown = 0
     return value
 
@@ -167,7 +201,7 @@ cdef object read_watched(Source source, ReadState* reading):
         source.countdown, source.watch = INT64_MAX, None
         return read(source, reading)
     cdef EditWatch watch = watch_of(source)
-    check_watched(source, 2)
+    watch.check(2)
     if watch.gap and watch.credit <= 0:
         source.countdown, watch.gap = watch.gap, 0
         return read(source, reading)
@@ -204,19 +238,14 @@ cdef object read_watched(Source source, ReadState* reading):
     return value
 
 
-cpdef object check_watched(Source source, Py_ssize_t count=MOST_WATCHED):
-    """Warn if the latest watched record, or one of the `count` oldest, has been edited."""
-    cdef Snapshot snapshot
-    if source.watch is None:
-        return
-    cdef list watched = (<EditWatch>source.watch).watched
-    due = watched[:count]
-    del watched[:count]
-    if watched:
-        due.append(watched.pop())
-    for position, snapshots in due:
-        is_held = any([snapshot.is_held() for snapshot in snapshots])
-        if any([snapshot.is_changed(allows_caches=True) for snapshot in snapshots]):
-            source.provenance.warn_of_lost_edit(position)
-        elif is_held and len(watched) < MOST_WATCHED:
-            watched.append((position, snapshots))
+def check_watched(Source source not None):
+    if source.watch is not None:
+        (<EditWatch>source.watch).check(MOST_WATCHED)
+
+
+def _close_watches():
+    for watch in list(open_watches):
+        (<EditWatch>watch).close()
+
+
+when_active(lambda: atexit.register(_close_watches))  # Patch.EXIT_WARNING

@@ -26,7 +26,8 @@ if __name__ == "__main__":  # Cython's workers may import this file
             build_dir="build",
             nthreads=os.cpu_count(),
             include_path=["src"],
-            # Without `binding`, a module needs no function type of its own, which each process would map.
+            # `binding` gives a module a function type of its own, which each process maps. Only the modules
+            # with public methods ask for it, because those need signatures and public names.
             compiler_directives={
                 "language_level": 3,
                 "auto_pickle": False,

@@ -29,6 +29,7 @@ GIVEN = {
     "README": DATASET,
     "ranks": DATASET,
     "doctor": DATASET,
+    "sharing": DATASET,
     "graphs": """
         import onecopy
 

@@ -1,3 +1,4 @@
+# cython: binding=True
 """A cache's storage: a hash table whose entries are only ever added, so that reading takes no lock.
 
 An entry is written whole before its bucket points at it. A writer that is killed loses only that entry.

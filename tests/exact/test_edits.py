@@ -389,6 +389,36 @@ def test_an_edited_node_that_dies_in_a_cycle_is_opened_anew():
         assert root.children[0].value == turn != reused[1][0].value
 
 
+def test_data_that_dies_in_a_cycle_lets_go_of_its_records():
+    rows = share([Sample(i, []) for i in range(COUNT)], exact=True)
+    cycle = [rows, rows[0], rows[1]]
+    cycle.append(cycle)
+    ledger, size = rows._handle().origin.ledger, sys.getrefcount(Sample)
+    del rows
+    gc.collect()  # which puts the ledger before its store, in the order of clearing
+    del cycle, ledger
+    gc.collect()
+    assert sys.getrefcount(Sample) <= size - 2
+    assert [row["id"] for row in share(queries(), exact=True)] == list(range(COUNT))
+
+
+def test_a_finalizer_may_use_the_data_that_dies_with_it():
+    class Closing(Holder):
+        def __del__(self):
+            self.first["id"] = "edited"
+            self.rows[1]["id"] = "late"
+            list(self.rows[2:])
+            saved.append(self.rows)
+
+    saved, rows = [], share(queries(), exact=True)
+    data = Closing(rows=rows, first=rows[0])
+    data.itself = data
+    del data, rows
+    gc.collect()
+    gc.collect()
+    assert [row["id"] for row in saved[0][:3]] == ["edited", "late", 2]
+
+
 def test_sharing_again_moves_the_edits():
     data = share(indexed(), exact=True)
     tracemalloc.start()

@@ -199,15 +199,19 @@ def test_no_hook_of_the_class_hears_of_the_subclass():
 
 
 @pytest.mark.parametrize(("exact", "most"), [(False, 2), (None, 8), (True, 8)])
-def test_only_what_is_in_use_is_alive(exact, most):
-    """The last list of children may still be waiting to be checked for edits."""
-    gc.collect()  # or other tests' records would be checked first
-    root = share(n.tree(n.Plain, 7), exact=exact)
-    leaf = root
-    while leaf.children:
-        leaf = leaf.children[1]
-    assert root.total()
-    assert 2 <= sum(type(obj) is type(root) for obj in gc.get_objects()) <= most
+def test_only_what_is_in_use_is_alive(tmp_path, exact, most):
+    """The last list of children may wait for its check. In this process, other tests' would be first."""
+    script = f"""
+        import gc, onecopy
+        from helpers import node_classes as n
+        root = onecopy.share(n.tree(n.Plain, 7), exact={exact})
+        leaf = root
+        while leaf.children:
+            leaf = leaf.children[1]
+        assert root.total()
+        print(sum(type(obj) is type(root) for obj in gc.get_objects()))
+    """
+    assert 2 <= int(run_script(tmp_path, script)) <= most
 
 
 @pytest.mark.parametrize(("cls", "length"), [(n.Link, 1_000_000), (n.Data, 100_000), (n.Stateful, 20_000)])

@@ -33,6 +33,7 @@ cdef enum:
 
 # The entries of all ledgers wait here, so that a store that is no longer read lets go of its records too.
 cdef Queue young = Queue(NULL, NULL, 0), old = Queue(NULL, NULL, 0)
+cdef Queue retired = Queue(NULL, NULL, 0)  # those of ledgers that are garbage, which are never reviewed
 cdef Py_ssize_t reviews_due = 0, young_reviews = 0, linked_words_left = LEAST_LINKED
 cdef uint64_t hits = 0
 cdef bint is_sweeping = False, is_installed = False
@@ -76,6 +77,7 @@ cdef inline void detach(Entry entry) noexcept:
 
 
 @cython.final
+@cython.no_gc_clear  # its entries point at it until it is freed; a cycle through it is broken at its source
 cdef class Ledger:
     """What one exact store has handed out in this process, by position."""
 
@@ -83,6 +85,14 @@ cdef class Ledger:
         self.table, self.opened, self.edited = PointerTable(), {}, []
         self.weak_source, self.next_position = ref(source), next_position
         install_sweeps()
+
+    def __del__(self):
+        """The garbage collector may now take the records apart, so no other store's read may review them."""
+        cdef size_t i
+        for i in range(0 if self.table is None else self.table.mask + 1):
+            if self.table.slots[i].pointer != NULL and type(<object>self.table.slots[i].pointer) is Entry:
+                leave(<Entry>self.table.slots[i].pointer)
+                join(&retired, <Entry>self.table.slots[i].pointer)
 
     def __dealloc__(self):
         cdef size_t i

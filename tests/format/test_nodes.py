@@ -198,9 +198,9 @@ def test_no_hook_of_the_class_hears_of_the_subclass():
     assert n.Registered.subclasses == 0
 
 
-@pytest.mark.parametrize(("exact", "most"), [(False, 2), (None, 8), (True, 8)])
+@pytest.mark.parametrize(("exact", "most"), [(False, 2), (None, 8), (True, 2 + 7 * 4)])
 def test_only_what_is_in_use_is_alive(tmp_path, exact, most):
-    """The last list of children may wait for its check. In this process, other tests' would be first."""
+    """The lists of children on the last path may still be waiting to be checked for edits."""
     script = f"""
         import gc, onecopy
         from helpers import node_classes as n

@@ -402,6 +402,19 @@ def test_data_that_dies_in_a_cycle_lets_go_of_its_records():
     assert [row["id"] for row in share(queries(), exact=True)] == list(range(COUNT))
 
 
+def test_a_dropped_record_may_take_its_store_with_it():
+    other = share(queries(), exact=True)
+    for _ in range(4):
+        gc.collect()
+        rows = queries()
+        rows[0] |= {"siblings": rows, "parts": [[] for _ in range(600)]}  # so its entry is not reused
+        share(rows, exact=True)
+        records = rows[0], rows[1], rows[2]
+        assert type(records[0]["siblings"]) is SharedList
+        del rows, records
+        assert [row["id"] for row in other] == list(range(COUNT))
+
+
 def test_a_finalizer_may_use_the_data_that_dies_with_it():
     class Closing(Holder):
         def __del__(self):

@@ -248,6 +248,8 @@ def ledger_of(obj):
 cdef inline bint review(Entry entry) except -1:
     """Drop or keep the entry if nothing refers to its record, and else send it to the back. Returns whether it left."""
     cdef uint64_t hits_before = hits
+    if entry.ledger == NULL:  # the record that was dropped before it may have held the last reference to its store
+        return True
     leave(entry)
     if entry.is_held():
         join(&old if entry.queue == &old or young.length > LONGEST_YOUNG else &young, entry)
@@ -322,8 +324,7 @@ cpdef object sweep():
         entries.reverse()
         while entries:
             entry = entries.pop()
-            if entry.ledger != NULL:
-                review(entry)
+            review(entry)
         while drop_cycles():
             pass
         linked_words_left = LEAST_LINKED
@@ -339,7 +340,8 @@ cdef bint drop_cycles() except -1:
     cdef Ledger ledger
     cdef uint64_t hits_before = hits
     cdef list unreached = unreachable(all_entries())
-    cdef list ledgers = [<object>entry.ledger for entry in unreached]  # kept alive while Python code runs
+    # These are kept alive while Python code runs. Making a list may have started a collection that freed some.
+    cdef list ledgers = [<object>entry.ledger for entry in unreached if entry.ledger != NULL]
     cdef list changed = [entry for entry in unreached if entry.is_changed()]
     if changed or hits == hits_before:
         for entry in changed or unreached:

@@ -78,6 +78,28 @@ def test_the_argument_itself_follows():
     assert type(rows) is SharedList
 
 
+@pytest.mark.parametrize("in_constructor", [False, True])
+@pytest.mark.parametrize("place", ["module", "class", "function", "behind much else"])
+def test_a_distant_reference_to_an_argument_follows(place, in_constructor):
+    class Data:
+        def __init__(self, rows):
+            self.rows = rows
+            share(self, exact=True)
+
+    def function():
+        pass
+
+    rows, near = queries(), Holder(others=[[] for _ in range(100_000)], inner=[[Holder()]])
+    owners = {"module": random, "class": Data, "function": function}
+    get_owner = lambda: owners.get(place) or near.inner[0][0]  # noqa: E731
+    get_owner().distant = rows
+    try:
+        shared = Data(rows).rows if in_constructor else share(rows, exact=True)
+        assert type(shared) is SharedList and get_owner().distant is shared
+    finally:
+        del get_owner().distant
+
+
 def test_a_variable_of_a_calling_function_follows_and_the_others_stay():
     def inner(data):
         share(data, exact=True)

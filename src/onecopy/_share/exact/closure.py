@@ -7,6 +7,7 @@ It ends when nothing changes.
 """
 
 import gc
+import sys
 from collections import Counter
 from itertools import islice
 from types import FrameType
@@ -35,6 +36,7 @@ from onecopy._thresholds import FEW, HELD_OUTSIDE, MANY
 from onecopy._util.messages import type_text
 
 _SAMPLES = 64  # of the records that are held outside, whose containers are looked for
+_CALL_REFERENCES = 4  # to share()'s argument: from three frames and the Closure
 
 
 class Settled(NamedTuple):
@@ -115,10 +117,9 @@ class _Round:
         views = Views(census, closure.rules, self._moving)
         held = [obj for obj in census.held if not is_array_type(type(obj))]
         sample = held[:: len(held) // _SAMPLES + 1] if len(held) >= HELD_OUTSIDE else []
-        found = self._search(
-            sample, with_arrays=views.may_overlap, is_quick=not views.may_overlap and not sample
-        )
-        if not views.may_overlap and not sample and self._unfollowed(found, own, views):
+        is_quick = not views.may_overlap and not sample
+        found = self._search(sample, with_arrays=views.may_overlap, is_quick=is_quick)
+        if is_quick and (self._may_have_missed(found, own) or self._unfollowed(found, own, views)):
             found = self._search(sample, with_arrays=False, is_quick=False)
         self._add_held(held)
         self._add_containers(sample, found)
@@ -173,6 +174,16 @@ class _Round:
         wanted = {*self._followed, *map(id, sample)}
         return outside.survey(
             self._closure.caller, starts, wanted, closed, with_arrays=with_arrays, is_quick=is_quick
+        )
+
+    def _may_have_missed(self, found: Survey, own: Counter[int]) -> bool:
+        """Whether an unchecked value has more references than were found, be they only a call's."""
+        closure = self._closure
+        return any(
+            sys.version_info >= (3, 14)  # a call may borrow its arguments, which are then not counted
+            or self._census.references(key)[1] - own[key] - len(found.references[key])
+            != (_CALL_REFERENCES if key == id(closure.obj) else 0)
+            for key in closure.unchecked & self._followed.keys()
         )
 
     def _add(self, value: Any) -> bool:

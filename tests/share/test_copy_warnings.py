@@ -3,6 +3,7 @@
 import gc
 import random
 import re
+import sys
 import warnings
 from collections import defaultdict
 
@@ -35,10 +36,15 @@ def test_the_first_lost_edit_is_said_once_with_its_path_and_line():
     assert not warnings_of(lambda: [data[i] for i in range(3000)])
 
 
+def with_a_part_twice():
+    return [{"first": (part := Sample(i, [])), "again": part} for i in range(100)]
+
+
 EDITS = {
     "inner list": (queries, "rows[0]['neg'].reverse()"),
     "held record": (queries, "held = rows[0]; held['id'] = 1"),
     "held for a while": (queries, "held = rows[0]; rows[1], rows[2], rows[3]; held['id'] = 1"),
+    "held common part": (with_a_part_twice, "held = rows[0]['again']; rows[1], rows[2], rows[3]; held.x = 1"),
     "small array": (queries, "rows[0]['box'][0] = 9"),
     "mapped array": (lambda: [np.zeros(20_000) for _ in range(40)], "rows[0][9000] = 1"),
     "tensor": (lambda: [{"x": torch.zeros(2)} for _ in range(40)], "rows[0]['x'].add_(1)"),
@@ -57,6 +63,14 @@ EDITS = {
 def test_any_kind_of_edit_is_said_unless_copies_are_meant(make, edit, exact):
     names = {"rows": share(make(), exact=exact)}
     assert len(warnings_of(lambda: exec(f"{edit}\nrows[1], rows[2]", names))) == (exact is None)
+
+
+def test_records_whose_parts_refer_to_each_other_are_not_kept_for_watching():
+    rows = share(with_a_part_twice())
+    gc.collect()
+    before = sys.getrefcount(Sample)
+    assert sum(len(row) for row in rows) == 200
+    assert sys.getrefcount(Sample) - before <= 3
 
 
 def test_a_default_that_is_only_read_or_is_the_programs_own_is_no_lost_edit():

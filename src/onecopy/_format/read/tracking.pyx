@@ -229,6 +229,9 @@ cdef object read_watched(Source source, ReadState* reading):
         if snapshot.words.size or snapshot.pickled:
             snapshots.append(snapshot)
             size += snapshot.cost()
+    links = units = unit = None
+    for snapshot in snapshots:  # the record's parts refer to each other, which does not hold them
+        snapshot.own_references = refcount(<PyObject*>snapshot.root) - (snapshot.root is value)
     if snapshots:
         watch.watched.append((position, snapshots))
     cdef Py_ssize_t cost = 1 + size // BYTES_PER_COST

@@ -95,7 +95,8 @@ def test_a_distant_reference_to_an_argument_follows(place, in_constructor):
     get_owner().distant = rows
     try:
         shared = Data(rows).rows if in_constructor else share(rows, exact=True)
-        assert type(shared) is SharedList and get_owner().distant is shared
+        assert type(shared) is SharedList
+        assert get_owner().distant is shared
     finally:
         del get_owner().distant
 

@@ -9,6 +9,7 @@ import threading
 import tracemalloc
 from array import array
 from collections import Counter, OrderedDict, defaultdict, deque
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -32,6 +33,7 @@ from helpers.memory import held, stored_bytes
 from helpers.optional import optional
 from helpers.processes import sent
 from onecopy import SharedDict, SharedList, share, unshare
+from onecopy.errors import UnstorableError
 
 torch = optional("torch")
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -400,6 +402,24 @@ def test_data_that_dies_in_a_cycle_lets_go_of_its_records():
     gc.collect()
     assert sys.getrefcount(Sample) <= size - 2
     assert [row["id"] for row in share(queries(), exact=True)] == list(range(COUNT))
+
+
+@pytest.mark.parametrize("exact", [False, True])
+@pytest.mark.parametrize("kind", [dict.fromkeys, OrderedDict.fromkeys, set, frozenset])
+def test_unshare_replaces_a_holder_that_is_a_key(exact, kind):
+    data = Holder(part=Holder(rows=queries()))
+    data.keys = kind([1, data.part, (data.part, 2), 3])
+    plain = unshare(share(data, exact=exact))
+    assert type(plain.part.rows) is list
+    assert plain.keys == kind([1, plain.part, (plain.part, 2), 3])
+    assert data.keys == kind([1, data.part, (data.part, 2), 3])
+
+
+def test_save_says_why_it_cannot_reach_a_node(tmp_path):
+    data = share(Holder(root=tree(count=5000)), exact=True)
+    data.call = partial(len, data.root)
+    with pytest.raises(UnstorableError, match=r"in an object that unshare\(\) does not open"):
+        onecopy.save(data, tmp_path / "data.onecopy")
 
 
 def test_a_dropped_record_may_take_its_store_with_it():

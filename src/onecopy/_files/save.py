@@ -32,10 +32,11 @@ def save_file(obj: Any, path: str) -> None:
                 by_value.write(unshare_object(obj), fd, allow_any_growth, "save", "data", keeps_identity)
             add_checksums(fd)
     except by_value.NeedsUnsharing as error:
-        raise UnstorableError(
-            f"The data holds a {error}, which has a meaning only while the job runs. Leave it out. "
-            "Nothing was saved."
-        ) from None
+        if error.args:
+            what = f"a {error}, which has a meaning only while the job runs. Leave it out"
+        else:
+            what = "shared data in an object that unshare() does not open. Put a plain copy there"
+        raise UnstorableError(f"The data holds {what}. Nothing was saved.") from None
     except (OSError, NoRoomError) as error:
         cause = error.__cause__ if isinstance(error, NoRoomError) else error
         if not isinstance(cause, OSError) or cause.errno is None:

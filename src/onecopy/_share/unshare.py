@@ -15,8 +15,7 @@ from onecopy._format.wire.ndarray import extent, lowest_address, private_copy
 from onecopy._share.adapters.registry import adapter_for
 from onecopy._share.arrays.array_types import DenseArray, is_array_type
 from onecopy._share.arrays.dense import as_dense
-from onecopy._share.plan.heuristics import is_keyed_by
-from onecopy._share.plan.members import ATOMS, can_open
+from onecopy._share.plan.members import ATOMS, can_open, keys_of
 from onecopy._share.plan.reference_graph import ReferenceGraph
 from onecopy._shm.dirty_pages import whole_pages
 from onecopy._shm.lost import Lost
@@ -47,8 +46,9 @@ def unshare_object(obj: Any) -> Any:
             continue
         if (has_stand_ins := adapter_for(cls).has_stand_ins) and has_stand_ins(value):
             with_stand_ins[id(value)] = value
-        if is_keyed_by(value, lambda key_type: issubclass(key_type, NodeBase)):
+        if cls is frozenset:
             graph.take_apart_keys(value)
+        parts = []
         if not graph.take_apart(value) and is_array_type(cls):
             dense = as_dense(value)
             if dense is not None and (mapping := mapping_at(lowest_address(dense.array))) is not None:
@@ -59,9 +59,15 @@ def unshare_object(obj: Any) -> Any:
             for member, part in graph.members(value):
                 if type(part) not in ATOMS:
                     graph.add(value, member, part)
-                    if id(part) not in seen:
-                        seen[id(part)] = part
-                        pending.append(part)
+                    parts.append(part)
+        if issubclass(cls, (dict, set)) and not graph.is_rebuilt(value):
+            for key in keys_of(value):
+                graph.add_key(value, key)
+                parts.append(key)
+        for part in parts:
+            if id(part) not in seen:
+                seen[id(part)] = part
+                pending.append(part)
     owner_copies = graph.copy_owners({*lazy, *arrays, *with_stand_ins}, lambda _: True)
     session = Session(as_dense)
     session.know(

@@ -3,6 +3,7 @@
 import copy
 import enum
 import types
+from collections import OrderedDict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -76,6 +77,26 @@ def members(obj: Any) -> Iterator[tuple[Member, Any]]:
         yield from ((Member(index, False), value) for index, value in enumerate(items))
     if cls not in (dict, list, tuple):
         yield from ((Member(name, True), value) for name, value in attributes_of(obj).items())
+
+
+def keys_of(obj: Any) -> list[Any]:
+    """A dict's keys or a set's items, as far as they are not atoms."""
+    base: Any = dict if issubclass(type(obj), dict) else set
+    return [key for key in base.__iter__(obj) if type(key) not in ATOMS]
+
+
+def replace_keys(obj: Any, new: dict[int, Any]) -> None:
+    """Give a dict or a set the objects that `new` has for its keys' ids. A dict keeps its order."""
+    if issubclass(type(obj), set):
+        keys = [new.get(id(key), key) for key in set.__iter__(obj)]
+        set.clear(obj)
+        set.update(obj, keys)
+        return
+    base: Any = OrderedDict if issubclass(type(obj), OrderedDict) else dict
+    items = list(base.items(obj))
+    base.clear(obj)
+    for key, value in items:
+        base.__setitem__(obj, new.get(id(key), key), value)
 
 
 def set_member(obj: Any, member: Member, value: object) -> None:

@@ -3,12 +3,13 @@
 import copy
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 from onecopy._format.pytypes.attributes import dict_of
 from onecopy._share.adapters.base import TakenApart
 from onecopy._share.adapters.registry import take_apart
-from onecopy._share.plan.members import Member, members, set_member, shallow_copy
+from onecopy._share.plan.members import Member, members, replace_keys, set_member, shallow_copy
 
 
 class ReferenceGraph:
@@ -16,10 +17,15 @@ class ReferenceGraph:
 
     def __init__(self) -> None:
         self._referrers: dict[int, list[tuple[Any, Member, Any]]] = {}
+        self._keyed: dict[int, list[Any]] = {}  # the dicts and sets that have an object as a key
         self._taken_apart: dict[int, TakenApart] = {}
 
     def add(self, owner: object, member: Member, value: object) -> None:
         self._referrers.setdefault(id(value), []).append((owner, member, value))
+
+    def add_key(self, owner: object, key: object) -> None:
+        """Note a key of a dict or an item of a set. It is replaced only in a copy of its owner."""
+        self._keyed.setdefault(id(key), []).append(owner)
 
     def take_apart(self, obj: Any) -> bool:
         """Let an adapter say what the members of `obj` are. Returns whether one did."""
@@ -76,7 +82,8 @@ class ReferenceGraph:
         found: dict[int, Any] = {}
         pending = list(ids)
         while pending:
-            for owner, _, _ in self._referrers.get(pending.pop(), ()):
+            key = pending.pop()
+            for owner in chain((edge[0] for edge in self._referrers.get(key, ())), self._keyed.get(key, ())):
                 if id(owner) not in found and wanted(owner):
                     found[id(owner)] = owner
                     pending.append(id(owner))
@@ -108,6 +115,9 @@ class ReferenceGraph:
                 with suppress(Exception):
                     set_member(owner, member, old)
             raise
+        rekeyed = {id(owner) for key in self._keyed.keys() & new.keys() for owner in self._keyed[key]}
+        for key in rekeyed:
+            replace_keys(new[key], new)
         return new.get(id(root), root)
 
     def _rebuild(self, waiting: dict[int, Any], new: dict[int, Any]) -> None:

@@ -415,6 +415,25 @@ def test_unshare_replaces_a_holder_that_is_a_key(exact, kind):
     assert data.keys == kind([1, data.part, (data.part, 2), 3])
 
 
+@pytest.mark.parametrize("exact", [False, True])
+def test_unshare_looks_into_deques_and_arrays_of_objects(exact):
+    data = share(Holder(rows=queries()), exact=exact)
+    data.recent, data.cells = deque([1, data.rows], maxlen=5), np.array([[None, Holder(rows=data.rows)]], object)
+    plain = unshare(data)
+    assert (type(plain.rows), plain.recent.maxlen) == (list, 5)
+    assert plain.recent[1] is plain.cells[0, 1].rows is plain.rows
+    assert data.recent[1] is data.cells[0, 1].rows is data.rows
+
+
+def test_unshare_keeps_a_live_object_whole_behind_another_stores_edit():
+    config = {"scale": 1}
+    inner = share([{"id": i, "config": config} for i in range(COUNT)], exact=True)
+    outer = share(queries(), exact=True)
+    outer[0]["more"] = inner[0], inner
+    first, rows = unshare(outer)[0]["more"]
+    assert first["config"] is rows[5]["config"]
+
+
 def test_save_says_why_it_cannot_reach_a_node(tmp_path):
     data = share(Holder(root=tree(count=5000)), exact=True)
     data.call = partial(len, data.root)

@@ -17,8 +17,10 @@ import twin_structures
 from twin_comparison import INSTANCES, assert_twins
 
 import onecopy
+from onecopy.errors import UnstorableError
 
 VARIABLES = "data", "a", "b", "c", "d"
+_LIMITS_OF_FILES = "such a key equals only itself", "the name of one of its attributes is not a string"
 _file_numbers = itertools.count()
 
 
@@ -57,7 +59,12 @@ def _reloaded(folder, value):
     if not _has_collections(value):  # plain data is saved a record at a time, as in any mode
         return pickled(value)
     path = folder / f"{next(_file_numbers)}.onecopy"
-    onecopy.save(value, path)
+    try:
+        onecopy.save(value, path)
+    except UnstorableError as error:
+        if not any(limit in str(error) for limit in _LIMITS_OF_FILES):
+            raise
+        return pickled(value)
     try:
         return onecopy.load(path, exact=True, trust=True)
     finally:

@@ -15,7 +15,7 @@ from onecopy._format.wire.ndarray import extent, lowest_address, private_copy
 from onecopy._share.adapters.registry import adapter_for
 from onecopy._share.arrays.array_types import DenseArray, is_array_type
 from onecopy._share.arrays.dense import as_dense
-from onecopy._share.plan.members import ATOMS, can_open, keys_of
+from onecopy._share.plan.members import ATOMS, can_open, cells_of, keys_of
 from onecopy._share.plan.reference_graph import ReferenceGraph
 from onecopy._shm.dirty_pages import whole_pages
 from onecopy._shm.lost import Lost
@@ -60,6 +60,9 @@ def unshare_object(obj: Any) -> Any:
                 if type(part) not in ATOMS:
                     graph.add(value, member, part)
                     parts.append(part)
+        for member, part in cells_of(value):
+            graph.add(value, member, part)
+            parts.append(part)
         if issubclass(cls, (dict, set)) and not graph.is_rebuilt(value):
             for key in keys_of(value):
                 graph.add_key(value, key)

@@ -239,7 +239,11 @@ cdef object take_rarer(Source source, ReadState* reading, int tag, int64_t mark_
         return take_big_int(cursor)
     if tag == LIVE:
         value = take_referenced(source, reading)
-        return linked(reading, value) if reading.session == NULL else (<object>reading.session).plain(value)
+        if reading.session == NULL:
+            return linked(reading, value)
+        if source.ledger is not None:  # a record that is held may have it too, and is copied
+            return (<object>reading.session).copy(value)
+        return (<object>reading.session).plain(value)
     if tag == LAZY_LIST or tag == LAZY_DICT or tag == LAZY_OBJECTS:
         return take_lazy(source, reading, tag)
     if tag == CONSTANT:

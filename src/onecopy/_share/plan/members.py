@@ -3,9 +3,11 @@
 import copy
 import enum
 import types
-from collections import OrderedDict
-from collections.abc import Iterator
+from collections import OrderedDict, deque
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from onecopy._format.pytypes import libraries
 from onecopy._format.pytypes.attributes import attributes_of, set_attribute, with_attributes
@@ -79,6 +81,16 @@ def members(obj: Any) -> Iterator[tuple[Member, Any]]:
         yield from ((Member(name, True), value) for name, value in attributes_of(obj).items())
 
 
+def cells_of(obj: Any) -> Iterator[tuple[Member, Any]]:
+    """The items of a deque or an array of objects, which `members` leaves out. Anything else has none."""
+    cells: Iterable[tuple[Any, Any]] = ()
+    if issubclass(type(obj), deque):
+        cells = enumerate(deque.__iter__(obj))
+    elif type(obj) is np.ndarray and obj.dtype.kind == "O":
+        cells = np.ndenumerate(obj)
+    return ((Member(index, False), value) for index, value in cells if type(value) not in ATOMS)
+
+
 def keys_of(obj: Any) -> list[Any]:
     """A dict's keys or a set's items, as far as they are not atoms."""
     base: Any = dict if issubclass(type(obj), dict) else set
@@ -110,6 +122,10 @@ def set_member(obj: Any, member: Member, value: object) -> None:
         set_attribute(obj, member.name, value)
     elif issubclass(type(obj), dict):
         dict.__setitem__(obj, member.name, value)
+    elif issubclass(type(obj), deque):
+        deque.__setitem__(obj, member.name, value)
+    elif type(obj) is np.ndarray:
+        obj[member.name] = value
     else:
         list.__setitem__(obj, member.name, value)
 

@@ -418,7 +418,8 @@ def test_unshare_replaces_a_holder_that_is_a_key(exact, kind):
 @pytest.mark.parametrize("exact", [False, True])
 def test_unshare_looks_into_deques_and_arrays_of_objects(exact):
     data = share(Holder(rows=queries()), exact=exact)
-    data.recent, data.cells = deque([1, data.rows], maxlen=5), np.array([[None, Holder(rows=data.rows)]], object)
+    data.recent = deque([1, data.rows], maxlen=5)
+    data.cells = np.array([[None, Holder(rows=data.rows)]], object)
     plain = unshare(data)
     assert (type(plain.rows), plain.recent.maxlen) == (list, 5)
     assert plain.recent[1] is plain.cells[0, 1].rows is plain.rows
@@ -429,9 +430,9 @@ def test_unshare_keeps_a_live_object_whole_behind_another_stores_edit():
     config = {"scale": 1}
     inner = share([{"id": i, "config": config} for i in range(COUNT)], exact=True)
     outer = share(queries(), exact=True)
-    outer[0]["more"] = inner[0], inner
-    first, rows = unshare(outer)[0]["more"]
-    assert first["config"] is rows[5]["config"]
+    outer[0]["more"] = inner, inner[5]
+    rows, held = unshare(outer)[0]["more"]
+    assert rows[0]["config"] is held["config"]
 
 
 def test_save_says_why_it_cannot_reach_a_node(tmp_path):

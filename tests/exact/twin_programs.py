@@ -7,6 +7,7 @@ import itertools
 import os
 import pickle
 import random
+import sys
 import traceback
 from collections import Counter, OrderedDict, defaultdict, deque
 from functools import partial
@@ -124,6 +125,8 @@ class Twins:
             try:
                 with open(sender, "w") as report:
                     try:
+                        if torch := sys.modules.get("torch"):
+                            torch.set_num_threads(1)  # as a worker does, since OpenMP hangs after a fork
                         work()
                         self.compare()
                         status = 0

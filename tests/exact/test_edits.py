@@ -426,6 +426,14 @@ def test_unshare_looks_into_deques_and_arrays_of_objects(exact):
     assert data.recent[1] is data.cells[0, 1].rows is data.rows
 
 
+def test_unshare_copies_a_held_tuple_that_leads_to_shared_data():
+    data = share(Holder(pairs=[([], i) for i in range(COUNT)]), exact=True)
+    data.pairs[2][0].append(data)
+    plain, pair = unshare([data, data.pairs[2]])
+    assert type(plain.pairs) is list
+    assert plain.pairs[2][0][0] is pair[0][0] is plain
+
+
 def test_unshare_keeps_a_live_object_whole_behind_another_stores_edit():
     config = {"scale": 1}
     inner = share([{"id": i, "config": config} for i in range(COUNT)], exact=True)

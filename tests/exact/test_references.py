@@ -360,6 +360,11 @@ def local_instance():
     return namedtuple("Local", "x")([1])
 
 
+def with_a_number_for_a_name():
+    vars(holder := Holder())[0] = "zero"
+    return holder
+
+
 class Closing:
     def __del__(self):
         pass
@@ -380,6 +385,7 @@ class DropsItsLock:
         lambda: lambda: 1,
         lambda: iter([1]),
         local_instance,
+        with_a_number_for_a_name,
         Closing,
         DropsItsLock,
         random.Random,

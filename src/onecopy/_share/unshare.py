@@ -71,10 +71,13 @@ def unshare_object(obj: Any) -> Any:
             if id(part) not in seen:
                 seen[id(part)] = part
                 pending.append(part)
-    owner_copies = graph.copy_owners({*lazy, *arrays, *with_stand_ins}, lambda _: True)
+    changed = {*lazy, *arrays, *with_stand_ins}
+    owner_copies = graph.copy_owners(changed, lambda _: True)
     session = Session(as_dense)
+    # The graph makes these again only at the end, so the session has to make its own for the records.
+    tuples = {key for key, owner in graph.ancestors(changed).items() if _is_frozen(owner)}
     session.know(
-        {key: value for key, value in seen.items() if key not in lazy and key not in arrays} | owner_copies
+        {key: seen[key] for key in seen.keys() - lazy.keys() - arrays.keys() - tuples} | owner_copies
     )
     in_records = {key for key, (dense, _) in arrays.items() if private_memory_at(lowest_address(dense.array))}
     made = owner_copies | _private_arrays({key: arrays[key] for key in arrays.keys() - in_records})
@@ -87,6 +90,10 @@ def unshare_object(obj: Any) -> Any:
         if after_unshare := adapter_for(type(owner)).after_unshare:
             after_unshare(owner)
     return result
+
+
+def _is_frozen(obj: Any) -> bool:
+    return issubclass(type(obj), (tuple, frozenset))
 
 
 def _private_arrays(arrays: dict[int, tuple[DenseArray, MemoryMap]]) -> dict[int, Any]:

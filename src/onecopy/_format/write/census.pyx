@@ -5,6 +5,7 @@ collector does, it counts the references that come from inside the data: an obje
 """
 
 cimport cython
+from cpython.dict cimport PyDict_Next
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_Free
 from cpython.ref cimport Py_XDECREF, Py_XINCREF
@@ -73,6 +74,15 @@ cpdef tuple insertion_order(members):
     return None
 
 
+cdef bint has_only_names(attributes) noexcept:
+    cdef Py_ssize_t at = 0
+    cdef PyObject* key
+    while PyDict_Next(attributes, &at, &key, NULL):
+        if type(<object>key) is not str:
+            return False
+    return True
+
+
 cdef bint is_storable(obj, Traits traits) except -1:
     """Whether a copy of this instance would be whole. Arrays are the caller's to judge."""
     if traits.storage == LIVE or (traits.covers is not None and not traits.covers(obj)):
@@ -84,6 +94,8 @@ cdef bint is_storable(obj, Traits traits) except -1:
     if traits.has_dict:
         attributes = PyObject_GenericGetDict(obj, NULL)
         if refcount(<PyObject*>attributes) > 2:  # the format keeps no instance's dict apart from it
+            return False
+        if not has_only_names(attributes):
             return False
     if traits.base is set or traits.base is frozenset:
         order = insertion_order(obj)

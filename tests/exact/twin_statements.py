@@ -163,6 +163,15 @@ NEW_KEYS = ["0", "1", "1.0", "True", "2", "-1", "'x'", "'id'", "'k0'", "'k1'", "
 _LONGEST = 2500
 
 
+def _has_a_dict_apart(root):
+    references = Counter(map(id, values := list(reachable(root))))
+    return any(isinstance(value, WITH_DICT) and references[id(vars(value))] > 1 for value in values)
+
+
+def _owner_of(array):
+    return array if getattr(array, "base", None) is None else _owner_of(array.base)
+
+
 def _is_literal(key):
     return not isinstance(key, INSTANCES) and len(repr(key)) < 30
 
@@ -354,8 +363,10 @@ class Writer:
         tensors that it sends to memory that both sides write. After either, writes have no one right result.
         """
         path, target = self._subject()
+        if _has_a_dict_apart(target):  # in a cycle, pickle then leaves its instance empty
+            return "pass"
         arrays = {id(value): value for value in reachable(target) if is_array(value)}.values()
-        bases = [id(x if x.base is None else x.base) for x in arrays if not is_tensor(x)]
+        bases = [id(_owner_of(x)) for x in arrays if not is_tensor(x)]
         if len(bases) < len(arrays):
             self.unsettled.add("tensor")
         if len(set(bases)) < len(bases):
@@ -374,7 +385,6 @@ class Writer:
     def unshare(self):
         """It copies instances, and no copy keeps a `__dict__` that is also in use apart from its instance."""
         names = ", ".join(VARIABLES)
-        references = Counter(map(id, values := list(reachable([self.namespace[name] for name in VARIABLES]))))
-        if any(isinstance(value, WITH_DICT) and references[id(vars(value))] > 1 for value in values):
+        if _has_a_dict_apart([self.namespace[name] for name in VARIABLES]):
             return None
         return f"cursor = iter(()); {names} = unshare([{names}])"

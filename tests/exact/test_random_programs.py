@@ -9,6 +9,7 @@ import os
 import random
 from collections import Counter, deque
 
+import numpy as np
 import pytest
 from hypothesis import Phase, note, settings
 from hypothesis import strategies as st
@@ -59,7 +60,9 @@ class Programs(RuleBasedStateMachine):
 
     def step(self, seed, write, *args):
         self.writer.random.seed(seed)
-        self.attempt(self.twins.run, write(self.writer, *args))
+        if "deepcopy" in (line := write(self.writer, *args)):  # it may part the views of a tensor
+            self.writer.unsettled.add("tensor")
+        self.attempt(self.twins.run, line)
 
     def small_steps(self, seed, count):
         chooser = random.Random(seed)
@@ -140,6 +143,10 @@ def test_random_programs_cannot_tell(tmp_path):
         max_examples=PROGRAMS, stateful_step_count=20, phases=[Phase.generate], report_multiple_bugs=False
     )
     run_state_machine_as_test(lambda: Programs(tmp_path), settings=limits)
+    # The garbage collector cannot free a cycle through one of the programs' arrays of objects.
+    for part in gc.get_referents(*gc.get_objects()):
+        if type(part) is np.ndarray and part.dtype == object and part.shape == (2,) and part[0] is None:
+            part[1] = None
 
 
 @pytest.mark.parametrize("length", [40, 1030])

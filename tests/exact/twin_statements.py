@@ -351,10 +351,7 @@ class Writer:
             "pickled(X)",
             "pickled((Y, X), 2)",
         )
-        line = self._fill([f"<variable> = {form}" for form in forms], *self._subject())
-        if "deepcopy" in line:  # it may part a tensor from its views, which is a documented exception
-            self.unsettled.add("tensor")
-        return line
+        return self._fill([f"<variable> = {form}" for form in forms], *self._subject())
 
     def transfer(self, function):
         """A copy by `sent` or `reloaded`, which the plain side makes with pickle.

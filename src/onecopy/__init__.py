@@ -96,6 +96,6 @@ _hooks.when_active(_forking_pickler.install)
 # The modules that write data are imported now, and not on first use: objects that are made once the data is
 # loaded fill gaps in its memory, and keep those blocks from going back to the system. A spawned child mostly
 # only reads, and skips them (Probe.SPAWNED_CHILD).
-if not any(_argument.startswith("from multiprocessing.") for _argument in _sys.orig_argv):
+if not any("from multiprocessing." in _argument for _argument in _sys.orig_argv):
     for _module in "_share.share", "_once.build", "_files.load", "_os.memory_limits", "_transport.message":
         _import_module(f"onecopy.{_module}")

@@ -90,8 +90,8 @@ def warn_of_cut_records(
         for record in islice(values_of(visit.value), len(visit.value) // 2, len(visit.value) // 2 + 1)
         for part in _parts_of(record, plan, rules)
     ]
-    # Four references are the parent's, the sample's, the variable's and the argument's.
-    wanted = {id(part) for _, part in samples if sys.getrefcount(part) > 4}
+    # Three references are the parent's, the sample's and the argument's. Python 3.14 may borrow a variable's.
+    wanted = {id(sample[1]) for sample in samples if sys.getrefcount(sample[1]) > 3}
     if not wanted:
         return
     found = outside.survey(caller, (), wanted, set(plan.visits), with_arrays=False, is_quick=True)

@@ -236,7 +236,7 @@ cdef class Snapshot:
             attributes = dict_of(obj) if traits_of(obj).has_dict else {}
             if attributes is mapping:
                 return all([mutability.is_cache(type(obj), name) for name in list(mapping)[count // 2:]])
-            if attributes.get("_cache") is mapping:
+            if attributes.get("_cache") is mapping or attributes.get("_item_cache") is mapping:  # as pandas has
                 return True
         return False
 

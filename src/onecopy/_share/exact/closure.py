@@ -36,7 +36,8 @@ from onecopy._thresholds import FEW, HELD_OUTSIDE, MANY
 from onecopy._util.messages import type_text
 
 _SAMPLES = 64  # of the records that are held outside, whose containers are looked for
-_CALL_REFERENCES = 4  # to share()'s argument: from three frames and the Closure
+# To share()'s argument: from the Closure, three frames and, before Python 3.11, their callers' stacks.
+_CALL_REFERENCES = 4 if sys.version_info >= (3, 11) else 7
 
 
 class Settled(NamedTuple):

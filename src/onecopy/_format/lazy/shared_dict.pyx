@@ -22,6 +22,7 @@ from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Mapping
 from copy import deepcopy
 from itertools import islice
+from types import DynamicClassAttribute
 
 from onecopy import _thresholds
 from onecopy._format.lazy import counter_methods, dict_views
@@ -109,7 +110,7 @@ cdef class SharedDict(Collection):
     cpdef object _missing(self, key):
         if self.kind() == OF_COUNTER:
             return 0
-        if self.kind() != OF_DEFAULT_DICT or (factory := self.default_factory) is None:
+        if self.kind() != OF_DEFAULT_DICT or (factory := self._factory()) is None:
             raise KeyError(key)
         if self.is_exact():
             return self.setdefault(key, factory())
@@ -130,18 +131,19 @@ cdef class SharedDict(Collection):
         cdef DictIndex index = self.index
         return index.find(key, &reading) if self.edits is None else self.edits.find(index, key) is not ABSENT
 
-    @property
-    def default_factory(self):
+    def _factory(self):
         """If this was a defaultdict, what makes the value for a missing key. Only exact=True adds the key."""
         self.require(OF_DEFAULT_DICT, "default_factory")
         if self.edits is not None and self.edits.factory is not None:
             return self.edits.factory[0]
         return self.index.default_factory()
 
-    @default_factory.setter
-    def default_factory(self, factory):
+    def _set_factory(self, factory):
         self.require(OF_DEFAULT_DICT, "default_factory")
         self.edit("set default_factory").factory = (factory,)
+
+    # Only instances have it, because Python 3.12's dataclasses take any class with this name for a defaultdict.
+    default_factory = DynamicClassAttribute(_factory, _set_factory)
 
     def most_common(self, n=None):
         """As `Counter.most_common`."""

@@ -51,6 +51,11 @@ EDITS = {
     "instance": (lambda: [Sample(i, []) for i in range(40)], "rows[0].label = 5"),
     "missing key": (lambda: defaultdict(list, {i: [i] for i in range(40)}), "rows[-1].append(1)"),
     "after a long loop": (lambda: queries(5000), "list(rows); rows[7]['id'] = 1"),
+    "while many others are held": (
+        lambda: queries(5000),
+        "first = [rows[i] for i in range(2000)]\nfor row in [rows[i] for i in range(2000, 5000)]: row.clear()"
+        "\n[rows[i % 5000] for i in range(20_000)]",
+    ),
     "in a later loop": (
         lambda: queries(5000),
         "[rows[i] for i in range(5000)]\nfor i in range(999): rows[i].clear()",

@@ -146,7 +146,7 @@ cdef class EditWatch:
         due = self.watched[:count]
         del self.watched[:count]
         if self.watched:
-            due.append(self.watched.pop())
+            due.insert(0, self.watched.pop())  # first, so that records held for good cannot crowd it out
         for position, snapshots in due:
             is_held = any([snapshot.is_held() for snapshot in snapshots])
             if any([snapshot.is_changed(allows_caches=True) for snapshot in snapshots]):

@@ -1,5 +1,6 @@
 """Pinning, copies to a device, and workers beside CUDA. They skip without a GPU."""
 
+import copy
 import json
 import mmap
 import subprocess
@@ -134,3 +135,33 @@ def test_watch_tells_cudas_own_memory_from_data(tmp_path, rows, verdict):
     subprocess.run([*watch, "--", *job], check=True, env=environment())
     last = json.loads((tmp_path / "samples").read_text().splitlines()[-1])
     assert [found["kind"] for found in last["verdict"]] == [verdict]
+
+
+@pytest.mark.parametrize("exact", [False, True])
+def test_records_are_pinned_and_copied_with_their_edits(exact):
+    rows = [{"x": torch.full((size,), float(i))} for i, size in enumerate([3, 300, 30_000] * 20)]
+    shared = onecopy.share(copy.deepcopy(rows), exact=exact)
+    if exact:
+        for each in rows, shared:
+            each[5]["x"] += 0.5
+    loader = torch.utils.data.DataLoader(shared, None, num_workers=2, pin_memory=True)
+    for row, batch in zip(rows, loader, strict=True):
+        assert batch["x"].is_pinned()
+        assert torch.equal(batch["x"].cuda(non_blocking=True).cpu(), row["x"])
+
+
+def test_exact_records_keep_what_is_moved_to_the_device():
+    rows = onecopy.share([{"x": torch.full((300,), float(i))} for i in range(2000)], exact=True)
+    for row in rows[:500]:
+        row["x"] = row["x"].cuda()
+    rows[600]["x"].copy_(torch.ones(300, device="cuda"))
+    rows[700]["x"].data = rows[700]["x"].cuda()
+    assert [row["x"].is_cuda for row in rows] == [i < 500 or i == 700 for i in range(2000)]
+    assert [row["x"][-1].item() for row in rows] == [1 if i == 600 else i for i in range(2000)]
+
+
+def test_exact_leaves_a_pinned_tensor_pinned():
+    holder = onecopy.share(Holder(buffer=torch.ones(MIB).pin_memory()), exact=True)
+    rows = onecopy.share([{"x": torch.ones(300).pin_memory()}, *records(2000)], exact=True)
+    assert holder.buffer.is_pinned()
+    assert rows[0]["x"].is_pinned()

@@ -10,6 +10,7 @@ from onecopy import types as types
 from onecopy._files.api import load, save
 from onecopy._format.lazy.shared_dict import SharedDict
 from onecopy._format.lazy.shared_list import SharedList
+from onecopy._format.lazy.shared_set import SharedSet
 from onecopy._once.api import once
 from onecopy._share.adapters.registry import register
 from onecopy._share.api import share, unshare
@@ -52,6 +53,7 @@ __all__ = [
     "Ring",
     "SharedDict",
     "SharedList",
+    "SharedSet",
     "cached",
     "full",
     "load",

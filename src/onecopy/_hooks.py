@@ -8,8 +8,8 @@ at the end take an entry only as that label. Each patch and probe has a test tha
 changes, and `pytest -m guards` runs those.
 
 Some looks at the stack concern only the user's own frames, and so are not probes: a warning finds the line to
-blame, `plain += rows` is told from `+`, and share() and once() note their caller, to find the variables that
-refer to the data, and to trim the heap once its statement is over.
+blame, `plain += rows` is told from `+`, a stand-in tells `super()` from `.__class__`, and share() and once()
+note their caller, to find the variables that refer to the data, and to trim the heap after its statement.
 """
 
 import os
@@ -86,6 +86,8 @@ class Probe(Enum):
     TORCH_GENERATOR_STATE = "the layout of torch's generator state, to seed it with more than 32 bits"
     TENSOR_USE_COUNT = "whether C++ holds a tensor, whose reference count then has one that no search finds"
     PANDAS_REFERENCES = "whether other tables have a table's memory, so that a write has to copy it"
+    SET_TABLE = "the slots of a set's members, which no call gives or sets, and on which their order depends"
+    COPY_STEPS = "`copy` has no public call that copies one object from the reduction of another"
     SPARSE_REBUILDER = "the one function of torch's pickles that obeys the default device"
     PYG_BATCH_FIELDS = "where a graph keeps its fields, and what a batch needs to take itself apart"
     WORKER_NAMES = "the names that torch gives to loader workers and to a rank's threads, for `watch`"

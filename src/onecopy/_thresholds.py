@@ -9,6 +9,7 @@ _KIB, _MIB = 1 << 10, 1 << 20
 
 # What share() moves, and what is lazy inside it. docs/sharing.md states these.
 FEW = 32  # up to this many items are judged one by one, as attributes are
+SEVERAL = 8  # under exact=True: the references of a common object, and the members of a set, that are more
 MANY = 1024  # a list or dict of so many items moves, however light they are
 WORTH_MOVING = 64 * _KIB  # the weight of a container, or the size of an array, that moves
 WORTH_MOVING_TOGETHER = 1 * _MIB  # the same attribute of many small datasets, added up
@@ -16,6 +17,16 @@ HELD_OUTSIDE = 256  # under exact=True, the outside containers of so many record
 LARGE_WEIGHT = 64 * _KIB  # items that weigh more on average are lazy collections in turn
 GIANT_WEIGHT = 4 * _MIB  # an item that weighs more is lazy, whatever the others weigh
 HEAVIEST_TEXT = 16 * _KIB  # the most that one string weighs, because it cannot be read in part
+
+# What is lazy under exact=True, beside what weighs over LARGE_WEIGHT.
+LIGHT_PART = 2 * _KIB  # a part that stays real, however heavy its record is
+LIGHT_COMMON = 256  # a common object that stays real, because it is as quick to decode as a record
+REAL_COMMON = 128 * _KIB  # the total weight of the other common objects that stay real
+KEPT_COMMON = 1 * _MIB  # the bytes of the common objects that a process keeps decoded, beyond the latest SEVERAL
+
+# What is slow to read with fresh copies, and gets a warning.
+SLOW_COMMON = 8 * _KIB  # the weight of a common object
+SLOW_SET = 256  # the members of a set
 
 # How arrays are stored.
 ALIGNED_ARRAY = 256  # a smaller array in a record is always read as a copy, so it is stored unaligned

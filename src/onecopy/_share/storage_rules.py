@@ -42,6 +42,7 @@ def _is_ctypes_type(cls: type) -> bool:
 class SharingRules:
     """The `Rules` of one call of share(). It caches what it learns of the process's memory meanwhile."""
 
+    is_exact = False
     keeps_writes_private = False  # whether a memmap's receiver must not write to its file
 
     def __init__(self, notes_memmaps: bool = True, provenance: Provenance | None = None) -> None:

@@ -6,7 +6,8 @@ import numpy as np
 
 from onecopy._format.lazy.node import handle_of
 from onecopy._format.lazy.stores import stores_of
-from onecopy._format.pytypes.shared_object import NodeBase, SharedObject
+from onecopy._format.lazy.subclass_types import reduce_stand_in
+from onecopy._format.pytypes.shared_object import NodeBase, SharedObject, StandIn
 from onecopy._format.read.source import Source
 from onecopy._format.wire.ndarray import lowest_address
 from onecopy._hooks import Probe, callers, module_of
@@ -66,6 +67,8 @@ class Message:
         if issubclass(cls, NodeBase):
             handle = handle_of(obj)
             return or_lost, (handle.reopen, *handle.arguments)
+        if issubclass(cls, StandIn):
+            return reduce_stand_in(obj)
         if issubclass(cls, SharedObject):
             return None if self._is_better_by_value(obj) else reduce_handle(obj)
         return self._reduce_array(obj)

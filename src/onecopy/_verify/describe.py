@@ -14,10 +14,11 @@ import numpy as np
 
 from onecopy._format.lazy.node_types import NodeRef
 from onecopy._format.lazy.object_array import SharedObjectArray
+from onecopy._format.lazy.subclass_types import parts_of
 from onecopy._format.pytypes.attributes import attributes_of, cached_by_class, dict_of, slots_of
 from onecopy._format.pytypes.kinds import has_plain_layout, library_of
 from onecopy._format.pytypes.libraries import LEAD_OUTSIDE
-from onecopy._format.pytypes.shared_object import Collection, NodeBase, SharedObject
+from onecopy._format.pytypes.shared_object import Collection, NodeBase, SharedObject, StandIn
 from onecopy._util.messages import attribute_step, item_step
 from onecopy._verify.entries import (
     ATOMS,
@@ -228,7 +229,7 @@ def _attributes(obj: Any) -> Parts:
         slots = {name: getattr(obj, name) for name in slots_of(obj.__class__) if hasattr(obj, name)}
         found = {**dict_of(obj), **slots}
     else:
-        found = attributes_of(obj)
+        found = parts_of(obj)[2] if issubclass(type(obj), StandIn) else attributes_of(obj)
     for name in sorted(found.keys() - _cached_names(obj.__class__), key=str):
         yield _attribute_step(name), found[name]
 

@@ -18,10 +18,11 @@ cdef class DictIndex:
     cdef object read_key(self, ReadState* reading)
     cdef bytearray local_table(self)
     cdef object key_at(self, int64_t index, ReadState* reading)
+    cdef object trailer(self)
     cdef object default_factory(self)
 
 
-cdef DictIndex open_index(Source source, int64_t position)
+cdef DictIndex open_index(Source source, int64_t position, int tag)
 
 
 cdef inline int64_t position_of(ReadState* reading) noexcept:

@@ -1,4 +1,4 @@
-"""Finds the keys of a stored dict."""
+"""Finds the keys of a stored dict, and the members of a stored set."""
 
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
@@ -12,13 +12,15 @@ from onecopy._format.read.reader cimport as_key, blame_source, read
 from onecopy._format.read.snapshot cimport is_immutable
 from onecopy._format.read.source cimport begin_read
 from onecopy._format.read.tracking cimport read_at
-from onecopy._format.wire.cpython cimport PyUnicode_DATA, PyUnicode_GET_LENGTH, PyUnicode_IS_ASCII, hashes_as
-from onecopy._format.wire.cursor cimport seek, take
-from onecopy._format.wire.key_hash cimport NO_HASH, local_hash, stable_hash
+from onecopy._format.wire.cpython cimport (
+    PyUnicode_DATA, PyUnicode_GET_LENGTH, PyUnicode_IS_ASCII, hashes_as, item_at, item_count,
+)
+from onecopy._format.wire.cursor cimport Cursor, seek, take, take_count
+from onecopy._format.wire.key_hash cimport NO_HASH, as_int, local_hash, stable_hash
 from onecopy._format.wire.key_table cimport SLOT, first_slot, insert, may_hold, slots_for
 from onecopy._format.wire.scalars cimport take_int
 from onecopy._format.wire.tags cimport (
-    INT8, INT64, LAZY_DICT, POSITION, POSITION_MASK, SHORT_ASCII, load_position, load_word, prefetch,
+    INT8, INT64, POSITION, POSITION_MASK, SHORT_ASCII, TUPLE, load_position, load_word, prefetch,
 )
 
 from onecopy import _thresholds
@@ -26,10 +28,47 @@ from onecopy.errors import DamagedError
 
 cdef Py_ssize_t FEW = _thresholds.FEW
 
+cdef enum Match:
+    DIFFERENT
+    SAME
+    UNKNOWN  # the stored key has to be decoded
+
+
+cdef inline int match_scalar(key, Cursor* cursor) except -1:
+    """Compare a key with the bytes at the cursor, and move past them if they are the same."""
+    cdef int overflow, tag = take(cursor, 1)[0]
+    cdef int64_t number
+    cdef const uint8_t* text
+    if tag >= SHORT_ASCII and type(key) is str:
+        text = take(cursor, tag - SHORT_ASCII)
+        return (
+            PyUnicode_GET_LENGTH(key) == tag - SHORT_ASCII
+            and PyUnicode_IS_ASCII(key)
+            and memcmp(PyUnicode_DATA(key), text, tag - SHORT_ASCII) == 0
+        )
+    if INT8 <= tag <= INT64 and type(key := as_int(key)) is int:
+        number = take_int(cursor, tag)
+        return PyLong_AsLongLongAndOverflow(key, &overflow) == number and not overflow
+    return UNKNOWN
+
+
+cdef int match_tuple(key, Cursor* cursor) except -1:
+    cdef Py_ssize_t i
+    cdef int match = SAME
+    take(cursor, 1)
+    if take_count(cursor) != item_count(key):
+        return DIFFERENT
+    for i in range(item_count(key)):
+        if (match := match_scalar(<object>item_at(key, i), cursor)) != SAME:
+            break
+    return match
+
 
 @cython.final
+@cython.freelist(8)
+@cython.no_gc_clear  # as the collections that have one
 cdef class DictIndex:
-    """The entries of one LAZY_DICT, by key and by number."""
+    """The entries of one LAZY_DICT or LAZY_SET, by key and by number."""
 
     cdef int start(self, ReadState* reading) except -1:
         begin_read(reading, self.source)
@@ -72,21 +111,13 @@ cdef class DictIndex:
         return False
 
     cdef bint key_matches(self, key, ReadState* reading) except -1:
-        cdef int overflow, tag = reading.cursor.at[0]
-        cdef int64_t number
-        cdef const uint8_t* text
-        prefetch(reading.cursor.at + 64)
-        if tag >= SHORT_ASCII and type(key) is str:
-            text = take(&reading.cursor, 1 + tag - SHORT_ASCII) + 1
-            return (
-                PyUnicode_GET_LENGTH(key) == tag - SHORT_ASCII
-                and PyUnicode_IS_ASCII(key)
-                and memcmp(PyUnicode_DATA(key), text, tag - SHORT_ASCII) == 0
-            )
-        if INT8 <= tag <= INT64 and type(key) is int:
-            take(&reading.cursor, 1)
-            number = take_int(&reading.cursor, tag)
-            return PyLong_AsLongLongAndOverflow(key, &overflow) == number and not overflow
+        cdef const uint8_t* start = reading.cursor.at
+        prefetch(start + 64)
+        cdef bint is_tuple = start[0] == TUPLE and type(key) is tuple
+        cdef int match = match_tuple(key, &reading.cursor) if is_tuple else match_scalar(key, &reading.cursor)
+        if match != UNKNOWN:
+            return match == SAME
+        reading.cursor.at = start
         stored = self.read_key(reading)
         return hash(stored) == hash(key) and PyObject_RichCompareBool(stored, key, Py_EQ)
 
@@ -124,6 +155,13 @@ cdef class DictIndex:
         seek(&reading.cursor, load_position(self.lazy.index + POSITION * index))
         return self.read_key(reading)
 
+    cdef object trailer(self):
+        """A fresh copy of the value that follows the table: a set's layout."""
+        cdef ReadState reading
+        self.start(&reading)
+        reading.cursor.at = self.lazy.table + SLOT * self.lazy.slots
+        return read(self.source, &reading)
+
     cdef object default_factory(self):
         cdef ReadState reading
         self.start(&reading)
@@ -139,9 +177,9 @@ cdef class DictIndex:
         return factory
 
 
-cdef DictIndex open_index(Source source, int64_t position):
+cdef DictIndex open_index(Source source, int64_t position, int tag):
     cdef DictIndex index = DictIndex.__new__(DictIndex)
-    source.lazy_at(position, LAZY_DICT, &index.lazy)
+    source.lazy_at(position, tag, &index.lazy)
     index.source, index.position = source, position
     if index.lazy.count <= FEW and source.ledger is None:
         index.children = {}

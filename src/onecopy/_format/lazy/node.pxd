@@ -16,6 +16,7 @@ cdef class NodeClass:
     cdef readonly object cls
     cdef readonly bint stateful  # whether the class has pickling hooks, so that its nodes store a reduction
     cdef object lazy_type
+    cdef bint needs_dict  # whether its methods in C take for granted that an instance has one
 
 
 @cython.final

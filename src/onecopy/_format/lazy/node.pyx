@@ -13,15 +13,18 @@ from cpython.object cimport PyTypeObject
 from cpython.ref cimport Py_XINCREF, PyObject
 from libc.stdint cimport uint64_t
 
-from onecopy._format.read.ledger cimport new_entry, review_some
+from onecopy._format.read.ledger cimport Entry, new_entry, review_some
 from onecopy._format.read.pointer_table cimport PointerSlot, PointerTable, slot_for
 from onecopy._format.read.reader cimport constant_at, keys_at
+from onecopy._format.read.snapshot cimport Links, add_link, forget_links
 from onecopy._format.read.source cimport ReadState, begin_read
 from onecopy._format.read.tracking cimport read_record
 from onecopy._format.wire.cpython cimport item_at, refcount
 from onecopy._format.wire.cursor cimport Cursor, damaged, seek, take, take_count
 from onecopy._format.wire.parts cimport Pointers, push_referents
 from onecopy._format.wire.tags cimport POSITION, load_position, load_word
+
+from types import SimpleNamespace
 
 from onecopy._format.pytypes.attributes import slots_of
 from onecopy._format.pytypes.shared_object import Handle
@@ -112,7 +115,7 @@ cpdef dict exact_attributes(node, bint of_slots):
         patch, slots = ledger.patch, slots_of(anchor.node_class.cls)
         found = restorers[0](node) if anchor.node_class.stateful else stored_fields(node)
         attributes = {name: value for name, value in found.items() if (name in slots) == of_slots}
-        entry = new_entry(key, attributes, {<size_t><PyObject*>value: value for value in attributes.values()})
+        entry = entry_for_attributes(key, attributes)
         entry.is_opaque = entry.is_opaque or anchor.node_class.stateful  # its hooks made parts that no entry has
         if ledger.enter([entry], patch):
             break
@@ -122,6 +125,19 @@ cpdef dict exact_attributes(node, bint of_slots):
         PyObject_GenericSetDict(node, attributes, NULL)
         anchor.has_own_dict = True
     return attributes
+
+
+cdef Entry entry_for_attributes(int64_t key, dict attributes):
+    """Each value has an entry of its own."""
+    cdef Links links
+    links.count, links.far = 0, NULL
+    try:
+        for value in attributes.values():
+            add_link(&links, value)
+        value = None
+        return new_entry(key, attributes, &links)
+    finally:
+        forget_links(&links)
 
 
 cdef int settle_nodes(Source source) except -1:
@@ -166,6 +182,7 @@ cdef NodeClass class_at(Source source, int64_t number):
         return found
     found = NodeClass.__new__(NodeClass)
     found.cls, found.stateful, names = constant_at(source, number)
+    found.needs_dict = issubclass(found.cls, SimpleNamespace)
     found.lazy_type = source.node_type(found.cls, found.stateful, names)
     return source.node_classes.setdefault(number, found)
 
@@ -183,6 +200,8 @@ cdef object open_node(Source source, int64_t class_number, int64_t number):
     cdef Anchor anchor = Anchor.__new__(Anchor)
     anchor.source, anchor.node_class, anchor.class_number, anchor.number = source, node_class, class_number, number
     node = allocate(node_class.lazy_type)
+    if node_class.needs_dict:
+        PyObject_GenericGetDict(node, NULL)
     slot = slot_for(source.nodes, number)  # allocating may have run the garbage collector, and another thread
     if slot.pointer != NULL and refcount(slot.pointer) > 0:
         return <object>slot.pointer

@@ -12,6 +12,7 @@ import weakref
 from collections import deque
 from collections.abc import Iterable
 from functools import partial
+from types import SimpleNamespace
 from typing import Any, NoReturn
 
 from onecopy._format.lazy import node as native
@@ -223,6 +224,20 @@ def _on_plain_copies(method: Any) -> Any:
     return call
 
 
+def _on_real_dicts(method: Any) -> Any:
+    """Wrap a method of SimpleNamespace, which reads an instance's dict in C."""
+
+    def call(*operands: Any, **changes: Any) -> Any:
+        for each in operands:
+            if issubclass(type(each), NodeBase):
+                _exact_dicts(each)
+        result = method(*operands, **changes)
+        is_plain_repr = type(result) is str and _original_class(operands[0]) is SimpleNamespace
+        return "namespace" + result.removeprefix("SimpleNamespace") if is_plain_repr else result
+
+    return call
+
+
 def lazy_type_for(cls: type, stateful: bool, names: Iterable[str]) -> type:
     """The class's one lazy subclass, with a field for each of these attribute names."""
     if (cls, stateful) not in _lazy_types:
@@ -253,6 +268,10 @@ def _make_lazy_type(cls: Any, stateful: bool) -> type:
         if "type" in getattr(getattr(method, "__code__", None), "co_names", ()):
             namespace[name] = _on_plain_copies(method)
             namespace.setdefault("__hash__", cls.__hash__)
+    if issubclass(cls, SimpleNamespace):
+        read_by_c = {"__repr__", "__eq__", "__ne__", "__replace__"} & vars(SimpleNamespace).keys()
+        namespace |= {name: _on_real_dicts(getattr(cls, name)) for name in read_by_c}
+        namespace.setdefault("__hash__", cls.__hash__)
     if stateful:
         namespace["__getattribute__"] = _stateful_getattribute
     # Skip the metaclass and, through NodeBase, __init_subclass__, so that no registry sees the subclass.

@@ -5,9 +5,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from onecopy._format.lazy.set_algebra import as_real
 from onecopy._format.lazy.shared_dict import SharedDict, as_plain
 from onecopy._format.lazy.shared_list import SharedList
-from onecopy._format.pytypes.shared_object import other_picklers
+from onecopy._format.lazy.shared_set import SharedSet
+from onecopy._format.lazy.subclass_types import real_copy
+from onecopy._format.pytypes.shared_object import StandIn, other_picklers
 from onecopy._hooks import Patch, Probe, callers, module_of, patch, when_active
 from onecopy.errors import UnstorableError
 
@@ -28,7 +31,10 @@ def _teach_json() -> None:
         return make(markers, partial(encodable, default), *options)  # type: ignore[misc]
 
     def encodable(default: Callable[[Any], Any], obj: Any) -> Any:
-        return _as_built_in(obj) if type(obj) in _COLLECTIONS else default(obj)
+        if type(obj) in _COLLECTIONS:
+            return _as_built_in(obj)
+        real = real_copy(obj) if issubclass(type(obj), StandIn) else as_real(obj)
+        return default(obj) if real is obj else real
 
     if make is not None:
         patch(Patch.JSON_ENCODER, json.encoder, "c_make_encoder", make_encoder)
@@ -54,7 +60,7 @@ def _teach_yaml() -> None:
         representer = pending.pop()
         pending += representer.__subclasses__()
         # A subclass without a table of its own uses its parent's, and must go on doing so.
-        for cls in _COLLECTIONS if "yaml_representers" in vars(representer) else ():
+        for cls in (*_COLLECTIONS, SharedSet) if "yaml_representers" in vars(representer) else ():
             representer.add_representer(cls, _represent)  # Patch.YAML_REPRESENTERS
 
 
@@ -67,7 +73,7 @@ def _represent(dumper: Any, collection: Any) -> Any:
 
 
 def _refuse_untaught_yaml(obj: Any, protocol: int) -> None:
-    if "yaml.representer" in _untaught and type(obj) in _COLLECTIONS:
+    if "yaml.representer" in _untaught and type(obj) in (*_COLLECTIONS, SharedSet):
         caller = next(callers(Probe.YAML_REDUCTION), None)
         if module_of(caller) == "yaml.representer":
             raise UnstorableError(

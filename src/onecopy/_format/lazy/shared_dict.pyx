@@ -8,7 +8,7 @@ from cpython.ref cimport PyObject
 
 from onecopy._format.lazy.dict_edits cimport ABSENT, DictEdits, Place, no_edits, plain_value_of, value_of
 from onecopy._format.lazy.dict_index cimport DictIndex, open_index, position_of
-from onecopy._format.pytypes.shared_object cimport Collection
+from onecopy._format.lazy.lazy_collection cimport LazyCollection, find_open
 from onecopy._format.read.reader cimport read
 from onecopy._format.read.source cimport ReadState, begin_read, join_session
 from onecopy._format.read.tracking cimport read_record, watch_next, watched_default
@@ -16,7 +16,7 @@ from onecopy._format.wire.cpython cimport (
     Py_ReprEnter, Py_ReprLeave, PyObject_Vectorcall, PyVectorcall_NARGS, rename_type, set_call,
 )
 from onecopy._format.wire.cursor cimport seek
-from onecopy._format.wire.tags cimport OF_COUNTER, OF_DEFAULT_DICT, OF_DICT, OF_ORDERED_DICT
+from onecopy._format.wire.tags cimport LAZY_DICT, OF_COUNTER, OF_DEFAULT_DICT, OF_DICT, OF_ORDERED_DICT
 
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Mapping
@@ -47,7 +47,8 @@ cdef enum:
 
 
 @cython.final
-cdef class SharedDict(Collection):
+@cython.no_gc_clear
+cdef class SharedDict(LazyCollection):
     """A dict in shared memory, made by `share`. It is read-only, and each read gives a fresh, plain record.
 
     With `exact=True` it does all that the original did, and edits stick. Calling the class gives a plain dict.
@@ -59,7 +60,6 @@ cdef class SharedDict(Collection):
 
     cdef DictIndex index
     cdef DictEdits edits
-    cdef bint is_stored  # whether it is the very dict at its position, to which records may lead, and not a copy
 
     def __cinit__(self):
         self.index = NO_ENTRIES
@@ -307,16 +307,13 @@ cdef class SharedDict(Collection):
         return None if self.index.source is None else self.index.source.provenance, self.index.position
 
     def _handle(self):
-        return Handle(<object>open_dict if self.is_stored else view_of, self.index.source, (self.index.position,))
+        return Handle(<object>open_dict if self.is_stored else <object>view_of, self.index.source, (self.index.position,))
 
     def _whole_position(self):
         return self.index.position if self.edits is None else None
 
     def _is_exact(self):
         return self.is_exact()
-
-    def _is_linked(self):
-        return self.is_stored
 
     def _is_lighter_by_value(self):
         return self.is_exact() and not self.is_stored and self.index.source.is_burden_to(len(self))
@@ -333,15 +330,11 @@ cdef class SharedDict(Collection):
         is_unedited = not self.is_exact() or (self.edits is None and self.index.source.is_unedited())
         return None if is_unedited else as_plain(self)
 
-    def _stand_alone(self):
-        """Note that no record leads to this dict, so that its store need not keep it for its edits."""
-        self.is_stored = False
-        self.index.source.ledger.opened.pop(self.index.position, None)
-
     def _switch(self, exact_form):
         """Become exact. `exact_form(source)` gives the store to read in place of the present one."""
-        self.index = open_index(exact_form(self.index.source), self.index.position)
-        self.is_stored = self.is_stored and self.index.source.ledger.note_opened(self.index.position, self) is self
+        self.index = open_index(exact_form(self.index.source), self.index.position, LAZY_DICT)
+        if self.is_stored:
+            self.register(self.index.source, self.index.position)
 
     def _plain(self, session):
         cdef ReadState reading
@@ -536,16 +529,14 @@ cdef inline void note_loop(SharedDict owner) noexcept:
 
 cpdef object open_dict(Source source, int64_t position):
     """The stored dict at this position. An exact store has one such object at a time."""
-    if (<Source?>source).ledger is not None and (known := source.ledger.collection_at(position)) is not None:
+    if (known := find_open(<Source?>source, position)) is not None:
         return known
-    cdef SharedDict opened = view_of(source, position)
-    opened.is_stored = True
-    return opened if source.ledger is None else source.ledger.note_opened(position, opened)
+    return (<SharedDict>view_of(source, position)).register(source, position)
 
 
-def view_of(Source source, int64_t position):
+cpdef object view_of(Source source, int64_t position):
     cdef SharedDict opened = SharedDict.__new__(SharedDict)
-    opened.index = open_index(<Source?>source, position)
+    opened.index = open_index(<Source?>source, position, LAZY_DICT)
     return opened
 
 

@@ -7,8 +7,8 @@ from cpython.number cimport PyIndex_Check, PyNumber_AsSsize_t
 from cpython.object cimport Py_EQ, Py_NE, PyObject_RichCompare, PyObject_RichCompareBool
 from cpython.ref cimport PyObject
 
+from onecopy._format.lazy.lazy_collection cimport LazyCollection, find_open
 from onecopy._format.lazy.slots cimport Slots, new_slots
-from onecopy._format.pytypes.shared_object cimport Collection
 from onecopy._format.read.reader cimport read, read_part
 from onecopy._format.read.source cimport LazyHeader, ReadState, begin_read, forget_marks, join_session
 from onecopy._format.read.tracking cimport read_record, watch_next
@@ -24,7 +24,7 @@ from copy import deepcopy
 
 from onecopy import _thresholds
 from onecopy._format.lazy.numpy_dispatch import ForNumPyOnly
-from onecopy._format.pytypes.call_sites import is_adding_in_place
+from onecopy._format.pytypes.call_sites import is_in_place
 from onecopy._format.pytypes.shared_object import Handle, brief, deep_copy
 from onecopy._util.public_names import public_in
 from onecopy.errors import ReadOnlyError
@@ -46,7 +46,8 @@ cdef Py_ssize_t FEW = _thresholds.FEW, MANY = _thresholds.MANY
 
 @cython.final
 @cython.collection_type("sequence")
-cdef class SharedList(Collection):
+@cython.no_gc_clear
+cdef class SharedList(LazyCollection):
     """A list in shared memory, made by `share`. It is read-only, and each read gives a fresh, plain record.
 
     With `exact=True` it does all that a list does, and edits stick. Calling the class gives a plain list.
@@ -65,7 +66,6 @@ cdef class SharedList(Collection):
     cdef Py_ssize_t start, step, size
     cdef dict children  # in a short list: the lazy collections opened inside it, by position
     cdef Slots slots
-    cdef bint is_stored  # whether it is the very list at `position`, to which records may lead, and not a copy
 
     __array_function__ = ForNumPyOnly()
 
@@ -224,7 +224,7 @@ cdef class SharedList(Collection):
 
     def __radd__(self, other):
         # Python asks the right operand first, even for `plain += rows`, which must extend that very list.
-        if not self.is_like(other) or (isinstance(other, list) and is_adding_in_place(sys._getframe())):
+        if not self.is_like(other) or (isinstance(other, list) and is_in_place(sys._getframe())):
             return NotImplemented
         return chained(self, (other, self)) if self.is_exact() else other + self.copy_to_join()
 
@@ -317,9 +317,6 @@ cdef class SharedList(Collection):
     def _is_exact(self):
         return self.is_exact()
 
-    def _is_linked(self):
-        return self.is_stored
-
     def _is_lighter_by_value(self):
         return self.is_exact() and not self.is_stored and self.source.is_burden_to(self.length())
 
@@ -334,18 +331,14 @@ cdef class SharedList(Collection):
     def _revision(self):
         return None if not self.is_exact() or (self.slots is None and self.source.is_unedited()) else list(self)
 
-    def _stand_alone(self):
-        """Note that no record leads to this list, so that its store need not keep it for its edits."""
-        self.is_stored = False
-        self.source.ledger.opened.pop(self.position, None)
-
     def _switch(self, exact_form):
         """Become exact. `exact_form(source)` gives the store to read in place of each present one."""
         cdef SharedList part
         cdef Slots slots
         if self.parts is None:
             self.source, self.children = exact_form(self.source), None
-            self.is_stored = self.is_stored and self.source.ledger.note_opened(self.position, self) is self
+            if self.is_stored:
+                self.register(self.source, self.position)
             return
         slots = new_slots()
         for part in stored_parts(self):
@@ -526,11 +519,9 @@ cdef SharedList chained(SharedList like, tuple lists):
 
 cpdef object open_list(Source source, int64_t position):
     """The stored list at this position. An exact store has one such object at a time."""
-    if (<Source?>source).ledger is not None and (known := source.ledger.collection_at(position)) is not None:
+    if (known := find_open(<Source?>source, position)) is not None:
         return known
-    cdef SharedList opened = view_of(source, position)
-    opened.is_stored = True
-    return opened if source.ledger is None else source.ledger.note_opened(position, opened)
+    return view_of(source, position).register(source, position)
 
 
 cdef SharedList view_of(Source source, int64_t position):

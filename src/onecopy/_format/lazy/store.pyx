@@ -6,6 +6,7 @@ from libc.stdint cimport int64_t
 from onecopy._format.lazy.node cimport adopt_nodes, open_node, settle_nodes
 from onecopy._format.lazy.shared_dict cimport open_dict
 from onecopy._format.lazy.shared_list cimport open_list
+from onecopy._format.lazy.shared_set cimport open_set
 from onecopy._format.read.ledger cimport Ledger
 from onecopy._format.read.pointer_table cimport PointerTable
 from onecopy._format.read.private_memory cimport PrivateMemory
@@ -14,7 +15,7 @@ from onecopy._format.read.source cimport ReadState, Source, begin_read, forget_m
 from onecopy._format.read.tracking cimport read_at
 from onecopy._format.wire.cursor cimport Cursor, seek, take, take_count, take_position
 from onecopy._format.wire.tags cimport (
-    FILE_HEADER, FILE_ROOT_COUNT, LAZY_DICT, LAZY_LIST, PICKLED, POSITION, load_position,
+    FILE_HEADER, FILE_ROOT_COUNT, LAZY_DICT, LAZY_LIST, LAZY_SET, PICKLED, POSITION, load_position,
 )
 
 from copy import deepcopy
@@ -22,6 +23,7 @@ from copy import deepcopy
 from onecopy import _thresholds
 from onecopy._format.lazy.object_array import SharedObjectArray
 from onecopy._format.lazy.other_libraries import teach_libraries
+from onecopy._format.lazy.subclass_types import blank_stand_in, fill_stand_in
 from onecopy._format.read.ledger import sweep
 from onecopy._shm.array_mappings import SparseMapping
 
@@ -45,6 +47,8 @@ cdef class Store(Source):
             return open_list(self, position)
         if tag == LAZY_DICT:
             return open_dict(self, position)
+        if tag == LAZY_SET:
+            return open_set(self, position)
         take_position(&reading.cursor)  # it is a LAZY_OBJECTS: skip the position of its end
         reading.map_from = ALIGNED_ARRAY
         dtype, numbers = take_object_head(self, &reading)
@@ -52,6 +56,13 @@ cdef class Store(Source):
 
     cdef object open_node(self, int64_t class_number, int64_t number):
         return open_node(self, class_number, number)
+
+    cdef object open_subclass(self, cls):
+        return blank_stand_in(cls)
+
+    cdef int fill_subclass(self, blank, items, maxlen) except -1:
+        fill_stand_in(blank, items, maxlen)
+        return 0
 
     cdef object node_type(self, cls, bint stateful, names):
         from onecopy._format.lazy.node_types import lazy_type_for  # most data has no nodes
@@ -102,6 +113,7 @@ cdef class Store(Source):
     def exact_state(self):
         """All that an exact store holds beside its bytes and its memory, for `set_exact_state`."""
         settle_nodes(self)
+        self.common = None
         sweep()
         ledger = self.ledger
         return self.referenced, ledger.records(), ledger.patch, ledger.next_position, list(ledger.edited)
@@ -133,6 +145,7 @@ cdef class Store(Source):
         if length >= MANY:
             return False
         if len(self.ledger) > length:
+            self.common = None
             sweep()
         return len(self.ledger) + len(self.ledger.edited) + len(self.referenced) > length or bool(self.memory.written())
 

@@ -7,13 +7,17 @@ from onecopy._format.lazy.node import handle_of
 from onecopy._format.lazy.object_array import SharedObjectArray
 from onecopy._format.lazy.shared_dict import SharedDict
 from onecopy._format.lazy.shared_list import SharedList
+from onecopy._format.lazy.shared_set import SharedSet
 from onecopy._format.lazy.store import Store
-from onecopy._format.pytypes.shared_object import NodeBase
+from onecopy._format.lazy.subclass_types import collection_of
+from onecopy._format.pytypes.shared_object import NodeBase, StandIn
+
+COLLECTIONS = (SharedList, SharedDict, SharedSet)
 
 
 def edits_of(value: Any) -> Any:
     """An exact collection's `Slots` or `DictEdits`. None for any other value, and if it has none."""
-    return value._edits() if type(value) in (SharedList, SharedDict) else None
+    return value._edits() if type(value) in COLLECTIONS else None
 
 
 def stores_of(value: Any) -> Iterator[Store]:
@@ -21,7 +25,9 @@ def stores_of(value: Any) -> Iterator[Store]:
     cls = type(value)
     if cls is SharedObjectArray:
         yield from stores_of(value._cells)
-    elif cls in (SharedList, SharedDict) or issubclass(cls, NodeBase):
+    elif issubclass(cls, StandIn):
+        yield from stores_of(collection_of(value))
+    elif cls in COLLECTIONS or issubclass(cls, NodeBase):
         origin = (handle_of(value) if issubclass(cls, NodeBase) else value._handle()).origin
         for part in origin if type(origin) is tuple else ():
             yield from stores_of(part)

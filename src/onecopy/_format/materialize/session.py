@@ -7,10 +7,13 @@ from typing import Any
 import numpy as np
 
 from onecopy._format.lazy.node import handle_of
+from onecopy._format.lazy.subclass_types import parts_of
 from onecopy._format.materialize.mirror import Mirror
 from onecopy._format.materialize.nodes import PlainNodes
 from onecopy._format.pytypes import mutability
-from onecopy._format.pytypes.shared_object import NodeBase, SharedObject
+from onecopy._format.pytypes.attributes import with_attributes
+from onecopy._format.pytypes.shared_object import NodeBase, SharedObject, StandIn
+from onecopy._format.pytypes.subclasses import blank_container, fill_container
 from onecopy._format.read.private_memory import private_memory_at
 from onecopy._format.wire.ndarray import array_at, extent, is_plain, lowest_address, private_copy
 from onecopy._format.wire.parts import traits_of
@@ -46,13 +49,18 @@ class Session:
         """The private form of a collection, a node or an object held by reference. `finish` completes it."""
         if issubclass(type(obj), NodeBase):
             return self.nodes.instance(*handle_of(obj).arguments)
+        if id(obj) not in self._made and issubclass(type(obj), StandIn):
+            items, maxlen, attributes = parts_of(obj)
+            real = self.remember(obj, blank_container(obj.__class__))
+            fill_container(real, self.plain(items), maxlen)
+            with_attributes(real, self._copy_attributes(attributes))
         if id(obj) not in self._made and issubclass(type(obj), SharedObject):
             self.remember(obj, obj._plain(self))
         return self._made.get(id(obj), obj)
 
     def copy(self, obj: Any) -> Any:
         """An independent, plain copy of what a program has read from an exact store, or has put into one."""
-        if id(obj) in self._made or issubclass(type(obj), (SharedObject, NodeBase)):
+        if id(obj) in self._made or issubclass(type(obj), (SharedObject, NodeBase, StandIn)):
             return self.plain(obj)
         traits = traits_of(obj)
         if traits.mutability == mutability.IMMUTABLE or traits.storage == mutability.LIVE:
@@ -71,13 +79,16 @@ class Session:
             return cells
         if traits.mutability != mutability.VISIBLE or traits.state_of or traits.storage == mutability.VOUCHED:
             return self.remember(obj, copy.deepcopy(obj))
-        make, arguments, (base, items, attributes), *_ = mutability.raw_reduction(obj, traits.base)
+        make, arguments, (base, items, attributes, layout), *_ = mutability.raw_reduction(obj, traits.base)
         arguments = [list(map(self.copy, each)) if type(each) is list else each for each in arguments]
         if id(obj) not in self._made:  # a tuple's items may have led back to it
             made = self.remember(obj, make(*arguments))
-            attributes = {name: self.copy(value) for name, value in attributes.items()}
-            mutability.fill_raw(made, (base, list(map(self.copy, items)), attributes))
+            attributes = attributes and self._copy_attributes(attributes)
+            mutability.fill_raw(made, (base, list(map(self.copy, items)), attributes, layout))
         return self._made[id(obj)]
+
+    def _copy_attributes(self, attributes: dict[str, Any]) -> dict[str, Any]:
+        return {name: self.copy(value) for name, value in attributes.items()}
 
     def marks_of(self, key: object) -> dict[int, Any]:
         """What has been made from the marked values of one segment or exact store, by position."""

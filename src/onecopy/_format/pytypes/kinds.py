@@ -60,6 +60,8 @@ class Elsewhere(NamedTuple):
 class Rules(Protocol):
     """What the layer above knows about other libraries and about memory that is shared already."""
 
+    is_exact: bool
+
     def adapts(self, cls: type) -> bool:
         """Whether `adapt` should see every instance. It also sees each array that does not own its data."""
 
@@ -160,6 +162,13 @@ def linkage_of(cls: type) -> int:
     if cls in copyreg.dispatch_table or own_hooks & {"__reduce__", "__reduce_ex__"}:
         return REDUCING
     return HOOKED if own_hooks else RAW
+
+
+def is_namespace(cls: type) -> bool:
+    """Whether it is SimpleNamespace or a simple subclass, whose instances can be nodes under exact=True."""
+    base = types.SimpleNamespace
+    read_by_c = ("__repr__", "__eq__", "__ne__", "__reduce__", "__reduce_ex__")
+    return issubclass(cls, base) and all(getattr(cls, name) is getattr(base, name) for name in read_by_c)
 
 
 def _is_only_its_fields(cls: Any) -> bool:

@@ -4,7 +4,6 @@ import array
 import datetime
 import enum
 import mmap
-import pickle
 import types
 import weakref
 from collections import OrderedDict, defaultdict, deque
@@ -15,9 +14,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onecopy._format.pytypes import libraries
-from onecopy._format.pytypes.attributes import attributes_of, slots_of, with_attributes
+from onecopy._format.pytypes.attributes import attributes_of, dict_of, slots_of, with_attributes
 from onecopy._format.pytypes.kinds import keeps_hooks_of, library_of
-from onecopy._format.pytypes.shared_object import NodeBase, SharedObject
+from onecopy._format.pytypes.set_layout import fill_set, members_and_layout, new_set
+from onecopy._format.pytypes.shared_object import NodeBase, SharedObject, StandIn
 from onecopy._util.optional import derives_from
 
 # Where an instance can change.
@@ -74,6 +74,8 @@ def describe_class(cls: type) -> Description:
         return Description(IMMUTABLE, BY_PICKLE)
     if cls is object or issubclass(cls, _FOREIGN):
         return Description(IMMUTABLE, LIVE)
+    if issubclass(cls, StandIn):
+        return Description(VISIBLE, LIVE)
     if issubclass(cls, np.ndarray):
         return Description(ARRAY, BY_PICKLE, np.ndarray)
     if derives_from(cls, "torch", "Tensor"):
@@ -91,7 +93,7 @@ def describe_class(cls: type) -> Description:
     if not _adds_only_attributes(cls, base):
         return Description(OPAQUE, LIVE)
     # A finalizer would run for the original, and for each copy.
-    if hasattr(cls, "__del__") or library_of(cls) in libraries.NEVER_OPENED or not _has_a_name(cls):
+    if hasattr(cls, "__del__") or library_of(cls) in libraries.NEVER_OPENED:
         return Description(VISIBLE, LIVE, base)
     return Description(VISIBLE, BY_PICKLE if _pickles_plainly(cls, base) else RAW, base)
 
@@ -112,14 +114,6 @@ def _adds_only_attributes(cls: type, base: type) -> bool:
     if cls.__weakrefoffset__ > 0 and not base.__weakrefoffset__:
         pointers += 1
     return cls.__basicsize__ <= base.__basicsize__ + 8 * pointers and cls.__itemsize__ == base.__itemsize__
-
-
-def _has_a_name(cls: type) -> bool:
-    try:
-        pickle.dumps(cls)
-    except Exception:
-        return False
-    return True
 
 
 def _pickles_plainly(cls: Any, base: type) -> bool:
@@ -158,20 +152,28 @@ def raw_reduction(obj: Any, base: Any) -> tuple[Any, ...]:
     """A reduction in pickle's form that runs none of the class's own code. `base` is its `Description`'s."""
     arguments: tuple[Any, ...] = ()
     items: list[Any] = []
-    if base in (tuple, frozenset):
+    layout = None
+    if base is tuple:
         arguments = (list(base.__iter__(obj)),)
+    elif base is frozenset:  # its hash must be right as soon as it exists
+        arguments = members_and_layout(obj)
+    elif base is set:
+        items, layout = members_and_layout(obj)
     elif base in _VALUES:
         arguments = base.__getnewargs__(obj)
     elif issubclass(base, dict):
         items = [part for pair in base.items(obj) for part in pair]
-    elif base in (list, set, deque):
+    elif base in (list, deque):
         items = list(base.__iter__(obj))
     if base in (defaultdict, deque):
         arguments = (vars(base)["maxlen" if base is deque else "default_factory"].__get__(obj),)
-    return make_raw, (type(obj), base, *arguments), (base, items, attributes_of(obj)), None, None, fill_raw
+    attributes = None if dict_of(obj) is obj else attributes_of(obj)  # as after `self.__dict__ = self`
+    return make_raw, (type(obj), base, *arguments), (base, items, attributes, layout), None, None, fill_raw
 
 
 def make_raw(cls: type, base: Any, *arguments: Any) -> Any:
+    if base is frozenset:
+        return fill_set(new_set(cls), *arguments)
     if base not in (defaultdict, deque):
         return base.__new__(cls, *arguments)
     obj = base.__new__(cls)
@@ -179,11 +181,16 @@ def make_raw(cls: type, base: Any, *arguments: Any) -> Any:
     return obj
 
 
-def fill_raw(obj: Any, state: tuple[Any, list[Any], dict[str, Any]]) -> None:
-    base, items, attributes = state
+def fill_raw(obj: Any, state: tuple[Any, list[Any], dict[str, Any] | None, list[int] | None]) -> None:
+    base, items, attributes, layout = state
     if issubclass(base, dict):
         for key, value in zip(items[::2], items[1::2], strict=True):
             base.__setitem__(obj, key, value)
+    elif base is set:
+        fill_set(obj, items, layout)
     elif items:
-        (base.update if base is set else base.extend)(obj, items)
-    with_attributes(obj, attributes)
+        base.extend(obj, items)
+    if attributes is None:
+        object.__setattr__(obj, "__dict__", obj)
+    else:
+        with_attributes(obj, attributes)

@@ -3,7 +3,7 @@
 
 from contextvars import ContextVar
 from copy import deepcopy
-from types import GenericAlias
+from types import GenericAlias, SimpleNamespace
 from typing import NamedTuple
 
 from onecopy._format.pytypes.kinds import has_plain_layout
@@ -104,7 +104,7 @@ cdef class SharedObject:
 
 
 cdef class Collection(SharedObject):
-    """A shared object that stands for a list, tuple or dict of records. A subclass also gives `_type`."""
+    """A shared object that stands for a list, tuple, dict or set of records. A subclass also gives `_type`."""
 
     def _type(self):
         """The built-in type that it stands for."""
@@ -150,8 +150,16 @@ class NodeBase(QuietBase):
     __slots__ = ()
 
 
+class StandIn:
+    """The base of the types that stand for deques, and for users' subclasses of list, dict and set."""
+
+    __slots__ = ("_onecopy_items",)
+
+
 def blank(cls):
     """An instance with no attributes, made without running any of the class's code."""
+    if issubclass(cls, SimpleNamespace):
+        return SimpleNamespace.__new__(cls)
     if not has_plain_layout(cls):
         raise TypeError(f"Instances of {cls!r} have state in C.")
     return allocate(cls)

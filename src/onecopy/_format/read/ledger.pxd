@@ -3,7 +3,7 @@ from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t
 
 from onecopy._format.read.pointer_table cimport PointerTable
-from onecopy._format.read.snapshot cimport Snapshot
+from onecopy._format.read.snapshot cimport Links, Snapshot
 
 cdef struct Queue:
     PyObject* first  # borrowed, as are the entries' links
@@ -25,8 +25,7 @@ cdef class Entry(Snapshot):
 cdef class Ledger:
     cdef PointerTable table  # owned, by position: an Entry, or an object that is kept for good
     cdef object weak_source
-    cdef readonly dict opened  # a weak reference to each lazy collection that has been opened, by position
-    cdef Py_ssize_t opened_limit
+    cdef PointerTable opened  # the lazy collections that are in use, by position
     cdef public list edited  # the collections that have edits of their own
     cdef public object patch  # a mapping, by position, of the edits that share() has moved; or None
     cdef public int64_t next_position  # for an object that is put in a patch and has no position of its own
@@ -37,11 +36,9 @@ cdef class Ledger:
     cdef int enter_one(self, Entry entry) except -1
     cdef int remove(self, Entry entry) except -1
     cdef int keep(self, int64_t position, obj) except -1
-    cpdef object collection_at(self, int64_t position)
-    cpdef object note_opened(self, int64_t position, collection)
 
 
-cdef Entry new_entry(int64_t position, obj, dict links)
+cdef Entry new_entry(int64_t position, obj, Links* links)
 cdef int review_some() except -1
 cdef int review_after_hit() except -1
 cdef Entry entry_of(obj)

@@ -82,7 +82,7 @@ cdef class Ledger:
     """What one exact store has handed out in this process, by position."""
 
     def __cinit__(self, source, int64_t next_position):
-        self.table, self.opened, self.edited = PointerTable(), {}, []
+        self.table, self.opened, self.edited = PointerTable(), PointerTable(), []
         self.weak_source, self.next_position = ref(source), next_position
         install_sweeps()
 
@@ -168,23 +168,6 @@ cdef class Ledger:
         Py_XDECREF(replaced)
         return 0
 
-    cpdef object collection_at(self, int64_t position):
-        weak = self.opened.get(position)
-        return None if weak is None else weak()
-
-    cpdef object note_opened(self, int64_t position, collection):
-        """Make `collection` the one for this position, unless another is still in use. Returns the one that is."""
-        if len(self.opened) > self.opened_limit:
-            for key in list(self.opened):
-                if self.collection_at(key) is None:
-                    self.opened.pop(key, None)
-            self.opened_limit = 2 * len(self.opened) + 16
-        weak = ref(collection)
-        if (earlier := self.collection_at(position)) is not None:
-            return earlier
-        self.opened[position] = weak
-        return collection
-
     def __len__(self):
         return self.table.count
 
@@ -218,7 +201,7 @@ cdef class Ledger:
         del outdated
 
 
-cdef Entry new_entry(int64_t position, obj, dict links):
+cdef Entry new_entry(int64_t position, obj, Links* links):
     cdef Entry entry = spares.pop() if spares else Entry.__new__(Entry)
     entry.position = position
     entry.take(obj, links)

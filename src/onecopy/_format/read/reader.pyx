@@ -16,8 +16,11 @@ from cpython.ref cimport Py_INCREF, PyObject
 from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 from libc.stdint cimport int64_t, uint8_t
 
+from onecopy._format.pytypes.set_layout cimport fill_set, new_set
 from onecopy._format.read.array_reader cimport take_array, take_referenced
-from onecopy._format.read.source cimport DEEPEST_READ, LazyHeader, begin_read, find_mark, forget_marks, linked, mark
+from onecopy._format.read.common_objects cimport CommonObjects
+from onecopy._format.read.snapshot cimport add_link
+from onecopy._format.read.source cimport DEEPEST_READ, LazyHeader, begin_read, find_mark, forget_marks, mark
 from onecopy._format.wire.array_layout cimport Layout, take_layout
 from onecopy._format.wire.cpython cimport PyDict_Copy, item_at, item_count
 from onecopy._format.wire.cursor cimport Cursor, damaged, seek, take, take_count, take_length, take_position
@@ -31,7 +34,7 @@ from onecopy._format.wire.tags cimport (
     KNOWN, LATIN1, LAZY_DICT, LAZY_LIST, LAZY_OBJECTS, LIST, LIVE, MARKED, MAX_DEPTH, NAMED_TUPLE, NODE, NONE,
     OF_DEFAULT_DICT, OF_DICT, OF_TUPLE, PACKED_LIST, PICKLED, POSITION, REDUCED, SCALAR, SET, SHAPE, SHAPED_DICT,
     SHORT_ASCII, STATE_FOR_SETSTATE, STATE_FOR_SETTER, STATE_IS_ATTRIBUTES, TRUE, TUPLE, UCS2, UNPACKED, UTF8,
-    WIDTH_MASK, load_position,
+    LAZY_SET, OF_SET, PLACED_SET, SUBCLASS, WIDTH_MASK, is_lazy, load_position,
 )
 
 import pickle
@@ -39,8 +42,10 @@ from sys import intern
 from types import FunctionType
 
 from onecopy._format.pytypes import rebuilders
+from onecopy._format.pytypes.attributes import with_attributes
 from onecopy._format.pytypes.kinds import DICT_TYPES
 from onecopy._format.pytypes.rebuilders import SPARSE_REBUILDER, filled_array, on_cpu
+from onecopy._format.pytypes.subclasses import blank_container, fill_container
 from onecopy._format.wire.file_header import blame_file
 from onecopy._format.wire.known_names import check_call, named
 from onecopy.errors import DamagedError, TooDeepError
@@ -49,6 +54,7 @@ cdef object rebuild_tensor = rebuilders.rebuild_tensor
 
 cdef enum:
     MOST_RESERVED = 4096  # a longer list grows as it is read, because its length may be a lie
+    LONG_TEXT = 4096  # bytes from which a text is slower to decode than to look up
     MOST_KEY_PARTS = 1 << 20  # in a key of an untrusted file, plus 8 for each byte of the file
 
 
@@ -73,7 +79,7 @@ cdef object read(Source source, ReadState* reading):
         blame_source(source, error)
         raise
     finally:
-        if reading.mark_count or reading.links != NULL:
+        if reading.mark_count or reading.links.count:
             forget_marks(reading)
 
 
@@ -140,6 +146,11 @@ cdef object load_constant(Source source, ReadState* outer, int64_t number):
             damaged(&cursor, "it holds a pickle")
         size = take_count(&cursor)
         value = pickle.loads(PyBytes_FromStringAndSize(<const char*>take(&cursor, size), size))
+    elif tag == LIVE:
+        size = take_count(&cursor)
+        if size >= len(source.referenced):
+            damaged(&cursor, "it refers to a class that it does not have")
+        value = source.referenced[size]
     elif tag == SHAPE:
         value = shape = Shape.__new__(Shape)
         # Interned keys let `record["name"]` match by address.
@@ -199,7 +210,7 @@ cdef object take_tagged(Source source, ReadState* reading, int tag, int64_t mark
         reading.depth -= 1
         if mark_at:
             damaged(cursor, "a value is marked twice")
-        return take_marked(source, reading)
+        return take_marked(source, reading, False)
     elif tag == AGAIN:
         value = take_again(source, reading)
     elif tag == REDUCED:
@@ -235,16 +246,22 @@ cdef object take_rarer(Source source, ReadState* reading, int tag, int64_t mark_
         return members
     if tag == FROZENSET:
         return frozenset(as_key(source, take_tuple(source, reading)))
+    if tag == PLACED_SET:
+        members = with_mark(reading, mark_at, set()) if take(cursor, 1)[0] == SET else new_set(frozenset)
+        return fill_set(members, as_key(source, take_tuple(source, reading)), take_value(source, reading))
+    if tag == SUBCLASS:
+        return take_subclass(source, reading, mark_at)
     if tag == BIG_INT:
         return take_big_int(cursor)
     if tag == LIVE:
         value = take_referenced(source, reading)
         if reading.session == NULL:
-            return linked(reading, value)
+            add_link(&reading.links, value)
+            return value
         if source.ledger is not None:  # a record that is held may have it too, and is copied
             return (<object>reading.session).copy(value)
         return (<object>reading.session).plain(value)
-    if tag == LAZY_LIST or tag == LAZY_DICT or tag == LAZY_OBJECTS:
+    if is_lazy(tag):
         return take_lazy(source, reading, tag)
     if tag == CONSTANT:
         return constant(source, reading, take_count(cursor))
@@ -269,15 +286,27 @@ cdef inline object with_mark(ReadState* reading, int64_t mark_at, obj):
     return obj
 
 
-cdef object take_marked(Source source, ReadState* reading):
+cdef object take_marked(Source source, ReadState* reading, bint is_linked):
+    """`is_linked` says that an AGAIN link inside a record has led here, so that other records may have it too."""
     cdef int64_t position = reading.cursor.at - reading.cursor.start - 1
     cdef int64_t end = take_position(&reading.cursor)
     cdef PyObject* known = find_mark(reading, position)
+    cdef int tag = take(&reading.cursor, 1)[0]
+    cdef bint is_text = LATIN1 <= tag <= BYTES
     if known == NULL and source.ledger is not None and (value := source.ledger.find(position)) is not None:
-        value = linked(reading, value) if reading.session == NULL else (<object>reading.session).copy(value)
+        if reading.session == NULL:
+            add_link(&reading.links, value)
+        else:
+            value = (<object>reading.session).copy(value)
+        known = <PyObject*>value
+    elif known == NULL and is_text and source.common is not None and (value := source.common.find(position)):
         known = <PyObject*>value
     if known == NULL:
-        value = take_tagged(source, reading, take(&reading.cursor, 1)[0], position)
+        value = take_tagged(source, reading, tag, position)
+        if is_linked and reading.session == NULL and (end - position > LONG_TEXT if is_text else source.ledger is not None):
+            if source.common is None:
+                source.common = CommonObjects()
+            source.common.note(position, end - position, value)
         # A cycle may have made this object while its parts were read. Then that one is the object.
         known = find_mark(reading, position)
         if known == NULL:
@@ -296,7 +325,7 @@ cdef object take_again(Source source, ReadState* reading):
     seek(&reading.cursor, position)
     cdef int tag = take(&reading.cursor, 1)[0]
     # Any other value would be made anew for each link, and links to links could multiply without end.
-    if tag < SHORT_ASCII and tag not in (LATIN1, UCS2, UTF8, MARKED, LAZY_LIST, LAZY_DICT, LAZY_OBJECTS):
+    if tag < SHORT_ASCII and tag not in (LATIN1, UCS2, UTF8, MARKED) and not is_lazy(tag):
         damaged(&reading.cursor, "a link leads to a value that is not marked")
     cdef PyObject* known
     # A long text is made only once, because many copies would add up. A count of 1,024 is the bytes 0x80, 8.
@@ -306,6 +335,8 @@ cdef object take_again(Source source, ReadState* reading):
             value = <object>known
         else:
             value = with_mark(reading, position, take_other_text(&reading.cursor, tag))
+    elif tag == MARKED:
+        value = take_marked(source, reading, reading.depth > 1 or LATIN1 <= reading.cursor.at[POSITION] <= BYTES)
     else:
         value = take_tagged(source, reading, tag, 0)
     reading.cursor.at = resume
@@ -430,6 +461,20 @@ cdef inline int set_attributes(obj, attributes, slots) except -1:
     return 0
 
 
+cdef object take_subclass(Source source, ReadState* reading, int64_t mark_at):
+    """Make a stand-in for an instance of a container class, or a real one for unshare()."""
+    if source.untrusted or source.ledger is None:
+        damaged(&reading.cursor, "it holds an instance that only exact data can")
+    cls = take_value(source, reading)
+    obj = with_mark(reading, mark_at, source.open_subclass(cls) if reading.session == NULL else blank_container(cls))
+    maxlen = take_value(source, reading)
+    if reading.session == NULL:
+        source.fill_subclass(obj, take_value(source, reading), maxlen)
+    else:
+        fill_container(obj, take_value(source, reading), maxlen)
+    return with_attributes(obj, take_value(source, reading))
+
+
 cdef object take_lazy(Source source, ReadState* reading, int tag):
     """Open the lazy collection whose tag has just been read, or decode all of it for unshare()."""
     cdef int64_t position = reading.cursor.at - reading.cursor.start - 1
@@ -441,7 +486,7 @@ cdef object take_lazy(Source source, ReadState* reading, int tag):
         value = <object>known
     elif reading.session != NULL and source.ledger is not None:
         value = (<object>reading.session).plain(source.open_lazy(position))
-    elif reading.session != NULL:
+    elif reading.session != NULL or (tag == LAZY_SET and source.ledger is None):  # fresh copies have real sets
         value = take_whole_collection(source, reading, tag, position)
     elif reading.children == NULL:
         value = source.open_lazy(position)
@@ -499,6 +544,16 @@ cdef object take_whole_collection(Source source, ReadState* reading, int tag, in
         dtype, numbers = take_object_head(source, reading)
         return with_mark(reading, position, filled_array(take_value(source, reading), numbers.shape, dtype))
     source.lazy_at(position, tag, &lazy)
+    if tag == LAZY_SET:
+        whole = with_mark(reading, position, set()) if lazy.plain_kind == OF_SET else new_set(frozenset)
+        members = []
+        for i in range(lazy.count):
+            seek(&reading.cursor, load_position(lazy.index + POSITION * i))
+            PyErr_CheckSignals()
+            members.append(as_key(source, take_value(source, reading)))
+        reading.cursor.at = lazy.table + SLOT * lazy.slots
+        fill_set(whole, members, take_value(source, reading))
+        return whole if lazy.plain_kind == OF_SET else with_mark(reading, position, whole)
     if tag == LAZY_DICT:
         whole = with_mark(reading, position, DICT_TYPES[lazy.plain_kind - OF_DICT]())
         reading.cursor.at = lazy.table + SLOT * lazy.slots

@@ -4,6 +4,13 @@ from onecopy._format.wire.parts cimport Pointers, Traits
 
 cdef enum:
     MAPPED_COST = 1 << 16  # of asking the kernel for an array's written pages
+    NEAR_LINKS = 6
+
+# The objects in a record that are not its own, all owned: the first few here, and the rest in a dict by id.
+cdef struct Links:
+    int count
+    PyObject* near[NEAR_LINKS]
+    PyObject* far
 
 
 cdef class Snapshot:
@@ -17,7 +24,7 @@ cdef class Snapshot:
     cdef bint has_links
     cdef bint is_opaque  # whether it has a part that could change unseen
 
-    cdef int take(self, root, dict links) except -1
+    cdef int take(self, root, Links* links) except -1
     cdef int expand(self, PyObject* part, Py_ssize_t references) except -1
     cdef Py_ssize_t cost(self) except -1
     cdef bint is_held(self) noexcept
@@ -28,6 +35,8 @@ cdef class Snapshot:
 
 
 cdef bint is_immutable(obj) except -1
+cdef int add_link(Links* links, obj) except -1
+cdef void forget_links(Links* links) noexcept
 
 
 cdef inline bint is_pointer(PyObject* word) noexcept:

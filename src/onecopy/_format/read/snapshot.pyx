@@ -58,6 +58,36 @@ cdef bint is_immutable(obj) except -1:
     )
 
 
+cdef int add_link(Links* links, obj) except -1:
+    if links.count < NEAR_LINKS:
+        links.near[links.count] = <PyObject*>obj
+        links.count += 1
+        Py_XINCREF(<PyObject*>obj)
+        return 0
+    if links.far == NULL:
+        fresh = {}
+        links.far = <PyObject*>fresh
+        Py_XINCREF(links.far)
+    (<dict>links.far)[<size_t><PyObject*>obj] = obj
+    return 0
+
+
+cdef inline bint is_link(Links* links, PyObject* obj) except -1:
+    cdef int i
+    for i in range(links.count):
+        if links.near[i] == obj:
+            return True
+    return links.far != NULL and <size_t>obj in <dict>links.far
+
+
+cdef void forget_links(Links* links) noexcept:
+    while links.count:
+        links.count -= 1
+        Py_XDECREF(links.near[links.count])
+    Py_XDECREF(links.far)
+    links.far = NULL
+
+
 cdef object state_of(obj, Traits traits):
     """What a part holds beside other objects, or None."""
     if traits.mutability == ARRAY:
@@ -94,8 +124,8 @@ cdef class Snapshot:
                 Py_XDECREF(self.words.items[i])
         self.states = self.root = None
 
-    cdef int take(self, root, dict links) except -1:
-        """Note a record that no other code has seen yet. `links` has, by id, the objects in it that are not its own."""
+    cdef int take(self, root, Links* links) except -1:
+        """Note a record that no other code has seen yet. `links` may be NULL."""
         cdef PyObject* word
         cdef Py_ssize_t references
         cdef dict unseen = None  # for each part that hooks have put in several places: the references still to come
@@ -116,7 +146,7 @@ cdef class Snapshot:
                 self.own_references += OWN_PART
             elif references == 1:
                 self.expand(word, OWN_PART)
-            elif links is not None and <size_t>word in links:
+            elif links != NULL and is_link(links, word):
                 self.has_links = True
             else:
                 unseen = unseen or {}

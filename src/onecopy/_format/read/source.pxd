@@ -1,9 +1,11 @@
 from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t, uint8_t
 
+from onecopy._format.read.common_objects cimport CommonObjects
 from onecopy._format.read.ledger cimport Ledger
 from onecopy._format.read.pointer_table cimport PointerTable
 from onecopy._format.read.private_memory cimport PrivateMemory
+from onecopy._format.read.snapshot cimport Links
 from onecopy._format.wire.cursor cimport Cursor
 
 cdef enum:
@@ -21,14 +23,14 @@ cdef struct ReadState:
     bint strict
     PyObject* views  # borrowed list, in a watched read: the segment and range of each array that may be a view
     bint in_tensor  # whether a tensor's arguments are being read
-    PyObject* links  # owned dict, by id: the objects in the record that this read did not make
+    Links links  # the objects in the record that this read did not make
     # The marked objects made so far, all owned: the first few here, and the rest in a dict.
     int mark_count
     int64_t mark_positions[NEAR_MARKS]
     PyObject* mark_objects[NEAR_MARKS]
     PyObject* far_marks
 
-# The checked header of a LAZY_LIST or LAZY_DICT.
+# The checked header of a LAZY_LIST, LAZY_DICT or LAZY_SET.
 cdef struct LazyHeader:
     int64_t count
     int64_t slots
@@ -46,6 +48,7 @@ cdef class Source:
     cdef const uint8_t* constant_index
     cdef list constants  # None for each that has not been decoded yet
     cdef dict key_tables  # this process's hash tables for dicts whose keys have no stable hash, by position
+    cdef CommonObjects common  # None until a link has been followed
     cdef const uint8_t* node_index
     cdef readonly int64_t node_count
     cdef readonly PointerTable nodes
@@ -71,21 +74,23 @@ cdef class Source:
     cdef int open_header(self, list known_constants) except -1
     cdef object open_lazy(self, int64_t position)
     cdef object open_node(self, int64_t class_number, int64_t number)
+    cdef object open_subclass(self, cls)
+    cdef int fill_subclass(self, blank, items, maxlen) except -1
     cdef object node_type(self, cls, bint stateful, names)
     cdef int lazy_at(self, int64_t position, int tag, LazyHeader* lazy) except -1
 
 
 cdef int join_session(ReadState* reading, Source source, session) except -1
+cdef void drop_marks(ReadState* reading) noexcept
 cdef void forget_marks(ReadState* reading) noexcept
 cdef PyObject* find_mark(ReadState* reading, int64_t position) except? NULL
 cdef int mark(ReadState* reading, int64_t position, obj) except -1
-cdef object linked(ReadState* reading, obj)
 
 
 cdef inline void begin_read(ReadState* reading, Source source) noexcept:
     reading.cursor = source.whole
-    reading.depth = reading.mark_count = 0
+    reading.depth = reading.mark_count = reading.links.count = 0
     reading.map_from, reading.strict = source.map_from, source.strict
     reading.children = reading.mapping = reading.session = reading.far_marks = NULL
-    reading.links = reading.views = NULL
+    reading.links.far = reading.views = NULL
     reading.in_tensor = False

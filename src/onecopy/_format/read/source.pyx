@@ -6,13 +6,14 @@ from cpython.ref cimport Py_XDECREF, Py_XINCREF
 from libc.stdint cimport uint32_t
 from libc.string cimport memcmp
 
+from onecopy._format.read.snapshot cimport forget_links
 from onecopy._format.wire.cursor cimport damaged, seek, take
 from onecopy._format.wire.key_table cimport SLOT
 from onecopy._format.wire.packed_numbers cimport packed_width
 from onecopy._format.wire.tags cimport (
     FILE_CONSTANT_COUNT, FILE_CONSTANTS, FILE_HEADER, FILE_NODE_COUNT, FILE_NODES, FILE_SIZE, FILE_VERSION,
-    LAZY_COUNT, LAZY_DICT, LAZY_HEADER, LAZY_INDEX, LAZY_PACKING, LAZY_PLAIN_KIND, LAZY_SLOTS, LAZY_TABLE, MAGIC,
-    OF_COUNTER, OF_DICT, POSITION, TAIL, UNPACKED, load_position, load_word,
+    LAZY_COUNT, LAZY_DICT, LAZY_HEADER, LAZY_INDEX, LAZY_LIST, LAZY_PACKING, LAZY_PLAIN_KIND, LAZY_SET, LAZY_SLOTS,
+    LAZY_TABLE, MAGIC, OF_DICT, OF_FROZENSET, OF_SET, POSITION, TAIL, UNPACKED, load_position, load_word,
 )
 
 import os
@@ -77,26 +78,34 @@ cdef class Source:
     cdef object open_node(self, int64_t class_number, int64_t number):
         raise NotImplementedError
 
+    cdef object open_subclass(self, cls):
+        """A stand-in for an instance of a container class. `fill_subclass` gives it its lazy items."""
+        raise NotImplementedError
+
+    cdef int fill_subclass(self, blank, items, maxlen) except -1:
+        raise NotImplementedError
+
     cdef object node_type(self, cls, bint stateful, names):
         """The lazy subclass of `cls`, with a field for each of these names."""
         raise NotImplementedError
 
     cdef int lazy_at(self, int64_t position, int tag, LazyHeader* lazy) except -1:
-        """Read and check the header of a LAZY_LIST or LAZY_DICT."""
+        """Read and check the header of a LAZY_LIST, LAZY_DICT or LAZY_SET."""
         cdef Cursor cursor = self.whole
         seek(&cursor, position)
         cdef const uint8_t* header = take(&cursor, LAZY_HEADER)
         lazy.plain_kind, lazy.packing = header[LAZY_PLAIN_KIND], header[LAZY_PACKING]
         lazy.count = load_position(header + LAZY_COUNT)
         lazy.slots = load_position(header + LAZY_SLOTS)
-        if header[0] != tag or lazy.plain_kind > OF_COUNTER or (lazy.plain_kind >= OF_DICT) != (tag == LAZY_DICT):
+        cdef int kind_tag = LAZY_LIST if lazy.plain_kind < OF_DICT else LAZY_DICT if lazy.plain_kind < OF_SET else LAZY_SET
+        if header[0] != tag or lazy.plain_kind > OF_FROZENSET or kind_tag != tag:
             damaged(&cursor, "a collection is not of the kind expected")
         cdef int width = POSITION
-        if lazy.packing != UNPACKED and tag != LAZY_DICT:
+        if lazy.packing != UNPACKED and tag == LAZY_LIST:
             width = packed_width(&cursor, lazy.packing)
         seek(&cursor, load_position(header + LAZY_INDEX))
         lazy.index = take(&cursor, width * lazy.count)
-        if tag == LAZY_DICT:
+        if tag != LAZY_LIST:
             seek(&cursor, load_position(header + LAZY_TABLE))
             lazy.table = take(&cursor, SLOT * lazy.slots)
         return 0
@@ -129,16 +138,6 @@ cdef int mark(ReadState* reading, int64_t position, obj) except -1:
     return 0
 
 
-cdef object linked(ReadState* reading, obj):
-    """Return `obj`, after noting that it is in the record although this read did not make it."""
-    if reading.links == NULL:
-        fresh = {}
-        reading.links = <PyObject*>fresh
-        Py_XINCREF(reading.links)
-    (<dict>reading.links)[<size_t><PyObject*>obj] = obj
-    return obj
-
-
 cdef int join_session(ReadState* reading, Source source, session) except -1:
     """Make the read part of an unshare() session, whose reads have one dict of marks. End with `forget_marks`."""
     cdef int i
@@ -151,10 +150,15 @@ cdef int join_session(ReadState* reading, Source source, session) except -1:
     return 0
 
 
-cdef void forget_marks(ReadState* reading) noexcept:
+cdef void drop_marks(ReadState* reading) noexcept:
     cdef int i
     for i in range(reading.mark_count):
         Py_XDECREF(reading.mark_objects[i])
     Py_XDECREF(reading.far_marks)
-    Py_XDECREF(reading.links)
-    reading.mark_count, reading.far_marks, reading.links = 0, NULL, NULL
+    reading.mark_count, reading.far_marks = 0, NULL
+
+
+cdef void forget_marks(ReadState* reading) noexcept:
+    """End a read: let go of its marks and its links."""
+    drop_marks(reading)
+    forget_links(&reading.links)

@@ -1,17 +1,17 @@
 """Reads records so that their edits are seen: to keep them under exact=True, and else to warn that they are lost."""
 
 cimport cython
-from cpython.ref cimport PyObject
+from cpython.ref cimport Py_XDECREF, PyObject
 from libc.stdint cimport INT64_MAX, uint64_t
 
 from onecopy._format.read.ledger cimport Entry, Ledger, new_entry, review_after_hit, review_some
 from onecopy._format.read.pointer_table cimport slot_for
 from onecopy._format.read.reader cimport blame_source, read_part
-from onecopy._format.read.snapshot cimport MAPPED_COST, Snapshot, is_immutable
-from onecopy._format.read.source cimport begin_read, forget_marks, join_session
+from onecopy._format.read.snapshot cimport MAPPED_COST, Snapshot, add_link, is_immutable
+from onecopy._format.read.source cimport begin_read, drop_marks, forget_marks, join_session
 from onecopy._format.wire.cpython cimport refcount
 from onecopy._format.wire.cursor cimport seek
-from onecopy._format.wire.tags cimport AGAIN, CONSTANT, LAZY_DICT, LAZY_LIST, LAZY_OBJECTS, LIVE, MARKED, NODE
+from onecopy._format.wire.tags cimport AGAIN, CONSTANT, LIVE, MARKED, NODE, is_lazy
 
 import atexit
 from weakref import WeakSet
@@ -43,6 +43,7 @@ cdef object read_at(Source source, int64_t position):
     cdef Ledger ledger = source.ledger
     cdef Entry entry
     cdef int tag
+    cdef int64_t own_position
     while True:
         patch = ledger.patch
         if (value := ledger.find(position)) is not None:
@@ -53,23 +54,30 @@ cdef object read_at(Source source, int64_t position):
         seek(&reading.cursor, position)
         tag = reading.cursor.at[0]
         try:
+            if is_lazy(tag):
+                return source.open_lazy(position)
             value = read_part(source, &reading)
-            if reading.mark_count or reading.links != NULL:
-                links, units = units_of(&reading, position if is_own_unit(value, tag) else 0, value)
-                if ledger.enter([new_entry(at, unit, links) for at, unit in units], patch):
+            own_position = position if is_own_unit(value, tag) else 0
+            if reading.mark_count == 1 and reading.mark_objects[0] == <PyObject*>value and type(value) is not str:
+                own_position = reading.mark_positions[0]  # a record that several collections have
+                reading.mark_count = 0
+                Py_XDECREF(<PyObject*>value)
+            if reading.mark_count:
+                units = units_of(&reading, own_position, value)
+                if ledger.enter([new_entry(at, unit, &reading.links) for at, unit in units], patch):
                     return value
-            elif not is_own_unit(value, tag):
+            elif own_position == 0:
                 return value
             else:
-                entry = new_entry(position, value, None)
-                if slot_for(ledger.table, position).pointer == NULL and patch is ledger.patch:
+                entry = new_entry(own_position, value, &reading.links)
+                if slot_for(ledger.table, own_position).pointer == NULL and patch is ledger.patch:
                     ledger.enter_one(entry)
                     return value
         except Exception as error:
             blame_source(source, error)
             raise
         finally:
-            if reading.mark_count or reading.links != NULL:
+            if reading.mark_count or reading.links.count:
                 forget_marks(&reading)
 
 
@@ -77,7 +85,7 @@ cdef inline bint is_own_unit(value, int tag) except -1:
     """Whether a value that was just read needs an entry for its position. A marked one gets one as a mark."""
     if type(value) is str:
         return refcount(<PyObject*>value) == 1
-    if tag in (MARKED, AGAIN, LIVE, CONSTANT, NODE, LAZY_LIST, LAZY_DICT, LAZY_OBJECTS):
+    if tag in (MARKED, AGAIN, LIVE, CONSTANT, NODE) or is_lazy(tag):
         return False
     if type(value) is dict or not is_immutable(value):
         return True
@@ -86,15 +94,14 @@ cdef inline bint is_own_unit(value, int tag) except -1:
     return refcount(<PyObject*>value) == 1
 
 
-cdef tuple units_of(ReadState* reading, int64_t position, value):
-    """Take over a read's marks. Returns all the objects that no snapshot may take for its own parts, by id, and the
-    position and object of each that this read has made, outermost first. `value` is one if `position` is not zero."""
+cdef list units_of(ReadState* reading, int64_t position, value):
+    """Take over a read's marks. Returns the position and object of each that needs a snapshot, outermost first, and
+    adds those to the read's links. `value` is one if `position` is not zero."""
     cdef dict made = {} if reading.far_marks == NULL else <dict>reading.far_marks
-    cdef dict links = {} if reading.links == NULL else <dict>reading.links
     cdef int i
     for i in range(reading.mark_count):
         made[reading.mark_positions[i]] = <object>reading.mark_objects[i]
-    forget_marks(reading)
+    drop_marks(reading)
     units = [(position, value)] if position else []
     for at in sorted(made):
         unit = made.pop(at)
@@ -104,8 +111,8 @@ cdef tuple units_of(ReadState* reading, int64_t position, value):
                 units.append((at, unit))
         unit = None
     for _, unit in units:
-        links[<size_t><PyObject*>unit] = unit
-    return links, units
+        add_link(&reading.links, unit)
+    return units
 
 
 cdef object read_plain(Source source, int64_t position, session):
@@ -186,7 +193,7 @@ cdef object watched_default(Source source, int64_t position, factory):
     cdef EditWatch watch = watch_of(source)
     watch.check(2)
     snapshot = Snapshot.__new__(Snapshot)
-    snapshot.take(value, None)
+    snapshot.take(value, NULL)
     if len(watch.watched) <= MOST_WATCHED:
         watch.watched.append((position, [snapshot]))
         source.countdown = 0
@@ -209,7 +216,7 @@ cdef object read_watched(Source source, ReadState* reading):
     reading.views = <PyObject*>views
     try:
         value = read_part(source, reading)
-        links, units = units_of(reading, position if is_own_unit(value, tag) else 0, value)
+        snapshots = snapshots_of(units_of(reading, position if is_own_unit(value, tag) else 0, value), reading)
     except Exception as error:
         blame_source(source, error)
         raise
@@ -221,16 +228,8 @@ cdef object read_watched(Source source, ReadState* reading):
         size += MAPPED_COST
         if any([is_written_by_holder(*view) for view in views[:MOST_VIEWS]]):
             source.provenance.warn_of_stale_view(position)
-    snapshots = []
-    for _, unit in units:
-        snapshot = Snapshot.__new__(Snapshot)
-        snapshot.pickled = []
-        snapshot.take(unit, links)
-        if snapshot.words.size or snapshot.pickled:
-            snapshots.append(snapshot)
-            size += snapshot.cost()
-    links = units = unit = None
     for snapshot in snapshots:  # the record's parts refer to each other, which does not hold them
+        size += snapshot.cost()
         snapshot.own_references = refcount(<PyObject*>snapshot.root) - (snapshot.root is value)
     if snapshots:
         watch.watched.append((position, snapshots))
@@ -239,6 +238,18 @@ cdef object read_watched(Source source, ReadState* reading):
     # The gaps are irregular, so that a period in the program's reads cannot hide an edit.
     watch.gap = min(cost, MOST_COST) * (LEAST_GAP + (<uint64_t>position * 0x9E3779B97F4A7C15ULL >> 56))
     return value
+
+
+cdef list snapshots_of(list units, ReadState* reading):
+    cdef Snapshot snapshot
+    cdef list snapshots = []
+    for _, unit in units:
+        snapshot = Snapshot.__new__(Snapshot)
+        snapshot.pickled = []
+        snapshot.take(unit, &reading.links)
+        if snapshot.words.size or snapshot.pickled:
+            snapshots.append(snapshot)
+    return snapshots
 
 
 def check_watched(Source source not None):

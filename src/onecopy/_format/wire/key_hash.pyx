@@ -4,6 +4,7 @@ Keys that compare equal get equal hashes. A key for which that cannot be promise
 """
 
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_GET_SIZE
+from cpython.number cimport PyNumber_Index
 from cpython.object cimport PyObject_Hash
 from libc.stdint cimport uint8_t, uint32_t
 from libc.string cimport memcpy
@@ -13,11 +14,14 @@ from onecopy._format.wire.cpython cimport (
 )
 from onecopy._format.wire.tags cimport high_product, load_word
 
+import numpy as np
+
 from onecopy._format.pytypes.kinds import is_constant, key_stand_in
 
 cdef enum:
     DEEPEST_KEY = 32  # levels of tuples; a deeper key gets NO_HASH
 
+cdef object int64 = np.int64, int32 = np.int32
 cdef uint64_t ODD_A = 0xD6E8FEB86659FD93ULL
 cdef uint64_t ODD_B = 0x9E3779B97F4A7C15ULL
 
@@ -59,6 +63,11 @@ cdef uint64_t local_hash(key) except 0:
     return finished(<uint64_t>PyObject_Hash(key))
 
 
+cdef object as_int(key):
+    """The int that equals one of NumPy's usual integers. Any other key as it is."""
+    return PyNumber_Index(key) if type(key) is int64 or type(key) is int32 else key
+
+
 cdef uint64_t stable_hash(key) except? 0:
     """The hash that is stored in a dict's table, or NO_HASH."""
     if type(key) is str:
@@ -73,6 +82,8 @@ cdef uint64_t nested_hash(key, int depth) except? 0:
     cdef Py_ssize_t i
     if depth > DEEPEST_KEY:
         return NO_HASH
+    if type(key) is int or type(key) is int64 or type(key) is int32:
+        return local_hash(key)
     if isinstance(key, str) and hashes_as(key, str):
         return text_hash(key)
     if (isinstance(key, int) and hashes_as(key, int)) or (isinstance(key, float) and hashes_as(key, float)):

@@ -5,7 +5,7 @@ from libc.string cimport memcpy
 
 cpdef enum:
     OLDEST_VERSION = 1  # never increased: a file of any earlier version must open
-    VERSION = 1  # the one that is written
+    VERSION = 2  # the one that is written
     MAX_DEPTH = 1000  # levels of nesting in one record
     POSITION = 6  # bytes in a position or a count
     TAIL = 8  # zero bytes at the end, so that any field can be loaded as a whole word
@@ -47,6 +47,9 @@ cdef enum Tag:
     LAZY_OBJECTS
     NODE
     KNOWN
+    LAZY_SET
+    PLACED_SET
+    SUBCLASS
     SHORT_ASCII = 0x80  # plus the length, up to 127
 
 # How the numbers of a packed list are stored. The low four bits are the width in bytes.
@@ -75,6 +78,8 @@ cdef enum PlainKind:
     OF_ORDERED_DICT
     OF_DEFAULT_DICT
     OF_COUNTER
+    OF_SET
+    OF_FROZENSET
 
 # The flags of a REDUCED value.
 cpdef enum:
@@ -111,7 +116,7 @@ cpdef enum:
     FILE_HEADER_CHECKSUM = 60
     FILE_HEADER = 64
 
-# Offsets in the header of LAZY_LIST and LAZY_DICT, from the tag.
+# Offsets in the header of LAZY_LIST, LAZY_DICT and LAZY_SET, from the tag.
 cdef enum:
     LAZY_END = 1
     LAZY_PLAIN_KIND = 7
@@ -135,6 +140,10 @@ cdef extern from *:
     const uint64_t POSITION_MASK "ONECOPY_POSITION_MASK"
     uint64_t high_product "onecopy_high_product"(uint64_t a, uint64_t b) nogil
     void prefetch "__builtin_prefetch"(const void* address) nogil
+
+
+cdef inline bint is_lazy(int tag) noexcept nogil:
+    return LAZY_LIST <= tag <= LAZY_OBJECTS or tag == LAZY_SET
 
 
 cdef inline uint64_t load_word(const uint8_t* at) noexcept nogil:

@@ -22,7 +22,5 @@ cdef class Census:
     cdef int drain(self) except -1
     cdef int find_held(self) except -1
     cdef bint is_repeated(self, obj) noexcept
+    cdef list common(self)
     cdef list live(self)
-
-
-cpdef tuple insertion_order(members)

@@ -21,6 +21,7 @@ from types import FunctionType
 
 from numpy import ndarray
 
+from onecopy import _thresholds
 from onecopy._format.pytypes import mutability
 
 cdef extern from "Python.h":
@@ -35,22 +36,26 @@ cdef extern from *:
     """
     bint has_weakrefs "onecopy_has_weakrefs"(object)
 
+cdef Py_ssize_t SEVERAL = _thresholds.SEVERAL, FEW = _thresholds.FEW
 cdef int IMMUTABLE = mutability.IMMUTABLE, ARRAY = mutability.ARRAY, TENSOR = mutability.TENSOR
 cdef int VOUCHED = mutability.VOUCHED, RAW = mutability.RAW, LIVE = mutability.LIVE
 cdef object array_type = ndarray, with_zones = (datetime.datetime, datetime.time)
 
-# The flags of a table entry. The bits below them count the references from inside the data.
+# The flags of a table entry. The bits below them count the references from inside the data, and those from records.
 cdef uint64_t IS_LIVE = 1ULL << 63
 cdef uint64_t IS_MOVING = 1ULL << 62  # a root: its outside references are the caller's business
 cdef uint64_t IS_LISTED = 1ULL << 61  # in `arrays`, which holds a reference
 cdef uint64_t IS_WRITTEN = 1ULL << 60  # a reference other than a view's base leads to it
 cdef uint64_t IS_GUARDED = 1ULL << 59  # in `guarded`
-cdef uint64_t COUNT_MASK = (1ULL << 48) - 1
+cdef uint64_t COUNT_MASK = (1ULL << 36) - 1
+cdef uint64_t ONE_IN_RECORD = 1ULL << 36, IN_RECORD_MASK = (1ULL << 58) - ONE_IN_RECORD
 
 # The flags in the low bits of a pointer on the stack.
 cdef enum:
     ALIASED = 1
     AS_BASE = 2
+    IN_RECORD = 4  # its parent is no collection
+    FLAGS = 7
 
 
 cdef inline bint is_value(PyObject* obj) noexcept:
@@ -58,20 +63,6 @@ cdef inline bint is_value(PyObject* obj) noexcept:
     if type(<object>obj) is float:
         return <double><object>obj == <double><object>obj or refcount(obj) == 1
     return is_scalar(obj) or is_flat_tuple(obj)
-
-
-cpdef tuple insertion_order(members):
-    """The order in which to add a set's members to a new one, so that it lists them as this one does. Or None."""
-    cdef tuple listed = tuple(set.__iter__(members) if isinstance(members, set) else frozenset.__iter__(members))
-    if len(listed) < 2:
-        return listed
-    candidates = [listed, listed[::-1]]
-    if all([type(member) is int for member in listed]):
-        candidates.append(tuple(sorted(listed)))
-    for candidate in candidates:
-        if all([rebuilt is member for rebuilt, member in zip(set(candidate), listed)]):
-            return candidate
-    return None
 
 
 cdef bint has_only_names(attributes) noexcept:
@@ -93,13 +84,10 @@ cdef bint is_storable(obj, Traits traits) except -1:
         return False
     if traits.has_dict:
         attributes = PyObject_GenericGetDict(obj, NULL)
-        if refcount(<PyObject*>attributes) > 2:  # the format keeps no instance's dict apart from it
+        if attributes is not obj and refcount(<PyObject*>attributes) > 2:  # the format keeps no instance's dict apart from it
             return False
-        if not has_only_names(attributes):
+        if attributes is not obj and not has_only_names(attributes):
             return False
-    if traits.base is set or traits.base is frozenset:
-        order = insertion_order(obj)
-        return order is not None and (traits.storage != RAW or order == tuple(traits.base.__iter__(obj)))
     return True
 
 
@@ -118,7 +106,7 @@ cdef class Census:
     def __dealloc__(self):
         cdef Py_ssize_t i
         for i in range(self.stack.size):
-            Py_XDECREF(<PyObject*>(<size_t>self.stack.items[i] & ~<size_t>(ALIASED | AS_BASE)))
+            Py_XDECREF(<PyObject*>(<size_t>self.stack.items[i] & ~<size_t>FLAGS))
         PyMem_Free(self.stack.items)
         PyMem_Free(self.parts.items)
 
@@ -160,12 +148,13 @@ cdef class Census:
         push_parts(&self.parts, obj, traits)
         if traits.mutability == ARRAY:
             base = base_pointer(obj)
+        cdef size_t place = IN_RECORD if self.parts.size <= (4 * FEW if isinstance(obj, dict) else FEW) else 0
         reserve(&self.stack, 2 * self.parts.size)
         for i in range(self.parts.size):  # no Python code runs, so the counts are true, and the parts stay alive
             part = self.parts.items[i]
             if part == NULL or is_value(part):
                 continue
-            push(&self.stack, <PyObject*>(<size_t>part | (refcount(part) > 1) | (AS_BASE if part == base else 0)))
+            push(&self.stack, <PyObject*>(<size_t>part | (refcount(part) > 1) | (AS_BASE if part == base else place)))
             push(&self.stack, guard)
             Py_XINCREF(part)
             Py_XINCREF(guard)
@@ -179,9 +168,9 @@ cdef class Census:
             self.stack.size -= 2
             word, guard = <size_t>self.stack.items[self.stack.size], self.stack.items[self.stack.size + 1]
             try:
-                self.visit(<object><PyObject*>(word & ~<size_t>(ALIASED | AS_BASE)), word, guard)
+                self.visit(<object><PyObject*>(word & ~<size_t>FLAGS), word, guard)
             finally:
-                Py_XDECREF(<PyObject*>(word & ~<size_t>(ALIASED | AS_BASE)))
+                Py_XDECREF(<PyObject*>(word & ~<size_t>FLAGS))
                 Py_XDECREF(guard)
         return 0
 
@@ -196,6 +185,8 @@ cdef class Census:
         if entry != NULL:
             entry = self.table.find(obj)
             entry.value = (entry.value | value & IS_WRITTEN) + 1
+            if flags & IN_RECORD and entry.value & IN_RECORD_MASK != IN_RECORD_MASK:
+                entry.value += ONE_IN_RECORD
             if guard != NULL and traits.storage == LIVE:
                 self.note_guard(<object>guard)
             return 0
@@ -292,6 +283,18 @@ cdef class Census:
     cdef bint is_repeated(self, obj) noexcept:
         cdef Entry* entry = self.table.find(obj)
         return entry != NULL and (entry.value & COUNT_MASK > 1 or entry.value & IS_MOVING != 0)
+
+    cdef list common(self):
+        """The stored objects that more than a few records have, the commonest first."""
+        cdef size_t i
+        cdef uint64_t count
+        cdef list found = [], counts = []
+        for i in range(self.table.mask + 1):
+            if self.table.entries[i].key != NULL and not self.table.entries[i].value & (IS_LIVE | IS_MOVING | IS_LISTED):
+                if (count := (self.table.entries[i].value & IN_RECORD_MASK) // ONE_IN_RECORD) >= <uint64_t>SEVERAL:
+                    found.append(<object>self.table.entries[i].key)
+                    counts.append(count)
+        return [found[at] for at in sorted(range(len(found)), key=counts.__getitem__, reverse=True)]
 
     cdef list live(self):
         cdef size_t i

@@ -1,9 +1,11 @@
 from libc.stdint cimport int64_t
 
+from onecopy._format.write.laziness cimport Laziness
 from onecopy._format.write.value_writer cimport ValueWriter
 
 
 cdef class NodeWriter(ValueWriter):
+    cdef Laziness laziness  # only under exact=True
     cdef list queue  # every node, by number
     cdef bytearray headers  # the position of each one that has been written
     cdef int64_t first_node_position  # of the first reference to one

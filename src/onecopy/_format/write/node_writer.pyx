@@ -31,6 +31,7 @@ cdef class ClassPlan:
     """What the writer keeps for one class of nodes."""
 
     cdef int64_t constant  # the number of the class's constant
+    cdef list description  # held by reference in place of that, if pickle cannot name the class
     cdef bint stateful  # whether it has pickling hooks, so that a node's only field is its reduction
     cdef bint has_only_a_dict
     cdef set names  # of all the fields of its nodes so far
@@ -55,12 +56,15 @@ cdef class NodeWriter(ValueWriter):
         cls = type(obj)
         cdef ClassPlan plan = self.plans.get(cls)
         if plan is None:
-            self.constant(cls)  # refuses a class that no other process could find
+            number = self.constant(cls)  # refuses a class that can be neither named nor held
             plan = self.plans[cls] = ClassPlan()
+            plan.description = [] if type(self.constants.values[number]) is int else None
             plan.constant = self.constants.add(None, None)  # filled in when all its names are known
             plan.stateful = self.census is None and self.weigher.linkage_of(obj) != RAW
             plan.has_only_a_dict = cls.__dictoffset__ != 0 and not slots_of(cls)
             plan.names = set()
+        if plan.description is not None:
+            self.constants.values[plan.constant] = self.referenced_number(plan.description)
         return plan
 
     cdef int put_node(self, obj) except -1:
@@ -119,6 +123,11 @@ cdef class NodeWriter(ValueWriter):
             cls = type(value)
             if cls is str or cls is int or cls is float or value is None:
                 self.put(value, aliased)
+            elif self.laziness is not None:
+                if self.laziness.is_lazy_field(value):
+                    self.put_large(value, True)
+                else:
+                    self.put(value, aliased)
             elif self.weigher.weigh(value) > LARGE_WEIGHT and not plan.stateful:
                 self.put_large(value, aliased)
             else:
@@ -177,6 +186,10 @@ cdef class NodeWriter(ValueWriter):
         cdef ClassPlan plan
         cdef int64_t position = tell(self.sink)
         for cls, plan in self.plans.items():
-            self.constants.values[plan.constant] = pickle.dumps((cls, plan.stateful, sorted(plan.names)), 4)
+            description = cls, plan.stateful, sorted(plan.names)
+            if plan.description is None:
+                self.constants.values[plan.constant] = pickle.dumps(description, 4)
+            else:
+                plan.description[:] = self.constants.originals[plan.constant] = description
         self.sink.put(<char*>self.headers, len(self.headers))
         return position

@@ -11,10 +11,15 @@ cdef class StoreWriter(NodeWriter):
     cdef int64_t root_count
     cdef object flat_root  # a root whose items are all to be records, however heavy
 
-    cdef int put_item(self, item, bint aliased, bint large) except -1
+    cdef int put_item(self, item, bint aliased, int lazy_items) except -1
+    cdef int put_collection(self, obj, int plain_kind, bint aliased) except -1
+    cdef int put_key(self, key) except -1
     cdef int put_header(self, int tag, int plain_kind, int packing, int64_t count, int64_t slots) except -1
     cdef void estimate_size(self, int64_t first, Py_ssize_t done, Py_ssize_t count) noexcept
     cdef int put_list(self, sequence, int plain_kind) except -1
+    cdef int lazy_items_of(self, collection, Py_ssize_t count) except -1
+    cdef int put_subclass(self, obj, bint aliased) except -1
+    cdef int put_members(self, members, int plain_kind) except -1
     cdef int put_objects(self, array) except -1
     cdef bint has_findable_keys(self, mapping) except -1
     cdef bint has_stable_keys(self, mapping, Step* step) except -1

@@ -5,24 +5,26 @@ from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
+from onecopy._format.pytypes.set_layout cimport members_and_layout
 from onecopy._format.wire.cpython cimport PyDict_GET_SIZE, refcount
 from onecopy._format.wire.key_hash cimport NO_HASH, identity_part, stable_hash
 from onecopy._format.wire.key_table cimport SLOT, first_slot, insert, slots_for
 from onecopy._format.wire.packed_numbers cimport put_packed
 from onecopy._format.wire.scalars cimport put_text
-from onecopy._format.wire.sink cimport Window, claim, put_link, tell
+from onecopy._format.wire.sink cimport Window, claim, put_byte, put_link, tell
 from onecopy._format.wire.tags cimport (
     FILE_CONSTANT_COUNT, FILE_CONSTANTS, FILE_HEADER, FILE_NODE_COUNT, FILE_NODES, FILE_ROOT_COUNT, FILE_SIZE,
     FILE_VERSION, LAZY_COUNT, LAZY_DICT, LAZY_END, LAZY_HEADER, LAZY_INDEX, LAZY_LIST, LAZY_OBJECTS, LAZY_PACKING,
-    LAZY_PLAIN_KIND, LAZY_SLOTS, LAZY_TABLE, MAGIC, OF_DEFAULT_DICT, OF_DICT, OF_LIST, OF_TUPLE, POSITION, TAIL,
-    UNPACKED, VERSION, WIDTH_MASK, prefetch, store_position,
+    LAZY_PLAIN_KIND, LAZY_SET, LAZY_SLOTS, LAZY_TABLE, MAGIC, OF_DEFAULT_DICT, OF_DICT, OF_LIST, OF_SET, POSITION,
+    SUBCLASS, TAIL, UNPACKED, VERSION, WIDTH_MASK, prefetch, store_position,
 )
 from onecopy._format.write.census cimport Census
+from onecopy._format.write.laziness cimport NOT_A_COLLECTION, OF_OBJECTS, OF_SUBCLASS, Laziness, plain_kind_of
 from onecopy._format.write.node_writer cimport NodeWriter
-from onecopy._format.write.state.back_references cimport note_built
+from onecopy._format.write.state.back_references cimport Mark, note_built
 from onecopy._format.write.state.error_path cimport INTO_ATTRIBUTE, INTO_ITEM, INTO_KEY, Step, descend
 from onecopy._format.write.state.identity_table cimport Entry, IdentityTable
-from onecopy._format.write.weigher cimport OPEN_COLLECTION, WAITING_ROOT
+from onecopy._format.write.weigher cimport OPEN_COLLECTION, WAITING
 
 from collections import OrderedDict
 from itertools import islice
@@ -30,41 +32,23 @@ from itertools import islice
 import numpy as np
 
 from onecopy import _thresholds
-from onecopy._format.pytypes.kinds import DICT_TYPES, ByReference
+from onecopy._format.pytypes.attributes import attributes_of
+from onecopy._format.pytypes.kinds import ByReference
+from onecopy._format.pytypes.subclasses import items_of, maxlen_of
+from onecopy._format.write.laziness import can_be_lazy
 
 cdef Py_ssize_t FEW = _thresholds.FEW
 cdef int64_t LARGE_WEIGHT = _thresholds.LARGE_WEIGHT
 cdef int64_t GIANT_WEIGHT = _thresholds.GIANT_WEIGHT
+cdef int64_t LIGHT_PART = _thresholds.LIGHT_PART
+cdef int64_t SLOW_COMMON = _thresholds.SLOW_COMMON
 
 cdef enum:
-    # What `plain_kind_of` returns, beside a PlainKind.
-    NOT_A_COLLECTION = -1
-    OF_OBJECTS = -2  # an array of objects or of variable-width strings
     # After how many items the final size is estimated.
     FIRST_ESTIMATE = 8
     ESTIMATE_EVERY = 4096
 
 cdef object array_type = np.ndarray
-
-
-cdef int plain_kind_of(obj) except -3:
-    """Which kind of lazy collection `obj` can become."""
-    cls = type(obj)
-    if cls is list:
-        return OF_LIST
-    if cls is tuple:
-        return OF_TUPLE if len(<tuple>obj) > FEW else NOT_A_COLLECTION
-    if cls is array_type:
-        return OF_OBJECTS if obj.dtype.kind in "OT" and obj.size > FEW else NOT_A_COLLECTION
-    if isinstance(obj, dict) and cls in DICT_TYPES and not getattr(obj, "__dict__", None):
-        return OF_DICT + DICT_TYPES.index(cls)
-    return NOT_A_COLLECTION
-
-
-def can_be_lazy(obj, bint exact=False):
-    """Under exact=True an array of objects cannot, because its lazy form is no ndarray."""
-    cdef int plain_kind = plain_kind_of(obj)
-    return plain_kind != NOT_A_COLLECTION and not (exact and plain_kind == OF_OBJECTS)
 
 
 def identity_keys(mapping):
@@ -96,6 +80,17 @@ cdef class StoreWriter(NodeWriter):
     def add_node_class(self, cls):
         self.weigher.add_node_class(cls)
 
+    def hold_unnamed_classes(self):
+        """Hold a class that pickle cannot name by reference, and do not refuse its instances."""
+        self.holds_classes = True
+
+    def place_sets(self):
+        """Keep the order of each set, and give a long one a hash table for exact readers."""
+        self.places_sets = True
+
+    def note_slow_reads(self):
+        self.slow_reads = {}
+
     def note_copies_of(self, objects):
         """Note in `copied_at` where any of these objects is copied."""
         self.noted, self.copied_at = IdentityTable(), {}
@@ -107,14 +102,19 @@ cdef class StoreWriter(NodeWriter):
         self.writes_once = self.arrays.keeps_overlaps = self.back_references.never_forgets = True
 
     def be_exact(self, Census census not None, roots):
-        """As `keep_identity`, and store each object whole. What `census` finds live is held by reference."""
-        self.census = census
+        """As `keep_identity`, and store each object whole. What `census` finds live is held by reference.
+
+        Add the node classes first.
+        """
+        self.census, self.laziness = census, Laziness(self.weigher, census)
+        self.holds_classes = self.places_sets = self.weigher.skips_sets = True
         self.keep_identity()
         for obj in census.live():
             self.weigher.set_aside(obj)
         for obj in roots:
             if can_be_lazy(obj, True):
-                self.weigher.aside.set(obj, WAITING_ROOT)
+                self.weigher.aside.set(obj, WAITING)
+        self.laziness.lighten_common_objects()
 
     def add_exact(self, obj, str name not None, bint is_flat):
         """As `add`. Returns its position, the lowest that it links to, and the indices of its live objects."""
@@ -158,9 +158,15 @@ cdef class StoreWriter(NodeWriter):
         self.sink.flush()
         return self.referenced, self.constants.originals
 
-    cdef int put_root(self, obj) except -1:
+    cdef int put_waiting(self, obj) except -1:
         self.weigher.aside.remove(obj)
         return self.put_large(obj, True)
+
+    cdef bint put_lazy_set(self, members, bint aliased) except -1:
+        if not self.has_findable_keys(members):
+            return False
+        self.put_collection(members, plain_kind_of(members, True), aliased)
+        return True
 
     cdef int put_member(self, owner, name, value, bint aliased) except -1:
         """Write a member of a large tuple or instance, lazily if it is heavy.
@@ -178,30 +184,48 @@ cdef class StoreWriter(NodeWriter):
             lazy = was_lazy is True or self.weigher.weigh(value, FEW) > GIANT_WEIGHT
         return self.put_large(value, aliased) if lazy else self.put(value, aliased)
 
-    cdef int put_item(self, item, bint aliased, bint large) except -1:
-        """Write one item of a lazy collection. It is a record, unless the items are `large` or this one is giant."""
+    cdef int put_item(self, item, bint aliased, int lazy_items) except -1:
+        """Write one item of a lazy collection, with what `lazy_items_of` gave for that."""
+        cdef int64_t weight
         cls = type(item)
         if cls is str or cls is int or cls is float:
             self.put(item, aliased)
-        elif large or self.weigher.weigh(item) > GIANT_WEIGHT:
+        elif self.laziness is not None:
+            if self.laziness.is_lazy_item(item, lazy_items):
+                self.put_large(item, aliased)
+            else:
+                self.put(item, aliased)
+        elif lazy_items or (weight := self.weigher.weigh(item)) > GIANT_WEIGHT:
             self.put_large(item, aliased)
         else:
+            if self.weigher.heaviest_common > SLOW_COMMON:
+                self.note_slow("common")
+            elif weight > LARGE_WEIGHT and (cls is list or cls is dict) and len(item) >= 8 * FEW:
+                self.note_slow("long item")
             self.put(item, aliased)
         return self.back_references.end_record()
 
     cdef int put_large(self, obj, bint aliased) except -1:
         """Write a heavy value: as a lazy collection, as a node, or else with members that may be lazy."""
-        cdef int plain_kind = plain_kind_of(obj)
+        cdef int plain_kind = plain_kind_of(obj, self.census is not None)
         if self.writes_once and aliased and self.back_references.put_again(obj):
             return 0
-        if self.census is not None and self.weigher.aside.find(obj) == NULL:
-            if plain_kind == OF_OBJECTS or (plain_kind >= OF_DICT and not self.has_findable_keys(obj)):
-                return self.put(obj, aliased)
+        if self.weigher.aside.find(obj) != NULL and (aliased or self.census is not None):
+            return self.put(obj, True, True)
+        if self.census is not None:
             aliased = self.census.is_repeated(obj)
-        if plain_kind == NOT_A_COLLECTION and self.weigher.aside.find(obj) == NULL:
-            self.weigher.make_node_if_linked(obj)
-        if plain_kind == NOT_A_COLLECTION or (aliased and self.weigher.aside.find(obj) != NULL):
-            return self.put(obj, aliased, True)
+            if plain_kind == OF_SUBCLASS:
+                return self.put_subclass(obj, aliased)
+            if plain_kind >= OF_DICT and not self.has_findable_keys(obj):
+                return self.put(obj, aliased)
+        if plain_kind != NOT_A_COLLECTION:
+            return self.put_collection(obj, plain_kind, aliased)
+        self.weigher.make_node_if_linked(obj)
+        if self.laziness is not None:
+            self.laziness.lighten(obj, LIGHT_PART, False)
+        return self.put(obj, aliased, self.laziness is None)
+
+    cdef int put_collection(self, obj, int plain_kind, bint aliased) except -1:
         cdef Entry* written = self.collections.find(obj) if aliased else NULL
         if written != NULL:
             return self.back_references.put_link(written.value)
@@ -217,8 +241,10 @@ cdef class StoreWriter(NodeWriter):
             self.put_objects(obj)
         elif plain_kind < OF_DICT:
             self.put_list(obj, plain_kind)
-        else:
+        elif plain_kind < OF_SET:
             self.put_mapping(obj, plain_kind)
+        else:
+            self.put_members(obj, plain_kind)
         self.sink.patch_position(start + LAZY_END, tell(self.sink))
         if not self.writes_once:
             self.weigher.aside.remove(obj)
@@ -254,7 +280,7 @@ cdef class StoreWriter(NodeWriter):
                 self.path.refuse_change(sequence)
             self.path.depth -= 1
             return 0
-        cdef bint large = self.weigher.holds_large_items(sequence, count)
+        cdef int lazy_items = self.lazy_items_of(sequence, count)
         cdef Window index = self.sink.reserve(POSITION * count)
         cdef int64_t first = tell(self.sink)
         for i in range(count):
@@ -264,9 +290,64 @@ cdef class StoreWriter(NodeWriter):
             self.estimate_size(first, i, count)
             store_position(index.data + POSITION * i, tell(self.sink))
             item = sequence[i]
-            self.put_item(item, refcount(<PyObject*>item) > 2, large)  # `sequence` and `item` hold one each
+            self.put_item(item, refcount(<PyObject*>item) > 2, lazy_items)  # `sequence` and `item` hold one each
         self.path.depth -= 1
         return index.commit()
+
+    cdef int lazy_items_of(self, collection, Py_ssize_t count) except -1:
+        """With fresh copies, whether all the items are lazy. Under exact=True, the flags for those that are."""
+        cdef bint are_large = self.weigher.holds_large_items(collection, count)
+        return are_large if self.laziness is None else self.laziness.lazy_items_of(collection, are_large)
+
+    cdef int put_subclass(self, obj, bint aliased) except -1:
+        """Write a deque or an instance of a container class, with its items as a lazy collection."""
+        cdef Mark mark
+        items = items_of(obj)
+        if not isinstance(items, list) and not self.has_findable_keys(items):
+            return self.put(obj, aliased)
+        self.back_references.open(obj, &mark)
+        put_byte(self.sink, SUBCLASS)
+        self.put(type(obj), True)
+        note_built(self.back_references)
+        self.put(maxlen_of(obj), False)
+        self.put_collection(items, plain_kind_of(items, True), False)
+        del items
+        attributes = attributes_of(obj)
+        self.laziness.lighten(attributes, LIGHT_PART, False)
+        self.put_dict(attributes, descend(self.path, obj), INTO_ATTRIBUTE)
+        self.path.depth -= 1
+        return self.back_references.close(obj, &mark)
+
+    cdef int put_members(self, members, int plain_kind) except -1:
+        """Write a set as a LAZY_SET, in its own order."""
+        cdef Step* step = descend(self.path, members)
+        cdef list listed
+        listed, layout = members_and_layout(members)
+        cdef Py_ssize_t i, count = len(listed)
+        cdef int64_t position, slots = slots_for(count) if self.has_stable_keys(listed, step) else 0
+        cdef uint64_t digest = 0
+        self.put_header(LAZY_SET, plain_kind, UNPACKED, count, slots)
+        cdef Window index = self.sink.reserve(POSITION * count + SLOT * slots)
+        cdef uint8_t* table = index.data + POSITION * count
+        self.put(layout, False)
+        del layout
+        cdef int64_t first = tell(self.sink)
+        for i in range(count):
+            self.estimate_size(first, i, count)
+            position = tell(self.sink)
+            store_position(index.data + POSITION * i, position)
+            if slots:
+                digest = stable_hash(listed[i])
+                prefetch(table + SLOT * first_slot(digest, slots))
+            self.put_key(listed[i])
+            if slots:
+                insert(table, slots, digest, position)
+        self.path.depth -= 1
+        return index.commit()
+
+    cdef int put_key(self, key) except -1:
+        """A string goes in place, where a lookup can compare it."""
+        return put_text(self.sink, key) if type(key) is str else self.put(key, True)
 
     cdef int put_objects(self, array) except -1:
         """Write an object array: a plain array of cell numbers, and a lazy list of the cells."""
@@ -310,7 +391,7 @@ cdef class StoreWriter(NodeWriter):
         mapping = in_order(original)
         cdef Py_ssize_t i, at = 0, count = PyDict_GET_SIZE(mapping)
         cdef bint is_flat = original is self.flat_root
-        cdef bint large = not is_flat and self.weigher.holds_large_items(mapping, count)
+        cdef int lazy_items = 0 if is_flat else self.lazy_items_of(mapping, count)
         cdef int64_t slots = slots_for(count) if self.has_stable_keys(mapping, step) else 0
         self.put_header(LAZY_DICT, plain_kind, UNPACKED, count, slots)
         cdef Window index = self.sink.reserve(POSITION * count + SLOT * slots)
@@ -338,15 +419,12 @@ cdef class StoreWriter(NodeWriter):
             if slots:
                 digest = stable_hash(key)
                 prefetch(table + SLOT * first_slot(digest, slots))
-            if type(key) is str:
-                put_text(self.sink, key)  # in place, where a lookup can compare it
-            else:
-                self.put(key, True)
+            self.put_key(key)
             step.move, step.name = INTO_ITEM, key_pointer
             if is_flat:
                 self.put(value, aliased)
             else:
-                self.put_item(value, aliased, large)
+                self.put_item(value, aliased, lazy_items)
             if slots:
                 insert(table, slots, digest, position)
         self.path.depth -= 1

@@ -10,7 +10,6 @@ from onecopy._format.wire.cursor cimport Cursor
 from onecopy._format.wire.key_hash cimport NO_HASH, stable_hash
 from onecopy._format.wire.key_table cimport SLOT, insert, slots_for
 from onecopy._format.wire.ndarray cimport describe, plain_itemsize
-from onecopy._format.wire.scalars cimport put_text
 from onecopy._format.wire.sink cimport Window, tell
 from onecopy._format.wire.tags cimport (
     ARRAY_POSITION, INLINE, LAZY_COUNT, LAZY_DICT, LAZY_END, LAZY_HEADER, LAZY_LIST, OF_DICT, OF_LIST, OF_TUPLE,
@@ -111,15 +110,12 @@ cdef class StreamWriter(StoreWriter):
             positions.add(tell(self.sink))
             if keyed:
                 key, item = item
-                if type(key) is str:
-                    put_text(self.sink, key)  # in place, where a lookup can compare it
-                else:
-                    self.put(key, True)
+                self.put_key(key)
                 step.move, step.name = INTO_ITEM, <PyObject*>key
             # A freshly decoded item has a second reference only if it leads back to itself.
             self.put_item(item, is_decoded and refcount(<PyObject*>item) > 1, large)
             # No later item can refer to this one's parts, and the tables would keep them all alive.
-            if self.back_references.written.count or self.collections.count or self.weigher.heavy.count:
+            if self.back_references.written.count or self.collections.count or self.weigher.has_memories():
                 self.forget_item()
         self.back_references.written, self.back_references.small = outer_written, outer_small
         self.put_index(stream, start, positions, keyed, step)
@@ -129,7 +125,7 @@ cdef class StreamWriter(StoreWriter):
 
     cdef int forget_item(self) except -1:
         self.back_references.written.clear()
-        self.weigher.heavy.clear()
+        self.weigher.forget()
         return self.collections.clear()
 
     cdef int put_index(self, stream, int64_t start, PositionBuffer positions, bint keyed, Step* step) except -1:

@@ -25,11 +25,17 @@ cdef class ValueWriter:
     cdef set used_numbers  # under exact=True: the indices in `referenced` that the current root has
     cdef bint writes_once  # whether no object may be stored twice, as a record and as a collection or a node
     cdef Census census  # only under exact=True
+    cdef bint holds_classes  # whether a class that pickle cannot name is held by reference, and not refused
+    cdef bint places_sets  # whether sets keep their order, and long ones are lazy
+    cdef readonly dict slow_reads  # if it is not None: by cause, the first path and the count of what is slow to read
     cdef IdentityTable noted  # objects whose copies are to be reported, or None
     cdef readonly dict copied_at  # the path at which each of those was first copied, by id
 
     cdef int put_member(self, owner, name, value, bint aliased) except -1
-    cdef int put_root(self, obj) except -1
+    cdef int put_waiting(self, obj) except -1
+    cdef bint put_lazy_set(self, members, bint aliased) except -1
+    cdef int put_set(self, members) except -1
+    cdef int note_slow(self, str cause) except -1
     cdef int put_node(self, obj) except -1
     cdef int64_t referenced_number(self, obj) except -1
     cdef int put_constant(self, obj) except -1

@@ -3,6 +3,7 @@
 from cpython.dict cimport PyDict_Next
 from libc.stdint cimport uint8_t
 
+from onecopy._format.pytypes.set_layout cimport members_and_layout
 from onecopy._format.wire.cpython cimport PyDict_GET_SIZE, item_at, item_count, refcount
 from onecopy._format.wire.ndarray cimport owns_data, plain_itemsize, scalar_into
 from onecopy._format.wire.packed_numbers cimport packing_for, put_packed
@@ -11,21 +12,22 @@ from onecopy._format.wire.scalars cimport put_float, put_int, put_text
 from onecopy._format.wire.sink cimport put_byte, put_count, put_head
 from onecopy._format.wire.tags cimport (
     AS_F64, BY_NEW, BYTES, CONSTANT, DICT, FALSE, FROZENSET, HAS_ITEMS, HAS_PAIRS, LIST, LIVE, NAMED_TUPLE, NONE,
-    PACKED_LIST, REDUCED, SCALAR, SET, SHAPED_DICT, STATE_FOR_SETSTATE, STATE_FOR_SETTER, STATE_IS_ATTRIBUTES, TRUE,
-    TUPLE, UNPACKED,
+    PACKED_LIST, PLACED_SET, REDUCED, SCALAR, SET, SHAPED_DICT, STATE_FOR_SETSTATE, STATE_FOR_SETTER,
+    STATE_IS_ATTRIBUTES, TRUE, TUPLE, UNPACKED,
 )
-from onecopy._format.write.census cimport insertion_order
 from onecopy._format.write.state.back_references cimport Mark, is_under_construction, note_built
 from onecopy._format.write.state.constant_table cimport LONGEST_RECENT
 from onecopy._format.write.state.error_path cimport INTO_ATTRIBUTE, INTO_ITEM, INTO_KEY, INTO_STATE, descend
 from onecopy._format.write.state.identity_table cimport Entry
-from onecopy._format.write.weigher cimport OPEN_COLLECTION, WAITING_ROOT
+from onecopy._format.write.weigher cimport OPEN_COLLECTION, WAITING
 
 import copyreg
+from enum import Enum
 from weakref import getweakrefcount
 
 from numpy import ndarray
 
+from onecopy import _thresholds
 from onecopy._format.pytypes import kinds, mutability
 from onecopy._util.messages import printable
 from onecopy.errors import OneCopyError, UnstorableError
@@ -36,6 +38,7 @@ cdef enum:
     SHORT_TUPLE = 8
     SHORT_BYTES = 32
 
+cdef Py_ssize_t FEW = _thresholds.FEW, SLOW_SET = _thresholds.SLOW_SET
 cdef int TRANSPARENT = kinds.TRANSPARENT, CONSTANT_BY_NAME = kinds.CONSTANT_BY_NAME, NAMED = kinds.NAMED
 cdef int NUMPY_SCALAR = kinds.NUMPY_SCALAR, NUMPY_DTYPE = kinds.NUMPY_DTYPE, ADAPTED = kinds.ADAPTED
 cdef int RAW = mutability.RAW, VOUCHED = mutability.VOUCHED
@@ -73,9 +76,19 @@ cdef class ValueWriter:
         """Write a member of a large tuple or instance. StoreWriter overrides this to make heavy members lazy."""
         return self.put(value, aliased)
 
-    cdef int put_root(self, obj) except -1:
-        """Write a root collection that an earlier root leads to. StoreWriter implements this."""
+    cdef int put_waiting(self, obj) except -1:
+        """Write a collection that is to be lazy wherever it is met. StoreWriter implements this."""
         raise NotImplementedError
+
+    cdef bint put_lazy_set(self, members, bint aliased) except -1:
+        """Write a set as a lazy one if it can be, and return whether it was. StoreWriter implements this."""
+        raise NotImplementedError
+
+    cdef int note_slow(self, str cause) except -1:
+        if self.slow_reads is not None:
+            path, count = self.slow_reads.get(cause) or (self.path.text(), 0)
+            self.slow_reads[cause] = path, count + 1
+        return 0
 
     cdef int put_node(self, obj) except -1:
         """Write a reference to a node. NodeWriter implements this."""
@@ -106,12 +119,18 @@ cdef class ValueWriter:
 
     cdef int64_t constant(self, obj) except -1:
         """The number of the constant for a dtype, or for an object that pickle stores by name."""
+        cdef int64_t number
         try:
             if self.weigher.kind_of(obj) == NUMPY_DTYPE:
                 return self.constants.number_of_dtype(obj)
-            return self.constants.number_of(obj)
+            number = self.constants.number_of(obj)
         except Exception as error:
-            return self.refuse_unpicklable(obj, error)
+            if not (self.holds_classes and isinstance(obj, (type, Enum))) or isinstance(error, MemoryError):
+                return self.refuse_unpicklable(obj, error)
+            return self.constants.add_live(self.referenced_number(obj), obj)
+        if self.referenced and type(self.constants.values[number]) is int:
+            self.referenced_number(obj)  # this root needs it too
+        return number
 
     cdef int put_constant(self, obj) except -1:
         try:
@@ -158,8 +177,8 @@ cdef class ValueWriter:
             aside = self.weigher.aside.find(obj)
             if aside != NULL and aside.value & OPEN_COLLECTION:
                 return self.back_references.put_link(aside.value >> 1)
-            if aside != NULL and aside.value == WAITING_ROOT:
-                return self.put_root(obj)
+            if aside != NULL and aside.value == WAITING:
+                return self.put_waiting(obj)
             if aside != NULL:
                 return put_head(self.sink, LIVE, self.referenced_number(obj))
             if self.census is not None and cls is not str and cls is not bytes:
@@ -179,7 +198,10 @@ cdef class ValueWriter:
             leaf = True
         elif cls is array_type:
             leaf = plain_itemsize(obj.dtype) > 0
-        elif cls is not dict and cls is not list and cls is not set and cls is not frozenset:
+        elif cls is set or cls is frozenset:
+            if self.places_sets and len(obj) > FEW and self.put_lazy_set(obj, aliased):
+                return 0
+        elif cls is not dict and cls is not list:
             kind = self.weigher.kind_of(obj)
             if kind == CONSTANT_BY_NAME or kind == NUMPY_DTYPE:
                 return self.put_constant(obj)
@@ -225,9 +247,7 @@ cdef class ValueWriter:
             put_head(self.sink, NAMED_TUPLE, self.constant(cls))
             self.put_items(obj, descend(self.path, obj), cls if large else None)
         elif cls is set or cls is frozenset:
-            put_byte(self.sink, SET if cls is set else FROZENSET)
-            members = None if self.census is None else insertion_order(obj)
-            self.put_items(members or tuple(obj), descend(self.path, obj))
+            return self.put_set(obj)
         elif cls is str:
             return put_text(self.sink, obj)
         elif cls is bytes:
@@ -244,6 +264,19 @@ cdef class ValueWriter:
                 if traits.storage == VOUCHED:
                     reduction = self.rules.vouched_reduction(obj)
             return self.put_reduced(obj, reduction, large and kind == TRANSPARENT)
+        self.path.depth -= 1
+        return 0
+
+    cdef int put_set(self, members) except -1:
+        if len(members) >= SLOW_SET:
+            self.note_slow("set" if len(members) < FEW * SLOW_SET else "large set")
+        listed, layout = members_and_layout(members) if self.places_sets and len(members) else (tuple(members), None)
+        if layout is not None:
+            put_byte(self.sink, PLACED_SET)
+        put_byte(self.sink, SET if type(members) is set else FROZENSET)
+        self.put_items(listed, descend(self.path, members))
+        if layout is not None:
+            self.put(layout, False)
         self.path.depth -= 1
         return 0
 

@@ -11,6 +11,7 @@ from cpython.type cimport PyType_IsSubtype
 from libc.stdint cimport uint64_t
 
 from onecopy._format.wire.cpython cimport PyDict_GET_SIZE, item_at, item_count, refcount
+from onecopy._format.wire.parts cimport traits_of as describe
 from onecopy._format.wire.stack_guard cimport stack_is_low
 from onecopy._format.wire.tags cimport MAX_DEPTH, high_product
 from onecopy._format.write.state.identity_table cimport Entry
@@ -21,17 +22,22 @@ from itertools import islice
 from numpy import ndarray
 
 from onecopy import _thresholds
-from onecopy._format.pytypes import kinds
+from onecopy._format.pytypes import kinds, mutability
 
+cdef Py_ssize_t SEVERAL = _thresholds.SEVERAL
 cdef Py_ssize_t FEW = _thresholds.FEW
 cdef Py_ssize_t MANY = _thresholds.MANY
 cdef Py_ssize_t HEAVIEST_TEXT = _thresholds.HEAVIEST_TEXT
 cdef int64_t LARGE_WEIGHT = _thresholds.LARGE_WEIGHT
+cdef int64_t LIGHT_COMMON = _thresholds.LIGHT_COMMON
 cdef int64_t GIANT_WEIGHT = _thresholds.GIANT_WEIGHT
 
 cdef enum:
     VALUE_WEIGHT = 8
     OBJECT_WEIGHT = 64  # of an array or an adapted object, without its data
+    PACKED_WEIGHT = 2  # under exact=True, of a number in a list of numbers, so that a long polygon stays a list
+    CLOSED = 0x7FFFFFFF  # in place of a depth
+    FAMILY_SHIFT = 32  # a common object's entry has its weight, and above that the count of its family
     SAMPLES = 512  # items of a collection that are weighed
     # The extremes of `arrays_beyond`: arrays' data always counts, or never does.
     ALWAYS = -1
@@ -42,7 +48,7 @@ cdef enum:
     LINKAGE_SHIFT = 5
 
 cdef int TRANSPARENT = kinds.TRANSPARENT, NAMED = kinds.NAMED, ADAPTED = kinds.ADAPTED
-cdef int OPAQUE = kinds.OPAQUE, RAW = kinds.RAW, REDUCING = kinds.REDUCING
+cdef int OPAQUE = kinds.OPAQUE, RAW = kinds.RAW, REDUCING = kinds.REDUCING, STORED_RAW = mutability.RAW
 
 
 cdef bint is_columnar(collection, Py_ssize_t count) except -1:
@@ -60,6 +66,15 @@ cdef bint is_columnar(collection, Py_ssize_t count) except -1:
     return False
 
 
+cdef bint are_numbers(sequence, int64_t limit) noexcept:
+    """It looks at no more of them than `limit` can hold."""
+    cdef Py_ssize_t i
+    for i in range(min(item_count(sequence), limit // PACKED_WEIGHT + 1)):
+        if type(<object>item_at(sequence, i)) is not int and type(<object>item_at(sequence, i)) is not float:
+            return False
+    return True
+
+
 @cython.final
 cdef class Weigher:
     """Estimates weights, and finds the instances that are linked enough to be nodes.
@@ -68,9 +83,10 @@ cdef class Weigher:
     """
 
     def __cinit__(self, rules):
-        self.rules = rules
+        self.rules, self.is_exact, self.limit = rules, rules.is_exact, GIANT_WEIGHT
         self.class_traits, self.aside, self.nodes = IdentityTable(), IdentityTable(), IdentityTable()
         self.seen, self.heavy = IdentityTable(), IdentityTable()
+        self.common, self.common_families, self.weightless = IdentityTable(), IdentityTable(), IdentityTable()
         self.node_classes, self.family = set(), object
 
     def weight(self, obj):
@@ -84,7 +100,7 @@ cdef class Weigher:
     def add_node_class(self, cls):
         self.node_classes.add(cls)
         self.class_traits.remove(cls)
-        self.heavy.clear()
+        self.forget()
 
     def is_graph(self, obj, bint at_any_size):
         """Whether a holder's part is a node. If it is, so are all instances of its class."""
@@ -94,6 +110,15 @@ cdef class Weigher:
                 self.add_node_class(type(obj))
         return self.is_node(obj)
 
+    cdef bint has_memories(self) noexcept:
+        return self.heavy.count or self.common.count
+
+    cdef int forget(self) except -1:
+        """Drop the weights from earlier calls, and so the references to their objects."""
+        self.heavy.clear()
+        self.common.clear()
+        return self.common_families.clear()
+
     cdef int traits_of(self, obj) except -1:
         """The kind, node flag and linkage of the object's class, in one cached int."""
         cls = type(obj)
@@ -101,8 +126,11 @@ cdef class Weigher:
         if entry != NULL:
             return entry.value
         cdef int traits = kinds.kind_of(cls, self.rules)
+        if traits == OPAQUE and self.is_exact and describe(obj).storage == STORED_RAW:
+            traits = TRANSPARENT  # its hooks do not run
         if traits != ADAPTED:
-            traits |= kinds.linkage_of(cls) << LINKAGE_SHIFT | (IS_NODE_CLASS if cls in self.node_classes else 0)
+            linkage = REDUCING if self.is_exact and kinds.is_namespace(cls) else kinds.linkage_of(cls)
+            traits |= linkage << LINKAGE_SHIFT | (IS_NODE_CLASS if cls in self.node_classes else 0)
         self.class_traits.set(cls, traits)
         return traits
 
@@ -123,6 +151,7 @@ cdef class Weigher:
     cdef int64_t weigh_graph(self, obj) except -1:
         """Weigh an instance in full, so that `family_count` and `has_cycle` describe it."""
         self.heavy.clear()
+        self.common.remove(obj)
         self.family_count, self.has_cycle = 0, False
         return self.weigh(obj)
 
@@ -133,11 +162,13 @@ cdef class Weigher:
             if self.family_count > FEW or (weight > LARGE_WEIGHT and (self.family_count or self.has_cycle)):
                 self.nodes.set(obj, <uint64_t>UNNUMBERED)
                 self.heavy.clear()
+                self.common.remove(obj)
         return 0
 
     cdef int64_t weigh(self, obj, Py_ssize_t arrays_beyond=NEVER) except -1:
         """The weight, up to GIANT_WEIGHT + 1. Arrays count inside lists and dicts longer than `arrays_beyond`."""
-        self.total, self.arrays_beyond, self.outermost = 0, arrays_beyond, NULL
+        self.total, self.arrays_beyond, self.outermost, self.heaviest_common = 0, arrays_beyond, NULL, 0
+        self.shallowest_cycle = CLOSED
         try:
             if type(obj) is dict or type(obj) is tuple or type(obj) is list:
                 if self.heavy.count == 0 and self.aside.find(obj) == NULL:
@@ -147,6 +178,14 @@ cdef class Weigher:
             return min(self.total, GIANT_WEIGHT + 1)
         finally:
             self.seen.clear()
+
+    cdef int64_t weigh_up_to(self, obj, int64_t limit) except -1:
+        """The weight, or any number above `limit` if it is greater."""
+        self.limit = limit
+        try:
+            return self.weigh(obj)
+        finally:
+            self.limit = GIANT_WEIGHT
 
     cdef int add(self, PyObject* pointer, int depth, bint with_arrays) except -1:
         self.total += VALUE_WEIGHT
@@ -158,24 +197,60 @@ cdef class Weigher:
         if type(<object>pointer) is bytes:
             self.total += min(len(<bytes>pointer), HEAVIEST_TEXT)
             return 0
-        cdef bint aliased = refcount(pointer) > 1
+        cdef Py_ssize_t references = refcount(pointer)
         obj = <object>pointer
-        if not aliased:
+        if references == 1:
             return self.add_parts(obj, depth, with_arrays)
-        if self.aside.find(obj) != NULL or self.seen.find(obj) != NULL:
-            if pointer == self.outermost:
-                self.has_cycle = True
+        cdef Entry* met = self.seen.find(obj)
+        if met != NULL or self.aside.find(obj) != NULL:
+            self.has_cycle |= pointer == self.outermost
+            if met != NULL:
+                self.shallowest_cycle = min(self.shallowest_cycle, <int>met.value)
             return 0
-        # Without this, a large part that every record refers to would be walked once for each.
-        cdef Entry* known = self.heavy.find(obj)
-        if known != NULL and not with_arrays:
-            self.total += known.value
+        if depth and self.weightless.count and self.weightless.find(obj) != NULL:
             return 0
-        cdef int64_t before = self.total
-        self.seen.set(obj, 0)
+        if not with_arrays and self.add_remembered(obj):
+            return 0
+        return self.add_aliased(obj, depth, with_arrays, references > SEVERAL)
+
+    cdef bint add_remembered(self, obj) except -1:
+        """Add the weight from an earlier call, if there is one. A part of every record would be walked for each."""
+        cdef Entry* known = self.common.find(obj) if self.common.count else NULL
+        cdef Entry* family = NULL if known == NULL or self.outermost == NULL else self.common_families.find(obj)
+        if known != NULL and (family == NULL or family.value == <uint64_t><PyObject*>self.family):
+            self.total += known.value & 0xFFFFFFFFULL
+            self.heaviest_common = max(self.heaviest_common, <int64_t>(known.value & 0xFFFFFFFFULL))
+            if family != NULL:
+                self.family_count += known.value >> FAMILY_SHIFT
+                self.instance_count += 1
+            self.seen.set(obj, CLOSED)
+            return True
+        known = self.heavy.find(obj) if known == NULL else NULL
+        self.total += 0 if known == NULL else known.value
+        return known != NULL
+
+    cdef int add_aliased(self, obj, int depth, bint with_arrays, bint is_common) except -1:
+        cdef int64_t weight, before = self.total
+        cdef Py_ssize_t family = self.family_count + self.has_cycle, instances = self.instance_count
+        cdef int outer_cycle = self.shallowest_cycle
+        # What leads back only to one record is whole without it, as an episode is without one of its frames.
+        self.seen.set(obj, depth if depth or is_common else CLOSED)
+        self.shallowest_cycle = CLOSED
         self.add_parts(obj, depth, with_arrays)
-        if self.total - before > LARGE_WEIGHT and self.arrays_beyond == NEVER:
-            self.heavy.set(obj, self.total - before)
+        self.seen.find(obj).value = CLOSED
+        weight = self.total - before
+        is_common = is_common and depth > 0 and weight > LIGHT_COMMON and self.shallowest_cycle >= depth
+        self.shallowest_cycle = min(self.shallowest_cycle, outer_cycle)
+        if self.arrays_beyond != NEVER or (self.total > self.limit and self.limit < GIANT_WEIGHT):
+            return 0
+        if weight > LARGE_WEIGHT:
+            self.heavy.set(obj, weight)
+        if is_common and (self.total <= self.limit or before < LARGE_WEIGHT):
+            weight = weight if self.total <= self.limit else GIANT_WEIGHT + 1
+            family = 0 if self.outermost == NULL else self.family_count + self.has_cycle - family
+            self.common.set(obj, weight | <uint64_t>family << FAMILY_SHIFT)
+            if self.instance_count != instances or family:
+                self.common_families.set(obj, 0 if self.outermost == NULL else <uint64_t><PyObject*>self.family)
         return 0
 
     cdef int add_parts(self, obj, int depth, bint with_arrays) except -1:
@@ -187,7 +262,7 @@ cdef class Weigher:
             return 0  # the writer reports it
         if type(obj) is dict:
             with_arrays = with_arrays or PyDict_GET_SIZE(obj) > self.arrays_beyond
-            while self.total <= GIANT_WEIGHT and PyDict_Next(obj, &i, &key, &value):
+            while self.total <= self.limit and PyDict_Next(obj, &i, &key, &value):
                 if type(<object>key) is str:
                     self.total += min(len(<str>key), HEAVIEST_TEXT)
                     self.add(value, depth + 1, with_arrays)
@@ -198,8 +273,13 @@ cdef class Weigher:
             return 0
         if type(obj) is list or type(obj) is tuple:
             parts = obj
+            if self.is_exact and not with_arrays and item_count(obj) > FEW and are_numbers(obj, self.limit):
+                self.total += PACKED_WEIGHT * item_count(obj)
+                return 0
         elif type(obj) is set or type(obj) is frozenset:
-            parts = tuple(islice(obj, GIANT_WEIGHT // VALUE_WEIGHT + 1))
+            if self.skips_sets and len(obj) > FEW:
+                return 0
+            parts = tuple(islice(obj, self.limit // VALUE_WEIGHT + 1))
         elif type(obj) is ndarray:
             self.total += OBJECT_WEIGHT + (obj.nbytes if with_arrays else 0)
             if obj.dtype.kind not in "OT":  # neither objects nor variable-width strings
@@ -226,7 +306,7 @@ cdef class Weigher:
     cdef int add_each(self, parts, int depth, bint with_arrays) except -1:
         cdef Py_ssize_t i = 0
         with_arrays = with_arrays or item_count(parts) > self.arrays_beyond
-        while self.total <= GIANT_WEIGHT and i < item_count(parts):
+        while self.total <= self.limit and i < item_count(parts):
             self.add(item_at(parts, i), depth + 1, with_arrays)
             i += 1
         return 0
@@ -236,6 +316,7 @@ cdef class Weigher:
         cdef int64_t before = self.total
         if self.is_node(obj):
             return 0
+        self.instance_count += 1
         if self.outermost != NULL:
             if PyType_IsSubtype(type(obj), self.family) or PyType_IsSubtype(self.family, type(obj)):
                 self.family_count += 1
@@ -250,7 +331,7 @@ cdef class Weigher:
         if self.family_count or self.has_cycle:
             if self.linked_weights is not None and self.total - before > LARGE_WEIGHT:
                 self.linked_weights[type(obj)] = self.linked_weights.get(type(obj), 0) + self.total - before
-        elif traits >> LINKAGE_SHIFT != RAW and not with_arrays:
+        elif traits >> LINKAGE_SHIFT != RAW and not with_arrays and not self.is_exact:
             self.total = before + VALUE_WEIGHT  # its hooks may drop most of what it holds
         return 0
 

@@ -24,7 +24,7 @@ class ExactRules(SharingRules):
     goes to that store's memory, where the records' views of it will lie. `new_home(segment)` gives that.
     """
 
-    keeps_writes_private = True
+    is_exact = keeps_writes_private = True
 
     def __init__(self, new_home: Callable[[Segment], PrivateMemory | None]) -> None:
         super().__init__()

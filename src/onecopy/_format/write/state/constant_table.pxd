@@ -27,7 +27,7 @@ cdef struct KnownShape:
 cdef class ConstantTable:
     cdef Sink sink
     cdef object shared_table  # for standalone records: the function that numbers a constant in their table
-    cdef list values  # what is written for each constant: a str, a Name, a tuple of keys, or a pickle
+    cdef list values  # what is written for each constant: a str, a Name, a tuple of keys, a pickle, or a LIVE number
     cdef list originals  # the object that each one stands for, or None
     cdef IdentityTable by_identity
     cdef dict dtype_numbers  # dtypes' numbers, by their codes or pickles
@@ -38,6 +38,7 @@ cdef class ConstantTable:
 
     cdef int64_t add(self, value, original) except -2
     cdef int64_t number_of(self, obj) except -1
+    cdef int64_t add_live(self, int64_t referenced_number, original) except -1
     cdef int64_t number_of_dtype(self, dtype) except -1
     cdef int put_text(self, text) except -1
     cdef int64_t shape_of(self, mapping) except -2

@@ -13,7 +13,7 @@ from onecopy._format.wire.cpython cimport PyDict_GET_SIZE, PyUnicode_GET_LENGTH,
 from onecopy._format.wire.key_hash cimport text_hash
 from onecopy._format.wire.scalars cimport put_text
 from onecopy._format.wire.sink cimport claim, put_byte, put_head, put_link, tell
-from onecopy._format.wire.tags cimport AGAIN, CONSTANT, KNOWN, PICKLED, POSITION, SHAPE, store_position
+from onecopy._format.wire.tags cimport AGAIN, CONSTANT, KNOWN, LIVE, PICKLED, POSITION, SHAPE, store_position
 from onecopy._format.write.state.identity_table cimport Entry
 
 import pickle
@@ -38,6 +38,8 @@ cdef int put_constant(Sink sink, value) except -1:
     elif type(value) is Name:
         put_byte(sink, KNOWN)
         put_text(sink, str(value))
+    elif type(value) is int:
+        put_head(sink, LIVE, value)
     elif type(value) is tuple:
         put_head(sink, SHAPE, len(value))
         for key in value:
@@ -92,6 +94,12 @@ cdef class ConstantTable:
             return entry.value
         cdef int64_t number = self.add(name_of(obj) or pickle.dumps(obj, 4), obj)
         self.by_identity.set(obj, number)
+        return number
+
+    cdef int64_t add_live(self, int64_t referenced_number, original) except -1:
+        """Add a constant that is held by reference, because pickle cannot name it."""
+        cdef int64_t number = self.add(referenced_number, original)
+        self.by_identity.set(original, number)
         return number
 
     cdef int64_t number_of_dtype(self, dtype) except -1:

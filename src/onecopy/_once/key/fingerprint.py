@@ -26,13 +26,13 @@ from onecopy._format.pytypes.kinds import library_of
 from onecopy._format.pytypes.shared_object import NodeBase, SharedObject
 from onecopy._format.read.source import Source
 from onecopy._format.wire.ndarray import extent, is_plain, lowest_address
-from onecopy._once.key.bytecode import body_of, is_user_module, uses_in
 from onecopy._share.arrays import memmaps
 from onecopy._share.arrays.array_types import is_tensor_type
 from onecopy._share.arrays.dense import as_dense
 from onecopy._shm.dirty_pages import WrittenPages
 from onecopy._shm.memory_map import mapping_at
 from onecopy._shm.segment import Segment
+from onecopy._util.bytecode import body_of, is_user_module, uses_in
 from onecopy._util.digests import sha256
 from onecopy._util.messages import type_text
 from onecopy._util.optional import derives_from

@@ -85,6 +85,8 @@ def describe_class(cls: type) -> Description:
     base = next((base for base in (*_CONTAINERS, *_VALUES) if issubclass(cls, base)), object)
     if cls in _CONTAINERS:
         return Description(VISIBLE, BY_PICKLE, base)
+    if _is_struct_sequence(cls) and _has_a_name(cls):
+        return Description(VISIBLE, BY_PICKLE, base)
     if voucher := next(filter(None, (ask(cls) for ask in vouchers)), None):
         where = IMMUTABLE if voucher.is_immutable else VISIBLE
         return Description(where, VOUCHED, base, voucher.state_of, voucher.covers)
@@ -94,6 +96,11 @@ def describe_class(cls: type) -> Description:
     if hasattr(cls, "__del__") or library_of(cls) in libraries.NEVER_OPENED or not _has_a_name(cls):
         return Description(VISIBLE, LIVE, base)
     return Description(VISIBLE, BY_PICKLE if _pickles_plainly(cls, base) else RAW, base)
+
+
+def _is_struct_sequence(cls: type) -> bool:
+    """Whether it is a named tuple written in C, as `torch.topk` returns. `tuple.__new__` refuses those."""
+    return issubclass(cls, tuple) and "n_sequence_fields" in vars(cls)
 
 
 def _is_known_immutable(cls: type) -> bool:
@@ -160,6 +167,8 @@ def raw_reduction(obj: Any, base: Any) -> tuple[Any, ...]:
     items: list[Any] = []
     if base in (tuple, frozenset):
         arguments = (list(base.__iter__(obj)),)
+        if _is_struct_sequence(type(obj)):
+            arguments += (obj.__reduce__()[1][1],)  # the fields that are not items
     elif base in _VALUES:
         arguments = base.__getnewargs__(obj)
     elif issubclass(base, dict):
@@ -172,6 +181,8 @@ def raw_reduction(obj: Any, base: Any) -> tuple[Any, ...]:
 
 
 def make_raw(cls: type, base: Any, *arguments: Any) -> Any:
+    if _is_struct_sequence(cls):
+        return cls(*arguments)
     if base not in (defaultdict, deque):
         return base.__new__(cls, *arguments)
     obj = base.__new__(cls)

@@ -12,6 +12,7 @@ FEW = 32  # up to this many items are judged one by one, as attributes are
 MANY = 1024  # a list or dict of so many items moves, however light they are
 WORTH_MOVING = 64 * _KIB  # the weight of a container, or the size of an array, that moves
 WORTH_MOVING_TOGETHER = 1 * _MIB  # the same attribute of many small datasets, added up
+TINY_DATASET = 8 * _KIB  # under exact=True, so light a dataset among MANY is a record, long lists and all
 HELD_OUTSIDE = 256  # under exact=True, the outside containers of so many records move with them
 LARGE_WEIGHT = 64 * _KIB  # items that weigh more on average are lazy collections in turn
 GIANT_WEIGHT = 4 * _MIB  # an item that weighs more is lazy, whatever the others weigh

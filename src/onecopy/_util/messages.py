@@ -53,10 +53,14 @@ def path_text(steps: list[str]) -> str:
     return "".join(steps)
 
 
-def stack_level() -> int:
-    """The `stacklevel` at which `warnings.warn` points at the user's call into onecopy."""
+def stack_level(through: tuple[str, ...] = ()) -> int:
+    """The `stacklevel` at which `warnings.warn` points at the user's call into onecopy.
+
+    The frames of the libraries in `through` are passed over too.
+    """
+    passed = ("onecopy", *through)
     level = 1
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None and str(frame.f_globals.get("__name__")).partition(".")[0] == "onecopy":
+    while frame is not None and str(frame.f_globals.get("__name__")).partition(".")[0] in passed:
         level, frame = level + 1, frame.f_back
     return level

@@ -17,7 +17,7 @@ from onecopy._share.arrays.overlap import overlapping, span_of
 from onecopy._share.plan import outside
 from onecopy._share.plan.heuristics import values_of
 from onecopy._share.plan.members import Visit, can_open, members
-from onecopy._share.plan.planner import Plan
+from onecopy._share.plan.verdicts import Plan
 from onecopy._share.storage_rules import SharingRules
 from onecopy._thresholds import FEW
 from onecopy._util.messages import printable

@@ -23,7 +23,8 @@ from onecopy._share.plan.heuristics import is_dataset
 from onecopy._share.plan.keep import Keep
 from onecopy._share.plan.left_private import warn_of_private_parts
 from onecopy._share.plan.members import ATOMS
-from onecopy._share.plan.planner import Plan, make_plan
+from onecopy._share.plan.planner import make_plan
+from onecopy._share.plan.verdicts import Plan
 from onecopy._share.storage_rules import SharingRules
 from onecopy._shm.segment import draft
 from onecopy._thresholds import WORTH_MOVING

@@ -16,6 +16,7 @@ from onecopy._format.pytypes.attributes import cached_by_class
 from onecopy._format.pytypes.shared_object import NodeBase, SharedObject
 from onecopy._format.read.source import Source
 from onecopy._hooks import Patch, Probe, callers, module_of, patch
+from onecopy._share import spawn_warning
 from onecopy._share.adapters.registry import adapter_for
 from onecopy._share.arrays import memmaps
 from onecopy._share.arrays.array_types import is_array_type
@@ -63,6 +64,8 @@ def install() -> None:
                 return reduced
         elif cls is FunctionType and (obj.__module__, obj.__name__) in _CHUNK_RUNNERS:
             _message_of(pickler).holds_several_tasks = True  # a chunk names its runner before its tasks
+        elif id(obj) in spawn_warning.readers:
+            spawn_warning.warn_if_starting_a_process(obj, vars(pickler).setdefault("_onecopy_said", set()))
         if reduced := reduce_parts(obj):
             return reduced
         return NotImplemented if earlier is None else earlier(pickler, obj)

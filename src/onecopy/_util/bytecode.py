@@ -80,3 +80,20 @@ def is_user_module(module_name: str | None) -> bool:
         return False
     is_standard = not path or path.startswith(os.path.dirname(os.__file__) + os.sep)
     return not (library in sys.stdlib_module_names and is_standard)
+
+
+@lru_cache(maxsize=1024)
+def names_in(code: CodeType) -> frozenset[str]:
+    """Every global, attribute and module that `code` and the functions nested in it name."""
+    nested = (names_in(constant) for constant in code.co_consts if isinstance(constant, CodeType))
+    return frozenset(code.co_names).union(*nested)
+
+
+@lru_cache(maxsize=1024)
+def imports_in(code: CodeType) -> tuple[str, ...]:
+    """The modules that `code` and the functions nested in it import. Relative names lack their dots."""
+    found = [step.argval for step in dis.get_instructions(code) if step.opname == "IMPORT_NAME"]
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            found += imports_in(constant)
+    return tuple(found)

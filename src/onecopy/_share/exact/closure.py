@@ -30,8 +30,9 @@ from onecopy._share.plan.heuristics import values_of
 from onecopy._share.plan.keep import Keep
 from onecopy._share.plan.left_private import Refusal
 from onecopy._share.plan.outside import Reference, Survey
-from onecopy._share.plan.planner import Plan, make_plan
+from onecopy._share.plan.planner import make_plan
 from onecopy._share.plan.variables import arguments_held_by_calls
+from onecopy._share.plan.verdicts import Plan
 from onecopy._thresholds import FEW, HELD_OUTSIDE, MANY
 from onecopy._util.messages import type_text
 
@@ -65,6 +66,7 @@ class Closure:
         self.reasons: dict[int, str] = {}  # why each of those stays
         self.refusals: list[Refusal] = []
         self.node_classes: set[type] = set()
+        self.of_holders: set[int] = set()  # the containers whose datasets could not move as records
         self.has_collected = False
 
     def settle(self) -> Settled:
@@ -75,7 +77,13 @@ class Closure:
 
     def plan(self) -> Plan:
         return make_plan(
-            self.obj, self.keep, self.rules, exact=True, refused=self.refused, node_classes=self.node_classes
+            self.obj,
+            self.keep,
+            self.rules,
+            exact=True,
+            refused=self.refused,
+            node_classes=self.node_classes,
+            of_holders=self.of_holders,
         )
 
     def _prepare(self) -> None:
@@ -190,7 +198,7 @@ class _Round:
     def _add(self, value: Any) -> bool:
         """Follow one more value, unless it has to stay. Returns whether it is followed."""
         key = id(value)
-        if key in self._plan.kept or key in self._closure.refused:
+        if key in self._plan.kept or key in self._closure.refused or key in self._closure.of_holders:
             return False
         if key not in self._followed:
             self._closure.added[key], self._is_changed = value, True
@@ -296,7 +304,7 @@ class _Round:
 
     def _refuse_mostly_live(self, found: Survey) -> None:
         """Leave the collections of which little could be stored."""
-        for key in self._moving - self._patches - {id(self._closure.obj)}:
+        for key in self._moving - self._patches - ({id(self._closure.obj)} - self._plan.of_datasets):
             value = self._followed[key]
             if can_be_lazy(value):
                 sample = list(islice(values_of(value), 0, None, len(value) // _SAMPLES + 1))
@@ -311,6 +319,11 @@ class _Round:
 
     def _refuse(self, key: int, reason: str, is_always_said: bool) -> None:
         closure, visit = self._closure, self._plan.visits.get(key)
+        if key in self._plan.of_datasets and key not in closure.of_holders:  # their parts may still move
+            closure.of_holders.add(key)
+            closure.added.clear()  # the outside lists of the same datasets need not move either
+            self._is_changed = True
+            return
         while visit is not None and visit.parent is not None and id(visit.value) in self._parts:
             visit = visit.parent  # an adapter gives new parts each time, so their owner has to stay
         value = self._followed[key] if visit is None else visit.value

@@ -14,6 +14,7 @@ from onecopy._share import rank_warning
 from onecopy._share.adapters.registry import adapter_for
 from onecopy._share.arrays.array_types import is_array_type
 from onecopy._share.exact.closure import Closure, Settled
+from onecopy._share.exact.moved_variables import moved_variables, note_readers
 from onecopy._share.plan.keep import Keep
 from onecopy._share.plan.left_private import refusal_of_live_parts, warn_of_private_parts
 from onecopy._shm.segment import Segment, draft
@@ -39,9 +40,11 @@ def share_exactly(obj: Any, keep: Keep, caller: FrameType, name: str) -> Any:
     closure = Closure(obj, keep, caller, name)
     settled = closure.settle()
     plan = settled.plan
+    variables = moved_variables(plan, {id(value) for value, _ in settled.roots})
     if not settled.roots:
         warn_of_private_parts(plan, name, settled.refusals)
         closure.switch.finish()
+        note_readers(plan, variables)
         return obj
     provenance = Provenance("share", caller, warns=False)
     with draft() as started:
@@ -60,6 +63,7 @@ def share_exactly(obj: Any, keep: Keep, caller: FrameType, name: str) -> Any:
     for ledger in closure.patches.ledgers:
         ledger.patch = shared.get(id(ledger.patch), ledger.patch)
     closure.switch.finish()
+    note_readers(plan, variables)
     for holder in plan.graph.ancestors(set(shared)).values():
         if after_share := adapter_for(type(holder)).after_share:
             after_share(holder, True)

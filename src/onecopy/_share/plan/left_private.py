@@ -1,6 +1,5 @@
 """The warning about large parts that share() had to leave private."""
 
-import sys
 import warnings
 from collections import Counter, deque
 from collections.abc import Container, Iterable, Iterator
@@ -16,15 +15,16 @@ from onecopy._format.write.store_writer import can_be_lazy
 from onecopy._share.adapters.registry import adapter_for
 from onecopy._share.arrays.array_types import is_tensor_type
 from onecopy._share.deep_size.sizer import Sizer
-from onecopy._share.plan.heuristics import is_cache, values_of
+from onecopy._share.plan.heuristics import is_cache, is_like_a_dataset, values_of
 from onecopy._share.plan.members import Member, Visit
-from onecopy._share.plan.planner import Plan
+from onecopy._share.plan.reported_sizes import memory_in_c
+from onecopy._share.plan.user_code import defaults_of, is_users
+from onecopy._share.plan.verdicts import Plan
 from onecopy._thresholds import MANY, NOTABLE
 from onecopy._util.messages import size_text, stack_level, type_text
 from onecopy._util.optional import derives_from
 from onecopy.errors import LeftPrivateWarning
 
-_SCATTERED = "it is many small objects that cannot be nodes; use plain classes, or hold them in one list"
 _MOST_LINES = 10
 
 
@@ -36,11 +36,22 @@ class _PrivatePart(NamedTuple):
     reason: str | None = None  # None leaves it to `why_left`
     is_always_said: bool = False
 
-    def text(self, root: str) -> str:
+    def text(self, root: str, exact: bool) -> str:
         path, reason = self.visit, self.reason
         if isinstance(self.visit, Visit):
-            path, reason = self.visit.text(root), reason or why_left(self.visit)
+            path, reason = self.visit.text(root), reason or why_left(self.visit, exact)
         return f"  {path} (about {size_text(self.size)}): {reason}."
+
+
+class _PlanSizer(Sizer):
+    """Leaves the closures of the user's functions out, because their variables have verdicts of their own."""
+
+    def __init__(self, plan: Plan) -> None:
+        super().__init__()
+        self._reads = plan.reads
+
+    def measure(self, obj: Any) -> list[Any]:
+        return defaults_of(obj) if self._reads.covers(obj) else super().measure(obj)
 
 
 class Refusal(NamedTuple):
@@ -52,7 +63,28 @@ class Refusal(NamedTuple):
     is_always_said: bool  # whatever its size
 
 
-def why_left(visit: Visit) -> str:
+def why_out_of_reach(visit: Visit) -> str:
+    """Why plain share() leaves what the dataset's code reads from a variable."""
+    assert visit.variable is not None
+    return (
+        f"the dataset's code reads it from {visit.variable.kind}; pass exact=True to move it, or read it "
+        "from an attribute of the dataset"
+    )
+
+
+def why_scattered(visit: Visit, exact: bool) -> str:
+    """Why a value stays many small objects."""
+    is_container = type(visit.value) in (list, tuple, dict)
+    if is_container and any(map(is_like_a_dataset, set(map(type, values_of(visit.value))))):
+        if exact:
+            return "its datasets are too large for records, or other code holds them; join them into fewer"
+        return "it is many small datasets; pass exact=True to move them, or join them into one"
+    if exact:
+        return "it is many small objects that cannot be nodes; use plain classes, or hold them in one list"
+    return "it is many small objects that cannot be nodes; pass exact=True, or hold them in one list"
+
+
+def why_left(visit: Visit, exact: bool = False) -> str:
     """Why a value cannot move, and what to do about it, as a clause for a message."""
     value, cls = visit.value, type(visit.value)
     if visit.member is not None and visit.member.is_part:
@@ -62,11 +94,15 @@ def why_left(visit: Visit) -> str:
     if cls in (str, bytes, bytearray):
         return "a single string cannot be read in part; hold it as a NumPy array of bytes, or split it"
     if issubclass(cls, (set, frozenset, deque)):
-        return f"there is no shared {type_text(value)}; use a list, or a dict with these keys"
+        if not exact:
+            return f"a {type_text(value)} moves only under exact=True; pass that, or use a list or a dict"
+        return f"this {type_text(value)} cannot be stored whole; use a list, or a dict with these keys"
     if can_be_lazy(value) and is_cache(value, Counter(map(type, values_of(value)))):
-        return "it is mostly None, like a cache that is being filled; if it is data, share it by itself first"
+        return "it is mostly None, like a cache that is being filled; if it is data, pass exact=True"
     if cls is list:
         return "its holder's library needs a real list; hold it as an array or a tensor"
+    if issubclass(cls, (list, dict)) and not exact:
+        return f"{type_text(value)} may have methods of its own; pass exact=True, or use a plain list or dict"
     if issubclass(cls, (list, tuple, dict)):
         return f"{type_text(value)} may have methods of its own; convert it to a plain list or dict"
     if callable(value) and cls.__module__ in ("builtins", "functools"):
@@ -84,17 +120,18 @@ def why_left(visit: Visit) -> str:
     return f"onecopy cannot take a {type_text(value)} apart; onecopy.register can teach it"
 
 
-def _candidates(left: list[Visit], holders: list[Visit]) -> Iterator[tuple[Visit, str | None]]:
-    """The values that were left, and the containers on the holders' classes, each with any known reason."""
-    yield from ((visit, None) for visit in left)
+def _candidates(plan: Plan) -> Iterator[tuple[Visit, str | None]]:
+    """The values that stay, and the containers on libraries' holder classes, each with any known reason."""
+    yield from ((visit, why_out_of_reach(visit)) for visit in plan.out_of_reach)
+    yield from ((visit, None) for visit in plan.left)
     classes: set[type] = set()
-    for visit in holders:
+    for visit in plan.holders:
         for cls in set(type(visit.value).__mro__) - classes:
             classes.add(cls)
-            for name, value in vars(cls).items():
+            for name, value in () if is_users(cls) else vars(cls).items():
                 if type(value) in (list, dict, tuple, set, np.ndarray) and not name.startswith("__"):
                     yield (
-                        Visit(value, Member(name, True), visit),
+                        visit.inner(Member(name, True), value),
                         "it belongs to the class; set it on the instance",
                     )
 
@@ -114,21 +151,17 @@ def warn_of_private_parts(
     plan: Plan, root: str, refusals: Iterable[Refusal] = (), followed: Container[int] = ()
 ) -> None:
     """`followed` has the ids of the values to which every reference is about to follow."""
-    with closing(Sizer()) as sizer:
+    with closing(_PlanSizer(plan)) as sizer:
         for visit in plan.holders:
             sizer.set_aside(visit.value)
         found = [
             _PrivatePart(sizer.sums_of(visit.value).private_bytes, visit, reason)
-            for visit, reason in _candidates(plan.left, plan.holders)
+            for visit, reason in _candidates(plan)
             if id(visit.value) not in followed
         ]
         found += [_PrivatePart(sizer.sums_of(each.value).private_bytes, *each[1:]) for each in refusals]
-    found += [
-        _PrivatePart(sys.getsizeof(visit.value, 0), visit)
-        for visit in plan.holders
-        if _holds_memory_in_c(visit.value)
-    ]
-    found += [_PrivatePart(size, visit, _SCATTERED) for size, visit in plan.scattered]
+    found += [_PrivatePart(size, visit) for size, visit in memory_in_c(plan)]
+    found += [_PrivatePart(size, visit, why_scattered(visit, plan.exact)) for size, visit in plan.scattered]
     found.sort(key=lambda part: -part.size)
     # Many small parts, one in each of a thousand datasets, are as bad as one large one.
     notable = [part for part in found if part.size >= NOTABLE // 64 or part.is_always_said]
@@ -136,15 +169,9 @@ def warn_of_private_parts(
         notable = [part for part in notable if part.is_always_said]
     if not notable:
         return
-    lines = [part.text(root) for part in notable[:_MOST_LINES]]
+    lines = [part.text(root, plan.exact) for part in notable[:_MOST_LINES]]
     if rest := notable[_MOST_LINES:]:
         lines.append(f"  {len(rest):,} more parts (about {size_text(sum(part.size for part in rest))}).")
     heading = "share() left these parts private, so each worker may copy them:"
-    ending = "Name an attribute in keep= to leave it without this warning."
+    ending = "Name an attribute or a variable in keep= to leave it without this warning."
     warnings.warn("\n".join([heading, *lines, ending]), LeftPrivateWarning, stack_level())
-
-
-def _holds_memory_in_c(holder: Any) -> bool:
-    """Whether its class reports its own size, and so may hold more than its attributes."""
-    cls: Any = type(holder)
-    return cls.__sizeof__ is not object.__sizeof__

@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onecopy._format.pytypes import libraries
-from onecopy._format.pytypes.attributes import attributes_of, set_attribute, with_attributes
+from onecopy._format.pytypes.attributes import attributes_of, dict_of, set_attribute, with_attributes
 from onecopy._format.pytypes.kinds import is_standard, library_of
 from onecopy._share.plan.variables import set_variable
-from onecopy._util.messages import attribute_step, item_step, path_text
+from onecopy._thresholds import NOTABLE
+from onecopy._util.messages import attribute_step, item_step, path_text, printable
 
 ATOMS = frozenset({str, bytes, int, float, bool, complex, type(None)})
 
@@ -34,6 +35,15 @@ class Member(NamedTuple):
         return attribute_step(self.name) if self.is_attribute else item_step(self.name)
 
 
+class Variable(NamedTuple):
+    """A place outside the dataset from which its code reads."""
+
+    path: str  # such as `ROWS`, `tables.ROWS`, `Captions.rows` or `build.<locals>.rows`
+    kind: str  # for messages, such as "a global"
+    module: str
+    key: int = 0  # the id of its value
+
+
 class Visit(NamedTuple):
     """A value, and the path by which a walk first came to it."""
 
@@ -42,6 +52,17 @@ class Visit(NamedTuple):
     parent: "Visit | None" = None
     top: "Visit | None" = None  # the member of the root that it lies under
     depth: int = 0
+    variable: Variable | None = None  # where its path starts, if not at the root
+
+    @classmethod
+    def of_variable(cls, variable: Variable, value: Any) -> "Visit":
+        """Its parent stands for the variable's namespace, and has no value."""
+        return cls(value, Member(variable.path.rpartition(".")[2], True), cls(None), None, 1, variable)
+
+    def inner(self, member: Member, value: Any) -> "Visit":
+        """The visit to one of its value's members."""
+        top = None if self.parent is None else self.top or self
+        return Visit(value, member, self, top, self.depth + 1, self.variable)
 
     def members(self) -> list[Member]:
         found, visit = [], self
@@ -51,11 +72,20 @@ class Visit(NamedTuple):
         return found[::-1]
 
     def names(self) -> list[str]:
-        return [member.name for member in self.members() if isinstance(member.name, str)]
+        scope = self.variable.path.split(".")[:-1] if self.variable else []
+        return scope + [member.name for member in self.members() if isinstance(member.name, str)]
 
     def text(self, root: str) -> str:
         """The path as a message shows it, such as `dataset.rows[3]`."""
-        return root + path_text([member.step() for member in self.members()])
+        steps = [member.step() for member in self.members()]
+        if self.variable is not None:
+            return printable(self.variable.path) + path_text(steps[1:])
+        return root + path_text(steps)
+
+
+def is_small_atom(value: object) -> bool:
+    """Whether it is a number, None or a text too short to mention."""
+    return type(value) in ATOMS and not (isinstance(value, (str, bytes)) and len(value) >= NOTABLE)
 
 
 def can_open(cls: type) -> bool:
@@ -128,6 +158,21 @@ def set_member(obj: Any, member: Member, value: object) -> None:
         obj[member.name] = value
     else:
         list.__setitem__(obj, member.name, value)
+
+
+def tuple_like(old: Any, items: list[Any]) -> Any:
+    """A tuple of the same class and attributes with other items. No Python code of the class runs."""
+    cls = type(old)
+    in_c: Any = next(
+        base for base in cls.__mro__ if type(vars(base).get("__new__")) is types.BuiltinMethodType
+    )
+    if "n_sequence_fields" in vars(in_c):  # a struct sequence, which may have fields beyond its items
+        _, (_, named_only) = in_c.__reduce__(old)
+        new = in_c.__new__(cls, items, named_only)
+    else:
+        new = in_c.__new__(cls, items)
+    dict_of(new).update(dict_of(old))
+    return new
 
 
 def shallow_copy(obj: Any) -> Any:

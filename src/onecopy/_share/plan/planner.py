@@ -2,7 +2,7 @@
 
 import types
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
@@ -19,6 +19,7 @@ from onecopy._format.write.weigher import Weigher
 from onecopy._share.adapters.registry import adapter_for
 from onecopy._share.arrays.array_types import is_array_type, is_tensor_type
 from onecopy._share.arrays.dense import as_dense
+from onecopy._share.plan.code_reader import CodeReader
 from onecopy._share.plan.heuristics import (
     UNSTORABLE,
     base_bytes,
@@ -31,36 +32,24 @@ from onecopy._share.plan.heuristics import (
     values_of,
 )
 from onecopy._share.plan.keep import Keep
-from onecopy._share.plan.members import ATOMS, Member, Visit, can_open, members
+from onecopy._share.plan.members import ATOMS, Member, Visit, can_open, is_small_atom, members
 from onecopy._share.plan.reference_graph import ReferenceGraph
+from onecopy._share.plan.tiny_datasets import tiny_datasets_in
+from onecopy._share.plan.verdicts import Plan
 from onecopy._share.storage_rules import SharingRules, is_by_reference_type
 from onecopy._thresholds import FEW, MANY, NOTABLE, WORTH_MOVING, WORTH_MOVING_TOGETHER
 from onecopy._util.optional import derives_from
 
-_BYTES_PER_OBJECT = 200  # roughly, with its table of members and its small values
+_BYTES_PER_OBJECT = 200  # roughly, with its table of members
+_BYTES_PER_ATOM = 32  # without its text
 _PLAIN = ATOMS | {list, tuple, dict}
 
 
-def _is_long_text(atom: object) -> bool:
-    return isinstance(atom, (str, bytes)) and len(atom) >= NOTABLE
-
-
-class Plan(NamedTuple):
-    """What share() would do to an object. Making one changes nothing."""
-
-    moves: list[Visit]  # the values that go to shared memory, in the order in which they are written
-    left: list[Visit]  # the values that cannot move, whatever their size
-    scattered: list[tuple[int, Visit]]  # sizes of the root's members that are many small, private objects
-    holders: list[Visit]  # the instances that stay, and have their attributes swapped
-    visits: dict[int, Visit]  # every value that was judged, by id, in the order of the walk
-    kept: dict[int, Any]  # by id: what keep= names, and caches
-    given: set[int]  # the ids of containers passed to share() itself, which are copied and not edited
-    node_classes: set[type]
-    graph: ReferenceGraph
-
-    def own_references(self) -> Counter[int]:
-        """How many references the plan itself has to each object, by id."""
-        return Counter([*self.visits, *self.kept, *self.graph.own_references()])
+def _size_if_own(atom: Any) -> int:
+    """The rough size of a number or a text, unless Python has only one of it."""
+    if type(atom) in (str, bytes):
+        return _BYTES_PER_ATOM + min(len(atom), _BYTES_PER_OBJECT)  # a long one is often common to many
+    return 0 if atom is None or type(atom) is bool else _BYTES_PER_ATOM
 
 
 def make_plan(
@@ -71,22 +60,28 @@ def make_plan(
     exact: bool = False,
     refused: dict[int, Any] | None = None,
     node_classes: Iterable[type] = (),
+    of_holders: Container[int] = (),
     opens_small_dicts: bool = False,
     should_skip: Callable[[Any], bool] = lambda value: False,
+    drops_caches: bool = True,
 ) -> Plan:
     """Decide what moves, starting from `root`.
 
     `refused` has the values that are known to have to stay, by id, and `node_classes` those known so far.
+    `of_holders` has the ids of the containers whose datasets are known to be unfit for records.
     With `opens_small_dicts`, each value of a small dict that was passed in gets a verdict of its own. Values
-    for which `should_skip` is true are visited, but neither judged nor taken apart.
+    for which `should_skip` is true are visited, but neither judged nor taken apart. Without `drops_caches`,
+    an exact plan leaves the holders' caches in place, and so is not fit to be carried out.
     """
-    planner = partial(_Planner, keep, rules, exact, opens_small_dicts, should_skip)
-    plan = planner(refused or {}, set(node_classes)).walk(root)
+    options = _Options(keep, rules, exact, opens_small_dicts, should_skip, of_holders, exact and drops_caches)
+    # keep= may name an attribute of any dataset, which only a walk that opens them all can find.
+    first = options._replace(of_holders=None) if keep or not exact else options
+    plan = _Planner(first, refused or {}, set(node_classes)).walk(root)
     keep.check_all_matched()
     # Walk again with what the first walk learnt. That one may have entered a kept object by another name, or
     # a small node before it met a large one.
-    if plan.kept or plan.node_classes:
-        plan = planner(plan.kept, plan.node_classes).walk(root)
+    if plan.kept or plan.node_classes or (keep and exact):
+        plan = _Planner(options if exact else first, plan.kept, plan.node_classes).walk(root)
     named = [value for key, value in plan.kept.items() if key not in (refused or ())]
     return plan._replace(moves=_apart_from(named, plan.moves))
 
@@ -105,19 +100,25 @@ def _apart_from(kept: list[Any], moves: list[Visit]) -> list[Visit]:
     return [visit for visit in moves if not overlaps(visit)] if spans else moves
 
 
+class _Options(NamedTuple):
+    """What stays the same throughout a walk. See `make_plan`."""
+
+    keep: Keep
+    rules: SharingRules
+    exact: bool
+    opens_small_dicts: bool
+    should_skip: Callable[[Any], bool]
+    of_holders: Container[int] | None  # None stands for all containers
+    drops_caches: bool
+    is_dry: bool = False  # whether nothing that the walk finds will move, so that it need take nothing apart
+
+
 class _Planner:
     """The state of one breadth-first walk. Its lists and dicts become the fields of a `Plan`."""
 
-    def __init__(
-        self,
-        keep: Keep,
-        rules: SharingRules,
-        exact: bool,
-        opens_small_dicts: bool,
-        should_skip: Callable[[Any], bool],
-        kept: dict[int, Any],
-        node_classes: set[type],
-    ) -> None:
+    def __init__(self, options: _Options, kept: dict[int, Any], node_classes: set[type]) -> None:
+        keep, rules, exact = options.keep, options.rules, options.exact
+        self._options = options
         self.moves: list[Visit] = []
         self.graph = ReferenceGraph()
         self.kept = dict(kept)
@@ -125,7 +126,8 @@ class _Planner:
         self.nodes: list[Visit] = []
         self.holders: list[Visit] = []
         self.left: list[Visit] = []
-        self._opens_small_dicts, self._should_skip = opens_small_dicts, should_skip
+        self.of_datasets: set[int] = set()
+        self._record_classes: list[tuple[Visit, Iterable[type]]] = []  # of each collection that moves
         self._data_owners: set[int] = set()  # owners whose containers are never caches or namespaces
         # The rough size of the objects opened under each of the root's members, by that member's id.
         self._opened_bytes: defaultdict[int, int] = defaultdict(int)
@@ -144,29 +146,69 @@ class _Planner:
         self._visits[id(root)] = start = Visit(root)
         if id(root) not in self.kept:
             self._judge_data(start)
-        while self._pending or self._deferred:
-            while self._pending:
-                self._judge(self._pending.popleft())
-            self._judge_deferred()
+        self._judge_pending()
+        reader = CodeReader({id(visit.value) for visit in self.holders})
+        self._show_code_to(reader, 0)
+        # Variables come last, so that what an attribute leads to as well is named by that attribute.
+        outer = self if self._exact else self._dry_planner()
+        outer._walk_variables(reader)
         return Plan(
             # Nodes go first, so that a list of some of them finds them to be nodes.
             moves=self.nodes + self.moves,
-            left=self.left,
-            scattered=[
-                (size, self._visits[key]) for key, size in self._opened_bytes.items() if size >= 2 * NOTABLE
-            ],
+            left=self.left if outer is self else self.left + outer.left,
+            scattered=self._scattered() if outer is self else self._scattered() + outer._scattered(),
             holders=self.holders,
             visits=self._visits,
             kept=self.kept,
             given=self.given,
             node_classes=self.node_classes,
             graph=self.graph,
+            exact=self._exact,
+            reads=reader.reads,
+            out_of_reach=[] if outer is self else outer.nodes + outer.moves,
+            of_datasets=self.of_datasets,
         )
+
+    def _judge_pending(self) -> None:
+        while self._pending or self._deferred:
+            while self._pending:
+                self._judge(self._pending.popleft())
+            self._judge_deferred()
+
+    def _scattered(self) -> list[tuple[int, Visit]]:
+        return [(size, self._visits[key]) for key, size in self._opened_bytes.items() if size >= 2 * NOTABLE]
+
+    def _dry_planner(self) -> "_Planner":
+        """A planner for the variables in plain mode. It sees what moves too, since they keep the original."""
+        moving = {id(visit.value) for visit in (*self.nodes, *self.moves)}
+        staying = {key: visit.value for key, visit in self._visits.items() if key not in moving}
+        options = self._options._replace(rules=SharingRules(notes_memmaps=False), is_dry=True)
+        return _Planner(options, self.kept | staying, set())
+
+    def _show_code_to(self, reader: CodeReader, start: int) -> None:
+        """Give the reader the values from the `start`th visit on, and the classes of new records."""
+        for visit in islice(self._visits.values(), start, None):
+            if type(visit.value) not in _PLAIN:
+                reader.add(visit.value, visit.variable and visit.variable.key)
+        while self._record_classes:
+            visit, classes = self._record_classes.pop()
+            for cls in classes:
+                reader.add_class(cls, visit.variable and visit.variable.key)
+
+    def _walk_variables(self, reader: CodeReader) -> None:
+        """Judge what the code reads. That may be more objects with code, which reads more."""
+        while found := reader.take():
+            start = len(self._visits)
+            for variable, value in found:
+                if not self._is_kept(visit := Visit.of_variable(variable, value)):
+                    self._enqueue(visit)
+            self._judge_pending()
+            self._show_code_to(reader, start)
 
     def _judge_data(self, visit: Visit) -> None:
         """Judge a value that is known to be data, such as the root or an item of a root tuple."""
         value, is_root = visit.value, visit.parent is None
-        if self._opens_small_dicts and type(value) is dict and len(value) <= FEW:
+        if self._options.opens_small_dicts and type(value) is dict and len(value) <= FEW:
             self._data_owners.add(id(value))
             self._open(visit)
         elif is_array_type(type(value)) and not self._can_be_lazy(value):
@@ -180,11 +222,13 @@ class _Planner:
         elif not self._can_be_lazy(value) and not issubclass(type(value), tuple):
             self._judge(visit)
         elif not self._can_be_lazy(value) or self._contains_datasets(value):
-            self.given.add(id(value))
-            self._data_owners.add(id(value))
-            self._open(visit)
+            if not self._moves_with_its_datasets(visit):
+                self.given.add(id(value))
+                self._data_owners.add(id(value))
+                self._open(visit)
         elif is_root or len(value) >= MANY or self._weigher.weight(value) >= WORTH_MOVING:
             self.moves.append(visit)
+            self._record_classes.append((visit, set(map(type, islice(values_of(value), MANY)))))
             self._keep_inside(visit)
 
     def _keep_inside(self, visit: Visit) -> None:
@@ -197,7 +241,7 @@ class _Planner:
                 continue
             seen.add(id(value))
             for member, item in members(value):
-                if self._is_kept(inner := Visit(item, member, visit)) or len(value) > FEW:
+                if self._is_kept(inner := visit.inner(member, item)) or len(value) > FEW:
                     continue
                 if type(item) is list and len(item) >= MANY and is_cache(item, Counter(map(type, item))):
                     self.kept[id(item)] = item
@@ -215,7 +259,7 @@ class _Planner:
             and visit.member is not None
             and isinstance(visit.member.name, str)
             and self._keep.matches(visit.names())
-            and (type(visit.value) not in ATOMS or _is_long_text(visit.value))
+            and not is_small_atom(visit.value)
         ):
             self.kept[id(visit.value)] = visit.value
         return id(visit.value) in self.kept
@@ -223,26 +267,29 @@ class _Planner:
     def _open(self, visit: Visit) -> None:
         """Queue the members of a value that stays in place, to be judged one by one."""
         owner = visit.value
-        top = None
-        if visit.parent is not None:
-            top = visit.top or visit
-            self._opened_bytes[id(top.value)] += _BYTES_PER_OBJECT
+        # A long list of datasets answers for its own size, wherever it lies.
+        is_long = type(owner) in _PLAIN and len(owner) >= MANY and self._contains_datasets(owner)
+        top = visit if is_long else visit.top or (None if visit.parent is None else visit)
+        size = _BYTES_PER_OBJECT
         if self._keep:
             self._keep.note_class(type(owner))
-        if self._exact and (drop_caches := adapter_for(type(owner)).drop_caches):
+        if self._options.drops_caches and (drop_caches := adapter_for(type(owner)).drop_caches):
             drop_caches(owner)
         written_attributes = adapter_for(type(owner)).written_attributes
         written = () if written_attributes is None else written_attributes(owner)
         for member, value in self.graph.members(owner):
-            is_small_atom = type(value) in ATOMS and not _is_long_text(value)
-            if is_small_atom and not self._keep:
-                continue
-            inner = Visit(value, member, visit, top, visit.depth + 1)
+            if is_small := is_small_atom(value):
+                size += _size_if_own(value)
+                if not self._keep:
+                    continue
+            inner = Visit(value, member, visit, top, visit.depth + 1, visit.variable)
             if member.is_attribute and member.name in written:
                 self.kept[id(value)] = value
-            if not self._is_kept(inner) and not is_small_atom:
+            if not self._is_kept(inner) and not is_small:
                 self.graph.add(owner, member, value)
                 self._enqueue(inner)
+        if top is not None:
+            self._opened_bytes[id(top.value)] += size
 
     def _enqueue(self, visit: Visit) -> None:
         if id(visit.value) not in self._visits and id(visit.value) not in self.kept:
@@ -252,7 +299,7 @@ class _Planner:
     def _judge(self, visit: Visit) -> None:
         """Decide whether a value moves, is left private, or is opened."""
         value, cls = visit.value, type(visit.value)
-        if self._should_skip(value):
+        if self._options.should_skip(value):
             return
         is_data = visit.parent is not None and id(visit.parent.value) in self._data_owners
         if visit.depth > MAX_DEPTH:
@@ -266,13 +313,15 @@ class _Planner:
             self._judge_data(visit)
         elif self._can_be_lazy(value):
             self._judge_container(visit)
+        elif self._options.is_dry and adapter_for(cls).take_apart is not None:
+            self.moves.append(visit)
         elif self.graph.take_apart(value):
             self._data_owners.add(id(value))
             self._open(visit)
         elif is_array_type(cls):
             self._judge_array(visit)
         elif cls is types.MethodType:
-            self._enqueue(Visit(value.__self__, Member("__self__", True), visit))
+            self._enqueue(visit.inner(Member("__self__", True), value.__self__))
         elif is_by_reference_type(cls):
             pass
         elif not can_open(cls) or self._is_closed(visit) or adapter_for(cls).size:
@@ -337,14 +386,41 @@ class _Planner:
             return
         is_nested = is_deep_in_containers(visit)
         if not is_array and self._holds_parts(value, count, kinds, is_nested):
-            self._open(visit)
+            if not (any(map(is_like_a_dataset, kinds)) and self._moves_with_its_datasets(visit)):
+                self._open(visit)
         elif count >= MANY or (weight := self._weigher.weight(value)) >= WORTH_MOVING:
             self.moves.append(visit)
+            self._record_classes.append((visit, kinds))
             self._keep_inside(visit)
         elif count > FEW or (is_nested and count):
             self._defer(visit, weight)
         else:
             self._open(visit)
+
+    def _moves_with_its_datasets(self, visit: Visit) -> bool:
+        """Judge a container of datasets as a collection, if they are tiny. Returns whether it did."""
+        value, of_holders = visit.value, self._options.of_holders
+        if of_holders is None or id(value) in of_holders:
+            return False
+        if (
+            not issubclass(type(value), (list, tuple, dict))
+            or not self._can_be_lazy(value)
+            or len(value) <= FEW
+        ):
+            return False
+        if (tiny := tiny_datasets_in(visit, self._rules)) is None:
+            return False
+        if len(value) >= MANY or tiny.weight >= WORTH_MOVING:
+            self.moves.append(visit)
+        elif visit.parent is not None:
+            self._defer(visit, tiny.weight)
+        else:
+            return False
+        self.of_datasets.add(id(value))
+        self._record_classes.append((visit, tiny.classes))
+        for inner in tiny.apart:
+            self._enqueue(inner)
+        return True
 
     def _holds_parts(self, container: Any, count: int, kinds: Counter[type], is_nested: bool) -> bool:
         """Whether the items are parts of the holder rather than records."""

@@ -6,10 +6,9 @@ from contextlib import suppress
 from itertools import chain
 from typing import Any
 
-from onecopy._format.pytypes.attributes import dict_of
 from onecopy._share.adapters.base import TakenApart
 from onecopy._share.adapters.registry import take_apart
-from onecopy._share.plan.members import Member, members, replace_keys, set_member, shallow_copy
+from onecopy._share.plan.members import Member, members, replace_keys, set_member, shallow_copy, tuple_like
 
 
 class ReferenceGraph:
@@ -132,8 +131,4 @@ class ReferenceGraph:
                 pending += [item for item in items if id(item) in waiting and id(item) not in entered]
             elif id(pending.pop()) not in new:
                 items = [new.get(id(item), item) for item in items]
-                if taken is not None:
-                    new[id(old)] = taken.rebuild(*items)
-                else:
-                    new[id(old)] = tuple.__new__(type(old), items)
-                    dict_of(new[id(old)]).update(dict_of(old))
+                new[id(old)] = tuple_like(old, items) if taken is None else taken.rebuild(*items)

@@ -6,6 +6,7 @@ from typing import Any, TypeVar, overload
 
 from onecopy._format.lazy.shared_dict import SharedDict
 from onecopy._format.lazy.shared_list import SharedList
+from onecopy._format.lazy.shared_set import SharedSet
 from onecopy._util.public_names import public_in
 
 _T = TypeVar("_T")
@@ -42,6 +43,8 @@ def share(obj: Any, *, keep: str | Iterable[str] = (), exact: bool | None = None
     return share_object(obj, keep, exact, sys._getframe(1))
 
 
+@overload
+def unshare(obj: SharedSet[_T]) -> set[_T]: ...
 @overload
 def unshare(obj: SharedList[_T]) -> list[_T]: ...
 @overload

@@ -7,7 +7,7 @@ from onecopy._format.lazy.node import is_exact
 from onecopy._format.lazy.shared_dict import SharedDict
 from onecopy._format.lazy.shared_list import SharedList
 from onecopy._format.lazy.store import Store, reading_in_place
-from onecopy._format.pytypes.shared_object import Collection, NodeBase, SharedObject
+from onecopy._format.pytypes.shared_object import Collection, NodeBase, SharedObject, StandIn
 from onecopy._format.read.source import Source
 from onecopy._format.write.stream_writer import StreamWriter
 from onecopy._share.storage_rules import SharingRules, reduction_by_value
@@ -34,6 +34,8 @@ class _ByValueRules(SharingRules):
         self._in_place: dict[Source, Source] = {}  # each source's `reading_in_place` form
 
     def adapt(self, obj: Any) -> Any:
+        if issubclass(type(obj), StandIn):
+            raise NeedsExactCopy
         if issubclass(type(obj), NodeBase):
             raise NeedsExactCopy if is_exact(obj) else NeedsUnsharing
         return reduction_by_value(obj)
@@ -77,6 +79,8 @@ def write(
     writer = StreamWriter(fd, allow_growth, _ByValueRules(keeps_identity))
     if keeps_identity:
         writer.keep_identity()
+    if verb == "save":
+        writer.place_sets()
     writer.describe_work(verb, "or leave it out")
     writer.add(value, name)
     _, constants = writer.finish()

@@ -11,13 +11,13 @@ from onecopy._format.pytypes import libraries, mutability
 from onecopy._format.pytypes.kinds import library_of
 from onecopy._format.pytypes.provenance import Provenance
 from onecopy._format.wire.parts import traits_of
-from onecopy._format.write.store_writer import can_be_lazy
+from onecopy._format.write.laziness import can_be_lazy
 from onecopy._share.arrays.array_types import is_array_type
 from onecopy._share.arrays.overlap import overlapping, span_of
 from onecopy._share.plan import outside
 from onecopy._share.plan.heuristics import values_of
 from onecopy._share.plan.members import Visit, can_open, members
-from onecopy._share.plan.planner import Plan
+from onecopy._share.plan.verdicts import Plan
 from onecopy._share.storage_rules import SharingRules
 from onecopy._thresholds import FEW
 from onecopy._util.messages import printable

@@ -1,6 +1,7 @@
 """The work of share(): plan what moves, write it into one segment, and swap it in."""
 
 import sys
+from collections import deque
 from collections.abc import Iterable
 from types import FrameType
 from typing import Any
@@ -12,7 +13,8 @@ from onecopy._format.lazy.stores import stores_of
 from onecopy._format.pytypes.attributes import attributes_of
 from onecopy._format.pytypes.provenance import Provenance, Root
 from onecopy._format.pytypes.shared_object import Collection
-from onecopy._format.write.store_writer import StoreWriter, can_be_lazy
+from onecopy._format.write.laziness import can_be_lazy
+from onecopy._format.write.store_writer import StoreWriter
 from onecopy._os import malloc_trim, small_blocks
 from onecopy._share import differences, rank_warning
 from onecopy._share.adapters.registry import adapter_for
@@ -23,7 +25,9 @@ from onecopy._share.plan.heuristics import is_dataset
 from onecopy._share.plan.keep import Keep
 from onecopy._share.plan.left_private import warn_of_private_parts
 from onecopy._share.plan.members import ATOMS
-from onecopy._share.plan.planner import Plan, make_plan
+from onecopy._share.plan.planner import make_plan
+from onecopy._share.plan.verdicts import Plan
+from onecopy._share.slow_reads import warn_of_slow_reads
 from onecopy._share.storage_rules import SharingRules
 from onecopy._shm.segment import draft
 from onecopy._thresholds import WORTH_MOVING
@@ -36,7 +40,8 @@ def share_object(
 ) -> Any:
     small_blocks.release()
     check_exact(exact)
-    is_data = can_be_lazy(obj) or issubclass(type(obj), (tuple, Collection)) or is_array_type(type(obj))
+    containers = (tuple, set, frozenset, deque, Collection)
+    is_data = can_be_lazy(obj) or issubclass(type(obj), containers) or is_array_type(type(obj))
     name = "data" if is_data else "dataset"
     if exact:
         result = share_exactly(obj, Keep(keep), caller, name)
@@ -134,6 +139,9 @@ def _write_segment(
     with draft() as started:
         writer = StoreWriter(started.fd, started.allow_growth, rules)
         _mark_held_by_reference(writer, plan, set(arrays))
+        writer.hold_unnamed_classes()
+        if provenance.warns:
+            writer.note_slow_reads()
         members = differences.mutable_members(plan) if provenance.warns else {}
         if members:
             writer.note_copies_of(visit.value for visit in members.values())
@@ -151,6 +159,7 @@ def _write_segment(
                 provenance.add_root(Root(roots[-1][0], name, attribute))
         if provenance.warns:
             differences.warn_of_copies(members, writer.copied_at or {}, root_name, provenance)
+            warn_of_slow_reads(writer.slow_reads or {}, provenance)
             differences.warn_of_generators(rules.classes, plan, provenance)
             differences.warn_of_lossy_pickles(rules.classes, provenance)
         referenced, constants = writer.finish()

@@ -7,7 +7,7 @@ import numpy as np
 
 from onecopy._format.pytypes.kinds import ByReference, Elsewhere, library_of
 from onecopy._format.pytypes.provenance import Provenance
-from onecopy._format.pytypes.shared_object import NodeBase, SharedObject
+from onecopy._format.pytypes.shared_object import NodeBase, SharedObject, StandIn
 from onecopy._format.read.source import Source
 from onecopy._format.wire.ndarray import extent, lowest_address
 from onecopy._share.adapters.registry import adapter_for
@@ -30,7 +30,7 @@ def is_by_reference_type(cls: type) -> bool:
     """Whether a copy of an instance would be useless, as for shared memory, its locks, and sentinels."""
     return (
         cls is object
-        or issubclass(cls, (SharedObject, NodeBase, Lost, mmap.mmap))
+        or issubclass(cls, (SharedObject, NodeBase, StandIn, Lost, mmap.mmap))
         or is_of_multiprocessing(cls)
     )
 

@@ -9,7 +9,7 @@ from onecopy._format.lazy.store import Store
 from onecopy._format.lazy.stores import exact_stores_behind
 from onecopy._format.materialize.mirror import Mirror
 from onecopy._format.materialize.session import Session
-from onecopy._format.pytypes.shared_object import NodeBase, SharedObject
+from onecopy._format.pytypes.shared_object import NodeBase, SharedObject, StandIn
 from onecopy._format.read.private_memory import private_memory_at
 from onecopy._format.wire.ndarray import extent, lowest_address, private_copy
 from onecopy._share.adapters.registry import adapter_for
@@ -35,7 +35,7 @@ def unshare_object(obj: Any) -> Any:
         cls = type(value)
         if cls is Lost:
             raise LostError(value.reason)
-        if issubclass(cls, (SharedObject, NodeBase)):
+        if issubclass(cls, (SharedObject, NodeBase, StandIn)):
             lazy[id(value)] = value
             # What an exact store holds by reference is part of its records, and may lead to shared data too.
             for store in exact_stores_behind(value, stores):

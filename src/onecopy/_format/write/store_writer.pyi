@@ -3,7 +3,6 @@ from collections.abc import Callable, Iterable, Iterator
 from onecopy._format.pytypes.kinds import Rules
 from onecopy._format.write.census import Census
 
-def can_be_lazy(obj: object, exact: bool = False) -> bool: ...
 def identity_keys(mapping: object) -> Iterator[object]: ...
 
 class StoreWriter:

@@ -34,8 +34,7 @@ import numpy as np
 from onecopy import _thresholds
 from onecopy._format.pytypes.attributes import attributes_of
 from onecopy._format.pytypes.kinds import ByReference
-from onecopy._format.pytypes.subclasses import items_of, maxlen_of
-from onecopy._format.write.laziness import can_be_lazy
+from onecopy._format.pytypes.subclasses import base_of, items_of, maxlen_of
 
 cdef Py_ssize_t FEW = _thresholds.FEW
 cdef int64_t LARGE_WEIGHT = _thresholds.LARGE_WEIGHT
@@ -52,8 +51,8 @@ cdef object array_type = np.ndarray
 
 
 def identity_keys(mapping):
-    """Yields the parts of the mapping's keys that equal only themselves."""
-    for key in mapping:
+    """Yields the parts of a dict's keys, or of a set's members, that equal only themselves."""
+    for key in base_of(type(mapping)).__iter__(mapping):
         if type(key) is not str and type(key) is not int and stable_hash(key) == NO_HASH:
             if (part := identity_part(key)) is not None:
                 yield part
@@ -112,7 +111,7 @@ cdef class StoreWriter(NodeWriter):
         for obj in census.live():
             self.weigher.set_aside(obj)
         for obj in roots:
-            if can_be_lazy(obj, True):
+            if plain_kind_of(obj, True) != NOT_A_COLLECTION:
                 self.weigher.aside.set(obj, WAITING)
         self.laziness.lighten_common_objects()
 

@@ -18,7 +18,8 @@ from onecopy._format.pytypes import mutability
 from onecopy._format.read.ledger import ledger_of
 from onecopy._format.wire.parts import traits_of
 from onecopy._format.write.census import Census
-from onecopy._format.write.store_writer import can_be_lazy, identity_keys
+from onecopy._format.write.laziness import can_be_lazy
+from onecopy._format.write.store_writer import identity_keys
 from onecopy._format.write.weigher import Weigher
 from onecopy._share.arrays.array_types import is_array_type
 from onecopy._share.exact.patches import Patches
@@ -26,12 +27,13 @@ from onecopy._share.exact.rules import ExactRules
 from onecopy._share.exact.switch import Switch
 from onecopy._share.exact.views import Views, hidden_references, is_movable_array
 from onecopy._share.plan import outside
-from onecopy._share.plan.heuristics import values_of
+from onecopy._share.plan.heuristics import length_of, values_of
 from onecopy._share.plan.keep import Keep
 from onecopy._share.plan.left_private import Refusal
 from onecopy._share.plan.outside import Reference, Survey
-from onecopy._share.plan.planner import Plan, make_plan
+from onecopy._share.plan.planner import make_plan
 from onecopy._share.plan.variables import arguments_held_by_calls
+from onecopy._share.plan.verdicts import Plan
 from onecopy._thresholds import FEW, HELD_OUTSIDE, MANY
 from onecopy._util.messages import type_text
 
@@ -65,6 +67,7 @@ class Closure:
         self.reasons: dict[int, str] = {}  # why each of those stays
         self.refusals: list[Refusal] = []
         self.node_classes: set[type] = set()
+        self.of_holders: set[int] = set()  # the containers whose datasets could not move as records
         self.has_collected = False
 
     def settle(self) -> Settled:
@@ -75,7 +78,13 @@ class Closure:
 
     def plan(self) -> Plan:
         return make_plan(
-            self.obj, self.keep, self.rules, exact=True, refused=self.refused, node_classes=self.node_classes
+            self.obj,
+            self.keep,
+            self.rules,
+            exact=True,
+            refused=self.refused,
+            node_classes=self.node_classes,
+            of_holders=self.of_holders,
         )
 
     def _prepare(self) -> None:
@@ -144,10 +153,9 @@ class _Round:
         return own
 
     def _identity_keys(self) -> list[object]:
-        """The keys that equal only themselves, of the dicts that move. No lookup could find their copies."""
-        mappings = [
-            self._followed[key] for key in self._moving if issubclass(type(self._followed[key]), dict)
-        ]
+        """The keys that equal only themselves, of the dicts and sets that move. No lookup finds a copy."""
+        moving = (self._followed[key] for key in self._moving)
+        mappings = [value for value in moving if issubclass(type(value), (dict, set, frozenset))]
         classes = self._plan.node_classes
         return [key for mapping in mappings for key in identity_keys(mapping) if type(key) not in classes]
 
@@ -190,7 +198,7 @@ class _Round:
     def _add(self, value: Any) -> bool:
         """Follow one more value, unless it has to stay. Returns whether it is followed."""
         key = id(value)
-        if key in self._plan.kept or key in self._closure.refused:
+        if key in self._plan.kept or key in self._closure.refused or key in self._closure.of_holders:
             return False
         if key not in self._followed:
             self._closure.added[key], self._is_changed = value, True
@@ -204,7 +212,7 @@ class _Round:
         instances = 0
         for obj in held:
             if can_be_lazy(obj, exact=True):
-                if len(obj) >= MANY:
+                if length_of(obj) >= MANY:
                     self._add(obj)
             elif type(obj) in self._plan.node_classes:
                 self._add(obj)
@@ -296,13 +304,14 @@ class _Round:
 
     def _refuse_mostly_live(self, found: Survey) -> None:
         """Leave the collections of which little could be stored."""
-        for key in self._moving - self._patches - {id(self._closure.obj)}:
+        for key in self._moving - self._patches - ({id(self._closure.obj)} - self._plan.of_datasets):
             value = self._followed[key]
-            if can_be_lazy(value):
-                sample = list(islice(values_of(value), 0, None, len(value) // _SAMPLES + 1))
+            if can_be_lazy(value, exact=True):
+                length = length_of(value)
+                sample = list(islice(values_of(value), 0, None, length // _SAMPLES + 1))
                 live = [item for item in sample if self._census.is_live(item) and _is_mutable(item)]
                 if 2 * len(live) > len(sample) > 0:
-                    self._refuse(key, self._why_live(live[len(live) // 2], found), len(value) >= MANY)
+                    self._refuse(key, self._why_live(live[len(live) // 2], found), length >= MANY)
 
     def _why_live(self, record: Any, found: Survey) -> str:
         if any(record is each for each in (*self._census.unstorable, *self._census.guarded)):
@@ -311,6 +320,11 @@ class _Round:
 
     def _refuse(self, key: int, reason: str, is_always_said: bool) -> None:
         closure, visit = self._closure, self._plan.visits.get(key)
+        if key in self._plan.of_datasets and key not in closure.of_holders:  # their parts may still move
+            closure.of_holders.add(key)
+            closure.added.clear()  # the outside lists of the same datasets need not move either
+            self._is_changed = True
+            return
         while visit is not None and visit.parent is not None and id(visit.value) in self._parts:
             visit = visit.parent  # an adapter gives new parts each time, so their owner has to stay
         value = self._followed[key] if visit is None else visit.value
@@ -352,6 +366,6 @@ def _container_of(parent: Any, outer: Any) -> Any:
     """The collection that has a value as a record or in one, if the value lies so near to any. Else None."""
     for container in (parent, outer):
         is_namespace = type(container) is dict and ("__builtins__" in container or "__module__" in container)
-        if can_be_lazy(container, exact=True) and len(container) > FEW and not is_namespace:
+        if can_be_lazy(container, exact=True) and length_of(container) > FEW and not is_namespace:
             return container
     return None

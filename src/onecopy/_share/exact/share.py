@@ -3,9 +3,8 @@
 from types import FrameType
 from typing import Any
 
-from onecopy._format.lazy.shared_dict import SharedDict
-from onecopy._format.lazy.shared_list import SharedList
 from onecopy._format.lazy.store import Store
+from onecopy._format.lazy.stores import COLLECTIONS
 from onecopy._format.pytypes.provenance import Provenance, Root
 from onecopy._format.read.private_memory import PrivateMemory
 from onecopy._format.write.store_writer import StoreWriter
@@ -14,6 +13,7 @@ from onecopy._share import rank_warning
 from onecopy._share.adapters.registry import adapter_for
 from onecopy._share.arrays.array_types import is_array_type
 from onecopy._share.exact.closure import Closure, Settled
+from onecopy._share.exact.moved_variables import moved_variables, note_readers
 from onecopy._share.plan.keep import Keep
 from onecopy._share.plan.left_private import refusal_of_live_parts, warn_of_private_parts
 from onecopy._shm.segment import Segment, draft
@@ -39,9 +39,11 @@ def share_exactly(obj: Any, keep: Keep, caller: FrameType, name: str) -> Any:
     closure = Closure(obj, keep, caller, name)
     settled = closure.settle()
     plan = settled.plan
+    variables = moved_variables(plan, {id(value) for value, _ in settled.roots})
     if not settled.roots:
         warn_of_private_parts(plan, name, settled.refusals)
         closure.switch.finish()
+        note_readers(plan, variables)
         return obj
     provenance = Provenance("share", caller, warns=False)
     with draft() as started:
@@ -60,6 +62,7 @@ def share_exactly(obj: Any, keep: Keep, caller: FrameType, name: str) -> Any:
     for ledger in closure.patches.ledgers:
         ledger.patch = shared.get(id(ledger.patch), ledger.patch)
     closure.switch.finish()
+    note_readers(plan, variables)
     for holder in plan.graph.ancestors(set(shared)).values():
         if after_share := adapter_for(type(holder)).after_share:
             after_share(holder, True)
@@ -69,9 +72,9 @@ def share_exactly(obj: Any, keep: Keep, caller: FrameType, name: str) -> Any:
 
 
 def _write(writer: StoreWriter, settled: Settled, closure: Closure, provenance: Provenance) -> list[_Run]:
-    writer.be_exact(settled.census, [value for value, _ in settled.roots])
     for cls in settled.plan.node_classes:
         writer.add_node_class(cls)
+    writer.be_exact(settled.census, [value for value, _ in settled.roots])
     patches = {id(ledger.patch) for ledger in closure.patches.ledgers}
     runs: list[_Run] = []
     for value, name in settled.roots:
@@ -111,7 +114,7 @@ def _open(
             run.roots, store.roots(position for _, position in run.roots), strict=True
         ):
             shared[id(value)] = opened
-            if type(opened) in (SharedList, SharedDict) and settled.census.references(id(value))[0] == 0:
+            if type(opened) in COLLECTIONS and settled.census.references(id(value))[0] == 0:
                 opened._stand_alone()
     fresh.referenced = referenced
     return shared | dict(

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from onecopy._format.pytypes.kinds import DICT_TYPES
+from onecopy._format.pytypes.subclasses import base_of
 from onecopy._share.arrays.array_types import is_array_type, is_tensor_type
 from onecopy._share.plan.members import ATOMS, Visit, can_open
 from onecopy._thresholds import FEW, MANY
@@ -26,7 +27,19 @@ def is_dataset(cls: type) -> bool:
 def values_of(container: Any) -> Iterable[Any]:
     if isinstance(container, np.ndarray):
         return container.flat
-    return container.values() if isinstance(container, dict) else container
+    base = base_of(type(container)) or tuple  # no code of a subclass runs
+    return dict.values(container) if issubclass(base, dict) else base.__iter__(container)  # type: ignore[no-any-return]
+
+
+def length_of(container: Any) -> int:
+    if isinstance(container, np.ndarray):
+        return container.size
+    return int((base_of(type(container)) or tuple).__len__(container))
+
+
+def is_users_container(cls: type) -> bool:
+    """Whether it is a subclass of list, dict, set or deque, which may be a holder as well as data."""
+    return base_of(cls) not in (None, cls) and cls not in DICT_TYPES
 
 
 def is_like_a_dataset(cls: type) -> bool:

@@ -20,8 +20,9 @@ GIANT_WEIGHT = 4 * _MIB  # an item that weighs more is lazy, whatever the others
 HEAVIEST_TEXT = 16 * _KIB  # the most that one string weighs, because it cannot be read in part
 
 # What is lazy under exact=True, beside what weighs over LARGE_WEIGHT.
+FEW_CHILDREN = 3  # a node's list of up to so many nodes stays real
 LIGHT_PART = 2 * _KIB  # a part that stays real, however heavy its record is
-LIGHT_COMMON = 256  # a common object that stays real, because it is as quick to decode as a record
+LIGHT_COMMON = 256  # a common object that is as quick to decode as to find
 REAL_COMMON = 128 * _KIB  # the total weight of the other common objects that stay real
 KEPT_COMMON = 1 * _MIB  # the bytes of the common objects that a process keeps decoded, beyond the latest SEVERAL
 

@@ -16,11 +16,29 @@ import onecopy
 
 _MOVED = "_onecopy_moved"
 _COMPARISONS = "assertEqual", "assertDictEqual", "assertListEqual"
-moved = collections.Counter()  # how many collections came out of `share` as each type
+moved = collections.Counter()  # how many collections came out of `share` lazy (True) and real (False)
+
+
+class UsersList(list):
+    pass
+
+
+class UsersDict(dict):
+    pass
+
+
+def shared(collection):
+    """A short instance of a subclass is a holder to `share`, but is lazy beside a long one."""
+    if type(collection).__module__ in ("builtins", "collections"):
+        return _count(onecopy.share(collection, exact=True))
+    long = dict.fromkeys(range(9000), 1) if isinstance(collection, dict) else [""] * 9000
+    both = [collection, set(range(9)) if isinstance(collection, set) else long]
+    del collection
+    return _count(onecopy.share(both, exact=True)[0])
 
 
 def _count(collection):
-    moved[type(collection)] += 1
+    moved[type(collection) is not collection.__class__] += 1
     return collection
 
 
@@ -43,10 +61,10 @@ class _Rewriter(ast.NodeTransformer):
 
     @staticmethod
     def _shared(node):
-        call = ast.parse(f"{_MOVED}(_onecopy.share(..., exact=True))", mode="eval").body
+        call = ast.parse(f"{_MOVED}(...)", mode="eval").body
         for part in ast.walk(call):
             ast.copy_location(part, node)
-        call.args[0].args[0] = node
+        call.args[0] = node
         return call
 
 
@@ -65,7 +83,7 @@ def rewritten(name, *, literals=(), calls=(), using=()):
             for method in statement.body:
                 if isinstance(method, ast.FunctionDef) and method.name != "__init__":
                     method.body = list(map(_Rewriter(literals, calls).visit, method.body))
-    vars(module).update(replaced, _onecopy=onecopy, **{_MOVED: _count})
+    vars(module).update(replaced, **{_MOVED: shared})
     sys.modules[module.__name__] = module  # for the cases that pickle
     exec(compile(tree, path, "exec"), vars(module))
     return module
@@ -91,7 +109,7 @@ def cases_of(suite):
 
 def _full_mapping(self, data):
     """CPython's own fills an empty mapping, which would leave nothing in shared memory."""
-    return _count(onecopy.share(self.type2test(data), exact=True))
+    return shared(self.type2test(data))
 
 
 def load_suites():
@@ -102,6 +120,8 @@ def load_suites():
     ordered = rewritten(
         "test_ordered_dict", calls={"OrderedDict", "self.OrderedDict", "OrderedDict.fromkeys"}
     )
+
+    sets = rewritten("test_set", calls={"self.thetype", "set"})
 
     def suite(*bases, **attributes):
         return type("Suite", bases, attributes)
@@ -123,5 +143,14 @@ def load_suites():
             OrderedDict=collections.OrderedDict,
             module=collections,
         ),
+        "set": sets.TestSet,
+        "frozenset": sets.TestFrozenSet,
+        "set_subclass": sets.TestSetSubclass,
+        "set_operators": sets.TestBinaryOps,
+        "set_updates": sets.TestUpdateOps,
+        "set_mutation": sets.TestMutate,
+        "deque": rewritten("test_deque", calls={"deque"}).TestBasic,
+        "list_subclass": suite(lists.CommonTest, type2test=UsersList),
+        "dict_subclass": protocol(mappings.TestMappingProtocol, UsersDict),
         "counter": rewritten("test_collections", calls={"Counter"}).TestCounter,
     }

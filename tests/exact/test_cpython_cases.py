@@ -1,13 +1,13 @@
-"""CPython's own cases for lists and mappings, run against collections shared with exact=True."""
+"""CPython's own cases for lists, mappings, sets and deques, run against collections shared with exact=True."""
 
 import unittest
 
 import pytest
 from cpython_suites import cases_of, load_suites, moved
 
-import onecopy
 from onecopy._format.pytypes.attributes import slots_of
 from onecopy._format.pytypes.kinds import linkage_of
+from onecopy._format.pytypes.subclasses import why_not_lazy
 from onecopy._format.wire.parts import forget_classes
 from onecopy._share.adapters.registry import adapter_for
 
@@ -23,15 +23,26 @@ FAILING = {
         ordered.test_dict_update
     """,
     "It makes the dict an instance's `__dict__`, which raises TypeError": "dict.test_store_evilattr",
-    "It asserts on `type(x)`": "defaultdict.test_copy ordered.test_merge_operator",
-    "It asserts on `sys.getsizeof`": "list.test_preallocation ordered.test_sizeof",
+    "It asserts on `type(x)`": """
+        defaultdict.test_copy ordered.test_merge_operator frozenset.test_badcmp deque.test_reversed_new
+    """,
+    "It asserts on `sys.getsizeof`": "list.test_preallocation ordered.test_sizeof deque.test_sizeof",
     "It asserts on `gc.is_tracked`": "dict.test_track_dynamic dict.test_track_literals",
-    "It calls `__init__` again, which raises": "list.test_init ordered.test_init counter.test_basics",
-    "It counts the calls of `__hash__`": "dict.test_setdefault_atomic dict.test_setitem_atomic_at_resize",
+    "It calls `__init__` again, which raises": """
+        list.test_init ordered.test_init counter.test_basics set.test_init frozenset.test_init
+    """,
+    "It counts the calls of `__hash__`": """
+        dict.test_setdefault_atomic dict.test_setitem_atomic_at_resize set.test_do_not_rehash_dict_keys
+        frozenset.test_do_not_rehash_dict_keys set_subclass.test_do_not_rehash_dict_keys
+    """,
+    "It tells immutable values by their identity": "frozenset.test_constructor_identity deque.test_copy",
+    "It needs an edited collection to be freed before its store": "deque.test_container_iterator",
+    "It pickles a deque's iterator, which raises TypeError": "deque.test_iterator_pickle",
+    "It pins the text for a set that leads back to itself": "set_subclass.test_cyclical_repr",
     "It needs a finalizer to run when an item is replaced": "dict.test_oob_indexing_dictiter_iternextitem",
     "It pins what happens when `__eq__` empties the operands, or `__hash__` is random": """
         list.test_equal_operator_modifying_operand dict.test_equal_operator_modifying_operand
-        ordered.test_issue24347
+        ordered.test_issue24347 deque.test_index deque.test_remove
     """,
     "A shared OrderedDict takes no attributes, and raises AttributeError": """
         ordered.test_copying ordered.test_reduce_not_too_fat
@@ -44,9 +55,10 @@ FAILING = {
 EXCLUDED = {
     "It nests a thousand or more results of `share`, and each takes a descriptor": """
         list.test_repr_deep mapping.test_repr_deep dict.test_repr_deep views.test_deeply_nested_repr
-        ordered.test_highly_nested
+        ordered.test_highly_nested list_subclass.test_repr_deep
     """,
-    "It does nothing on a 64-bit machine": "list.test_bigrepeat",
+    "It does nothing on a 64-bit machine": "list.test_bigrepeat list_subclass.test_bigrepeat",
+    "A plain subclass fails it too, since its copy is a dict": "dict_subclass.test_copy",
     "A plain OrderedDict fails it too, since its popitem takes an argument": "ordered_mapping.test_popitem",
 }
 
@@ -64,7 +76,7 @@ def _cases():
 def forget_local_classes(nothing_leaks):
     """Their methods refer to collections, and onecopy's caches keep the latest classes."""
     yield
-    for cache in (slots_of, linkage_of, adapter_for):
+    for cache in (slots_of, linkage_of, adapter_for, why_not_lazy):
         cache.cache_clear()
     forget_classes()
 
@@ -83,4 +95,4 @@ def test_cpython_case(name):
         assert problems, f"it passes, but is listed as failing: {reason}"
     else:
         assert not problems, problems[0]
-        assert moved[onecopy.SharedList] or moved[onecopy.SharedDict], "it tested only plain collections"
+        assert moved[True], "it tested only plain collections"

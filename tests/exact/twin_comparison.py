@@ -8,9 +8,9 @@ from itertools import chain, islice
 from types import SimpleNamespace
 
 import numpy as np
-from twin_structures import Box, Holder, Item, Node, Slotted, SlottedNode
+from twin_structures import Box, Holder, Item, Node, Slotted, SlottedNode, Stack, Table
 
-from onecopy import SharedDict, SharedList
+from onecopy import SharedDict, SharedList, SharedSet
 
 WITH_DICT = Holder, Item, Box, Node, SimpleNamespace
 WITH_SLOTS = Slotted, SlottedNode
@@ -39,6 +39,8 @@ def attribute_names(value):
 
 def _parts(value):
     """What `value` refers to, read one at a time."""
+    if isinstance(value, Stack):
+        return chain(value, vars(value).values())
     if isinstance(value, dict):
         return chain.from_iterable(value.items())
     if isinstance(value, (list, tuple, deque)) or (isinstance(value, np.ndarray) and value.dtype == object):
@@ -83,7 +85,8 @@ def reachable(root):
 
 def _check_type(plain, shared, may_be_shared):
     assert shared.__class__ is plain.__class__, f"{shared.__class__} is not {plain.__class__}"
-    is_stand_in = type(shared) in (SharedList, SharedDict) or isinstance(plain, INSTANCES)  # may be a node
+    is_stand_in = type(shared) in (SharedList, SharedDict, SharedSet)
+    is_stand_in |= isinstance(plain, (*INSTANCES, Stack, Table, deque))
     assert type(shared) is type(plain) or (may_be_shared and is_stand_in), f"its type is {type(shared)}"
 
 

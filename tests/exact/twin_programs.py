@@ -53,7 +53,7 @@ def _has_collections(value):
 
     kinds = set()
     Looker(io.BytesIO()).dump(value)
-    return onecopy.SharedList in kinds or onecopy.SharedDict in kinds
+    return not kinds.isdisjoint([onecopy.SharedList, onecopy.SharedDict, onecopy.SharedSet])
 
 
 def _reloaded(folder, value):

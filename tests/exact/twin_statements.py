@@ -16,7 +16,7 @@ from twin_comparison import (
     reachable,
 )
 from twin_programs import VARIABLES
-from twin_structures import Node, SlottedNode
+from twin_structures import Node, SlottedNode, Stack
 
 # In a template, X is the object and Y another of its kind. <name> is filled by the method `_name`.
 SEQUENCE_READS = [
@@ -119,9 +119,17 @@ EDITS = {
         "<variable> = X & Y",
         "<variable> = -X",
     ],
-    set: ["X.add(<small>)", "X.discard(<small>)", "X.discard(1); X.add(1.0)", "X.clear()"],
+    set: [
+        *("X.add(<small>)", "X.discard(<small>)", "X.discard(1); X.add(1.0)", "X.remove(<small>)", "X.clear()"),
+        *("X.update(Y)", "X.__isub__(Y)", "X.__iand__(Y)", "X.__ixor__(Y)", "<variable> = X.copy()"),
+        *("<variable> = X | Y", "<variable> = {0, 9} - X", "_ = X <= Y, X == Y, <small> in X, X.isdisjoint(Y)"),
+    ],
     bytearray: ["X.append(<small>)", "X[0] = <small>", "memoryview(X)[-1] = <small>"],
-    deque: ["X.append(<value>)", "X.rotate()", "<variable> = X.popleft()"],
+    deque: [
+        *("X.append(<value>)", "X.appendleft(<value>)", "X.rotate()", "X.rotate(-2)", "X[<index>] = <value>"),
+        *("<variable> = X.popleft()", "<variable> = X.pop()", "del X[<index>]", "<variable> = X.copy()"),
+    ],
+    Stack: ["<variable> = X.top()", "X.meta = <value>", "<variable> = X.meta"],
     random.Random: ["_ = X.random()"],
     INSTANCES: [
         "X.<attribute> = <value>",

@@ -52,6 +52,16 @@ class SlottedNode:
     __init__, visits = Node.__init__, Node.visits
 
 
+class Stack(list):
+    def top(self):
+        return super().__getitem__(-1)
+
+
+class Table(dict):
+    def __missing__(self, key):
+        return self.setdefault(key, [])
+
+
 class _Builder:
     """Each `add_` method gives the holder one feature. Programs mostly visit the first few records."""
 
@@ -170,10 +180,40 @@ class _Builder:
         self.data.columns = {f"k{i}": [i, f"{i:04}" * 500] for i in range(34)}
         self.data.columns["k0"] = [[i] for i in range(1030)]
 
+    def add_sets(self):
+        self.data.members = {3 * i * i for i in range(1030)} - {3, 12}
+        self.data.seen = {i: set(range(i, 40 * i, 7)) for i in range(self.length)}
+        for row in self.some_rows():
+            row["common_set"], row["pairs"] = self.data.seen[2], frozenset((i, -i) for i in range(40))
+
+    def add_subclasses(self):
+        self.data.stack = Stack(self.record(i) for i in range(self.length))
+        self.data.table = Table((i, self.record(i)) for i in range(self.length))
+        self.data.queue = deque(self.data.rows, self.random.choice([None, self.length]))
+        self.data.stack.meta = self.data.table[0]["meta"]
+        for row in self.some_rows():
+            row["table"] = self.data.table
+
+    def add_episodes(self):
+        episodes = [{"id": i, "frames": []} for i in range(3)]
+        self.data.frames = [self.record(i) | {"episode": episodes[i % 3]} for i in range(self.length)]
+        tables = [{f"k{i}": [i] for i in range(size)} for size in (20, 200)] + [list(range(40_000))]
+        for i, frame in enumerate(self.data.frames):
+            frame["episode"]["frames"].append(frame)
+            frame["table"] = tables[i % 2]
+        self.data.frames[1]["long"] = tables[2][: self.random.choice([10, 40_000])]
+
+    def add_namespaces(self):
+        spaces = [SimpleNamespace(id=i, children=[], text=f"{i:04}" * 500) for i in range(40)]
+        for i, space in enumerate(spaces[1:]):
+            space.parent = spaces[i // 5]
+            space.parent.children.append(space)
+        self.data.namespace = spaces[0]
+
     def add_graph(self):
-        kind, nodes = self.random.choice([Node, SlottedNode]), []
+        kind, nodes, fan_out = self.random.choice([Node, SlottedNode]), [], self.random.choice([3, 10])
         for i in range(40):
-            nodes.append(kind(i, nodes[(i - 1) // 3] if i else None, f"{i:04}" * 500))
+            nodes.append(kind(i, nodes[(i - 1) // fan_out] if i else None, f"{i:04}" * 500))
             if i:
                 nodes[i].parent.children.append(nodes[i])
         nodes[1].meta["link"], nodes[2].meta = nodes[3], nodes[3].meta

@@ -8,7 +8,6 @@ attributes, which is a record too: the ledger keeps it if it changes, and the no
 
 cimport cython
 from cpython.exc cimport PyErr_Fetch, PyErr_Restore
-from cpython.mem cimport PyMem_Free
 from cpython.object cimport PyTypeObject
 from cpython.ref cimport Py_XINCREF, PyObject
 from libc.stdint cimport uint64_t
@@ -21,7 +20,7 @@ from onecopy._format.read.source cimport ReadState, begin_read
 from onecopy._format.read.tracking cimport read_record
 from onecopy._format.wire.cpython cimport item_at, refcount
 from onecopy._format.wire.cursor cimport Cursor, damaged, seek, take, take_count
-from onecopy._format.wire.parts cimport Pointers, push_referents
+from onecopy._format.wire.parts cimport count_referents
 from onecopy._format.wire.tags cimport POSITION, load_position, load_word
 
 from types import SimpleNamespace
@@ -93,15 +92,9 @@ cdef void settle_at_end(node) noexcept:
 
 cdef bint has_stray_attributes(node) except -1:
     """Whether `object.__setattr__` has put a name without a field in a real dict that the ledger does not know."""
-    cdef Anchor anchor = anchor_of(node)
-    cdef Pointers referents = Pointers(NULL, 0, 0)
-    if anchor.has_own_dict:
+    if anchor_of(node).has_own_dict or count_referents(node) <= 2:  # asking for the dict would make one
         return False
-    try:
-        push_referents(&referents, node)  # asking for the dict would make one
-    finally:
-        PyMem_Free(referents.items)
-    return referents.size > 2 and type(node).__dictoffset__ != 0 and len(PyObject_GenericGetDict(node, NULL)) > 0
+    return (<PyObject*>node).ob_type.tp_dictoffset != 0 and len(PyObject_GenericGetDict(node, NULL)) > 0
 
 
 cpdef dict exact_attributes(node, bint of_slots):

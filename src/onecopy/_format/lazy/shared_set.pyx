@@ -11,7 +11,7 @@ from onecopy._format.lazy.dict_index cimport DictIndex, open_index, position_of
 from onecopy._format.lazy.lazy_collection cimport LazyCollection, find_open
 from onecopy._format.pytypes.set_layout cimport fill_set, new_set
 from onecopy._format.read.source cimport ReadState
-from onecopy._format.wire.cpython cimport PyObject_Vectorcall, rename_type, set_call
+from onecopy._format.wire.cpython cimport Py_ReprEnter, Py_ReprLeave, PyObject_Vectorcall, rename_type, set_call
 from onecopy._format.wire.tags cimport LAZY_SET, OF_FROZENSET
 
 import sys
@@ -26,6 +26,7 @@ from onecopy._util.public_names import public_in
 cdef extern from "Python.h":
     int Py_EnterRecursiveCall(const char*) except *
     void Py_LeaveRecursiveCall()
+    Py_hash_t PyObject_HashNotImplemented(PyObject*)
 
 
 @cython.final
@@ -72,7 +73,7 @@ cdef class SharedSet(LazyCollection):
 
     def __contains__(self, member):
         cdef ReadState reading
-        if type(member) is not int and type(member) is not tuple:
+        if type(member) is not int and type(member) is not tuple and type(member) is not str:
             member = as_member(member)
         if self.edits is None:
             return self.checked_index().find(member, &reading)
@@ -118,10 +119,10 @@ cdef class SharedSet(LazyCollection):
         return self._real().union(*map(set_algebra.as_real, others))
 
     def intersection(self, *others):
-        return set_algebra.intersection(self, *others) if others else self.copy()
+        return set_algebra.intersection(self, *others) if others else self._real()
 
     def difference(self, *others):
-        return set_algebra.difference(self, *others) if others else self.copy()
+        return set_algebra.difference(self, *others) if others else self._real()
 
     def symmetric_difference(self, other, /):
         return self._real().symmetric_difference(set_algebra.as_real(other))
@@ -239,7 +240,12 @@ cdef class SharedSet(LazyCollection):
         return deepcopy(self._real(), memo)
 
     def __repr__(self):
-        return repr(self._real())
+        if Py_ReprEnter(self):
+            return f"{self._type().__name__}(...)"
+        try:
+            return repr(self._real())
+        finally:
+            Py_ReprLeave(self)
 
     def __reduce__(self):
         return self._type(), (list(self),)
@@ -292,7 +298,8 @@ cdef object set_types = (set, frozenset)  # as objects, so that `isinstance` ask
 
 cdef object as_member(member):
     """A set is looked up as the frozenset of its members."""
-    return frozenset(member) if isinstance(member, set) or type(member) is SharedSet else member
+    is_unhashable = type(member) is SharedSet or <void*>(<PyObject*>member).ob_type.tp_hash == <void*>PyObject_HashNotImplemented
+    return frozenset(member) if is_unhashable and is_any_set(member) else member
 
 
 @cython.final

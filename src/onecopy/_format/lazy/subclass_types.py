@@ -94,10 +94,10 @@ def _unwrapped(obj: Any) -> Any:
 def _forwarder(name: str) -> Callable[..., Any]:
     def forward(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         items = _items_of(self)
+        if name.startswith(("extend", "difference_update", "__iadd__")):
+            args = tuple(items if each is self else each for each in args)
         if name in _BINARY:
             args = tuple(map(_unwrapped, args))
-        elif name.startswith(("extend", "difference_update")):
-            args = tuple(items if each is self else each for each in args)
         result = getattr(items, name)(*args, **kwargs)
         return self if result is items and name.startswith("__i") else result
 
@@ -112,7 +112,7 @@ def _on_real_copy(method: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class _OfAny:
-    """The forwarders that are worth writing out, for their speed."""
+    """The forwarders that are written out: for their speed, or because the collection has no such method."""
 
     def __len__(self) -> int:
         return len(_items_of(self))
@@ -121,12 +121,22 @@ class _OfAny:
         return value in _items_of(self)
 
 
+class _OfSet:
+    def __init__(self, members: Any = (), /) -> None:
+        _items_of(self).clear()
+        _items_of(self).update(members)
+
+
 class _OfSequence:
     def __getitem__(self, index: Any) -> Any:
         return _items_of(self)[index]
 
 
 class _OfList(_OfSequence):
+    def __init__(self, items: Any = (), /) -> None:
+        _items_of(self).clear()
+        _items_of(self).extend(items)
+
     def __radd__(self, other: Any) -> Any:
         is_extending = isinstance(other, list) and call_sites.is_in_place(sys._getframe(1))
         return NotImplemented if is_extending else _items_of(self).__radd__(other)
@@ -135,8 +145,17 @@ class _OfList(_OfSequence):
 class _OfDeque(_OfSequence):
     maxlen = property(lambda self: _items_of(self).maxlen)
 
+    def __init__(self, iterable: Any = (), maxlen: int | None = None) -> None:
+        items = _items_of(self)
+        items.maxlen = deque((), maxlen).maxlen
+        items.clear()
+        items.extend(iterable)
+
 
 class _OfDict:
+    def __init__(self, /, *args: Any, **kwargs: Any) -> None:
+        _items_of(self).update(*args, **kwargs)
+
     def __getitem__(self, key: Any) -> Any:
         value = _items_of(self).get(key, _ABSENT)
         if value is not _ABSENT:
@@ -152,11 +171,25 @@ class _OfDefaultDict(_OfDict):
         lambda self, factory: setattr(_items_of(self), "default_factory", factory),
     )
 
+    def __init__(self, factory: Any = None, /, *args: Any, **kwargs: Any) -> None:
+        _items_of(self).default_factory = defaultdict(factory).default_factory
+        _items_of(self).update(*args, **kwargs)
+
     def __missing__(self: Any, key: Any) -> Any:
         if (factory := _items_of(self).default_factory) is None:
             raise KeyError(key)
         value = self[key] = factory()
         return value
+
+
+_WRITTEN_OUT: dict[type, type] = {
+    list: _OfList,
+    deque: _OfDeque,
+    set: _OfSet,
+    dict: _OfDict,
+    OrderedDict: _OfDict,
+    defaultdict: _OfDefaultDict,
+}
 
 
 def _reflected(name: str) -> Callable[..., Any]:
@@ -173,8 +206,7 @@ def _forwarders(base: Any) -> dict[str, Any]:
     found["__repr__"] = recursive_repr("{...}" if base is dict else "[...]")(_on_real_copy(base.__repr__))
     if base in (set, frozenset):
         found |= {f"__r{name}__": _reflected(name) for name in _OPERATORS[1:]}
-    written = {list: _OfList, deque: _OfDeque, dict: _OfDict, OrderedDict: _OfDict, defaultdict: _OfDefaultDict}
-    for cls in (*reversed(written.get(base, object).__mro__[:-1]), _OfAny):
+    for cls in (*reversed(_WRITTEN_OUT.get(base, object).__mro__[:-1]), _OfAny):
         found |= {name: value for name, value in vars(cls).items() if name in own or name == "__radd__"}
     return {name: value for name, value in found.items() if name not in _NEVER_TAKEN}
 

@@ -27,6 +27,7 @@ cdef class Traits:
 cpdef Traits traits_of(obj)
 cdef int grow(Pointers* pointers, Py_ssize_t more) except -1
 cdef int push_parts(Pointers* pointers, obj, Traits traits) except -1
+cdef Py_ssize_t count_referents(obj) except -1
 cdef int push_referents(Pointers* pointers, obj) except -1
 
 

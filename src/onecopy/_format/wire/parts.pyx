@@ -72,6 +72,18 @@ cdef int visit(PyObject* obj, void* pointers) except -1:
     return push(<Pointers*>pointers, obj)
 
 
+cdef int count_one(PyObject* obj, void* count) noexcept:
+    (<Py_ssize_t*>count)[0] += 1
+    return 0
+
+
+cdef Py_ssize_t count_referents(obj) except -1:
+    cdef Py_ssize_t count = 0
+    if PyObject_IS_GC(obj):
+        traverse(type(obj), obj, <void*>count_one, &count)
+    return count
+
+
 cdef int push_referents(Pointers* pointers, obj) except -1:
     """Add what the garbage collector sees in any object."""
     return traverse(type(obj), obj, <void*>visit, pointers) if PyObject_IS_GC(obj) else 0

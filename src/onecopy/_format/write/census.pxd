@@ -22,5 +22,7 @@ cdef class Census:
     cdef int drain(self) except -1
     cdef int find_held(self) except -1
     cdef bint is_repeated(self, obj) noexcept
+    cdef Py_ssize_t records_with(self, obj) noexcept
+    cdef bint is_item(self, obj) noexcept
     cdef list common(self)
     cdef list live(self)

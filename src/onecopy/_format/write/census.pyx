@@ -36,7 +36,7 @@ cdef extern from *:
     """
     bint has_weakrefs "onecopy_has_weakrefs"(object)
 
-cdef Py_ssize_t SEVERAL = _thresholds.SEVERAL, FEW = _thresholds.FEW
+cdef Py_ssize_t FEW = _thresholds.FEW
 cdef int IMMUTABLE = mutability.IMMUTABLE, ARRAY = mutability.ARRAY, TENSOR = mutability.TENSOR
 cdef int VOUCHED = mutability.VOUCHED, RAW = mutability.RAW, LIVE = mutability.LIVE
 cdef object array_type = ndarray, with_zones = (datetime.datetime, datetime.time)
@@ -177,7 +177,7 @@ cdef class Census:
     cdef int visit(self, obj, size_t flags, PyObject* guard) except -1:
         """Count one reference to `obj`, and go on to its parts if it is the first."""
         cdef Entry* entry = self.table.find(obj) if flags & ALIASED else NULL
-        cdef uint64_t value = 1 if flags & AS_BASE else 1 | IS_WRITTEN
+        cdef uint64_t value = 1 if flags & AS_BASE else 1 | IS_WRITTEN | (ONE_IN_RECORD if flags & IN_RECORD else 0)
         cdef Traits traits = traits_of(obj)
         cdef bint is_array = traits.mutability == ARRAY or traits.mutability == TENSOR
         if flags & AS_BASE and not is_array:
@@ -284,14 +284,23 @@ cdef class Census:
         cdef Entry* entry = self.table.find(obj)
         return entry != NULL and (entry.value & COUNT_MASK > 1 or entry.value & IS_MOVING != 0)
 
+    cdef Py_ssize_t records_with(self, obj) noexcept:
+        cdef Entry* entry = self.table.find(obj)
+        return 0 if entry == NULL else (entry.value & IN_RECORD_MASK) // ONE_IN_RECORD
+
+    cdef bint is_item(self, obj) noexcept:
+        """Whether it is reached twice, and once from a collection."""
+        cdef Entry* entry = self.table.find(obj)
+        return entry != NULL and <Py_ssize_t>(entry.value & COUNT_MASK) > self.records_with(obj)
+
     cdef list common(self):
-        """The stored objects that more than a few records have, the commonest first."""
+        """The stored objects that more than one record has, the commonest first."""
         cdef size_t i
         cdef uint64_t count
         cdef list found = [], counts = []
         for i in range(self.table.mask + 1):
             if self.table.entries[i].key != NULL and not self.table.entries[i].value & (IS_LIVE | IS_MOVING | IS_LISTED):
-                if (count := (self.table.entries[i].value & IN_RECORD_MASK) // ONE_IN_RECORD) >= <uint64_t>SEVERAL:
+                if (count := (self.table.entries[i].value & IN_RECORD_MASK) // ONE_IN_RECORD) > 1:
                     found.append(<object>self.table.entries[i].key)
                     counts.append(count)
         return [found[at] for at in sorted(range(len(found)), key=counts.__getitem__, reverse=True)]

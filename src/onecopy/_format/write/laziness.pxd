@@ -27,8 +27,9 @@ cdef class Laziness:
     cdef bint is_lazy_item(self, item, int lazy_items) except -1
     cdef bint is_lazy_field(self, value) except -1
     cdef bint is_long(self, item) except -1
-    cdef bint holds_records(self, collection) except -1
-    cdef int lighten(self, record, int64_t budget, bint parts_records) except -1
+    cdef bint set_apart_if_parent(self, obj) except -1
+    cdef bint lists_children(self, collection, parent) except -1
+    cdef int lighten(self, record, int64_t budget) except -1
     cdef bint set_apart(self, part) except -1
     cdef list parts_of(self, obj)
 

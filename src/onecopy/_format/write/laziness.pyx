@@ -12,7 +12,7 @@ from cpython.mem cimport PyMem_Free
 from cpython.ref cimport PyObject
 from libc.stdint cimport uint64_t
 
-from onecopy._format.wire.cpython cimport PyDict_GET_SIZE, item_at, item_count
+from onecopy._format.wire.cpython cimport item_at, item_count
 from onecopy._format.wire.parts cimport Pointers, Traits, is_flat_tuple, is_scalar, push_parts, traits_of
 from onecopy._format.wire.tags cimport OF_DICT, OF_FROZENSET, OF_LIST, OF_SET, OF_TUPLE
 from onecopy._format.write.weigher cimport UNNUMBERED, WAITING
@@ -32,6 +32,7 @@ from onecopy._format.pytypes.subclasses import BASES, why_not_lazy
 cdef Py_ssize_t SEVERAL = _thresholds.SEVERAL, FEW = _thresholds.FEW, MANY = _thresholds.MANY
 cdef int64_t LARGE_WEIGHT = _thresholds.LARGE_WEIGHT, LIGHT_PART = _thresholds.LIGHT_PART
 cdef int64_t LIGHT_COMMON = _thresholds.LIGHT_COMMON, REAL_COMMON = _thresholds.REAL_COMMON
+cdef Py_ssize_t FEW_CHILDREN = _thresholds.FEW_CHILDREN
 cdef int VISIBLE = mutability.VISIBLE, VOUCHED = mutability.VOUCHED, LIVE = mutability.LIVE
 cdef object array_type = ndarray
 
@@ -95,6 +96,17 @@ cdef inline Py_ssize_t length_of(container) except -1:
     return len(container) if cls is dict or cls is list or cls is tuple else traits_of(container).base.__len__(container)
 
 
+cdef inline PyObject* first_of(container) noexcept:
+    """The first item of a list or a tuple, or the first value of a dict. NULL if there is none."""
+    cdef Py_ssize_t at = 0
+    cdef PyObject* first = NULL
+    if isinstance(container, dict):
+        PyDict_Next(container, &at, NULL, &first)
+    elif (type(container) is list or type(container) is tuple) and item_count(container):
+        first = item_at(container, 0)
+    return first
+
+
 cdef inline bint starts_with_number(item) noexcept:
     if (type(item) is not list and type(item) is not tuple) or item_count(item) == 0:
         return False
@@ -109,35 +121,41 @@ cdef class Laziness:
     cdef int lighten_common_objects(self) except -1:
         """Leave the commonest whole while they fit, and make the others cheap. None then adds to a record's weight."""
         cdef int64_t weight, budget = REAL_COMMON
-        cdef list common = self.census.common()
-        for obj in common:
-            if flag_of(obj):
-                self.weigher.weightless.set(obj, 0)
+        cdef list common = []
+        for obj in self.census.common():
+            PyErr_CheckSignals()
+            if not self.set_apart_if_parent(obj) and self.census.records_with(obj) > SEVERAL:
+                common.append(obj)
+                if flag_of(obj):
+                    self.weigher.weightless.set(obj, 0)
         for obj in common:
             PyErr_CheckSignals()
             weight = self.weigher.weigh_up_to(obj, max(min(budget, LARGE_WEIGHT), LIGHT_PART))
-            if weight <= LIGHT_COMMON:
-                continue
             if weight <= min(budget, LARGE_WEIGHT):
-                budget -= max(weight, LIGHT_PART)
+                budget -= max(weight, LIGHT_PART) if weight > LIGHT_COMMON else 0
+            elif weight <= LIGHT_PART:
+                continue
             elif self.weigher.linkage_of(obj):
-                if weight > LIGHT_PART or any([self.holds_records(part) for part in self.parts_of(obj)]):
-                    self.weigher.nodes.set(obj, <uint64_t>UNNUMBERED)
-            elif (flag_of(obj) == LAZY_MAPPINGS and length_of(obj) <= FEW) or not (
-                (weight > LIGHT_PART or self.holds_records(obj)) and self.set_apart(obj)
-            ):
-                self.lighten(obj, LIGHT_PART, True)
+                self.weigher.nodes.set(obj, <uint64_t>UNNUMBERED)
+            elif (flag_of(obj) == LAZY_MAPPINGS and length_of(obj) <= FEW) or not self.set_apart(obj):
+                self.lighten(obj, LIGHT_PART)
         return 0
 
-    cdef bint holds_records(self, collection) except -1:
-        """Whether it is a list or a dict of objects that other containers have too, as an episode's frames are."""
-        cdef Py_ssize_t at = 0
-        cdef PyObject* first = NULL
-        if type(collection) is list and item_count(collection) > 1:
-            first = item_at(collection, 0)
-        elif type(collection) is dict and PyDict_GET_SIZE(collection) > SEVERAL:
-            PyDict_Next(collection, &at, NULL, &first)
-        return first != NULL and self.census.is_repeated(<object>first)
+    cdef bint set_apart_if_parent(self, obj) except -1:
+        """Set it apart if it lists records that point back at it, as an episode does its frames."""
+        children = [part for part in (obj, *self.parts_of(obj)) if self.lists_children(part, obj)]
+        if children and self.weigher.linkage_of(obj):
+            self.weigher.nodes.set(obj, <uint64_t>UNNUMBERED)
+        elif children:
+            for part in (obj, *children):
+                self.set_apart(part)
+        return len(children) > 0
+
+    cdef bint lists_children(self, collection, parent) except -1:
+        cdef PyObject* first = first_of(collection)
+        if first == NULL or is_scalar(first) or not self.census.is_item(<object>first):
+            return False
+        return any([part is parent for part in self.parts_of(<object>first)])
 
     cdef bint is_long(self, item) except -1:
         """Whether a container is too heavy to be a record, and by many items rather than a few heavy ones."""
@@ -175,31 +193,25 @@ cdef class Laziness:
                 return True
         if is_heavy:
             self.weigher.make_node_if_linked(item)
-            self.lighten(item, LARGE_WEIGHT, False)
+            self.lighten(item, LARGE_WEIGHT)
         return False
 
     cdef bint is_lazy_field(self, value) except -1:
         """The same for a node's attribute. A step to one of many children should not open them all."""
-        cdef Py_ssize_t at = 0
-        cdef PyObject* first = NULL
-        if (type(value) is list or type(value) is tuple) and item_count(value) > SEVERAL:
-            first = item_at(value, 0)
-        elif isinstance(value, dict) and PyDict_GET_SIZE(value) > SEVERAL:
-            PyDict_Next(value, &at, NULL, &first)
-        if first != NULL and not is_scalar(first) and self.weigher.is_node(<object>first):
-            return plain_kind_of(value, True) != NOT_A_COLLECTION
+        cdef PyObject* first = first_of(value)
+        if first != NULL and not is_scalar(first) and length_of(value) > FEW_CHILDREN:
+            if self.weigher.is_node(<object>first) and plain_kind_of(value, True) != NOT_A_COLLECTION:
+                return True
         return self.is_lazy_item(value, 0)
 
-    cdef int lighten(self, record, int64_t budget, bint parts_records) except -1:
-        """Set the heaviest parts apart until the rest fits the budget. With `parts_records`, lists of records too."""
+    cdef int lighten(self, record, int64_t budget) except -1:
+        """Set the heaviest parts apart until the rest fits the budget."""
         cdef int64_t total, weight
         pending, seen = [(record, budget)], {id(record)}
         while pending:
             obj, budget = pending.pop()
             total, heavy = 0, []
             for part in self.parts_of(obj):
-                if parts_records and self.holds_records(part) and self.set_apart(part):
-                    continue
                 if self.weigher.weightless.find(part) == NULL:
                     weight = self.weigher.weigh_up_to(part, budget)
                     total += weight

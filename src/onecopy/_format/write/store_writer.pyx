@@ -221,7 +221,7 @@ cdef class StoreWriter(NodeWriter):
             return self.put_collection(obj, plain_kind, aliased)
         self.weigher.make_node_if_linked(obj)
         if self.laziness is not None:
-            self.laziness.lighten(obj, LIGHT_PART, False)
+            self.laziness.lighten(obj, LIGHT_PART)
         return self.put(obj, aliased, self.laziness is None)
 
     cdef int put_collection(self, obj, int plain_kind, bint aliased) except -1:
@@ -312,7 +312,7 @@ cdef class StoreWriter(NodeWriter):
         self.put_collection(items, plain_kind_of(items, True), False)
         del items
         attributes = attributes_of(obj)
-        self.laziness.lighten(attributes, LIGHT_PART, False)
+        self.laziness.lighten(attributes, LIGHT_PART)
         self.put_dict(attributes, descend(self.path, obj), INTO_ATTRIBUTE)
         self.path.depth -= 1
         return self.back_references.close(obj, &mark)

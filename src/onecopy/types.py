@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 if _TYPE_CHECKING:
     from onecopy._doctor.audit.api import Audit as Audit
     from onecopy._doctor.audit.findings import Finding as Finding
+    from onecopy._doctor.audit.listing import Placement as Placement
     from onecopy._doctor.measure.usage import Process as Process
     from onecopy._doctor.measure.usage import Usage as Usage
     from onecopy._format.lazy.object_array import SharedObjectArray as SharedObjectArray
@@ -37,6 +38,7 @@ _MODULES = {
     "identity_collate": "_loader.pyg.loader",
     "Audit": "_doctor.audit.api",
     "Finding": "_doctor.audit.findings",
+    "Placement": "_doctor.audit.listing",
     "Usage": "_doctor.measure.usage",
     "Process": "_doctor.measure.usage",
     "ProcessStatus": "_doctor.measure.process_memory",

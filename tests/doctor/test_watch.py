@@ -188,6 +188,20 @@ def test_workers_that_copy(tmp_path, method, kind):
 
 
 @pytest.mark.measures
+@pytest.mark.parametrize(
+    ("sharing", "line"),
+    [
+        ("onecopy.share(object())", "dataset = onecopy.share(dataset, exact=True)"),
+        ("onecopy.share(object(), exact=True)", "print(onecopy.audit(dataset))"),
+        ("labels = vars(onecopy)['share']([1])", "print(onecopy.audit(dataset))"),
+    ],
+)
+def test_a_job_that_has_shared_is_not_told_to_share(tmp_path, sharing, line):
+    job = f"import onecopy; {sharing}\n{(SCRIPTS / 'copying_workers.py').read_text()}"
+    assert watch_script(tmp_path, job, "fork")[2]["copying"]["line"] == line
+
+
+@pytest.mark.measures
 @pytest.mark.parametrize("kind", ["leak", "filling"])
 def test_a_leak_is_told_from_a_buffer_that_fills(tmp_path, kind):
     assert list(watch_script(tmp_path, SCRIPTS / "growing.py", kind)[2]) == [kind]

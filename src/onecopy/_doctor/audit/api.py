@@ -13,8 +13,10 @@ from rich.console import Console
 from rich.table import Table
 
 from onecopy._doctor.audit import loader_costs
-from onecopy._doctor.audit.findings import Finding, JobShape, cost_now, cost_shared, findings_in
-from onecopy._doctor.audit.parts import Part, parts_of
+from onecopy._doctor.audit.findings import Finding, findings_in
+from onecopy._doctor.audit.listing import Placement, placements
+from onecopy._doctor.audit.parts import Part
+from onecopy._doctor.audit.projection import STATES, JobShape, Survey, cost_of
 from onecopy._doctor.measure import process_memory
 from onecopy._shm.segment import any_open
 from onecopy._thresholds import NOTABLE
@@ -27,19 +29,20 @@ from onecopy.errors import ArgumentError
 _START_METHODS = "fork", "spawn"
 _MOST_SHOWN = 20
 _FORKED_WORKER = 8 << 20  # the bytes that an idle forked worker takes
-_OWN_COST = 8 << 20  # the bytes that onecopy takes in each rank, with what the original leaves behind
+_TEXT_COLUMNS = "path", "cause", "fix", "projected", "part", "share", "exact=True", "why"
 
 
 @public_in("onecopy.types")
 @dataclass(frozen=True, repr=False)
 class Audit:
-    """`data` and `totals` are in bytes, as in `totals["spawn", "now"]` and `totals["fork", "shared"]`."""
+    """`data` and `totals` are in bytes, as in `totals["spawn", "now"]` and `totals["fork", "exact"]`."""
 
     findings: list[Finding]
     data: dict[tuple[str, str], int]  # for the dataset alone
     totals: dict[tuple[str, str], int]  # with the interpreters, and all else that this process holds
     _heading: str
     _notes: list[str]
+    parts: tuple[Placement, ...] = ()  # a pickle of 0.1.0 has none, and no state "exact"
 
     def _tables(self) -> list[list[list[str]]]:
         """The report's tables, each as a row of column names followed by its other rows."""
@@ -47,22 +50,22 @@ class Audit:
             [each.path, size_text(each.bytes) if each.bytes else "", each.cause, each.fix]
             for each in self.findings[:_MOST_SHOWN]
         ]
+        parts = [[each.path, size_text(each.bytes), *each[2:]] for each in self.parts[:_MOST_SHOWN]]
+        states = [state for state in STATES if ("fork", state) in self.data]
         projections = [
             [
                 method,
-                *(
-                    size_text(sizes[method, state])
-                    for sizes in (self.data, self.totals)
-                    for state in ("now", "shared")
-                ),
+                *(size_text(sizes[method, state]) for sizes in (self.data, self.totals) for state in states),
             ]
             for method in _START_METHODS
         ]
-        names = ["projected", "data now", "data shared", "whole job now", "whole job shared"]
-        tables = [[names, *projections]]
-        if findings:
-            tables.insert(0, [["path", "wasted", "cause", "fix"], *findings])
-        return tables
+        names = [f"{what} {state}" for what in ("data", "whole job") for state in states]
+        tables = [
+            [["path", "wasted", "cause", "fix"], *findings],
+            [["part", "size", "share", "exact=True", "why"], *parts],
+            [["projected", *names], *projections],
+        ]
+        return [table for table in tables if len(table) > 1]
 
     def __repr__(self) -> str:
         width = shutil.get_terminal_size((120, 0)).columns
@@ -77,11 +80,14 @@ class Audit:
         )
         console.print(self._heading)
         for head, *rows in self._tables():
-            table = Table(show_lines="path" in head)
+            table = Table(show_lines="projected" not in head)
             for name in head:
-                is_text = name in ("path", "cause", "fix", "projected")
+                is_text = name in _TEXT_COLUMNS
                 table.add_column(
-                    name, justify="left" if is_text else "right", overflow="fold", no_wrap=name == "wasted"
+                    name,
+                    justify="left" if is_text else "right",
+                    overflow="fold",
+                    no_wrap=name in ("wasted", "size"),
                 )
             for row in rows:
                 table.add_row(*row)
@@ -151,6 +157,7 @@ def audit(dataset: Any, *, workers: int = 4, ranks: int = 1) -> Audit:
     """Say what is multiplied when `workers` in each of `ranks` processes read `dataset`. It changes nothing.
 
     Print the result, or read its `findings`, largest first, each with `path`, `bytes`, `cause` and `fix`.
+    Its `parts` say what `share` does or did with each large part, with and without `exact=True`, and why.
     Given a DataLoader, it takes the workers and the start method from it, and adds its batches and indices.
 
     >>> result = audit({"paths": [f"{number}.jpg" for number in range(100_000)]}, workers=8)
@@ -163,33 +170,41 @@ def audit(dataset: Any, *, workers: int = 4, ranks: int = 1) -> Audit:
         raise ArgumentError(
             f"audit() takes a dataset or a loader that you have built, and not a {type_text(dataset)}."
         )
-    parts = parts_of(dataset if loader is None else loader.dataset, "dataset")
+    surveys = [Survey(dataset if loader is None else loader.dataset, "dataset")]
     if loader is not None:
         job = JobShape(loader.num_workers, job.ranks, loader_costs.start_method_of(loader))
         for name in "collate_fn", "worker_init_fn":
             if isinstance(function := getattr(loader, name), FunctionType):
-                parts += parts_of(function, f"loader.{name}")
+                surveys.append(Survey(function, f"loader.{name}", surveys))
+    parts = [part for survey in surveys for part in survey.parts]
     rest = {method: _rest_of_job(parts, job, method) for method in _START_METHODS}
     notes: list[str] = []
     loader_findings = [] if loader is None else _loader_findings(loader, job, parts, notes)
     findings = sorted(
-        [*loader_findings, *(each for part in parts for each in findings_in(part, job))],
+        [
+            *loader_findings,
+            *(
+                each
+                for survey in surveys
+                for part in survey.parts
+                for each in findings_in(part, job, survey.name)
+            ),
+        ],
         key=lambda each: -each.bytes,
     )
     data, totals = {}, {}
     for method in _START_METHODS:
-        data[method, "now"] = int(sum(cost_now(part, job, method) for part in parts))
-        data[method, "shared"] = int(sum(cost_shared(part, job, method) for part in parts))
-        if any(part.can_move for part in parts):
-            data[method, "shared"] += job.ranks * _OWN_COST
-        for state in "now", "shared":
+        for state in STATES:
+            data[method, state] = cost_of(surveys, job, method, state)
             totals[method, state] = (
                 data[method, state] + rest[method] + sum(each.bytes for each in loader_findings)
             )
     if len(findings) > _MOST_SHOWN:
         notes.append(f"{len(findings) - _MOST_SHOWN:,} smaller findings are in .findings.")
+    if len(listed := placements(parts)) > _MOST_SHOWN:
+        notes.append(f"{len(listed) - _MOST_SHOWN:,} smaller parts are in .parts.")
     if job.ranks > 1 and any_open():
         notes.append(
             "What is shared already is not counted. Unless once() or load() made it, each rank has its own."
         )
-    return Audit(findings, data, totals, _heading_for(job, findings), notes)
+    return Audit(findings, data, totals, _heading_for(job, findings), notes, listed)

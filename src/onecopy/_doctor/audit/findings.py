@@ -1,13 +1,17 @@
-"""Estimates what each part of a dataset will cost, and words the findings."""
+"""Words what each part of a dataset wastes, why, and what to change."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from onecopy._doctor.audit.parts import Part
+from onecopy._doctor.audit.projection import JobShape
 from onecopy._thresholds import NOTABLE
 from onecopy._util.messages import size_text
 from onecopy._util.public_names import public_in
 
+_EXACTLY = "dataset = onecopy.share(dataset, exact=True)"
+_EXACTLY_ONCE = "dataset = onecopy.once(lambda: onecopy.share(MyDataset(...), exact=True))"
+_AS_AN_ATTRIBUTE = 'Hold it in an attribute of the dataset, and build it under `if __name__ == "__main__":`.'
 _MANY_STORAGES = 200  # a fork server passes on about 250 descriptors
 
 
@@ -21,55 +25,29 @@ class Finding(NamedTuple):
     fix: str
 
 
-class JobShape(NamedTuple):
-    """The processes that will read the dataset."""
-
-    workers: int  # in each rank
-    ranks: int
-    method: str | None  # the start method, if a loader has settled it
-
-    @property
-    def spawned_workers(self) -> int:
-        """The number of workers in the whole job that may get the dataset by pickle."""
-        return 0 if self.method == "fork" else self.workers * self.ranks
-
-
-def cost_now(part: Part, job: JobShape, method: str) -> float:
-    """The bytes that the whole job takes for `part` as it is, under this start method."""
-    sums = part.contents.sums
-    one = sums.private_bytes
-    tables = sums.hash_table * max(job.workers, 1)
-    if method == "fork" or not job.workers:
-        return job.ranks * (one + tables + job.workers * sums.touched)
-    # Unpickling also makes a state dict for each instance, whose memory lies between the rest and stays.
-    copy = sums.size + 4 * sums.dicts + sums.pickled
-    return job.ranks * (one + sums.dicts + tables + job.workers * copy)
-
-
-def cost_shared(part: Part, job: JobShape, method: str) -> float:
-    """The bytes that the whole job would take for `part` with onecopy, under this start method."""
-    sums = part.contents.sums
-    if part.can_move:
-        table = sums.hash_table * job.ranks * max(job.workers, 1)
-        return sums.packed + min(sums.arrays, 4 * sums.pickled) + sums.tensors + table
-    cost = cost_now(part, job, method)
-    if method != "fork":  # a memmap then travels by name, and is no longer pickled
-        cost -= sums.mapped * job.workers * job.ranks
-    return cost
-
-
 def _line_to_share(job: JobShape) -> str:
     return "dataset = onecopy.once(MyDataset, ...)" if job.ranks > 1 else "dataset = onecopy.share(dataset)"
 
 
-def _fix(part: Part, job: JobShape) -> str:
-    if part.can_move or part.contents.sums.mapped:
-        return _line_to_share(job)
+def _fix(part: Part, job: JobShape, root: str) -> str:
+    if root != "dataset" and part.exact.moves and job.ranks == 1 and job.method == "fork":
+        return f"onecopy.share({root}, exact=True)"
+    line = _line_to_share(job)
+    if part.exact.moves and not part.plain.moves:
+        line = _EXACTLY_ONCE if job.ranks > 1 else _EXACTLY
+    if part.is_variable and part.exact.moves:
+        if job.ranks > 1 or job.method in ("spawn", "forkserver"):
+            return f"{_AS_AN_ATTRIBUTE} Then: {line}"
+        return (
+            _EXACTLY if job.method else f"{_EXACTLY}. Under spawn, first make it an attribute of the dataset."
+        )
+    if part.plain.moves or part.exact.moves or part.contents.sums.mapped:
+        return line
     if part.contents.sums.hash_table:
-        return f"Make it a column, with reset_index(). Then: {_line_to_share(job)}"
-    if part.obstacle:
-        return f"share() leaves it: {part.obstacle}. Then: {_line_to_share(job)}"
-    return f"Hold it as a plain list, dict or array. Then: {_line_to_share(job)}"
+        return f"Make it a column, with reset_index(). Then: {line}"
+    if obstacle := part.exact.obstacle or part.plain.obstacle:
+        return f"share() leaves it: {obstacle}. Then: {line}"
+    return f"Hold it as a plain list, dict or array. Then: {line}"
 
 
 def _cured_by_sharing(part: Part, job: JobShape) -> Iterator[tuple[float, str]]:
@@ -131,6 +109,20 @@ def _not_cured_by_sharing(part: Part, job: JobShape) -> Iterator[tuple[float, st
             f"Spawn cannot pickle it, because of {contents.unpicklable}.",
             "Define functions and classes at the top of a module. Open files in each worker, on first use.",
         )
+    if contents.forked_lock and part.is_pickled_as_is and job.spawned_workers:
+        yield (
+            0,
+            f"This {contents.forked_lock} was made in the fork context, so a worker that starts by spawn or "
+            "forkserver cannot get its lock.",
+            f'Make it with multiprocessing.get_context("{job.method or "spawn"}"), or use onecopy.zeros and '
+            "onecopy.Locks.",
+        )
+    if contents.rebuilt and job.spawned_workers:
+        yield (
+            contents.rebuilt * job.spawned_workers,
+            "It is shared, but each spawned worker imports its module and builds a private copy.",
+            _AS_AN_ATTRIBUTE,
+        )
     if contents.generator and job.workers:
         yield (
             0,
@@ -141,9 +133,10 @@ def _not_cured_by_sharing(part: Part, job: JobShape) -> Iterator[tuple[float, st
         )
 
 
-def findings_in(part: Part, job: JobShape) -> list[Finding]:
+def findings_in(part: Part, job: JobShape, root: str) -> list[Finding]:
+    """`root` names what the part belongs to: the dataset, or one of a loader's functions."""
     found = [
-        *((size, cause, _fix(part, job)) for size, cause in _cured_by_sharing(part, job)),
+        *((size, cause, _fix(part, job, root)) for size, cause in _cured_by_sharing(part, job)),
         *_not_cured_by_sharing(part, job),
     ]
     return [Finding(part.path, int(size), cause, fix) for size, cause, fix in found]

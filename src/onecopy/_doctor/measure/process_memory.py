@@ -17,6 +17,7 @@ _REGION = re.compile(
     rb"^(?P<start>[0-9a-f]+)-(?P<end>[0-9a-f]+) \S+ \S+ \S+ (?P<inode>\d+) +(?P<name>.*)", re.MULTILINE
 )
 _SHARED_NAMES = (b"/memfd:", b"/dev/shm/", b"/dev/zero", b"/SYSV")
+_SEALED_SEGMENT = re.compile(rb"onecopy-(?![\w-]*(?:live\d+|batch|refill|receipts)-)[\w-]*[0-9a-f]{32}")
 _FEW_BYTES = 1 << 20  # semaphores, for instance
 
 # The private memory that a process has for importing these. That of CUDA is a generous guess.
@@ -50,6 +51,7 @@ class ProcessPages(NamedTuple):
     mappings: int
     libraries: int  # an estimate of the private memory that its imports take
     is_python: bool
+    has_shared_data: bool = False  # whether it maps a result of share(), once() or load()
 
 
 def read(pid: int, name: str) -> bytes:
@@ -140,6 +142,7 @@ def pages_of(pid: int) -> ProcessPages:
         mappings=maps.count(b"\n"),
         libraries=libraries + (extensions << 20),
         is_python=b"python" in maps,
+        has_shared_data=_SEALED_SEGMENT.search(maps) is not None,
     )
 
 

@@ -64,6 +64,10 @@ class History:
         return self.has_ended and self.status != 0 and self.seconds - self._last_oom_kill < _SHUTDOWN
 
     @property
+    def has_shared_data(self) -> bool:
+        return any(each._pages.has_shared_data for sample in self.samples for each in sample.usage.processes)
+
+    @property
     def peak(self) -> Sample:
         return max(self.samples, key=lambda sample: sample.usage.total)
 

@@ -1,25 +1,22 @@
 """Puts a job's history into words: what is wrong, how that shows, and what to change."""
 
-import ast
-import os
-import re
-import warnings
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import NamedTuple
 
 from onecopy._doctor.measure import process_memory
 from onecopy._doctor.watch import patterns
 from onecopy._doctor.watch.history import History
+from onecopy._doctor.watch.script import calls_like, find_call
 from onecopy._thresholds import SMALL_SHM
-from onecopy._util.messages import printable, size_text
+from onecopy._util.messages import size_text
 
 _NEARLY = 0.85
 _ENDED_ON_PURPOSE = None, 0, -2, -15, 128 + 2, 128 + 15  # by SIGINT or SIGTERM
-_LONGEST_SCRIPT = 1 << 20
 _LOADER, _POOL = r"DataLoader\(", r"\b(Pool|Process|ProcessPoolExecutor)\("
 _WORKERS = f"{_LOADER}|{_POOL}"
-_AUDIT = "print(onecopy.audit(dataset)) names the attributes."
+_SHARE, _ONCE = (rf"^(?:(?:onecopy|oc)\.)?{name}\(" for name in ("share", "once"))
+_AUDIT_LINE = "print(onecopy.audit(dataset))"
+_AUDIT = f"{_AUDIT_LINE} names the attributes."
 
 
 class Diagnosis(NamedTuple):
@@ -31,30 +28,6 @@ class Diagnosis(NamedTuple):
     advice: str = ""
     line: str = ""  # of code
     place: str = ""  # in the user's script
-
-
-def _calls_in(source: bytes) -> Iterator[tuple[int, str]]:
-    """The line and the callee, as in `torch.load(`, of each call in a script."""
-    with warnings.catch_warnings(), suppress(SyntaxError, ValueError, RecursionError, MemoryError):
-        warnings.simplefilter("ignore")
-        calls = (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Call))
-        return iter(sorted((call.lineno, ast.unparse(call.func) + "(") for call in calls))
-    return iter(())
-
-
-def _find_call(history: History, pattern: str) -> str:
-    """The first call in the job's script that matches `pattern`, as text with its line, or ""."""
-    processes = history.peak.usage.processes if history.samples else ()
-    inner = [word for process in processes if process.role == "main" for word in process.command.split()]
-    for argument in *history.arguments, *inner:
-        path = os.path.join(history.folder, argument)
-        if argument.endswith(".py") and os.path.isfile(path):
-            with suppress(OSError), open(path, "rb") as file:
-                for number, called in _calls_in(source := file.read(_LONGEST_SCRIPT)):
-                    if re.search(rf"(?:{pattern})$", called):
-                        line = source.splitlines()[number - 1].decode(errors="replace").strip()
-                        return printable(f"{argument}, line {number}: {line[:120]}")
-    return ""
 
 
 def _each_of(number: int, noun: str) -> str:
@@ -78,7 +51,7 @@ def _limits(history: History) -> Iterator[Diagnosis]:
             "torch's loader takes one for each tensor that you keep, and this one takes none. "
             "Otherwise look for files that are never closed, in /proc/PID/fd, or raise `ulimit -n`.",
             "loader = onecopy.DataLoader(...)",
-            _find_call(history, _LOADER),
+            find_call(history, _LOADER),
         )
     is_full = history.most_shm >= _NEARLY * size > 0
     is_suspect = has_failed and history.status == 1 and history.had_loader and size <= SMALL_SHM
@@ -95,7 +68,7 @@ def _limits(history: History) -> Iterator[Diagnosis]:
             "torch's loader sends every batch through it, and this one does not. "
             "Or give Docker --shm-size=8g.",
             "loader = onecopy.DataLoader(...)",
-            _find_call(history, _LOADER),
+            find_call(history, _LOADER),
         )
     mappings = max(
         (process.mappings for sample in history.samples for process in sample.usage.processes), default=0
@@ -107,7 +80,7 @@ def _limits(history: History) -> Iterator[Diagnosis]:
             f"A process had {mappings:,}, and vm.max_map_count is {most:,}.",
             "torch's loader takes one for each tensor that you keep. Clone those, or change the loader.",
             "loader = onecopy.DataLoader(...)",
-            _find_call(history, _LOADER),
+            find_call(history, _LOADER),
         )
 
 
@@ -131,7 +104,33 @@ def _spike(history: History, spike: patterns.Spike) -> Diagnosis:
         f"{size_text(spike.rise)} more than without its {workers}. {cause}",
         advice,
         line,
-        _find_call(history, _POOL) or _find_call(history, _LOADER),
+        find_call(history, _POOL) or find_call(history, _LOADER),
+    )
+
+
+def _once_shared(history: History, found: Diagnosis) -> Diagnosis:
+    """The diagnosis of copies, with other advice if the job has taken the usual one already."""
+    if found.kind == "ranks":
+        if not (place := find_call(history, _ONCE)):
+            return found
+        advice = (
+            "The job calls once() already. Unless this is a model on the CPU, it is data outside that "
+            "result, such as a global, or what share() warned that it left. This lists each part:"
+        )
+        return found._replace(advice=advice, line="print(onecopy.audit(dataset, ranks=2))", place=place)
+    calls = [*calls_like(history, _SHARE), *calls_like(history, _ONCE)]
+    if "onecopy.share" not in found.line or not (calls or history.has_shared_data):
+        return found
+    advice = "The job shares data already, so this is what stayed private."
+    if found.kind != "copying":
+        advice += " A spawned worker also builds the globals of each module again: make them attributes."
+    plain = next((call for call in calls_like(history, _SHARE) if not call.is_exact), None)
+    if plain is None or any(call.is_exact for call in calls):
+        advice += " This lists each part, and why it stays:"
+        return found._replace(advice=advice, line=_AUDIT_LINE, place=calls[0].place if calls else found.place)
+    advice += f" Sets, globals and many small objects move only with exact=True. {_AUDIT}"
+    return found._replace(
+        advice=advice, line="dataset = onecopy.share(dataset, exact=True)", place=plain.place
     )
 
 
@@ -163,7 +162,7 @@ def _copies(history: History) -> Iterator[Diagnosis]:
             "Reading an object writes to its reference count, and that copies its page.",
             f"Share the data before the workers start. {_AUDIT}",
             "dataset = onecopy.share(dataset)",
-            _find_call(history, _WORKERS),
+            find_call(history, _WORKERS),
         )
     if (found := patterns.repeated_in_workers(samples)) and is_new(found):
         yield Diagnosis(
@@ -174,7 +173,7 @@ def _copies(history: History) -> Iterator[Diagnosis]:
             f"{_part_of_total(found)} A spawned worker gets a pickled copy of the dataset.",
             f"Share the data before the workers start. {_AUDIT}",
             "dataset = onecopy.share(dataset)",
-            _find_call(history, _WORKERS),
+            find_call(history, _WORKERS),
         )
     if found := patterns.repeated_in_ranks(samples):
         yield Diagnosis(
@@ -185,7 +184,7 @@ def _copies(history: History) -> Iterator[Diagnosis]:
             "Unless that is a model on the CPU, load the data once for the machine. For a file, use "
             f"onecopy.load(path). {_AUDIT}",
             "dataset = onecopy.once(MyDataset, *arguments)",
-            _find_call(history, r"\b(np|numpy|json|pickle|torch)\.load\(|\bread_(csv|parquet)\(|Dataset\("),
+            find_call(history, r"\b(np|numpy|json|pickle|torch)\.load\(|\bread_(csv|parquet)\(|Dataset\("),
         )
 
 
@@ -218,7 +217,7 @@ def _growth(history: History) -> Iterator[Diagnosis]:
                 else "cache = onecopy.Cache(max_bytes)"
             )
         place = (
-            _find_call(history, r"\.(zeros|empty|Array|pin_memory)\(") if line and found.is_reserved else ""
+            find_call(history, r"\.(zeros|empty|Array|pin_memory)\(") if line and found.is_reserved else ""
         )
         yield Diagnosis(
             "filling", "A bounded buffer is still filling. It is not a leak.", evidence, advice, line, place
@@ -290,4 +289,6 @@ def _without_findings(history: History) -> Diagnosis:
 
 def verdict_on(history: History) -> list[Diagnosis]:
     copies = _copies(history) if process_memory.divides_shared_pages() else ()
-    return [*_limits(history), *copies, *_growth(history)] or [_without_findings(history)]
+    return [*_limits(history), *(_once_shared(history, each) for each in copies), *_growth(history)] or [
+        _without_findings(history)
+    ]

@@ -1,0 +1,74 @@
+"""Divides a pandas table into its columns and its index, without copying any of them."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from onecopy._doctor.audit.contents import Contents, Inspector
+from onecopy._format.pytypes.kinds import library_of
+from onecopy._share.arrays.array_types import holds_objects
+from onecopy._share.deep_size.sizer import buffers_of
+from onecopy._util.messages import item_step
+from onecopy._util.optional import derives_from
+
+_TEXT_OBJECT = 72  # the bytes that a Python string takes beyond its text
+
+
+class TablePart(NamedTuple):
+    """A column, all the columns of numbers, or the index."""
+
+    step: str  # its piece of the path
+    contents: Contents
+    is_column: bool = False  # of objects
+    obstacle: str = ""  # why it stays although its table moves
+
+
+def is_table(value: object) -> bool:
+    return any(derives_from(type(value), "pandas", name) for name in ("DataFrame", "Series", "Index"))
+
+
+def is_left_whole(value: object) -> bool:
+    """Whether the planner must leave `value` whole. Taking a table apart would copy it."""
+    return is_table(value) or library_of(type(value)) == "pyarrow"
+
+
+def _hash_table_bytes(index: Any) -> int:
+    """The size of the hash table that a pandas index builds for lookups.
+
+    It has a key, a position and a flag for each bucket, and fills up to 77%.
+    """
+    if derives_from(type(index), "pandas", "RangeIndex"):
+        return 0
+    buckets = 1 << int(len(index) / 0.77).bit_length()
+    size = 16.2 * buckets
+    if getattr(index.dtype, "storage", "") == "pyarrow":  # its strings first become objects
+        size += index.nbytes + _TEXT_OBJECT * len(index)
+    return int(size)
+
+
+def _contents_of(values: Any, inspector: Inspector) -> Contents:
+    """Inspect the arrays under a Series or an Index."""
+    if holds_objects(values.dtype) and values.ndim == getattr(values, "nlevels", 1):
+        return inspector.contents_of(np.asarray(values.array))
+    if derives_from(type(values), "pandas", "Index"):
+        return inspector.contents_of(buffers_of(values))
+    is_plain = isinstance(values.dtype, np.dtype)
+    return inspector.contents_of(np.asarray(values.array) if is_plain else buffers_of(values.array))
+
+
+def table_parts(table: Any, inspector: Inspector) -> Iterator[TablePart]:
+    index = getattr(table, "index", table)
+    is_bare_index = index is table
+    if table.ndim == 2:
+        columns = [(item_step(name), table.iloc[:, at]) for at, name in enumerate(table.columns)]
+    else:
+        columns = [] if is_bare_index else [("", table)]
+    for step, column in columns:  # those of numbers may lie in one block, so they are merged
+        is_of_objects = holds_objects(column.dtype)
+        yield TablePart(step if is_of_objects else "", _contents_of(column, inspector), is_of_objects)
+    if size := _hash_table_bytes(index):
+        contents = _contents_of(index, inspector)
+        contents.sums.hash_table = size
+        obstacle = "it is an index of Python objects; make it a column" if holds_objects(index.dtype) else ""
+        yield TablePart("" if is_bare_index else ".index", contents, obstacle=obstacle)

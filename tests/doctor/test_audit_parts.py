@@ -126,6 +126,13 @@ def test_a_global_that_has_moved_is_still_multiplied_by_spawn(table):
     assert audit(dataset).findings == []
 
 
+def test_so_is_a_frame(table):
+    globals()["TABLE"] = pd.DataFrame({"x": np.ones(MIB)})
+    (finding,) = audit(share(Reader(), exact=True), workers=2).findings
+    assert finding.path == table
+    assert finding.bytes == pytest.approx(16 * MIB, rel=0.05)
+
+
 def test_a_global_that_a_loaders_function_reads_counts_once(table):
     options = {"num_workers": 2, "collate_fn": collate, "multiprocessing_context": "fork"}
     assert [each.path for each in audit(DataLoader(Reader(), **options)).findings] == [table]

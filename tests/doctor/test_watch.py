@@ -202,6 +202,23 @@ def test_a_job_that_has_shared_is_not_told_to_share(tmp_path, sharing, line):
 
 
 @pytest.mark.measures
+def test_ranks_that_call_once_are_not_told_to(tmp_path):
+    job = """
+        import os, subprocess, sys, time, onecopy
+        if "RANK" in os.environ:
+            labels, table = onecopy.once(list, "ab"), b"x" * (260 << 20)
+            time.sleep(4)
+        else:
+            ranks = [{"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": "2"} for rank in "01"]
+            started = [subprocess.Popen([sys.executable, __file__], env=os.environ | each) for each in ranks]
+            [each.wait() for each in started]
+    """
+    found = watch_script(tmp_path, job)[2]["ranks"]
+    assert "audit" in found["line"]
+    assert "onecopy.once(list" in found["place"]
+
+
+@pytest.mark.measures
 @pytest.mark.parametrize("kind", ["leak", "filling"])
 def test_a_leak_is_told_from_a_buffer_that_fills(tmp_path, kind):
     assert list(watch_script(tmp_path, SCRIPTS / "growing.py", kind)[2]) == [kind]

@@ -60,7 +60,8 @@ def _parts_in(judged: Judged, name: str, inspector: Inspector) -> Iterator[Part]
     visit, path = judged.visit, judged.named_by.text(name)
     fates = judged.plain, judged.exact
     if is_table(visit.value):
-        for step, contents, is_column, obstacle in table_parts(visit.value, inspector):
+        for at, (step, contents, is_column, obstacle) in enumerate(table_parts(visit.value, inspector)):
+            contents.rebuilt = 0 if at else judged.rebuilt
             plain, exact = (Fate(False, obstacle) if obstacle and fate.moves else fate for fate in fates)
             yield Part(
                 path + step, contents, plain, exact, is_column, visit.variable is None, judged.is_variable

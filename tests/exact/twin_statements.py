@@ -120,9 +120,19 @@ EDITS = {
         "<variable> = -X",
     ],
     set: [
-        *("X.add(<small>)", "X.discard(<small>)", "X.discard(1); X.add(1.0)", "X.remove(<small>)", "X.clear()"),
+        *(
+            "X.add(<small>)",
+            "X.discard(<small>)",
+            "X.discard(1); X.add(1.0)",
+            "X.remove(<small>)",
+            "X.clear()",
+        ),
         *("X.update(Y)", "X.__isub__(Y)", "X.__iand__(Y)", "X.__ixor__(Y)", "<variable> = X.copy()"),
-        *("<variable> = X | Y", "<variable> = {0, 9} - X", "_ = X <= Y, X == Y, <small> in X, X.isdisjoint(Y)"),
+        *(
+            "<variable> = X | Y",
+            "<variable> = {0, 9} - X",
+            "_ = X <= Y, X == Y, <small> in X, X.isdisjoint(Y)",
+        ),
     ],
     bytearray: ["X.append(<small>)", "X[0] = <small>", "memoryview(X)[-1] = <small>"],
     deque: [

@@ -288,7 +288,9 @@ def _make_type(cls: Any) -> type:
 
     def replace(value: Any) -> Any:
         """A forwarder in place of a built-in method, as in `__getattr__ = dict.__getitem__`."""
-        is_built_in = getattr(value, "__objclass__", object) in base.__mro__[:-1] if callable(value) else False
+        is_built_in = (
+            getattr(value, "__objclass__", object) in base.__mro__[:-1] if callable(value) else False
+        )
         return forwarders.get(value.__name__, value) if is_built_in else value
 
     namespace: dict[str, Any] = {}
@@ -305,7 +307,9 @@ def _make_type(cls: Any) -> type:
         namespace["keys"] = _WatchedKeys(bridge, cls, "keys", replace)
     namespace |= {name: value for name, value in vars(_Behaviour).items() if callable(value)} | names
     namespace["__doc__"] = cls.__doc__
-    namespace["__class__"] = property(lambda _: bridge if call_sites.is_calling_super(sys._getframe(1)) else cls)
+    namespace["__class__"] = property(
+        lambda _: bridge if call_sites.is_calling_super(sys._getframe(1)) else cls
+    )
     namespace["__slots__"] = (*slots_of(cls), "__weakref__", *(["__dict__"] if cls.__dictoffset__ else []))
     made = type(cls.__name__, (StandIn,), namespace)
     if base not in (set, frozenset):  # for `match`

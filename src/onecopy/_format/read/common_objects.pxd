@@ -9,6 +9,7 @@ cdef enum:
 cdef class CommonObjects:
     cdef dict kept  # by position, oldest first: the object and its size
     cdef int64_t size
+    cdef size_t turn
     cdef int64_t sightings[SIGHTINGS]
 
     cdef object find(self, int64_t position)

@@ -10,6 +10,9 @@ from onecopy import _thresholds
 cdef int64_t LARGE_WEIGHT = _thresholds.LARGE_WEIGHT, KEPT_COMMON = _thresholds.KEPT_COMMON
 cdef Py_ssize_t ALWAYS_KEPT = _thresholds.SEVERAL
 
+cdef enum:
+    WAYS = 5  # slots that a position may take, so that two common ones do not keep each other out
+
 
 @cython.final
 cdef class CommonObjects:
@@ -24,9 +27,14 @@ cdef class CommonObjects:
 
     cdef int note(self, int64_t position, int64_t size, obj) except -1:
         """Note that a link has led to decoding these bytes. They are kept if that is the second time of late."""
-        cdef int64_t* sighting = self.sightings + (<size_t>position * 0x9E3779B97F4A7C15ULL >> 56) % SIGHTINGS
-        if sighting[0] != position and not (size > LARGE_WEIGHT and (type(obj) is str or type(obj) is bytes)):
-            sighting[0] = position
+        cdef int64_t* row = self.sightings + (<size_t>position * 0x9E3779B97F4A7C15ULL >> 32) % (SIGHTINGS - WAYS)
+        cdef bint is_due = size > LARGE_WEIGHT and (type(obj) is str or type(obj) is bytes)
+        cdef int i
+        for i in range(WAYS):
+            is_due |= row[i] == position
+        if not is_due:
+            self.turn += 1
+            row[self.turn % WAYS] = position
             return 0
         entry = (obj, size)
         if self.kept.setdefault(position, entry) is entry:

@@ -17,8 +17,9 @@ from onecopy._format.read.snapshot cimport is_pointer
 from onecopy._format.wire.cpython cimport Traverse, Visit, refcount, traverse_slot
 
 import gc
-from weakref import ref
+from weakref import getweakrefcount, ref
 
+from onecopy._format.pytypes.attributes import dict_of
 from onecopy._hooks import ForkHook, on_fork
 
 cdef enum:
@@ -228,6 +229,13 @@ def ledger_of(obj):
     return None if entry is None else <object>entry.ledger
 
 
+cdef int untie(record) except -1:
+    """Let a dropped dict that is its own `__dict__` be freed now. As garbage it would go on holding its children."""
+    if isinstance(record, dict) and dict_of(record) is record and not getweakrefcount(record):
+        object.__setattr__(record, "__dict__", {})
+    return 0
+
+
 cdef inline bint review(Entry entry) except -1:
     """Drop or keep the entry if nothing refers to its record, and else send it to the back. Returns whether it left."""
     cdef uint64_t hits_before = hits
@@ -246,6 +254,8 @@ cdef inline bint review(Entry entry) except -1:
         ledger.keep(entry.position, entry.root)
     elif hits == hits_before:
         ledger.remove(entry)
+        if entry.own_references > 1:
+            untie(entry.root)
     else:
         return False
     if refcount(<PyObject*>entry) == 1 and entry.words.capacity <= LARGEST_SPARE and len(spares) < MOST_SPARES:

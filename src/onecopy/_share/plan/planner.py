@@ -390,7 +390,11 @@ class _Planner:
         count = length_of(value)
         kinds = Counter(map(type, values_of(value)))
         may_be_sparse_data = 0 < kinds[type(None)] < count
-        if not issubclass(type(value), (set, frozenset)) and is_cache(value, kinds) and not (self._exact and may_be_sparse_data):
+        if (
+            not issubclass(type(value), (set, frozenset))
+            and is_cache(value, kinds)
+            and not (self._exact and may_be_sparse_data)
+        ):
             if may_be_sparse_data:
                 self.left.append(visit)
             return
@@ -451,7 +455,9 @@ class _Planner:
         return 2 * sum(map(self._must_not_be_copied, sample)) > len(sample)
 
     def _is_data_type(self, cls: type) -> bool:
-        return cls in _PLAIN or adapter_for(cls).size is not None or (self._exact and base_of(cls) is not None)
+        return (
+            cls in _PLAIN or adapter_for(cls).size is not None or (self._exact and base_of(cls) is not None)
+        )
 
     def _must_not_be_copied(self, item: Any) -> bool:
         # A view of a memmap or of onecopy's memory is stored as an offset, and so is not copied.

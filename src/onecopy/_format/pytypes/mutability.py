@@ -55,6 +55,21 @@ class Voucher(NamedTuple):
     covers: Callable[[Any], bool] | None = None  # whether the word holds for this instance; None for all
 
 
+class StateWithCaches(bytes):
+    """What a `state_of` returns if reading the instance may fill caches in C."""
+
+    def without_caches(self) -> bytes:
+        raise NotImplementedError
+
+
+def differ_only_in_caches(now: object, was: object) -> bool:
+    return (
+        isinstance(now, StateWithCaches)
+        and isinstance(was, StateWithCaches)
+        and now.without_caches() == was.without_caches()
+    )
+
+
 class Description(NamedTuple):
     """What exact=True needs to know about a class."""
 

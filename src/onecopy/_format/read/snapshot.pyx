@@ -221,7 +221,12 @@ cdef class Snapshot:
                     return True
                 if has_state(traits):
                     state += 1
-                    if state > len(self.states or ()) or state_of(obj, traits) != self.states[state - 1]:
+                    if state > len(self.states or ()):
+                        return True
+                    now, before = state_of(obj, traits), self.states[state - 1]
+                    if now != before and not (
+                        allows_caches and now and before and mutability.differ_only_in_caches(now[0], before[0])
+                    ):
                         return True
         return self.pickled is not None and any([pickled_state(part) != was for part, was in self.pickled])
 

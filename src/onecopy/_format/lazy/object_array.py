@@ -46,7 +46,7 @@ class SharedObjectArray(SharedObject, NDArrayOperatorsMixin):
 
     def _over(self, numbers: np.ndarray) -> "SharedObjectArray":
         """Another array on the same cells."""
-        return SharedObjectArray(self._cells, numbers, self.dtype)
+        return type(self)(self._cells, numbers, self.dtype)
 
     def __len__(self) -> int:
         return len(self._numbers)

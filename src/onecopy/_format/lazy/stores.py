@@ -19,7 +19,7 @@ def edits_of(value: Any) -> Any:
 def stores_of(value: Any) -> Iterator[Store]:
     """The value's own store first, and then those that its items were taken from."""
     cls = type(value)
-    if cls is SharedObjectArray:
+    if issubclass(cls, SharedObjectArray):
         yield from stores_of(value._cells)
     elif cls in (SharedList, SharedDict) or issubclass(cls, NodeBase):
         origin = (handle_of(value) if issubclass(cls, NodeBase) else value._handle()).origin

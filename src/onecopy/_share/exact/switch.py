@@ -87,7 +87,7 @@ class Switch:
         for (opening, _), exact in self._exact.items():
             _switched[opening] = ref(exact)
         for value in self._values.values():
-            collection: Any = value._cells if type(value) is SharedObjectArray else value
+            collection: Any = value._cells if issubclass(type(value), SharedObjectArray) else value
             if not issubclass(type(collection), NodeBase) and not collection._is_exact():
                 collection._switch(self._fresh.__getitem__)
         for fresh, exact in self._fresh.items():

@@ -10,7 +10,8 @@ from onecopy._format.pytypes.provenance import Provenance
 from onecopy._format.pytypes.shared_object import NodeBase, SharedObject
 from onecopy._format.read.source import Source
 from onecopy._format.wire.ndarray import extent, lowest_address
-from onecopy._share.adapters.registry import adapter_for
+from onecopy._share.adapters.base import TakenApart
+from onecopy._share.adapters.registry import adapter_for, take_apart_to_move
 from onecopy._share.arrays import memmaps
 from onecopy._share.arrays.array_types import is_array_type, is_tensor_type
 from onecopy._share.arrays.dense import as_dense
@@ -48,15 +49,21 @@ class SharingRules:
         """A dry run passes `notes_memmaps=False`, since a noted memmap travels by reference for good."""
         self._notes_memmaps, self._provenance = notes_memmaps, provenance
         self.classes: set[type] = set()  # of the instances that the weigher or the writer has met
+        self.has_inexact_copies = False  # whether an adapter's reduction was used beyond its voucher
+        self._adapters_memo: dict[int, Any] = {}
         self._regions = FileRegions()
         self._written_pages: dict[MemoryMap, WrittenPages] = {}
         self._sources: dict[Segment, Source] = {}
+
+    def take_apart(self, obj: Any) -> TakenApart | None:
+        return take_apart_to_move(obj, self._adapters_memo)
 
     def adapts(self, cls: type) -> bool:
         self.classes.add(cls)
         if is_array_type(cls) or is_by_reference_type(cls) or _is_ctypes_type(cls):
             return True
-        return adapter_for(cls).size is not None
+        adapter = adapter_for(cls)
+        return any((adapter.size, adapter.weight, adapter.reduce_whole))
 
     def holds_data(self, cls: type) -> bool:
         return adapter_for(cls).holds_data
@@ -65,7 +72,8 @@ class SharingRules:
         dense = as_dense(obj)
         if dense is not None:
             return dense.array.nbytes
-        size = adapter_for(type(obj)).size
+        adapter = adapter_for(type(obj))
+        size = adapter.size or adapter.weight
         return 0 if size is None else size(obj)
 
     def adapt(self, obj: Any) -> ByReference | Elsewhere | tuple[Any, ...] | None:
@@ -74,10 +82,18 @@ class SharingRules:
             return self._adapt_view(obj, obj)
         dense = as_dense(obj)
         if dense is None:
-            return ByReference(obj) if self.is_shared(obj) else None
+            return ByReference(obj) if self.is_shared(obj) else self._reduce_whole(obj)
         if mapping_at(lowest_address(dense.array)) is None and self._is_on_a_file(dense.array):
             return self._adapt_view(obj, dense.array)
         return dense.reduction()
+
+    def _reduce_whole(self, obj: Any) -> tuple[Any, ...] | None:
+        adapter = adapter_for(type(obj))
+        if adapter.reduce_whole is None:
+            return None
+        if adapter.voucher and adapter.voucher.covers and not adapter.voucher.covers(obj):
+            self.has_inexact_copies = True
+        return adapter.reduce_whole(obj)
 
     def _adapt_view(self, obj: Any, array: np.ndarray) -> ByReference | Elsewhere | tuple[Any, ...] | None:
         """How to store an array that lies in shared memory or on a file. None means that it is copied."""
@@ -139,11 +155,13 @@ class SharingRules:
 
 
 def reduction_by_value(obj: Any) -> tuple[Any, ...] | None:
-    """The reduction that copies an array of any class, whatever memory it lies in. None if none is needed."""
+    """The reduction that copies an array or an adapted object, wherever it lies. None if none is needed."""
     cls = type(obj)
     if cls is Lost:
         raise LostError(obj.reason)
     if cls is np.memmap:
         return np.asarray, (np.asarray(obj),)
+    if reduce_whole := adapter_for(cls).reduce_whole:
+        return reduce_whole(obj)
     dense = None if cls is np.ndarray else as_dense(obj)
     return None if dense is None else dense.reduction()

@@ -14,7 +14,7 @@ from onecopy._share.adapters.base import Adapter
 malloc_trim.other_heaps.append(pa.default_memory_pool().release_unused)
 
 
-def _addresses(obj: Any) -> Iterator[int]:
+def addresses_of(obj: Any) -> Iterator[int]:
     if isinstance(obj, pa.Buffer):
         yield obj.address
         return
@@ -25,7 +25,7 @@ def _addresses(obj: Any) -> Iterator[int]:
     else:
         parts = obj.chunks if isinstance(obj, pa.ChunkedArray) else obj.columns
     for part in parts:
-        yield from _addresses(part)
+        yield from addresses_of(part)
 
 
 def adapter_for(cls: type) -> Adapter | None:
@@ -33,4 +33,6 @@ def adapter_for(cls: type) -> Adapter | None:
     if not holds_buffers:
         return None
     voucher = None if issubclass(cls, pa.Buffer) else Voucher(is_immutable=True)
-    return Adapter(by_pickle.take_apart, by_pickle.may_be_shared, addresses=_addresses, voucher=voucher)
+    return Adapter(
+        by_pickle.take_apart, may_be_shared=by_pickle.may_be_shared, addresses=addresses_of, voucher=voucher
+    )

@@ -21,6 +21,9 @@ class Adapter(NamedTuple):
 
     # Splits it into parts, as for `register`.
     take_apart: Callable[[Any], RebuildAndParts | None] | None = None
+    # The same for share() alone, where the parts are new ones that are worth making only if they move. The
+    # dict lasts for one call of share(), which may ask several times, and is for results that are costly.
+    take_apart_to_move: Callable[[Any, dict[int, Any]], RebuildAndParts | None] | None = None
     # A quick test before it is sent, where taking it apart is slow. Never false if it has shared parts.
     may_be_shared: Callable[[Any], bool] | None = None
     # The addresses of the buffers that it holds in C, where a walk cannot see them.
@@ -29,6 +32,12 @@ class Adapter(NamedTuple):
     has_stand_ins: Callable[[Any], bool] | None = None
     # The size in bytes of a record that holds its data in C.
     size: Callable[[Any], int] | None = None
+    # Its weight, if the weigher must not look inside it. Nothing in such a record is lazy.
+    weight: Callable[[Any], int] | None = None
+    # Why it stays whole if it is not taken apart, and the remedy, as a clause for the warning.
+    why_left: Callable[[Any], str] | None = None
+    # A reduction in pickle's form to store a record by, because its own pickle leaves something out.
+    reduce_whole: Callable[[Any], tuple[Any, ...]] | None = None
     # Whether its attributes are what it pickles, although it has pickling hooks.
     holds_data: bool = False
     # Whether its lists and dicts are data, even if they look like caches.
@@ -45,3 +54,8 @@ class Adapter(NamedTuple):
     after_share: Callable[[Any, bool], None] | None = None
     # Called on the copy that unshare() makes.
     after_unshare: Callable[[Any], None] | None = None
+
+    @property
+    def is_never_opened(self) -> bool:
+        """Whether share() must not swap its attributes."""
+        return self.size is not None or self.why_left is not None

@@ -15,10 +15,13 @@ from onecopy._util.public_names import public_in
 from onecopy.errors import ArgumentError
 
 _MODULE_BY_LIBRARY = {
+    "datasets": "datasets",
     "networkx": "networkx",
     "pandas": "pandas",
     "PIL": "pillow",
+    "polars": "polars",
     "pyarrow": "arrow",
+    "rdkit": "rdkit",
     "scipy": "scipy",
     "torch_geometric": "pyg",
     "ultralytics": "ultralytics",
@@ -96,6 +99,15 @@ def take_apart(obj: Any) -> TakenApart | None:
         f"The function registered for {type_text(obj)} returned a {type_text(answer)}. "
         "It must return (rebuild, parts): a function and a tuple."
     )
+
+
+def take_apart_to_move(obj: Any, memo: dict[int, Any]) -> TakenApart | None:
+    """Split `obj` for share(). `memo` is the same dict throughout one call of that."""
+    function = adapter_for(type(obj)).take_apart_to_move
+    if function is None:
+        return take_apart(obj)
+    answer = function(obj, memo)
+    return None if answer is None else TakenApart(*answer)
 
 
 vouchers.append(lambda cls: adapter_for(cls).voucher)

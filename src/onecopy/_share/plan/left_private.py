@@ -55,6 +55,8 @@ class Refusal(NamedTuple):
 def why_left(visit: Visit) -> str:
     """Why a value cannot move, and what to do about it, as a clause for a message."""
     value, cls = visit.value, type(visit.value)
+    if explain := adapter_for(cls).why_left:
+        return explain(value)
     if visit.member is not None and visit.member.is_part:
         return "it is the part of that object that is Python objects, such as an index of strings"
     if visit.depth > MAX_DEPTH:

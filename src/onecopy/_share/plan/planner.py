@@ -119,7 +119,7 @@ class _Planner:
         node_classes: set[type],
     ) -> None:
         self.moves: list[Visit] = []
-        self.graph = ReferenceGraph()
+        self.graph = ReferenceGraph(rules.take_apart)
         self.kept = dict(kept)
         self.given: set[int] = set()
         self.nodes: list[Visit] = []
@@ -275,7 +275,7 @@ class _Planner:
             self._enqueue(Visit(value.__self__, Member("__self__", True), visit))
         elif is_by_reference_type(cls):
             pass
-        elif not can_open(cls) or self._is_closed(visit) or adapter_for(cls).size:
+        elif not can_open(cls) or self._is_closed(visit) or adapter_for(cls).is_never_opened:
             self.left.append(visit)
         elif self._can_be_a_node(value) and self._weigher.is_graph(value, visit.parent is None):
             self.nodes.append(visit)

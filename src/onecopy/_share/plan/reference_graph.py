@@ -15,7 +15,8 @@ from onecopy._share.plan.members import Member, members, replace_keys, set_membe
 class ReferenceGraph:
     """For each object that a walk has met, the owners that have it as a member. All keys are ids."""
 
-    def __init__(self) -> None:
+    def __init__(self, take_apart: Callable[[Any], TakenApart | None] = take_apart) -> None:
+        self._take_apart = take_apart
         self._referrers: dict[int, list[tuple[Any, Member, Any]]] = {}
         self._keyed: dict[int, list[Any]] = {}  # the dicts and sets that have an object as a key
         self._taken_apart: dict[int, TakenApart] = {}
@@ -29,7 +30,7 @@ class ReferenceGraph:
 
     def take_apart(self, obj: Any) -> bool:
         """Let an adapter say what the members of `obj` are. Returns whether one did."""
-        taken = take_apart(obj)
+        taken = self._take_apart(obj)
         if taken is not None:
             self._taken_apart[id(obj)] = taken
         return taken is not None

@@ -13,6 +13,7 @@ from onecopy._format.pytypes.shared_object import NodeBase, SharedObject
 from onecopy._format.wire.ndarray import is_plain, lowest_address
 from onecopy._share.adapters.base import TakenApart
 from onecopy._share.adapters.registry import adapter_for
+from onecopy._share.arrays.buffer_sets import BufferSet
 from onecopy._shm.memory_map import mapping_at
 
 Reducer = Callable[[Any], Any]
@@ -28,6 +29,7 @@ class _Pickler(pickle.Pickler):
         self._numbers: dict[int, int] = {}
         self._extra_ids = set(map(id, extra_parts))
         self._alive: list[object] = []  # so that no id is reused
+        self.buffer_set = BufferSet()
         if reduce is not None:
             self.reducer_override = reduce  # type: ignore[method-assign]
 
@@ -40,7 +42,7 @@ class _Pickler(pickle.Pickler):
         if id(obj) not in self._numbers:
             self._numbers[id(obj)] = len(self.parts)
             self._alive.append(obj)
-            self.parts.append(np.frombuffer(obj.raw(), np.uint8) if is_buffer else obj)
+            self.parts.append(self.buffer_set.add(obj.raw()) if is_buffer else obj)
         return self._numbers[id(obj)], is_buffer
 
 

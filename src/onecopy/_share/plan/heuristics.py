@@ -12,6 +12,7 @@ import numpy as np
 
 from onecopy._format.pytypes.kinds import DICT_TYPES
 from onecopy._share.arrays.array_types import is_array_type, is_tensor_type
+from onecopy._share.arrays.buffer_sets import BufferInSet
 from onecopy._share.plan.members import ATOMS, Visit, can_open
 from onecopy._thresholds import FEW, MANY
 from onecopy._util.optional import derives_from
@@ -76,11 +77,13 @@ def is_keyed_by(container: Any, is_wanted: Callable[[type], bool]) -> bool:
 
 
 def base_bytes(obj: Any) -> int:
-    """The size of the memory that an array keeps alive."""
+    """The size of the memory that an array keeps alive, or may."""
     largest = 0
     while obj is not None:
         if is_tensor_type(type(obj)):
             return max(largest, int(obj.untyped_storage().nbytes()))
+        if type(obj) is BufferInSet:
+            return max(largest, obj.buffer_set.nbytes)
         if isinstance(obj, (np.ndarray, bytes, bytearray)):
             largest = max(largest, obj.nbytes if isinstance(obj, np.ndarray) else len(obj))
         obj = getattr(obj, "base", None)

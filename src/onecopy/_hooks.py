@@ -36,6 +36,13 @@ class Patch(Enum):
     )
     TORCH_SHARE_MEMORY = "from the first zeros() with torch imported: share_memory_() and is_shared() know it"
     PYG_DATA_PROPERTY = "from the first shared InMemoryDataset: reading `.data` leaves its cache off"
+    PANDAS_STR = (
+        "from the first pandas object that is met: `.str` reads a shared column in its original dtype"
+    )
+    SCIPY_LIL_ROUTINES = (
+        "from the first shared LIL matrix: SciPy's C routines get real lists of the rows in use"
+    )
+    RDKIT_NEIGHBOURS = "from the first molecule that is met: an atom's neighbours and bonds keep it alive"
     TORCH_NEW_SHARED = "in a loader's worker: collation takes its memory from slabs, and not from /dev/shm"
     COLLATE_FUNCTIONS = "in a loader's worker: torch's and PyG's collation get memory that is not zeroed"
     TORCH_FETCHER = "in a loader's worker: a TensorDataset's batch is gathered in one step"
@@ -86,6 +93,9 @@ class Probe(Enum):
     TORCH_GENERATOR_STATE = "the layout of torch's generator state, to seed it with more than 32 bits"
     TENSOR_USE_COUNT = "whether C++ holds a tensor, whose reference count then has one that no search finds"
     PANDAS_REFERENCES = "whether other tables have a table's memory, so that a write has to copy it"
+    PANDAS_INDEX_ENGINE = "where an index caches its hash table, so that a shared one can take its place"
+    SCIPY_DOK_ENTRIES = "the attribute in which a DOK matrix keeps its entries"
+    DATASETS_BATCHES = "the list of record batches through which a table of `datasets` reads its rows"
     SPARSE_REBUILDER = "the one function of torch's pickles that obeys the default device"
     PYG_BATCH_FIELDS = "where a graph keeps its fields, and what a batch needs to take itself apart"
     WORKER_NAMES = "the names that torch gives to loader workers and to a rank's threads, for `watch`"

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from onecopy._share.adapters import by_pickle
+from onecopy._share.adapters import by_pickle, pandas_labels
 from onecopy._share.adapters.base import Adapter, TakenApart
-from onecopy._share.adapters.pandas_column import SharedColumn
+from onecopy._share.adapters.pandas_column import SharedColumn, is_shared_dtype
 from onecopy._share.arrays.array_types import holds_objects
 
 if "pyarrow" in sys.modules:
@@ -37,11 +37,25 @@ def _with_columns(table: Any, columns: dict[int, Any]) -> Any:
     return table
 
 
-def _reduce_arrow(obj: Any) -> Any:
-    """Reduce an Arrow-backed array to its chunks. pandas' own pickling joins them, which copies them."""
-    if issubclass(type(obj), pd.arrays.ArrowExtensionArray):
+def _reduce(memo: dict[int, Any] | None, obj: Any) -> Any:
+    """Overrides pandas' pickling of a table's parts. Only share() has a `memo`."""
+    cls = type(obj)
+    if issubclass(cls, pd.arrays.ArrowExtensionArray):  # pandas would join the chunks, which copies them
         return obj.dtype.__from_arrow__, (obj.__arrow_array__(),)
+    if cls is pd.Index and is_shared_dtype(obj.dtype):
+        return _index_over, (obj.array, obj.name)
+    if cls is pd.Index and (lookup := pandas_labels.lookup_of(obj, memo)) is not None:
+        return *obj.__reduce__()[:2], lookup, None, None, pandas_labels.attach
     return NotImplemented
+
+
+def _restored(column: SharedColumn) -> Any:
+    return column if column.is_lazy else column.as_it_was()
+
+
+def _index_over(column: SharedColumn, name: Any) -> pd.Index:
+    labels = _restored(column)
+    return pd.Index(labels, labels.dtype, name=name, tupleize_cols=False)
 
 
 class _Trackers(list[Any]):
@@ -55,7 +69,7 @@ class _Trackers(list[Any]):
         return list, ()  # those tables are this process's
 
 
-def _take_apart(table: Any) -> TakenApart:
+def _take_apart(table: Any, memo: dict[int, Any] | None = None) -> TakenApart:
     trackers, rebuild = _Trackers(table), _rebuild
     if any(tracker.has_reference() for tracker in trackers):
         rebuild = partial(_rebuild_beside_others, trackers)
@@ -64,14 +78,14 @@ def _take_apart(table: Any) -> TakenApart:
         for at, column in _columns(table, holds_objects).items()
     }
     table = _with_columns(table, columns)
-    wrapped = _columns(table, lambda dtype: dtype == SharedColumn.dtype).values()
+    wrapped = _columns(table, is_shared_dtype).values()
     cells = [column.array.cells for column in wrapped]
-    return TakenApart(rebuild, by_pickle.take_apart(table, cells, _reduce_arrow).parts)
+    return TakenApart(rebuild, by_pickle.take_apart(table, cells, partial(_reduce, memo)).parts)
 
 
 def _rebuild(*parts: Any) -> Any:
     table = by_pickle.rebuild(*parts)
-    wrapped = _columns(table, lambda dtype: dtype == SharedColumn.dtype)
+    wrapped = _columns(table, is_shared_dtype)
     plain = {at: column.array.as_it_was() for at, column in wrapped.items() if not column.array.is_lazy}
     return _with_columns(table, plain)
 
@@ -84,16 +98,31 @@ def _rebuild_beside_others(trackers: list[Any], *parts: Any) -> Any:
     return table
 
 
-def _has_shared_columns(table: Any) -> bool:
-    """Whether a column has onecopy's dtype, which a pickled or edited frame may keep over private cells."""
-    return bool(_columns(table, lambda dtype: dtype == SharedColumn.dtype))
+def _take_array_apart(array: Any, memo: dict[int, Any] | None = None) -> TakenApart:
+    """Split an index or an extension array."""
+    return TakenApart(_rebuild_array, by_pickle.take_apart(array, (), partial(_reduce, memo)).parts)
+
+
+def _rebuild_array(*parts: Any) -> Any:
+    array = by_pickle.rebuild(*parts)
+    return _restored(array) if type(array) is SharedColumn else array
+
+
+def _has_stand_ins(obj: Any) -> bool:
+    """Whether onecopy's dtype is anywhere in it. pandas keeps that over the private cells that it derives."""
+    if isinstance(obj, pd.MultiIndex):
+        return any(map(_has_stand_ins, obj.levels))
+    dtypes = list(obj.dtypes) if isinstance(obj, pd.DataFrame) else [obj.dtype]
+    indexes = [dtype.categories for dtype in dtypes if isinstance(dtype, pd.CategoricalDtype)]
+    if isinstance(obj, (pd.DataFrame, pd.Series)):
+        indexes += obj.axes
+    return any(map(is_shared_dtype, dtypes)) or any(map(_has_stand_ins, indexes))
 
 
 def adapter_for(cls: type) -> Adapter | None:
+    common = Adapter(may_be_shared=by_pickle.may_be_shared, has_stand_ins=_has_stand_ins)
     if issubclass(cls, (pd.DataFrame, pd.Series)):
-        return Adapter(
-            _take_apart, by_pickle.may_be_shared, has_stand_ins=_has_shared_columns, holds_data=True
-        )
+        return common._replace(take_apart=_take_apart, take_apart_to_move=_take_apart, holds_data=True)
     if issubclass(cls, (pd.Index, pd.api.extensions.ExtensionArray)):
-        return Adapter(lambda array: by_pickle.take_apart(array, (), _reduce_arrow), by_pickle.may_be_shared)
+        return common._replace(take_apart=_take_array_apart, take_apart_to_move=_take_array_apart)
     return None

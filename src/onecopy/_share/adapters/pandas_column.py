@@ -1,5 +1,6 @@
 """The pandas extension array for a column of objects in shared memory."""
 
+import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from pandas.api.indexers import check_array_indexer
 
 from onecopy._format.lazy.object_array import SharedObjectArray
 from onecopy._format.pytypes.rebuilders import filled_array
+from onecopy._hooks import Patch, patch
 from onecopy._util.public_names import public_in
 
 _OBJECT = np.dtype(object)
@@ -17,41 +19,86 @@ _OBJECT = np.dtype(object)
 
 @public_in("onecopy.types")
 class SharedObjectDtype(ExtensionDtype):  # type: ignore[misc]
-    """The dtype of a `SharedColumn`. pandas treats it much like `object`."""
+    """The dtype of a `SharedColumn`. pandas treats it much like `object`.
+
+    All instances are equal, but each knows its own column, and the dtype that the column had.
+    """
 
     name = "shared[object]"
     type = np.object_  # so that select_dtypes and get_dummies count it among the object columns
     kind = "O"
     na_value = np.nan
+    was: Any = _OBJECT
+    _column: "weakref.ref[SharedColumn] | None" = None
+
+    @classmethod
+    def of(cls, column: "SharedColumn") -> "SharedObjectDtype":
+        dtype = cls()
+        dtype.was, dtype._column = column.was, weakref.ref(column)
+        return dtype
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"was": self.was}
+
+    @property
+    def _is_boolean(self) -> bool:
+        """Whether the column can be a mask. pandas looks at the cells only for the dtype `object`."""
+        column = None if self._column is None else self._column()
+        return column is not None and column.has_only_booleans()
 
     @classmethod
     def construct_array_type(cls) -> Any:
         return SharedColumn
 
     def _get_common_dtype(self, dtypes: list[Any]) -> Any:
+        """What the original dtypes have in common."""
+        originals = [dtype.was if is_shared_dtype(dtype) else dtype for dtype in dtypes]
+        for original in originals:
+            if isinstance(original, ExtensionDtype):
+                common = original._get_common_dtype(originals)
+                if common is not None:
+                    return common
         return _OBJECT
+
+
+def is_shared_dtype(dtype: Any) -> bool:
+    return isinstance(dtype, SharedObjectDtype)
 
 
 @public_in("onecopy.types")
 class SharedColumn(ExtensionArray):  # type: ignore[misc]
     """`cells` is lazy, or an object array in the columns that pandas derives. `was` is the original dtype."""
 
-    dtype = SharedObjectDtype()
+    _are_lazy_cells_booleans: bool | None = None
 
     def __init__(self, cells: Any, was: Any = _OBJECT) -> None:
         self.cells = cells
         self.was = was
 
     @property
+    def dtype(self) -> SharedObjectDtype:
+        return SharedObjectDtype.of(self)
+
+    @property
     def is_lazy(self) -> bool:
         return isinstance(self.cells, SharedObjectArray)
+
+    def has_only_booleans(self) -> bool:
+        if self.is_lazy and self._are_lazy_cells_booleans is not None:
+            return self._are_lazy_cells_booleans
+        answer = len(self) > 0 and all(isinstance(cell, (bool, np.bool_)) for cell in self)
+        if self.is_lazy:
+            self._are_lazy_cells_booleans = answer
+        return answer
 
     def as_it_was(self) -> Any:
         return self.cells if self.was == _OBJECT else pd.array(self.cells, self.was)
 
     @classmethod
     def _from_sequence(cls, scalars: Any, *, dtype: Any = None, copy: bool = False) -> "SharedColumn":
-        return cls(filled_array(scalars, (len(scalars),), _OBJECT))
+        return cls(
+            filled_array(scalars, (len(scalars),), _OBJECT), dtype.was if is_shared_dtype(dtype) else _OBJECT
+        )
 
     @classmethod
     def _from_factorized(cls, values: np.ndarray, original: "SharedColumn") -> "SharedColumn":
@@ -59,7 +106,7 @@ class SharedColumn(ExtensionArray):  # type: ignore[misc]
 
     @classmethod
     def _concat_same_type(cls, columns: Sequence["SharedColumn"]) -> "SharedColumn":
-        was = columns[0].was if all(column.was == columns[0].was for column in columns) else _OBJECT
+        was = columns[0].dtype._get_common_dtype([column.dtype for column in columns])
         return cls(np.concatenate([np.asarray(column) for column in columns]), was)
 
     def __len__(self) -> int:
@@ -152,29 +199,32 @@ def _values(series: pd.Series) -> Any:
 def _operator_through_series(name: str) -> Any:
     """The operator method `name`, which works as it does on a Series of the original dtype."""
 
-    def operate(column: SharedColumn, other: Any) -> Any:
-        if isinstance(other, (pd.Series, pd.Index, pd.DataFrame)):
+    def operate(column: SharedColumn, *others: Any) -> Any:
+        if any(isinstance(other, (pd.Series, pd.Index, pd.DataFrame)) for other in others):
             return NotImplemented
-        other = np.asarray(other) if isinstance(other, SharedColumn) else other
-        return _values(getattr(column._as_series(), name)(other))
+        operands = [np.asarray(other) if isinstance(other, SharedColumn) else other for other in others]
+        return _values(getattr(column._as_series(), name)(*operands))
 
     return operate
 
 
-for _name in (
-    "eq",
-    "ne",
-    "lt",
-    "le",
-    "gt",
-    "ge",
-    "add",
-    "radd",
-    "sub",
-    "rsub",
-    "mul",
-    "rmul",
-    "truediv",
-    "rtruediv",
-):
+_BINARY = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor")
+_REFLECTED = tuple(f"r{name}" for name in _BINARY)
+for _name in (*_BINARY, *_REFLECTED, "eq", "ne", "lt", "le", "gt", "ge", "invert", "neg"):
     setattr(SharedColumn, f"__{_name}__", _operator_through_series(f"__{_name}__"))
+
+
+class _StringAccessor:
+    """`.str` of a Series or an Index. pandas' own accepts only the dtypes that it knows to hold strings."""
+
+    def __init__(self, stock: Any) -> None:
+        self._stock = stock
+
+    def __get__(self, obj: Any, cls: type | None = None) -> Any:
+        if obj is not None and is_shared_dtype(obj.dtype):
+            obj = obj.astype(obj.array.was)
+        return self._stock.__get__(obj, cls)
+
+
+for _cls in (pd.Series, pd.Index):
+    patch(Patch.PANDAS_STR, _cls, "str", _StringAccessor(vars(_cls)["str"]))

@@ -172,6 +172,40 @@ def _arrow_table(table: Any, name: str) -> Opened:
     return Opened(name, zip(map(item_step, table.schema.names), table.columns, strict=True))
 
 
+def _polars_series(series: Any, name: str) -> Opened:
+    """Read without polars' thread pool, which hangs in a forked child."""
+    starts = range(0, len(series), _ARROW_ROWS)
+    rows = chain.from_iterable(series.slice(start, _ARROW_ROWS).to_list() for start in starts)
+    cells = ((f"[{index}]", row) for index, row in enumerate(rows))
+    return Opened(f"{name} of {series.dtype}", chain([(".name", series.name)], cells))
+
+
+def _polars_frame(frame: Any, name: str) -> Opened:
+    columns = ((item_step(column.name), column) for column in frame.get_columns())
+    return Opened(f"{name} with shape {frame.shape}", columns)
+
+
+def _molecule(molecule: Any, name: str) -> Opened:
+    """Its pickle has the structure, but no properties, and only half the digits of the coordinates."""
+
+    def properties(step: str, owner: Any) -> tuple[str, Any]:
+        found = owner.GetPropsAsDict(includePrivate=True, includeComputed=False, autoConvertStrings=False)
+        plain = {key: found[key] if np.isscalar(found[key]) else list(found[key]) for key in sorted(found)}
+        return f"{step}.GetPropsAsDict()", plain
+
+    def parts() -> Parts:
+        yield ".ToBinary()", molecule.ToBinary(0)
+        yield properties("", molecule)
+        for method in ("GetAtoms", "GetBonds", "GetConformers"):
+            for index, part in enumerate(getattr(molecule, method)()):
+                yield properties(f".{method}()[{index}]", part)
+        for index, conformer in enumerate(molecule.GetConformers()):
+            yield f".GetConformers()[{index}].GetPositions()", conformer.GetPositions()
+        yield from _own_attributes(molecule)
+
+    return Opened(name, parts())
+
+
 def _sparse_matrix(matrix: Any, name: str) -> Opened:
     entries = matrix.tocoo(copy=True)
     entries.sum_duplicates()
@@ -202,6 +236,9 @@ _OPENERS: list[tuple[str, str, Callable[[Any, str], Opened]]] = [
     ("pyarrow", "ChunkedArray", _arrow_array),
     ("pyarrow", "Table", _arrow_table),
     ("pyarrow", "RecordBatch", _arrow_table),
+    ("polars", "Series", _polars_series),
+    ("polars", "DataFrame", _polars_frame),
+    ("rdkit.Chem.rdchem", "Mol", _molecule),
     ("scipy.sparse", "spmatrix", _sparse_matrix),
     ("scipy.sparse", "sparray", _sparse_matrix),
     ("torch_geometric.data.data", "BaseData", _graph),

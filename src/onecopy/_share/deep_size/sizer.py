@@ -18,6 +18,7 @@ from onecopy._share.arrays.file_backed import FileRegions
 from onecopy._share.deep_size import walker
 from onecopy._share.storage_rules import is_by_reference_type
 from onecopy._shm.memory_map import mapping_at
+from onecopy._util.optional import derives_from
 
 _TENSOR_IN_C = 330  # the bytes of a tensor's TensorImpl and StorageImpl
 _NOT_DATA = (type, types.CodeType, types.FrameType, types.NoneType, bool, np.dtype, SharedObject, NodeBase)
@@ -64,8 +65,12 @@ def is_data(cls: type) -> bool:
     return not issubclass(cls, _NOT_DATA) and not is_by_reference_type(cls)
 
 
+def _is_polars_table(cls: type) -> bool:
+    return derives_from(cls, "polars", "DataFrame") or derives_from(cls, "polars", "Series")
+
+
 def buffers_of(obj: Any) -> list[Any]:
-    """The arrays under an object of Arrow's or pandas', without copying them."""
+    """The arrays under an object of Arrow's, pandas' or polars', without copying them."""
     taken = take_apart(obj)
     return [] if taken is None else list(taken.parts[1:])  # the first part is the pickled skeleton
 
@@ -119,7 +124,7 @@ class Sizer:
                 self._sums.writable += 1
         if not is_data(cls) or issubclass(cls, types.ModuleType) or cls.__module__ in libraries.LEAD_OUTSIDE:
             return walker.IGNORED
-        if adapter_for(cls).size or library_of(cls) == "pyarrow":
+        if adapter_for(cls).size or library_of(cls) == "pyarrow" or _is_polars_table(cls):
             return walker.DELEGATED
         if cls.__sizeof__ is not object.__sizeof__ and not isinstance(cls.__sizeof__, types.FunctionType):
             return walker.SIZED
@@ -142,8 +147,9 @@ class Sizer:
         elif size := adapter_for(cls).size:
             self._sums.arrays += size(obj)
             self._sums.pickled += size(obj)
-        else:
-            parts = buffers_of(obj)
+        elif not (parts := buffers_of(obj)) and _is_polars_table(cls):
+            self._sums.arrays += obj.estimated_size()
+            self._sums.pickled += obj.estimated_size()
         self._alive += [part for part in parts if type(part) is np.ndarray]
         return parts
 

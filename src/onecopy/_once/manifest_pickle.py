@@ -14,7 +14,7 @@ from onecopy._share.arrays.array_types import is_tensor_type
 from onecopy._share.plan.members import ATOMS, Member, Visit, can_open, members
 from onecopy._share.storage_rules import is_of_multiprocessing
 from onecopy._shm.segment import Segment
-from onecopy._transport.adapted_objects import reduce_parts
+from onecopy._transport.adapted_objects import reduce_parts, reduce_whole
 from onecopy._transport.message import Message
 from onecopy._util.messages import printable, type_text
 from onecopy.errors import UnstorableError
@@ -40,7 +40,7 @@ class _Pickler(pickle.Pickler):
 
     def reducer_override(self, obj: Any) -> Any:
         cls = type(obj)
-        if reduced := self._message.reduce(obj) or reduce_parts(obj):
+        if reduced := self._message.reduce(obj) or reduce_parts(obj) or reduce_whole(obj):
             return reduced
         if is_tensor_type(cls) and not obj.is_cpu and not obj.is_meta:
             raise TypeError(f"it is on {obj.device}, and each rank has a device of its own")

@@ -24,6 +24,12 @@ def reduce_parts(obj: Any) -> Reduced | None:
     return or_lost, (taken.rebuild, *taken.parts)
 
 
+def reduce_whole(obj: Any) -> Reduced | None:
+    """The reduction by which a store has `obj`, if its own pickle leaves something out."""
+    reduce = adapter_for(type(obj)).reduce_whole
+    return None if reduce is None else reduce(obj)
+
+
 def _is_shared(part: Any) -> bool:
     """Whether a part is, or holds, something that travels as a handle."""
     if issubclass(type(part), (SharedObject, NodeBase)):

@@ -21,7 +21,7 @@ from onecopy._share.arrays import memmaps
 from onecopy._share.arrays.array_types import is_array_type
 from onecopy._shm.memory_map import segment_mapping_count
 from onecopy._shm.segment import Segment
-from onecopy._transport.adapted_objects import reduce_parts
+from onecopy._transport.adapted_objects import reduce_parts, reduce_whole
 
 if TYPE_CHECKING:
     from onecopy._transport.message import Message
@@ -64,6 +64,10 @@ def install() -> None:
         elif cls is FunctionType and (obj.__module__, obj.__name__) in _CHUNK_RUNNERS:
             _message_of(pickler).holds_several_tasks = True  # a chunk names its runner before its tasks
         if reduced := reduce_parts(obj):
+            return reduced
+        # An edited record goes with its collection, and has to arrive as whole as the stored ones.
+        message = vars(pickler).get("_onecopy")
+        if message is not None and message.holds_collections and (reduced := reduce_whole(obj)):
             return reduced
         return NotImplemented if earlier is None else earlier(pickler, obj)
 

@@ -49,6 +49,7 @@ class Message:
         self._held: list[list[Any]] = []
         self._segment_count = 0
         self.holds_several_tasks = False
+        self.holds_collections = False
         if is_starting_a_process():
             malloc_trim.trim_for_workers()
 
@@ -64,9 +65,11 @@ class Message:
             by_value = obj.segment is None or (is_small and obj.ledger is None)
             return reduce_source(obj, bytes(obj.buffer) if by_value else obj.segment)
         if issubclass(cls, NodeBase):
+            self.holds_collections = True
             handle = handle_of(obj)
             return or_lost, (handle.reopen, *handle.arguments)
         if issubclass(cls, SharedObject):
+            self.holds_collections = True
             return None if self._is_better_by_value(obj) else reduce_handle(obj)
         return self._reduce_array(obj)
 

@@ -12,6 +12,7 @@ from onecopy._format.pytypes.kinds import library_of
 from onecopy._format.pytypes.provenance import Provenance
 from onecopy._format.wire.parts import traits_of
 from onecopy._format.write.store_writer import can_be_lazy
+from onecopy._share.adapters.registry import adapter_for
 from onecopy._share.arrays.array_types import is_array_type
 from onecopy._share.arrays.overlap import overlapping, span_of
 from onecopy._share.plan import outside
@@ -56,9 +57,12 @@ def warn_of_copies(
         )
 
 
-def warn_of_lossy_pickles(classes: set[type], provenance: Provenance) -> None:
-    for cls in classes:
-        if lost := libraries.LOSSY_PICKLES.get(library_of(cls)):
+def warn_of_lossy_pickles(rules: SharingRules, provenance: Provenance) -> None:
+    for cls in rules.classes:
+        losses = libraries.LOSSY_PICKLES
+        if adapter_for(cls).reduce_whole is not None:
+            losses = libraries.INEXACT_COPIES if rules.has_inexact_copies else {}
+        if lost := next(filter(None, map(losses.get, map(library_of, cls.__mro__))), None):
             name = printable(cls.__qualname__)
             provenance.warn(
                 f"The records' {name} objects are pickled, and lose {lost}.", "To keep them whole"

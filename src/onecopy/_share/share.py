@@ -152,7 +152,7 @@ def _write_segment(
         if provenance.warns:
             differences.warn_of_copies(members, writer.copied_at or {}, root_name, provenance)
             differences.warn_of_generators(rules.classes, plan, provenance)
-            differences.warn_of_lossy_pickles(rules.classes, provenance)
+            differences.warn_of_lossy_pickles(rules, provenance)
         referenced, constants = writer.finish()
         segment = started.seal()
     # Objects held by reference travel with a store's handle, so roots that need none get a store without any.

@@ -31,3 +31,8 @@ PARTS_IN_C = frozenset({"ImagingCore"})
 
 # What the pickles of their instances leave out.
 LOSSY_PICKLES = {"rdkit": "their properties, and half the digits of their coordinates"}
+
+# What an adapter's reduction leaves out of the instances that its voucher does not cover.
+INEXACT_COPIES = {
+    "rdkit": "the mark that their valences are yet to be computed (call UpdatePropertyCache first)"
+}

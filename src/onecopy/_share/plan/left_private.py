@@ -87,6 +87,8 @@ def why_scattered(visit: Visit, exact: bool) -> str:
 def why_left(visit: Visit, exact: bool = False) -> str:
     """Why a value cannot move, and what to do about it, as a clause for a message."""
     value, cls = visit.value, type(visit.value)
+    if explain := adapter_for(cls).why_left:
+        return explain(value)
     if visit.member is not None and visit.member.is_part:
         return "it is the part of that object that is Python objects, such as an index of strings"
     if visit.depth > MAX_DEPTH:

@@ -123,7 +123,7 @@ class _Planner:
         keep, rules, exact = options.keep, options.rules, options.exact
         self._options = options
         self.moves: list[Visit] = []
-        self.graph = ReferenceGraph()
+        self.graph = ReferenceGraph(rules.take_apart)
         self.kept = dict(kept)
         self.given: set[int] = set()
         self.nodes: list[Visit] = []
@@ -334,7 +334,7 @@ class _Planner:
             self._enqueue(visit.inner(Member("__self__", True), value.__self__))
         elif is_by_reference_type(cls):
             pass
-        elif not can_open(cls) or self._is_closed(visit) or adapter_for(cls).size:
+        elif not can_open(cls) or self._is_closed(visit) or adapter_for(cls).is_never_opened:
             self.left.append(visit)
         elif self._can_be_a_node(value) and self._weigher.is_graph(value, visit.parent is None):
             self.nodes.append(visit)

@@ -169,6 +169,7 @@ def _write_segment(
     for need in {needs_referenced for _, needs_referenced in roots}:
         store = Store(segment.buffer, segment, referenced if need else [], constants)
         store.provenance = provenance
+        store.keep_texts(writer.common_texts())
         positions = [position for position, needs_referenced in roots if needs_referenced == need]
         roots_by_need[need] = iter(store.roots(positions))
     opened = (next(roots_by_need[needs_referenced]) for _, needs_referenced in roots)  # in the order written

@@ -7,6 +7,7 @@ from onecopy._format.lazy.node cimport adopt_nodes, open_node, settle_nodes
 from onecopy._format.lazy.shared_dict cimport open_dict
 from onecopy._format.lazy.shared_list cimport open_list
 from onecopy._format.lazy.shared_set cimport open_set
+from onecopy._format.read.common_objects cimport CommonObjects
 from onecopy._format.read.ledger cimport Ledger
 from onecopy._format.read.pointer_table cimport PointerTable
 from onecopy._format.read.private_memory cimport PrivateMemory
@@ -102,6 +103,12 @@ cdef class Store(Source):
         exact.strict, exact.copies_views, exact.provenance = False, copies_views, self.provenance
         return exact
 
+    def keep_texts(self, dict texts not None):
+        """Start with these common texts, by position. Forks then have one copy between them, and decode none."""
+        for position, text in texts.items():
+            self.common = self.common or CommonObjects()
+            self.common.note(position, len(text), text)
+
     def adopt_nodes(self, Source fresh not None):
         """Take over the nodes of a store of fresh copies that are in use."""
         adopt_nodes(self, fresh)
@@ -110,10 +117,15 @@ cdef class Store(Source):
         """Give the ledger all that has been set on the nodes that are in use."""
         settle_nodes(self)
 
+    def release_common(self):
+        """Stop holding common records, which would travel with a handle."""
+        if self.common is not None:
+            self.common.release_records()
+
     def exact_state(self):
         """All that an exact store holds beside its bytes and its memory, for `set_exact_state`."""
         settle_nodes(self)
-        self.common = None
+        self.release_common()
         sweep()
         ledger = self.ledger
         return self.referenced, ledger.records(), ledger.patch, ledger.next_position, list(ledger.edited)
@@ -145,7 +157,7 @@ cdef class Store(Source):
         if length >= MANY:
             return False
         if len(self.ledger) > length:
-            self.common = None
+            self.release_common()
             sweep()
         return len(self.ledger) + len(self.ledger.edited) + len(self.referenced) > length or bool(self.memory.written())
 

@@ -13,4 +13,5 @@ cdef class CommonObjects:
     cdef int64_t sightings[SIGHTINGS]
 
     cdef object find(self, int64_t position)
+    cdef int release_records(self) except -1
     cdef int note(self, int64_t position, int64_t size, obj) except -1

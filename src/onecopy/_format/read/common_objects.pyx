@@ -43,3 +43,8 @@ cdef class CommonObjects:
             oldest = self.kept.pop(next(iter(self.kept)), (None, 0))
             self.size -= <int64_t>oldest[1]
         return 0
+
+    cdef int release_records(self) except -1:
+        self.kept = {position: entry for position, entry in list(self.kept.items()) if type(entry[0]) in (str, bytes)}
+        self.size = sum([size for _, size in self.kept.values()])
+        return 0

@@ -87,6 +87,10 @@ cdef class StoreWriter(NodeWriter):
         """Keep the order of each set, and give a long one a hash table for exact readers."""
         self.places_sets = True
 
+    def common_texts(self):
+        """The long texts that have been linked to, by position."""
+        return self.back_references.long_texts
+
     def note_slow_reads(self):
         self.slow_reads = {}
 
@@ -219,7 +223,8 @@ cdef class StoreWriter(NodeWriter):
                 return self.put(obj, aliased)
         if plain_kind != NOT_A_COLLECTION:
             return self.put_collection(obj, plain_kind, aliased)
-        self.weigher.make_node_if_linked(obj)
+        if self.back_references.written.find(obj) == NULL:  # a common object is judged once
+            self.weigher.make_node_if_linked(obj)
         if self.laziness is not None:
             self.laziness.lighten(obj, LIGHT_PART)
         return self.put(obj, aliased, self.laziness is None)

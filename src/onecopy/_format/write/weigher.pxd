@@ -27,6 +27,7 @@ cdef class Weigher:
     cdef IdentityTable heavy  # the weights of large aliased objects, kept between calls
     # The same for common objects of any size. That survives the making of a node, so it has their family too.
     cdef IdentityTable common, common_families
+    cdef IdentityTable common_with_arrays  # the same, for the calls in which some arrays count
     cdef IdentityTable weightless  # under exact=True: the common containers, which a read finds decoded or lazy
     cdef bint is_exact
     cdef bint skips_sets  # whether a long set is lazy wherever it is
@@ -35,6 +36,7 @@ cdef class Weigher:
     cdef int64_t heaviest_common  # the weight of the heaviest common object that the last call has met again
     cdef int shallowest_cycle  # the least depth of an open object that the walk has come back to
     cdef Py_ssize_t instance_count
+    cdef Py_ssize_t sibling_count  # the length of the container whose item is being added
     cdef Py_ssize_t arrays_beyond
 
     cdef IdentityTable nodes  # each node's number, or UNNUMBERED
@@ -61,7 +63,7 @@ cdef class Weigher:
     cdef int64_t weigh_sample(self, collection, Py_ssize_t count, Py_ssize_t samples) except -1
     cdef int64_t weigh(self, obj, Py_ssize_t arrays_beyond=*) except -1
     cdef int64_t weigh_up_to(self, obj, int64_t limit) except -1
-    cdef bint add_remembered(self, obj) except -1
+    cdef bint add_remembered(self, obj, bint with_arrays) except -1
     cdef int add_aliased(self, obj, int depth, bint with_arrays, bint is_common) except -1
     cdef int add(self, PyObject* obj, int depth, bint with_arrays) except -1
     cdef int add_parts(self, obj, int depth, bint with_arrays) except -1

@@ -87,6 +87,7 @@ cdef class Weigher:
         self.class_traits, self.aside, self.nodes = IdentityTable(), IdentityTable(), IdentityTable()
         self.seen, self.heavy = IdentityTable(), IdentityTable()
         self.common, self.common_families, self.weightless = IdentityTable(), IdentityTable(), IdentityTable()
+        self.common_with_arrays = IdentityTable()
         self.node_classes, self.family = set(), object
 
     def weight(self, obj):
@@ -111,12 +112,13 @@ cdef class Weigher:
         return self.is_node(obj)
 
     cdef bint has_memories(self) noexcept:
-        return self.heavy.count or self.common.count
+        return self.heavy.count or self.common.count or self.common_with_arrays.count
 
     cdef int forget(self) except -1:
         """Drop the weights from earlier calls, and so the references to their objects."""
         self.heavy.clear()
         self.common.clear()
+        self.common_with_arrays.clear()
         return self.common_families.clear()
 
     cdef int traits_of(self, obj) except -1:
@@ -163,6 +165,7 @@ cdef class Weigher:
                 self.nodes.set(obj, <uint64_t>UNNUMBERED)
                 self.heavy.clear()
                 self.common.remove(obj)
+                self.common_with_arrays.remove(obj)
         return 0
 
     cdef int64_t weigh(self, obj, Py_ssize_t arrays_beyond=NEVER) except -1:
@@ -171,7 +174,7 @@ cdef class Weigher:
         self.shallowest_cycle = CLOSED
         try:
             if type(obj) is dict or type(obj) is tuple or type(obj) is list:
-                if self.heavy.count == 0 and self.aside.find(obj) == NULL:
+                if self.heavy.count == 0 and refcount(<PyObject*>obj) <= FEW and self.aside.find(obj) == NULL:
                     self.add_parts(obj, 0, arrays_beyond == ALWAYS)  # most records need no more lookups
                     return min(self.total, GIANT_WEIGHT + 1)
             self.add(<PyObject*>obj, 0, arrays_beyond == ALWAYS)
@@ -204,18 +207,20 @@ cdef class Weigher:
         cdef Entry* met = self.seen.find(obj)
         if met != NULL or self.aside.find(obj) != NULL:
             self.has_cycle |= pointer == self.outermost
-            if met != NULL:
+            # What leads back only to one of its many items is whole without that, as an episode is without a frame.
+            if met != NULL and (self.sibling_count <= FEW or references > 2 * SEVERAL):
                 self.shallowest_cycle = min(self.shallowest_cycle, <int>met.value)
             return 0
         if depth and self.weightless.count and self.weightless.find(obj) != NULL:
             return 0
-        if not with_arrays and self.add_remembered(obj):
+        if self.add_remembered(obj, with_arrays):
             return 0
         return self.add_aliased(obj, depth, with_arrays, references > SEVERAL)
 
-    cdef bint add_remembered(self, obj) except -1:
+    cdef bint add_remembered(self, obj, bint with_arrays) except -1:
         """Add the weight from an earlier call, if there is one. A part of every record would be walked for each."""
-        cdef Entry* known = self.common.find(obj) if self.common.count else NULL
+        cdef IdentityTable common = self.common if self.arrays_beyond == NEVER else self.common_with_arrays
+        cdef Entry* known = common.find(obj) if common.count and self.arrays_beyond != ALWAYS else NULL
         cdef Entry* family = NULL if known == NULL or self.outermost == NULL else self.common_families.find(obj)
         if known != NULL and (family == NULL or family.value == <uint64_t><PyObject*>self.family):
             self.total += known.value & 0xFFFFFFFFULL
@@ -225,30 +230,31 @@ cdef class Weigher:
                 self.instance_count += 1
             self.seen.set(obj, CLOSED)
             return True
-        known = self.heavy.find(obj) if known == NULL else NULL
+        known = self.heavy.find(obj) if known == NULL and not with_arrays else NULL
         self.total += 0 if known == NULL else known.value
         return known != NULL
 
     cdef int add_aliased(self, obj, int depth, bint with_arrays, bint is_common) except -1:
         cdef int64_t weight, before = self.total
         cdef Py_ssize_t family = self.family_count + self.has_cycle, instances = self.instance_count
+        cdef IdentityTable common
         cdef int outer_cycle = self.shallowest_cycle
-        # What leads back only to one record is whole without it, as an episode is without one of its frames.
-        self.seen.set(obj, depth if depth or is_common else CLOSED)
+        self.seen.set(obj, depth)
         self.shallowest_cycle = CLOSED
         self.add_parts(obj, depth, with_arrays)
         self.seen.find(obj).value = CLOSED
         weight = self.total - before
-        is_common = is_common and depth > 0 and weight > LIGHT_COMMON and self.shallowest_cycle >= depth
+        is_common = is_common and weight > LIGHT_COMMON and self.shallowest_cycle >= depth
         self.shallowest_cycle = min(self.shallowest_cycle, outer_cycle)
-        if self.arrays_beyond != NEVER or (self.total > self.limit and self.limit < GIANT_WEIGHT):
+        if self.arrays_beyond == ALWAYS or (self.total > self.limit and self.limit < GIANT_WEIGHT):
             return 0
-        if weight > LARGE_WEIGHT:
+        if weight > LARGE_WEIGHT and self.arrays_beyond == NEVER:
             self.heavy.set(obj, weight)
         if is_common and (self.total <= self.limit or before < LARGE_WEIGHT):
             weight = weight if self.total <= self.limit else GIANT_WEIGHT + 1
             family = 0 if self.outermost == NULL else self.family_count + self.has_cycle - family
-            self.common.set(obj, weight | <uint64_t>family << FAMILY_SHIFT)
+            common = self.common if self.arrays_beyond == NEVER else self.common_with_arrays
+            common.set(obj, weight | <uint64_t>family << FAMILY_SHIFT)
             if self.instance_count != instances or family:
                 self.common_families.set(obj, 0 if self.outermost == NULL else <uint64_t><PyObject*>self.family)
         return 0
@@ -263,6 +269,7 @@ cdef class Weigher:
         if type(obj) is dict:
             with_arrays = with_arrays or PyDict_GET_SIZE(obj) > self.arrays_beyond
             while self.total <= self.limit and PyDict_Next(obj, &i, &key, &value):
+                self.sibling_count = PyDict_GET_SIZE(obj)
                 if type(<object>key) is str:
                     self.total += min(len(<str>key), HEAVIEST_TEXT)
                     self.add(value, depth + 1, with_arrays)
@@ -307,6 +314,7 @@ cdef class Weigher:
         cdef Py_ssize_t i = 0
         with_arrays = with_arrays or item_count(parts) > self.arrays_beyond
         while self.total <= self.limit and i < item_count(parts):
+            self.sibling_count = item_count(parts)
             self.add(item_at(parts, i), depth + 1, with_arrays)
             i += 1
         return 0

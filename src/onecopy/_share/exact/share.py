@@ -56,7 +56,9 @@ def share_exactly(obj: Any, keep: Keep, caller: FrameType, name: str) -> Any:
     warn_of_private_parts(plan, name, settled.refusals + live, {id(value) for value, _ in settled.roots})
     rank_warning.warn_if_shared_by_each_rank(segment.size)
     closure.switch.add(referenced)
-    shared = _open(runs, settled, Store(segment.buffer, segment, [], constants), referenced, provenance)
+    fresh = Store(segment.buffer, segment, [], constants)
+    fresh.provenance = provenance
+    shared = _open(runs, settled, fresh, referenced, writer.common_texts())
     closure.rules.carry_writes()
     result = plan.graph.replace(obj, shared)
     for ledger in closure.patches.ledgers:
@@ -92,11 +94,11 @@ def _write(writer: StoreWriter, settled: Settled, closure: Closure, provenance: 
 
 
 def _open(
-    runs: list[_Run], settled: Settled, fresh: Store, referenced: list[object], provenance: Provenance
+    runs: list[_Run], settled: Settled, fresh: Store, referenced: list[object], texts: dict[int, Any]
 ) -> dict[int, Any]:
     """The shared form of each root, by the id of the original."""
     assert type(fresh.segment) is Segment
-    fresh.provenance, memory = provenance, PrivateMemory(fresh.segment)
+    memory = PrivateMemory(fresh.segment)
     # Arrays that no record leads to need not lie on the stores' memory, whose writes go with every handle.
     are_arrays_apart = not settled.are_roots_viewed and all(
         run.has_only_arrays() or not any(is_array_type(type(value)) for value, _ in run.roots) for run in runs
@@ -107,6 +109,7 @@ def _open(
             apart += run.roots
             continue
         store = fresh.exact_form(memory)
+        store.keep_texts(texts)
         store.referenced = [None] * (max(run.live, default=-1) + 1)
         for number in run.live:
             store.referenced[number] = referenced[number]

@@ -19,6 +19,7 @@ cdef class BackReferences:
     cdef ErrorPath path
     cdef IdentityTable written  # each marked object's position, with its height (levels of nesting) above bit 48
     cdef list small  # the current record's marked objects that `end_record` may forget
+    cdef dict long_texts  # the first few that were met again, by position
     cdef bint never_forgets  # under exact=True, where records keep what they have in common
     cdef bint cyclic  # whether the current record has a cycle
     cdef int64_t earliest_link  # the lowest position that the current root links to

@@ -12,6 +12,10 @@ from onecopy._format.wire.sink cimport put_link, tell
 from onecopy._format.wire.tags cimport AGAIN, MARKED, MAX_DEPTH, POSITION_MASK
 from onecopy._format.write.state.identity_table cimport Entry
 
+from onecopy import _thresholds
+
+cdef Py_ssize_t SEVERAL = _thresholds.SEVERAL, LARGE_WEIGHT = _thresholds.LARGE_WEIGHT
+
 cdef enum:
     UNFINISHED = 0xFFFF  # in place of the height, which is kept above the position
     ALWAYS_REMEMBERED = 1024  # bytes: an object that took as many is never forgotten
@@ -26,6 +30,7 @@ cdef class BackReferences:
     def __cinit__(self, Sink sink not None, ErrorPath path not None):
         self.sink, self.path = sink, path
         self.written, self.small = IdentityTable(), []
+        self.long_texts = {}
 
     cdef bint put_again(self, obj) except -1:
         """Write a link if `obj` has been written before, and return whether it has."""
@@ -42,6 +47,8 @@ cdef class BackReferences:
             self.path.refuse_depth(obj)  # reading follows the link, however far back it leads
         else:
             self.path.deepest = max(self.path.deepest, self.path.depth + height)
+        if (type(obj) is str or type(obj) is bytes) and len(obj) > LARGE_WEIGHT and len(self.long_texts) < SEVERAL:
+            self.long_texts[position] = obj
         self.put_link(position)
         return True
 

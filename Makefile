@@ -2,8 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE := $(shell find src -name '*.pyx' -o -name '*.pxd')
-BENCHMARKS := reading building workers exact_reading exact_memory alternatives windows tree ranks loading \
-	batches idle_workers ring cache projection watching surroundings overhead
+BENCHMARKS := reading building workers exact_reading exact_memory cliffs scaling alternatives windows tree \
+	ranks loading batches idle_workers ring cache projection watching surroundings overhead
 
 PYTEST = $(BIN)/python -m pytest -q $(PYTEST_OPTIONS)
 # Many tests mostly wait, so 3 at once suit even 2 cores.

@@ -78,4 +78,7 @@ if __name__ == "__main__":
         if not sys.argv[1:] or any(word in name for word in sys.argv[1:]):
             for exact in (True,) if name == "set of pairs" else (False, True):
                 small, large = (seconds(build, each, exact) for each in (size, 10 * size))
-                print(f"{name:36} exact={exact!s:5} {size:>9,}: {small:6.3f} s, {large / small:5.1f}x", flush=True)
+                print(
+                    f"{name:36} exact={exact!s:5} {size:>9,}: {small:6.3f} s, {large / small:5.1f}x",
+                    flush=True,
+                )

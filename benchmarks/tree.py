@@ -107,6 +107,7 @@ def speed(branches):
     import onecopy
 
     rng, rounds = random.Random(0), []
+    exact = onecopy.share(build(NODES, branches), exact=True)
     plain = build(NODES, branches)
     gc.collect()
     gc.freeze()
@@ -114,15 +115,18 @@ def speed(branches):
         started = time.perf_counter()
         pickle.dumps(plain)
         middle = time.perf_counter()
-        shared = onecopy.share(plain)
+        shared = onecopy.share(plain, exact=False)
         rounds.append((time.perf_counter() - middle) / (middle - started))
     steps = []
     for _ in range(9):
         choices = [rng.choices(range(branches), k=24) for _ in range(20_000)]
-        steps.append([step_nanoseconds(root, choices) for root in (plain, shared)])
-    building = statistics.median(rounds)
-    theirs, ours = map(statistics.median, zip(*steps, strict=True))
-    print(f"| {branches} | {theirs:.0f} | {ours:.0f} ({ours / theirs:.1f}x) | {building:.2f}x |")
+        few = choices[: 2_000_000 // branches]  # a fresh copy of a long list of children takes long
+        steps.append(
+            [step_nanoseconds(*pair) for pair in ((plain, choices), (shared, few), (exact, choices))]
+        )
+    theirs, *ours = map(statistics.median, zip(*steps, strict=True))
+    cells = " | ".join(f"{each:,.0f} ({each / theirs:.1f}x)" for each in ours)
+    print(f"| {branches:,} | {theirs:.0f} | {cells} | {statistics.median(rounds):.2f}x |", flush=True)
     gc.unfreeze()
 
 
@@ -135,7 +139,9 @@ elif __name__ == "__main__":
     print("|---|---|---|---|---|")
     for start_method, with_numpy in (("fork", ""), ("spawn", ""), ("spawn", ", in a job that has NumPy")):
         memory_row(start_method, with_numpy, alone)
-    print("\n| children per node | plain step, ns | shared step, ns | share() against pickle.dumps |")
-    print("|---|---|---|---|")
-    for count in (2, 4, 10, 32, 100):
+    print(
+        "\n| children per node | plain step, ns | fresh copies | exact=True | share() against pickle.dumps |"
+    )
+    print("|---|---|---|---|---|")
+    for count in (2, 4, 10, 32, 100, 1000, 7000):
         speed(count)

@@ -107,6 +107,13 @@ def test_copies_have_the_class_the_attributes_and_the_edits(copier, tmp_path):
     assert (copied.samples.root, copied.recent.maxlen) == ("images", COUNT)
 
 
+@pytest.mark.parametrize("exact", [False, True])
+def test_a_whole_store_is_saved_for_either_mode(tmp_path, exact):
+    for number, make in enumerate([lambda: [deque(range(9000))], lambda: [tree(SimpleNamespace)]]):
+        save(share(make(), exact=True), tmp_path / f"{number}.onecopy")
+        assert load(tmp_path / f"{number}.onecopy", trust=True, exact=exact) == make()
+
+
 def test_unshare_gives_real_instances():
     assert not any(map(is_stand_in, vars(unshare(share(holder(), exact=True))).values()))
 

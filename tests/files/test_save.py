@@ -23,7 +23,7 @@ from helpers.paths import TESTS
 from helpers.processes import run_python, sent
 from helpers.sample_data import records
 from helpers.saved_files import resealed
-from onecopy import OneCopyError, SharedDict, SharedList, load, save, share, unshare
+from onecopy import OneCopyError, SharedDict, SharedList, SharedSet, load, save, share, unshare
 from onecopy._cli.main import main
 
 SCRIPTS = Path(__file__).with_name("scripts")
@@ -69,6 +69,19 @@ class Holder:
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "data.onecopy"
+
+
+def sets_by_user():
+    """Format 2's file has these beside the rows."""
+    return {user: set(range(0, 9 * size, 9)) - {9} for user, size in enumerate([0, 3, 50])}
+
+
+@pytest.mark.parametrize("exact", [False, True])
+def test_a_file_of_format_2_opens_whole(exact):
+    loaded = load(PINNED.with_name("format-2.onecopy"), exact=exact)
+    assert loaded == {"rows": records(40), "seen": sets_by_user(), "words": frozenset(map(str, range(40)))}
+    assert list(loaded["seen"][2]) == list(sets_by_user()[2])
+    assert type(loaded["seen"][2]) is (SharedSet if exact else set)
 
 
 def test_a_file_of_format_1_opens_whole():
@@ -158,7 +171,7 @@ def test_loading_runs_no_code(path, tmp_path, capsys):
         (lambda content: content[:20], "cut short"),
         (lambda content: b"", "not written by onecopy"),
         (lambda content: content + b"\0", "has grown"),
-        (lambda content: content[:8] + b"\2" + content[9:], "version 2.*Upgrade"),
+        (lambda content: content[:8] + b"\x63" + content[9:], "version 99.*Upgrade"),
         (lambda content: content[:20] + b"\xff" + content[21:], "header does not match"),
         (lambda content: content[:900] + b"\xff" + content[901:], "contents do not match"),
     ],
@@ -169,8 +182,13 @@ def test_a_damaged_file_is_a_clear_error(path, damage, message):
         load(path)
 
 
-def test_damage_behind_a_right_checksum_never_crashes(tmp_path):
-    chance, original, refused = random.Random(0), PINNED.read_bytes(), 0
+@pytest.mark.parametrize("version", [1, 2])
+def test_damage_behind_a_right_checksum_never_crashes(tmp_path, version):
+    chance, original, refused = (
+        random.Random(0),
+        PINNED.with_name(f"format-{version}.onecopy").read_bytes(),
+        0,
+    )
     for number in range(1500):
         content = bytearray(original)
         for _ in range(chance.randint(1, 3)):

@@ -21,7 +21,7 @@ class TestDamagedBytes:
         data, _ = stored
         for bad, expected in [
             (b"x" + data[1:], "not in"),
-            (data[:8] + b"\2" + data[9:], "version 2"),
+            (data[:8] + b"\x63" + data[9:], "version 99"),
             (data[:-1], "long"),
         ]:
             with pytest.raises(OneCopyError, match=expected):

@@ -35,6 +35,7 @@ def untrusted_values():
         [datetime.datetime(2024, 1, 5, tzinfo=datetime.timezone.utc), decimal.Decimal(1), uuid.UUID(int=5)],
         [PurePosixPath("a"), deque([1], 3), range(3), slice(1), bytearray(b"a"), SimpleNamespace(a=1)],
         [OrderedDict(b=1), Counter("aab"), defaultdict(list, a=[1])],
+        [set(range(0, 99, 3)) | {"a", (1, 2)}, frozenset(range(33))],
         share(records(8)),
         share(list(range(40))),
         share({"a": 1, 7: [2], (1, "a"): None, datetime.date(2024, 1, 1): 4}),
@@ -62,7 +63,7 @@ def position(number):
 def resealed(content):
     """With the magic number, version, size and checksums that it should have."""
     content = bytearray(content)
-    content[:18] = b"onecopy\0\1\0\0\0" + position(len(content))
+    content[:18] = b"onecopy\0\2\0\0\0" + position(len(content))
     content[48:52] = zlib.crc32(content[64:]).to_bytes(4, "little")
     content[60:64] = zlib.crc32(content[:60]).to_bytes(4, "little")
     return bytes(content)

@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from helpers.saved_files import Link, number_at, resealed, trusted_values, untrusted_values, with_values
-from onecopy import OneCopyError, SharedDict, SharedList, load, save, unshare
+from onecopy import OneCopyError, SharedDict, SharedList, SharedSet, load, save, unshare
 from onecopy._format.lazy.object_array import SharedObjectArray
 from onecopy._format.lazy.store import Store
 from onecopy._format.pytypes.shared_object import NodeBase
@@ -35,6 +35,8 @@ def read_lazily(root):
         elif type(value) in (SharedDict, dict):
             pending += [value.get(key) for key in (*islice(value, 12), "absent", 7, (1, "a"), Link)]
             pending += islice(reversed(value.values()), 2)
+        elif type(value) is SharedSet:
+            pending += [*islice(value, 4), 3 in value, (1, 2) in value, "a" in value, len(value | {1})]
         elif type(value) is SharedObjectArray:
             pending += islice(value.flat, 4)
         elif type(value) is np.ndarray and value.size:

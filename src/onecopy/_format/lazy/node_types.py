@@ -6,6 +6,7 @@ A class that pickles as its attributes gets a `Field` for each. A class with hoo
 
 import abc
 import copy
+import re
 import sys
 import threading
 import weakref
@@ -224,16 +225,21 @@ def _on_plain_copies(method: Any) -> Any:
     return call
 
 
+def _with_real_dict(obj: Any) -> Any:
+    if issubclass(type(obj), NodeBase):
+        if not native.is_exact(obj):
+            return _plain_copy(obj)
+        _exact_dicts(obj)
+    return obj
+
+
 def _on_real_dicts(method: Any) -> Any:
     """Wrap a method of SimpleNamespace, which reads an instance's dict in C."""
 
     def call(*operands: Any, **changes: Any) -> Any:
-        for each in operands:
-            if issubclass(type(each), NodeBase):
-                _exact_dicts(each)
-        result = method(*operands, **changes)
+        result = method(*map(_with_real_dict, operands), **changes)
         is_plain_repr = type(result) is str and _original_class(operands[0]) is SimpleNamespace
-        return "namespace" + result.removeprefix("SimpleNamespace") if is_plain_repr else result
+        return re.sub("^SimpleNamespace", "namespace", result) if is_plain_repr else result
 
     return call
 

@@ -34,6 +34,7 @@ import numpy as np
 from onecopy import _thresholds
 from onecopy._format.pytypes.attributes import attributes_of
 from onecopy._format.pytypes.kinds import ByReference
+from onecopy._format.pytypes.shared_object import StandIn
 from onecopy._format.pytypes.subclasses import base_of, items_of, maxlen_of
 
 cdef Py_ssize_t FEW = _thresholds.FEW
@@ -309,6 +310,7 @@ cdef class StoreWriter(NodeWriter):
         items = items_of(obj)
         if not isinstance(items, list) and not self.has_findable_keys(items):
             return self.put(obj, aliased)
+        self.constant(StandIn)  # save() copies no store's bytes that name one of onecopy's own classes
         self.back_references.open(obj, &mark)
         put_byte(self.sink, SUBCLASS)
         self.put(type(obj), True)

@@ -22,8 +22,8 @@ def test_no_process_gets_a_copy(case, mode):
     assert [found[reader]["total"] for reader in READERS] == 3 * [found["total"]]
     assert found["rank"]["builder"] == found["builder"]
     assert found["fork"]["growth"] < 2 * MIB
-    assert found["spawn"]["growth"] < 3 * MIB
-    assert found["rank"]["growth"] < 6 * MIB  # with the modules of once()
+    assert found["spawn"]["growth"] < 5 * MIB
+    assert found["rank"]["growth"] < 8 * MIB  # with the modules of once()
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -58,6 +58,7 @@ def test_a_frame_keeps_its_values_and_types(form, exact):
     shared, plain = share(Holder(table=form(frame())), exact=exact).table, form(frame())
     assert type(shared) is pl.DataFrame
     assert shared.schema == plain.schema
+    assert shared["text"].n_chunks() == plain["text"].n_chunks()
     assert shared["sorted"].flags == plain["sorted"].flags
     assert lies_in_a_segment(shared["sorted"].get_chunks()[0].to_numpy())
     assert_frame_equal(shared, plain)
@@ -195,6 +196,31 @@ def test_sharing_does_not_start_the_thread_pool(tmp_path, exact):
     assert run_script(tmp_path, script, exact) == "4999950000 3\n"
 
 
+def test_frames_in_records_do_not_start_the_thread_pool(tmp_path):
+    script = """
+        import multiprocessing, signal
+        import numpy as np, polars as pl
+        import onecopy
+
+        def work():
+            signal.alarm(30)
+            print(rows[5].select(pl.col("n").sort().sum()).item())
+
+        parts = [pl.DataFrame({"n": np.arange(10) + i, "text": ["a"] * 10}) for i in range(1100)]
+        rows = onecopy.share([part.vstack(part) for part in parts])
+        worker = multiprocessing.get_context("fork").Process(target=work)
+        worker.start()
+        worker.join()
+    """
+    assert run_script(tmp_path, script) == "190\n"
+
+
+@both_modes
+def test_a_list_of_large_frames_has_each_of_them_shared(exact):
+    holder = share(Holder(tables=[pl.DataFrame({"n": np.arange(COUNT) + i}) for i in range(50)]), exact=exact)
+    assert lies_in_a_segment(holder.tables[7]["n"].to_numpy())
+
+
 def test_a_child_of_a_process_with_a_running_pool_sends_and_shares_frames(tmp_path):
     script = """
         import multiprocessing, signal
@@ -203,6 +229,7 @@ def test_a_child_of_a_process_with_a_running_pool_sends_and_shares_frames(tmp_pa
 
         def work(connection):
             signal.alarm(30)
+            assert table.row(7) == table[7].row(0) == (table["n"][7], ["a"])
             connection.send(onecopy.share(onecopy.unshare(connection.recv())))
             connection.recv()
 

@@ -10,7 +10,7 @@ from scipy import sparse
 from helpers.compare import assert_same
 from helpers.processes import sent
 from helpers.record_classes import Holder
-from onecopy import load, save, share, unshare
+from onecopy import load, once, save, share, unshare, verify
 from onecopy.errors import LeftPrivateWarning, ReadOnlyError
 
 pytestmark = pytest.mark.filterwarnings("error:share")
@@ -170,6 +170,49 @@ def test_a_later_exact_share_makes_it_writable(cls):
     holder = share(share(Holder(matrix=matrix(cls))), exact=True)
     holder.matrix[7, 3] = 9
     assert holder.matrix.tocsr()[7, 3] == 9
+
+
+@formats
+def test_a_second_exact_share_keeps_the_writes(cls):
+    holder, plain = share(Holder(matrix=matrix(cls)), exact=True), matrix(cls)
+    for each in (holder.matrix, plain):
+        each[np.arange(ROWS), np.arange(ROWS) % COLUMNS] = 9
+    del each
+    assert_same(contents(share(holder, exact=True).matrix), contents(plain))
+
+
+def total(value):
+    return [float(value.sum())]
+
+
+@both_modes
+@formats
+def test_a_shared_matrix_can_be_an_argument_of_once(cls, exact):
+    assert list(once(total, share(matrix(cls), exact=exact))) == total(matrix(cls))
+
+
+class Ratings:
+    def __init__(self, cls):
+        self.matrix = matrix(cls)
+
+    def __len__(self):
+        return ROWS
+
+    def __getitem__(self, index):
+        return self.matrix[[index]], self.matrix[index, 3]
+
+
+@both_modes
+@formats
+def test_verify_agrees(cls, exact):
+    assert verify(Ratings(cls), exact=exact, samples=3)
+
+
+@both_modes
+@formats
+def test_matrices_in_records_are_ordinary_ones(cls, exact):
+    records = share([{"graph": cls(np.eye(3) * i)} for i in range(1100)], exact=exact)
+    assert_same(contents(records[7]["graph"].copy()), contents(cls(np.eye(3) * 7)))
 
 
 @formats

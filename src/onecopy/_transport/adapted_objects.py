@@ -25,7 +25,7 @@ def reduce_parts(obj: Any) -> Reduced | None:
 
 
 def reduce_whole(obj: Any) -> Reduced | None:
-    """The reduction by which a store has `obj`, if its own pickle leaves something out."""
+    """The reduction by which a store has `obj`, if that is not its own."""
     reduce = adapter_for(type(obj)).reduce_whole
     return None if reduce is None else reduce(obj)
 

@@ -36,7 +36,7 @@ class Adapter(NamedTuple):
     weight: Callable[[Any], int] | None = None
     # Why it stays whole if it is not taken apart, and the remedy, as a clause for the warning.
     why_left: Callable[[Any], str] | None = None
-    # A reduction in pickle's form to store a record by, because its own pickle leaves something out.
+    # A reduction in pickle's form to store a record by, because its own pickle loses data or does harm.
     reduce_whole: Callable[[Any], tuple[Any, ...]] | None = None
     # Whether its attributes are what it pickles, although it has pickling hooks.
     holds_data: bool = False

@@ -84,8 +84,8 @@ def _is_unique(index: pd.Index, entries: np.ndarray) -> bool:
 
 def lookup_of(index: pd.Index, memo: dict[int, Any] | None) -> Lookup | None:
     """The lookup that an index has. With share()'s `memo`, a new one is made if that is worth it."""
-    cache = vars(index).get("_cache")
-    if type(cache) is _Cache and (engine := cache.get("_engine")) is not None and type(engine) is _Engine:
+    engine = vars(index).get("_cache", {}).get("_engine")
+    if type(engine) is _Engine:
         return engine.lookup
     if memo is None or type(index) is not pd.Index or not WORTH_MOVING // 8 <= len(index) <= _POSITION_MASK:
         return None

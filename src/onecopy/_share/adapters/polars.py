@@ -76,6 +76,15 @@ def _rebuild(*parts: Any) -> Any:
     return with_attributes(object.__new__(cls), attributes_of(stock) | added)
 
 
+def _reduce_record(table: Any) -> tuple[Any, ...]:
+    """Its own pickle, after joining the chunks a column at a time. Pickling would use the pool for that."""
+    columns = _columns(table)
+    if type(table) in (pl.DataFrame, pl.Series) and any(column.n_chunks() > 1 for column in columns):
+        joined = {column.name: column.rechunk() for column in columns}
+        table = joined[table.name] if type(table) is pl.Series else pl.DataFrame(joined)
+    return table.__reduce_ex__(4)  # type: ignore[no-any-return]
+
+
 def _addresses(table: Any) -> Iterator[int]:
     from onecopy._share.adapters.arrow import addresses_of
 
@@ -97,8 +106,9 @@ def _why_left(table: Any) -> str:
 def adapter_for(cls: type) -> Adapter | None:
     if not issubclass(cls, (pl.DataFrame, pl.Series)):
         return None
+    adapter = Adapter(why_left=_why_left, reduce_whole=_reduce_record)
     if not _HAS_ARROW:
-        return Adapter(why_left=_why_left)
-    return Adapter(
-        _take_apart, may_be_shared=by_pickle.may_be_shared, addresses=_addresses, why_left=_why_left
+        return adapter
+    return adapter._replace(
+        take_apart=_take_apart, may_be_shared=by_pickle.may_be_shared, addresses=_addresses
     )

@@ -19,11 +19,11 @@ _LIL = (sparse.lil_matrix, getattr(sparse, "lil_array", sparse.lil_matrix))
 def _by_attributes(matrix: Any) -> TakenApart:
     """Its attributes as its parts. Pickling it would visit every entry."""
     attributes = attributes_of(matrix)
-    return TakenApart(_from_attributes, (type(matrix), " ".join(attributes), *attributes.values()))
+    return TakenApart(_from_attributes, (type(matrix), tuple(attributes), *attributes.values()))
 
 
-def _from_attributes(cls: Any, names: str, *values: Any) -> Any:
-    return with_attributes(cls.__new__(cls), dict(zip(names.split(), values, strict=True)))
+def _from_attributes(cls: Any, names: tuple[str, ...], *values: Any) -> Any:
+    return with_attributes(cls.__new__(cls), dict(zip(names, values, strict=True)))
 
 
 def _take_dok_apart(matrix: Any) -> TakenApart | None:
@@ -43,7 +43,7 @@ def _take_lil_apart(matrix: Any, memo: dict[int, Any]) -> TakenApart | None:
     if lists is None:
         return None
     others = {name: value for name, value in attributes_of(matrix).items() if name not in ("rows", "data")}
-    return TakenApart(_lil_over, (*lists, type(matrix), " ".join(others), *others.values()))
+    return TakenApart(_lil_over, (*lists, type(matrix), tuple(others), *others.values()))
 
 
 def _lil_over(numbers: Any, rows: Any, data: Any, *others: Any) -> Any:

@@ -33,7 +33,7 @@ class SharedRows(SharedObjectArray):
         super().__init__(cells, numbers, dtype)
 
     @property  # type: ignore[misc]
-    def __class__(self) -> type:  # type: ignore[override]
+    def __class__(self) -> type:
         return np.ndarray
 
     def check_writable(self) -> None:

@@ -9,7 +9,8 @@ import pytest
 from helpers.compare import assert_same
 from helpers.memory import MIB, growth_in_worker
 from helpers.processes import sent
-from onecopy import share, unshare
+from helpers.record_classes import Holder
+from onecopy import audit, share, unshare
 
 pytestmark = pytest.mark.filterwarnings("ignore:share", "ignore::FutureWarning")
 both_modes = pytest.mark.parametrize("exact", [False, True])
@@ -132,7 +133,13 @@ def test_a_worker_builds_no_hash_table(kind, exact):
         )
 
     plain = frame(LABELS[kind](np.random.default_rng(0).permutation(500_000)))
-    keys = plain.index[:20].tolist()
+    keys = pd.Index(plain.index[:20].tolist(), plain.index.dtype)
     assert growth_in_worker(lambda: read(plain)) > 14 * MIB
     shared = share(plain, exact=exact)
     assert growth_in_worker(lambda: read(shared)) < 7 * MIB
+
+
+def test_audit_no_longer_expects_a_hash_table():
+    holder = Holder(table=frame(LABELS["arrow"](range(200_000))))
+    assert "dataset.table.index" in str(audit(holder))
+    assert "dataset.table.index" not in str(audit(share(holder)))

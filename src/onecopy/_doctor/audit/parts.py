@@ -48,7 +48,9 @@ def _hash_table_bytes(index: Any) -> int:
 
     It has a key, a position and a flag for each bucket, and fills up to 77%.
     """
-    if derives_from(type(index), "pandas", "RangeIndex"):
+    from onecopy._share.adapters.pandas_labels import lookup_of
+
+    if derives_from(type(index), "pandas", "RangeIndex") or lookup_of(index, None) is not None:
         return 0
     buckets = 1 << int(len(index) / 0.77).bit_length()
     size = 16.2 * buckets

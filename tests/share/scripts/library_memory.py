@@ -144,9 +144,10 @@ def once():
 def main():
     warm_up, dataset = build(*sys.argv[1:], SMALL), once()
     found = {
-        "fork": in_process("fork", warm_up, lambda: dataset),
         "spawn": in_process("spawn", warm_up, sent=dataset),
         "rank": in_process("spawn", warm_up, once),
+        # Last, because polars' allocator takes a second to return the original, which a child would inherit.
+        "fork": in_process("fork", warm_up, lambda: dataset),
     }
     print(json.dumps(found | {"total": Dataset(sys.argv[1], 1).read(), "builder": os.getpid()}))
 

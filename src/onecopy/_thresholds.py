@@ -20,6 +20,7 @@ GIANT_WEIGHT = 4 * _MIB  # an item that weighs more is lazy, whatever the others
 HEAVIEST_TEXT = 16 * _KIB  # the most that one string weighs, because it cannot be read in part
 
 # What is lazy under exact=True, beside what weighs over LARGE_WEIGHT.
+WIDE = 64  # a dict of more keys may be a table, and a container of more items a tree's branch
 FEW_CHILDREN = 3  # a node's list of up to so many nodes stays real
 LIGHT_PART = 2 * _KIB  # a part that stays real, however heavy its record is
 LIGHT_COMMON = 256  # a common object that is as quick to decode as to find

@@ -1,4 +1,4 @@
-"""CPython's own cases for lists, mappings, sets and deques, run against collections shared with exact=True."""
+"""CPython's own cases for lists, mappings, sets and deques, run on collections shared with exact=True."""
 
 import unittest
 

@@ -1,11 +1,12 @@
-"""No read decodes much that was not asked for. What a read allocates shows that, whatever the machine's speed."""
+"""No read decodes much that was not asked for. Its allocations show that, on any machine."""
 
 import tracemalloc
 from dataclasses import dataclass
 
 import pytest
 
-from onecopy import SharedList, share
+from helpers.container_classes import Branch
+from onecopy import SharedDict, SharedList, share
 from onecopy.errors import CopyWarning
 
 KIB = 1 << 10
@@ -101,12 +102,33 @@ def test_a_step_opens_one_child(children):
     assert allocated(lambda i: root.others[1].others[i].number) < 4 * KIB
 
 
+TREES = {
+    "nested dicts": (lambda kids: dict(enumerate(kids)), lambda node: node),
+    "nested subclasses": (lambda kids: Branch(enumerate(kids)), lambda node: node),
+    "dicts with children": (lambda kids: {"id": 1, "children": kids}, lambda node: node["children"]),
+    "subclasses with children": (lambda kids: Branch(children=kids), lambda node: node.children),
+}
+
+
+@pytest.mark.parametrize("kind", TREES)
+def test_a_step_in_a_tree_of_containers_opens_one_child(kind):
+    make, children = TREES[kind]
+    tops = share([make([make([]) for _ in range(100)]) for _ in range(50)], exact=True)
+    assert allocated(lambda i: children(tops[i])[i]) < 4 * KIB
+    assert tops[7] == make([make([]) for _ in range(100)])
+
+
 def test_the_heavy_part_of_a_record_is_lazy_and_the_rest_is_real():
     rows = [{"polygon": [[0.5] * 20_000], "words": ["word"] * 10, "small": {"a": [1]}} for _ in range(40)]
     rows[3]["words"] = [f"w{i}" for i in range(100_000)]
     rows = share(rows, exact=True)
     assert [type(part) for part in (rows[3], *rows[3].values())] == [dict, list, SharedList, dict]
     assert [type(part) for part in (rows[4]["polygon"][0], rows[4]["words"])] == [list, list]
+
+
+def test_a_wide_row_is_real_and_a_table_is_not():
+    rows = share([{f"column {i}": 0.5 for i in range(300)}, dict.fromkeys(range(300), 0.5)], exact=True)
+    assert list(map(type, rows)) == [dict, SharedDict]
 
 
 def test_records_that_are_drawn_many_times_stay_real():

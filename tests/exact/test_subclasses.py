@@ -11,7 +11,7 @@ import pytest
 from helpers import container_classes as classes
 from helpers.memory import MIB, growth_in_worker
 from helpers.processes import sent
-from onecopy import load, save, share, unshare, verify
+from onecopy import SharedDict, load, save, share, unshare, verify
 from onecopy.errors import CopyWarning, LeftPrivateWarning
 
 COUNT = 2000
@@ -40,6 +40,7 @@ PROGRAMS = [
     "_ = vocabulary.encode('w1 nothing w7'), vocabulary.name, vocabulary.longest, vars(vocabulary)",
     "_ = vocabulary.stored('w3'), vocabulary.stored('x'), vocabulary.calls, vocabulary.old_style('w1')",
     "_ = type(vocabulary.empty()), type(type(vocabulary)([], '')), vocabulary.__class__, vocabulary.copy()",
+    "_ = vocabulary.by_type(vocabulary.empty()), vocabulary.by_type(folded), vocabulary.by_type({})",
     "vocabulary.unknown = 5; vocabulary['new'] = 1; del vocabulary['w0']; _ = vocabulary.encode('w0 new')",
     "vocabulary.__init__(['again'], 'other'); _ = vocabulary.name, len(vocabulary), {**vocabulary}",
     "folded['NEW'] = 3; folded.update(RAW=4); _ = folded['W5'], folded['new'], folded.get('RAW')",
@@ -135,7 +136,9 @@ def test_workers_get_stand_ins(context):
 def test_a_change_to_the_class_shows(monkeypatch):
     data = share(holder(), exact=True)
     monkeypatch.setattr(classes.Vocabulary, "unknown", 9)
-    assert data.folded["nothing"] == 9
+    monkeypatch.setattr(classes.Dotted, "scale", 2, raising=False)
+    monkeypatch.setattr(classes.Known, "__len__", lambda self: 3)
+    assert (data.folded["nothing"], data.dotted.scale, len(data.known)) == (9, 2, 3)
 
 
 def test_a_copy_through_an_overridden_getitem_is_said():
@@ -148,6 +151,28 @@ def test_a_class_that_calls_dict_itself_stays_and_is_said():
     with pytest.warns(LeftPrivateWarning, match=r"dataset\.table .*dict\.__getitem__.*super\(\)"):
         data = share(SimpleNamespace(table=classes.Direct((i, str(i)) for i in range(30_000))), exact=True)
     assert data.table.raw(7) == "7"
+
+
+def test_a_class_with_compiled_methods_stays():
+    class Compiled(dict):
+        lookup = SharedDict.get
+
+    with pytest.warns(LeftPrivateWarning, match="its methods are compiled"):
+        data = share(SimpleNamespace(table=Compiled((i, str(i)) for i in range(30_000))), exact=True)
+    assert type(data.table) is Compiled
+
+
+def test_records_with_their_own_bound_method_move():
+    rows = [classes.Known([i]) for i in range(2000)]
+    for row in rows:
+        row.check = row.has_all
+    del row
+    rows = share(rows, exact=True)
+    rows[5].add(-1)
+    assert sent(rows)[0] < 5000
+    assert rows[5].check(5, -1)
+    assert rows[6].check.__self__ is rows[6]
+    assert (copied := unshare(rows)[5]).check.__self__ is copied
 
 
 def test_keep_names_an_attribute_of_a_subclass():

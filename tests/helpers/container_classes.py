@@ -34,6 +34,10 @@ class Vocabulary(dict):
     def old_style(self, word):
         return super(Vocabulary, self).__contains__(word), self.__class__ is Vocabulary  # noqa: UP008
 
+    def by_type(self, other):
+        type(self).calls = self.calls
+        return isinstance(other, type(self)), super(type(self), self).__len__(), Vocabulary.calls
+
     @cached_property
     def longest(self):
         return max(self, key=len)

@@ -14,7 +14,7 @@ import numpy as np
 
 from onecopy._format.lazy.node_types import NodeRef
 from onecopy._format.lazy.object_array import SharedObjectArray
-from onecopy._format.lazy.subclass_types import parts_of
+from onecopy._format.lazy.stand_in import parts_of
 from onecopy._format.pytypes.attributes import attributes_of, cached_by_class, dict_of, slots_of
 from onecopy._format.pytypes.kinds import has_plain_layout, library_of
 from onecopy._format.pytypes.libraries import LEAD_OUTSIDE

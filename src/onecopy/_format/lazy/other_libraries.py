@@ -9,7 +9,7 @@ from onecopy._format.lazy.set_algebra import as_real
 from onecopy._format.lazy.shared_dict import SharedDict, as_plain
 from onecopy._format.lazy.shared_list import SharedList
 from onecopy._format.lazy.shared_set import SharedSet
-from onecopy._format.lazy.subclass_types import real_copy
+from onecopy._format.lazy.stand_in import real_copy
 from onecopy._format.pytypes.shared_object import StandIn, other_picklers
 from onecopy._hooks import Patch, Probe, callers, module_of, patch, when_active
 from onecopy.errors import UnstorableError

@@ -307,7 +307,8 @@ cdef class SharedDict(LazyCollection):
         return None if self.index.source is None else self.index.source.provenance, self.index.position
 
     def _handle(self):
-        return Handle(<object>open_dict if self.is_stored else <object>view_of, self.index.source, (self.index.position,))
+        reopen = <object>open_dict if self.is_stored else <object>view_of
+        return Handle(reopen, self.index.source, (self.index.position,))
 
     def _whole_position(self):
         return self.index.position if self.edits is None else None

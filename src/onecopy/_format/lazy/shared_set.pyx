@@ -14,6 +14,7 @@ from onecopy._format.read.source cimport ReadState
 from onecopy._format.wire.cpython cimport Py_ReprEnter, Py_ReprLeave, PyObject_Vectorcall, rename_type, set_call
 from onecopy._format.wire.tags cimport LAZY_SET, OF_FROZENSET
 
+import operator
 import sys
 from collections import abc
 from copy import deepcopy
@@ -98,7 +99,8 @@ cdef class SharedSet(LazyCollection):
 
     def __richcmp__(self, other, int operation):
         if not is_any_set(other):
-            return PyObject_RichCompare(self._real(), other, operation) if isinstance(other, abc.Set) else NotImplemented
+            is_like_a_set = isinstance(other, abc.Set)
+            return PyObject_RichCompare(self._real(), other, operation) if is_like_a_set else NotImplemented
         if operation == Py_EQ or operation == Py_NE:
             is_equal = other is self or (len(other) == len(self) and self.issubset(other))
             return is_equal == (operation == Py_EQ)
@@ -116,7 +118,8 @@ cdef class SharedSet(LazyCollection):
         return set_algebra.is_disjoint(self, other)
 
     def union(self, *others):
-        return self._real().union(*map(set_algebra.as_real, others))
+        real = self._real()
+        return real.union(*[real if other is self else set_algebra.as_real(other) for other in others])
 
     def intersection(self, *others):
         return set_algebra.intersection(self, *others) if others else self._real()
@@ -127,17 +130,21 @@ cdef class SharedSet(LazyCollection):
     def symmetric_difference(self, other, /):
         return self._real().symmetric_difference(set_algebra.as_real(other))
 
+    cdef object with_other(self, operation, other):
+        """An operator whose other operand is no set. A dict's view gives another order unless it gets a real one."""
+        return operation(self._real(), other) if isinstance(other, abc.MappingView) else NotImplemented
+
     def __or__(self, other):
-        return self.union(other) if is_any_set(other) else NotImplemented
+        return self.union(other) if is_any_set(other) else self.with_other(operator.or_, other)
 
     def __and__(self, other):
-        return self.intersection(other) if is_any_set(other) else NotImplemented
+        return self.intersection(other) if is_any_set(other) else self.with_other(operator.and_, other)
 
     def __sub__(self, other):
-        return self.difference(other) if is_any_set(other) else NotImplemented
+        return self.difference(other) if is_any_set(other) else self.with_other(operator.sub, other)
 
     def __xor__(self, other):
-        return self.symmetric_difference(other) if is_any_set(other) else NotImplemented
+        return self.symmetric_difference(other) if is_any_set(other) else self.with_other(operator.xor, other)
 
     def __ror__(self, other):
         return self._reflected("or", other, sys._getframe())
@@ -298,7 +305,8 @@ cdef object set_types = (set, frozenset)  # as objects, so that `isinstance` ask
 
 cdef object as_member(member):
     """A set is looked up as the frozenset of its members."""
-    is_unhashable = type(member) is SharedSet or <void*>(<PyObject*>member).ob_type.tp_hash == <void*>PyObject_HashNotImplemented
+    cdef void* hasher = <void*>(<PyObject*>member).ob_type.tp_hash
+    is_unhashable = type(member) is SharedSet or hasher == <void*>PyObject_HashNotImplemented
     return frozenset(member) if is_unhashable and is_any_set(member) else member
 
 

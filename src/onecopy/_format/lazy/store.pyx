@@ -24,7 +24,8 @@ from copy import deepcopy
 from onecopy import _thresholds
 from onecopy._format.lazy.object_array import SharedObjectArray
 from onecopy._format.lazy.other_libraries import teach_libraries
-from onecopy._format.lazy.subclass_types import blank_stand_in, fill_stand_in
+from onecopy._format.lazy.stand_in import fill_stand_in
+from onecopy._format.lazy.subclass_types import blank_stand_in
 from onecopy._format.read.ledger import sweep
 from onecopy._shm.array_mappings import SparseMapping
 

@@ -8,8 +8,8 @@ from onecopy._format.lazy.object_array import SharedObjectArray
 from onecopy._format.lazy.shared_dict import SharedDict
 from onecopy._format.lazy.shared_list import SharedList
 from onecopy._format.lazy.shared_set import SharedSet
+from onecopy._format.lazy.stand_in import collection_of
 from onecopy._format.lazy.store import Store
-from onecopy._format.lazy.subclass_types import collection_of
 from onecopy._format.pytypes.shared_object import NodeBase, StandIn
 
 COLLECTIONS = (SharedList, SharedDict, SharedSet)

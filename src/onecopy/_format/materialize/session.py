@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from onecopy._format.lazy.node import handle_of
-from onecopy._format.lazy.subclass_types import parts_of
+from onecopy._format.lazy.stand_in import parts_of
 from onecopy._format.materialize.mirror import Mirror
 from onecopy._format.materialize.nodes import PlainNodes
 from onecopy._format.pytypes import mutability

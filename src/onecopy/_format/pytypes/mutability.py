@@ -100,9 +100,11 @@ def describe_class(cls: type) -> Description:
     if cls.__name__ in libraries.PARTS_IN_C:
         return Description(VISIBLE, LIVE)
     base = next((base for base in (*_CONTAINERS, *_VALUES) if issubclass(cls, base)), object)
+    if cls is types.MethodType:
+        return Description(VISIBLE, RAW, cls)
     if cls in _CONTAINERS:
         return Description(VISIBLE, BY_PICKLE, base)
-    if _is_struct_sequence(cls) and _has_a_name(cls):
+    if _is_struct_sequence(cls):
         return Description(VISIBLE, BY_PICKLE, base)
     if voucher := next(filter(None, (ask(cls) for ask in vouchers)), None):
         where = IMMUTABLE if voucher.is_immutable else VISIBLE
@@ -172,6 +174,8 @@ def has_hooks(cls: type) -> bool:
 
 def raw_reduction(obj: Any, base: Any) -> tuple[Any, ...]:
     """A reduction in pickle's form that runs none of the class's own code. `base` is its `Description`'s."""
+    if base is types.MethodType:
+        return make_method, ([obj.__func__, obj.__self__],), (object, [], {}, None), None, None, fill_raw
     arguments: tuple[Any, ...] = ()
     items: list[Any] = []
     layout = None
@@ -193,6 +197,10 @@ def raw_reduction(obj: Any, base: Any) -> tuple[Any, ...]:
         arguments = (vars(base)["maxlen" if base is deque else "default_factory"].__get__(obj),)
     attributes = None if dict_of(obj) is obj else attributes_of(obj)  # as after `self.__dict__ = self`
     return make_raw, (type(obj), base, *arguments), (base, items, attributes, layout), None, None, fill_raw
+
+
+def make_method(parts: list[Any]) -> types.MethodType:
+    return types.MethodType(*parts)
 
 
 def make_raw(cls: type, base: Any, *arguments: Any) -> Any:

@@ -3,11 +3,13 @@
 import inspect
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterator
-from types import CodeType
+from types import CodeType, MethodDescriptorType, WrapperDescriptorType
 from typing import Any
 
+from onecopy._format.pytypes import libraries
 from onecopy._format.pytypes.attributes import cached_by_class
 from onecopy._format.pytypes.call_sites import attributes_read_from
+from onecopy._format.pytypes.kinds import library_of
 from onecopy._format.pytypes.set_layout import fill_set, members_and_layout, new_set
 
 BASES = (OrderedDict, defaultdict, dict, list, set, frozenset, deque)
@@ -37,10 +39,22 @@ def _own_code(cls: type) -> Iterator[CodeType]:
                     yield getattr(inspect.unwrap(part), "__code__", part.__code__)
 
 
+def _is_compiled(value: Any, base: type) -> bool:
+    """Whether a class's attribute is a method in C that is not the built-in container's own."""
+    is_descriptor = type(value) in (MethodDescriptorType, WrapperDescriptorType)
+    is_cythons = type(value).__name__ == "cython_function_or_method"
+    return is_cythons or (is_descriptor and value.__objclass__ not in base.__mro__)
+
+
 @cached_by_class
 def why_not_lazy(cls: type) -> str | None:
     """What in a container class's own code needs the items to be in the instance itself, as a clause."""
     base = base_of(cls)
+    own = [parent for parent in cls.__mro__ if parent not in base.__mro__]
+    if not libraries.NEVER_NODES.isdisjoint(map(library_of, own)):
+        return "its library needs the real object; keep the items in a plain container"
+    if any(_is_compiled(value, base) for parent in own for value in vars(parent).values()):
+        return "its methods are compiled, and take no stand-in; keep the items in a plain container"
     for name in _NOT_TO_OVERRIDE.get(base, ()):
         if getattr(cls, name) is not getattr(base, name):
             return f"its class overrides {base.__name__}.{name}; keep the items in a plain {base.__name__}"

@@ -55,6 +55,7 @@ cdef object rebuild_tensor = rebuilders.rebuild_tensor
 cdef enum:
     MOST_RESERVED = 4096  # a longer list grows as it is read, because its length may be a lie
     LONG_TEXT = 4096  # bytes from which a text is slower to decode than to look up
+    DECODED_RATIO = 8  # roughly, of an object's memory to its stored bytes
     MOST_KEY_PARTS = 1 << 20  # in a key of an untrusted file, plus 8 for each byte of the file
 
 
@@ -303,10 +304,11 @@ cdef object take_marked(Source source, ReadState* reading, bint is_linked):
         known = <PyObject*>value
     if known == NULL:
         value = take_tagged(source, reading, tag, position)
-        if is_linked and reading.session == NULL and (end - position > LONG_TEXT if is_text else source.ledger is not None):
+        is_linked &= end - position > LONG_TEXT if is_text else source.ledger is not None
+        if is_linked and reading.session == NULL:
             if source.common is None:
                 source.common = CommonObjects()
-            source.common.note(position, end - position, value)
+            source.common.note(position, (end - position) * (1 if is_text else DECODED_RATIO), value)
         # A cycle may have made this object while its parts were read. Then that one is the object.
         known = find_mark(reading, position)
         if known == NULL:

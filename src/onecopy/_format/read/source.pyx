@@ -97,8 +97,9 @@ cdef class Source:
         lazy.plain_kind, lazy.packing = header[LAZY_PLAIN_KIND], header[LAZY_PACKING]
         lazy.count = load_position(header + LAZY_COUNT)
         lazy.slots = load_position(header + LAZY_SLOTS)
-        cdef int kind_tag = LAZY_LIST if lazy.plain_kind < OF_DICT else LAZY_DICT if lazy.plain_kind < OF_SET else LAZY_SET
-        if header[0] != tag or lazy.plain_kind > OF_FROZENSET or kind_tag != tag:
+        cdef int kind = lazy.plain_kind
+        cdef int kind_tag = LAZY_LIST if kind < OF_DICT else LAZY_DICT if kind < OF_SET else LAZY_SET
+        if header[0] != tag or kind > OF_FROZENSET or kind_tag != tag:
             damaged(&cursor, "a collection is not of the kind expected")
         cdef int width = POSITION
         if lazy.packing != UNPACKED and tag == LAZY_LIST:

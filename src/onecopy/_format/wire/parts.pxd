@@ -1,4 +1,5 @@
 cimport cython
+from cpython.dict cimport PyDict_Next
 from cpython.ref cimport PyObject
 
 from onecopy._format.wire.cpython cimport item_at, item_count
@@ -45,6 +46,17 @@ cdef inline int push(Pointers* pointers, PyObject* pointer) except -1:
 cdef inline bint is_scalar(PyObject* obj) noexcept:
     """A quick test for the commonest immutable values."""
     return type(<object>obj) is str or type(<object>obj) is float or type(<object>obj) is int or <object>obj is None
+
+
+cdef inline PyObject* first_of(container) noexcept:
+    """The first item of a list or a tuple, or the first value of a dict. NULL if there is none."""
+    cdef Py_ssize_t at = 0
+    cdef PyObject* first = NULL
+    if isinstance(container, dict):
+        PyDict_Next(container, &at, NULL, &first)
+    elif (isinstance(container, list) or isinstance(container, tuple)) and item_count(container):
+        first = item_at(container, 0)
+    return first
 
 
 cdef inline bint is_flat_tuple(PyObject* obj) noexcept:

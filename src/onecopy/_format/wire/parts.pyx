@@ -7,6 +7,7 @@ from cpython.mem cimport PyMem_Realloc
 from onecopy._format.wire.cpython cimport PyDict_GET_SIZE
 
 from collections import OrderedDict, defaultdict, deque
+from types import MethodType
 
 from numpy import ndarray
 
@@ -115,7 +116,7 @@ cdef int push_parts(Pointers* pointers, obj, Traits traits) except -1:
                 push(pointers, <PyObject*>cell)
         owner = array_type.base.__get__(obj)
         push(pointers, <PyObject*>owner)
-    elif base is set or base is frozenset or base is deque:
+    elif base is set or base is frozenset or base is deque or base is MethodType:
         traverse(base, obj, <void*>visit, pointers)
     if traits.has_dict:
         attributes = PyObject_GenericGetDict(obj, NULL)

@@ -16,6 +16,7 @@ cdef class Census:
     cdef readonly list arrays  # those that may overlap others
     cdef readonly list held  # the objects that are live because other code refers to them
     cdef readonly list unstorable
+    cdef set branches  # the ids of the wide containers of a tree's children
 
     cdef int push_parts_of(self, obj, Traits traits, PyObject* guard) except -1
     cdef int visit(self, obj, size_t flags, PyObject* guard) except -1

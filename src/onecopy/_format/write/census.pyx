@@ -11,9 +11,9 @@ from cpython.mem cimport PyMem_Free
 from cpython.ref cimport Py_XDECREF, Py_XINCREF
 from libc.stdint cimport uint64_t
 
-from onecopy._format.wire.cpython cimport refcount
+from onecopy._format.wire.cpython cimport PyDict_GET_SIZE, item_count, refcount
 from onecopy._format.wire.ndarray cimport owns_data, plain_itemsize
-from onecopy._format.wire.parts cimport is_flat_tuple, is_scalar, push, push_parts, reserve, traits_of
+from onecopy._format.wire.parts cimport first_of, is_flat_tuple, is_scalar, push, push_parts, reserve, traits_of
 from onecopy._format.write.state.identity_table cimport Entry
 
 import datetime
@@ -36,12 +36,12 @@ cdef extern from *:
     """
     bint has_weakrefs "onecopy_has_weakrefs"(object)
 
-cdef Py_ssize_t FEW = _thresholds.FEW
+cdef Py_ssize_t FEW = _thresholds.FEW, WIDE = _thresholds.WIDE
 cdef int IMMUTABLE = mutability.IMMUTABLE, ARRAY = mutability.ARRAY, TENSOR = mutability.TENSOR
 cdef int VOUCHED = mutability.VOUCHED, RAW = mutability.RAW, LIVE = mutability.LIVE
 cdef object array_type = ndarray, with_zones = (datetime.datetime, datetime.time)
 
-# The flags of a table entry. The bits below them count the references from inside the data, and those from records.
+# The flags of a table entry. The bits below count the references from inside the data, and from records.
 cdef uint64_t IS_LIVE = 1ULL << 63
 cdef uint64_t IS_MOVING = 1ULL << 62  # a root: its outside references are the caller's business
 cdef uint64_t IS_LISTED = 1ULL << 61  # in `arrays`, which holds a reference
@@ -63,6 +63,30 @@ cdef inline bint is_value(PyObject* obj) noexcept:
     if type(<object>obj) is float:
         return <double><object>obj == <double><object>obj or refcount(obj) == 1
     return is_scalar(obj) or is_flat_tuple(obj)
+
+
+cdef inline bint is_branch(part, parent) noexcept:
+    """Whether it is a wide list or dict of containers like its parent, as in a tree."""
+    if not isinstance(part, list) and not isinstance(part, dict):
+        return False
+    if (PyDict_GET_SIZE(part) if isinstance(part, dict) else item_count(part)) <= WIDE:
+        return False
+    cdef PyObject* first = first_of(part)
+    if type(<object>first) is not type(parent) or type(parent) is list or type(parent) is tuple:
+        return False
+    return type(parent) is not dict or have_same_keys(<object>first, parent)
+
+
+cdef bint have_same_keys(one, other) noexcept:
+    cdef Py_ssize_t at = 0, other_at = 0
+    cdef PyObject* key
+    cdef PyObject* other_key
+    if PyDict_GET_SIZE(one) != PyDict_GET_SIZE(other):
+        return False
+    while PyDict_Next(one, &at, &key, NULL) and PyDict_Next(other, &other_at, &other_key, NULL):
+        if key != other_key:  # keys that were written in code or parsed from one file are the same objects
+            return False
+    return True
 
 
 cdef bint has_only_names(attributes) noexcept:
@@ -101,7 +125,7 @@ cdef class Census:
 
     def __cinit__(self, hidden_references):
         self.hidden_references, self.table, self.totals = hidden_references, IdentityTable(), {}
-        self.guarded, self.arrays, self.held, self.unstorable = [], [], [], []
+        self.guarded, self.arrays, self.held, self.unstorable, self.branches = [], [], [], [], set()
 
     def __dealloc__(self):
         cdef Py_ssize_t i
@@ -154,6 +178,8 @@ cdef class Census:
             part = self.parts.items[i]
             if part == NULL or is_value(part):
                 continue
+            if is_branch(<object>part, obj):
+                self.branches.add(<size_t>part)
             push(&self.stack, <PyObject*>(<size_t>part | (refcount(part) > 1) | (AS_BASE if part == base else place)))
             push(&self.stack, guard)
             Py_XINCREF(part)
@@ -297,11 +323,13 @@ cdef class Census:
         """The stored objects that more than one record has, the commonest first."""
         cdef size_t i
         cdef uint64_t count
+        cdef Entry* entry
         cdef list found = [], counts = []
         for i in range(self.table.mask + 1):
-            if self.table.entries[i].key != NULL and not self.table.entries[i].value & (IS_LIVE | IS_MOVING | IS_LISTED):
-                if (count := (self.table.entries[i].value & IN_RECORD_MASK) // ONE_IN_RECORD) > 1:
-                    found.append(<object>self.table.entries[i].key)
+            entry = self.table.entries + i
+            if entry.key != NULL and not entry.value & (IS_LIVE | IS_MOVING | IS_LISTED):
+                if (count := (entry.value & IN_RECORD_MASK) // ONE_IN_RECORD) > 1:
+                    found.append(<object>entry.key)
                     counts.append(count)
         return [found[at] for at in sorted(range(len(found)), key=counts.__getitem__, reverse=True)]
 

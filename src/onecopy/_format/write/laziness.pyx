@@ -12,8 +12,8 @@ from cpython.mem cimport PyMem_Free
 from cpython.ref cimport PyObject
 from libc.stdint cimport uint64_t
 
-from onecopy._format.wire.cpython cimport item_at, item_count
-from onecopy._format.wire.parts cimport Pointers, Traits, is_flat_tuple, is_scalar, push_parts, traits_of
+from onecopy._format.wire.cpython cimport PyDict_GET_SIZE, item_at, item_count
+from onecopy._format.wire.parts cimport Pointers, Traits, first_of, is_flat_tuple, is_scalar, push_parts, traits_of
 from onecopy._format.wire.tags cimport OF_DICT, OF_FROZENSET, OF_LIST, OF_SET, OF_TUPLE
 from onecopy._format.write.weigher cimport UNNUMBERED, WAITING
 
@@ -32,7 +32,7 @@ from onecopy._format.pytypes.subclasses import BASES, why_not_lazy
 cdef Py_ssize_t SEVERAL = _thresholds.SEVERAL, FEW = _thresholds.FEW, MANY = _thresholds.MANY
 cdef int64_t LARGE_WEIGHT = _thresholds.LARGE_WEIGHT, LIGHT_PART = _thresholds.LIGHT_PART
 cdef int64_t LIGHT_COMMON = _thresholds.LIGHT_COMMON, REAL_COMMON = _thresholds.REAL_COMMON
-cdef Py_ssize_t FEW_CHILDREN = _thresholds.FEW_CHILDREN
+cdef Py_ssize_t FEW_CHILDREN = _thresholds.FEW_CHILDREN, WIDE = _thresholds.WIDE
 cdef int VISIBLE = mutability.VISIBLE, VOUCHED = mutability.VOUCHED, LIVE = mutability.LIVE
 cdef object array_type = ndarray
 
@@ -93,18 +93,18 @@ cdef inline int flag_of(item) except -1:
 cdef inline Py_ssize_t length_of(container) except -1:
     """No code of a subclass runs."""
     cls = type(container)
-    return len(container) if cls is dict or cls is list or cls is tuple else traits_of(container).base.__len__(container)
+    is_plain = cls is dict or cls is list or cls is tuple
+    return len(container) if is_plain else traits_of(container).base.__len__(container)
 
 
-cdef inline PyObject* first_of(container) noexcept:
-    """The first item of a list or a tuple, or the first value of a dict. NULL if there is none."""
+cdef bint is_table(item) noexcept:
+    """Whether it is a wide dict to look things up in, and not a row: its keys are no names, or its values dicts."""
     cdef Py_ssize_t at = 0
-    cdef PyObject* first = NULL
-    if isinstance(container, dict):
-        PyDict_Next(container, &at, NULL, &first)
-    elif (type(container) is list or type(container) is tuple) and item_count(container):
-        first = item_at(container, 0)
-    return first
+    cdef PyObject* key
+    cdef PyObject* value
+    if not isinstance(item, dict) or PyDict_GET_SIZE(item) <= WIDE or not PyDict_Next(item, &at, &key, &value):
+        return False
+    return type(<object>key) is not str or isinstance(<object>value, dict)
 
 
 cdef inline bint starts_with_number(item) noexcept:
@@ -124,7 +124,8 @@ cdef class Laziness:
         cdef list common = []
         for obj in self.census.common():
             PyErr_CheckSignals()
-            if not self.set_apart_if_parent(obj) and self.census.records_with(obj) > SEVERAL:
+            is_wide = isinstance(obj, dict) and PyDict_GET_SIZE(obj) > WIDE and not self.census.is_item(obj)
+            if not self.set_apart_if_parent(obj) and (is_wide or self.census.records_with(obj) > SEVERAL):
                 common.append(obj)
                 if flag_of(obj):
                     self.weigher.weightless.set(obj, 0)
@@ -185,7 +186,7 @@ cdef class Laziness:
     cdef bint is_lazy_item(self, item, int lazy_items) except -1:
         """Whether an item of a lazy collection is one in turn. If not, it is made light enough to be a record."""
         cdef int flag = flag_of(item)
-        if flag & lazy_items and plain_kind_of(item, True) != NOT_A_COLLECTION:
+        if (flag & lazy_items or is_table(item)) and plain_kind_of(item, True) != NOT_A_COLLECTION:
             return True
         cdef bint is_heavy = self.weigher.weigh_up_to(item, LARGE_WEIGHT) > LARGE_WEIGHT
         if flag and (is_heavy or starts_with_number(item)) and self.is_long(item):
@@ -246,9 +247,9 @@ cdef class Laziness:
         cls = type(obj)
         if traits.mutability != VISIBLE or traits.storage == LIVE or traits.storage == VOUCHED:
             return found
-        if self.weigher.aside.find(obj) != NULL or self.weigher.is_node(obj) or library_of(cls) in libraries.NEVER_NODES:
+        if self.weigher.aside.find(obj) != NULL or self.weigher.is_node(obj):
             return found
-        if traits.base is set or traits.base is frozenset:
+        if traits.base is set or traits.base is frozenset or library_of(cls) in libraries.NEVER_NODES:
             return found
         if cls is dict:
             return [part for part in (<dict>obj).values() if not is_scalar(<PyObject*>part)]

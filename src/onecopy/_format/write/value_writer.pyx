@@ -188,6 +188,9 @@ cdef class ValueWriter:
                 self.copied_at[id(obj)] = self.path.text()
             if self.writes_once and aliased and self.back_references.put_again(obj):
                 return 0  # even if its class has come to be one of nodes
+        if self.census is not None and self.census.branches and <size_t><PyObject*>obj in self.census.branches:
+            self.census.branches.remove(<size_t><PyObject*>obj)
+            return self.put_waiting(obj)
         if cls is tuple:
             leaf = is_short_and_flat(obj)
             aliased = aliased and not leaf

@@ -15,6 +15,7 @@ from onecopy._format.write.state.identity_table cimport Entry
 from onecopy import _thresholds
 
 cdef Py_ssize_t SEVERAL = _thresholds.SEVERAL, LARGE_WEIGHT = _thresholds.LARGE_WEIGHT
+cdef Py_ssize_t KEPT_COMMON = _thresholds.KEPT_COMMON
 
 cdef enum:
     UNFINISHED = 0xFFFF  # in place of the height, which is kept above the position
@@ -47,8 +48,10 @@ cdef class BackReferences:
             self.path.refuse_depth(obj)  # reading follows the link, however far back it leads
         else:
             self.path.deepest = max(self.path.deepest, self.path.depth + height)
-        if (type(obj) is str or type(obj) is bytes) and len(obj) > LARGE_WEIGHT and len(self.long_texts) < SEVERAL:
-            self.long_texts[position] = obj
+        if (type(obj) is str or type(obj) is bytes) and len(obj) > LARGE_WEIGHT and position not in self.long_texts:
+            if len(self.long_texts) < SEVERAL or self.text_size + len(obj) <= KEPT_COMMON:
+                self.long_texts[position] = obj
+                self.text_size += len(obj)
         self.put_link(position)
         return True
 

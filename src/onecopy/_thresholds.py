@@ -25,9 +25,7 @@ FEW_CHILDREN = 3  # a node's list of up to so many nodes stays real
 LIGHT_PART = 2 * _KIB  # a part that stays real, however heavy its record is
 LIGHT_COMMON = 256  # a common object that is as quick to decode as to find
 REAL_COMMON = 128 * _KIB  # the total weight of the other common objects that stay real
-KEPT_COMMON = (
-    1 * _MIB
-)  # the bytes of the common objects that a process keeps decoded, beyond the latest SEVERAL
+KEPT_COMMON = 8 * _MIB  # the common objects that a process keeps decoded, beyond the latest SEVERAL
 
 # What is slow to read with fresh copies, and gets a warning.
 SLOW_COMMON = 8 * _KIB  # the weight of a common object

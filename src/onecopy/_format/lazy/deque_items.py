@@ -1,4 +1,4 @@
-"""The items of a lazy deque: a SharedList, with room at its start so that both ends change in constant time."""
+"""The items of a lazy deque: a SharedList, with room at its start so that both ends change quickly."""
 
 import operator
 from collections import deque

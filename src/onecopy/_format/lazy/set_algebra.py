@@ -1,6 +1,6 @@
 """Operations on two sets of which one or both are lazy.
 
-Each goes through the operand that CPython would, so it takes no more steps, and its result has the same order.
+Each goes through the operand that CPython would, so it takes no more steps, and gives the same order.
 """
 
 import operator
@@ -68,5 +68,6 @@ def reflected(name: str, real: Any, lazy: Any, is_in_place: bool) -> Any:
     if name == "sub" and not is_in_place:
         return difference(real, lazy)
     if name == "sub" and len(lazy) > _MUCH_LONGER * len(real):
-        return operator.isub(real, set(filter(lazy.__contains__, real)))
+        real -= set(filter(lazy.__contains__, real))
+        return real
     return getattr(operator, f"__{'i' * is_in_place}{name}__")(real, as_real(lazy))

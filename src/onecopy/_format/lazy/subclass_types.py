@@ -1,7 +1,7 @@
 """Builds the stand-ins for deques, and for instances of users' subclasses of list, dict and set.
 
 A real instance with no items would look empty to C code, so a stand-in is of another type, and holds a lazy
-collection. It takes its methods from the *bridge*: a subclass that is never instantiated, in which forwarders to
+collection. It takes its methods from the *bridge*: a subclass with no instances, in which forwarders to
 that collection come between the user's classes and the built-in one. `super()` finds them there too.
 """
 
@@ -39,7 +39,7 @@ def reduce_stand_in(stand_in: Any) -> tuple[Any, ...]:
 
 
 class _Classes:
-    """Some of a bridge's classes, in their order. Names are looked up each time, because a class may change."""
+    """Some of a bridge's classes, in their order. Each use looks a name up, since a class may change."""
 
     def __init__(self, cls: type, order: Iterable[type], forwarders: dict[str, Any]) -> None:
         self.cls, self._dicts = cls, [vars(parent) for parent in order]

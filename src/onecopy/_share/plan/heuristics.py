@@ -29,7 +29,7 @@ def values_of(container: Any) -> Iterable[Any]:
     if isinstance(container, np.ndarray):
         return container.flat
     base = base_of(type(container)) or tuple  # no code of a subclass runs
-    return dict.values(container) if issubclass(base, dict) else base.__iter__(container)  # type: ignore[no-any-return]
+    return dict.values(container) if issubclass(base, dict) else base.__iter__(container)
 
 
 def length_of(container: Any) -> int:

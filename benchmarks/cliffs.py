@@ -15,8 +15,30 @@ from types import SimpleNamespace
 
 import onecopy
 
-READS = 20_000
-EDGES = (1, 8, 9, 32, 33, 128, 129, 500, 1023, 1024, 2500, 7000, 8192, 8193, 30_000, 200_000)
+READS = 10_000
+EDGES = (
+    2,
+    3,
+    4,
+    8,
+    9,
+    32,
+    33,
+    64,
+    65,
+    100,
+    128,
+    129,
+    500,
+    1023,
+    1024,
+    2500,
+    7000,
+    8192,
+    8193,
+    30_000,
+    200_000,
+)
 rng = random.Random(0)
 
 
@@ -25,15 +47,10 @@ def record(number):
 
 
 def nanoseconds(read, data, arguments):
-    best = float("inf")
-    for _ in range(5):
-        start = time.perf_counter()
-        for first, second in arguments:
-            read(data, first, second)
-        best = min(best, time.perf_counter() - start)
-        if best > 0.5:
-            break
-    return best / len(arguments) * 1e9
+    start = time.perf_counter()
+    for first, second in arguments:
+        read(data, first, second)
+    return (time.perf_counter() - start) / len(arguments) * 1e9
 
 
 def pairs(firsts, seconds):
@@ -115,6 +132,19 @@ def tree_of(cls):
     return shape
 
 
+class Dotted(dict):
+    __getattr__ = dict.__getitem__
+
+
+def nested_dicts(size):
+    count = max(60_000 // size, 2)
+
+    def build():
+        return {first: {second: record(second) for second in range(size)} for first in range(count)}
+
+    return build, lambda root, first, second: root[first][second], pairs(count, size), record
+
+
 class Vocabulary(dict):
     def __missing__(self, word):
         return 0
@@ -146,43 +176,50 @@ SHAPES = {
     "field beside a common table": (with_common(tables), EDGES),
     "field beside a common text": (with_common(lambda size: "fifty letters" * 4 * size), EDGES),
     "field beside its episode": (frames_of_episodes, EDGES[:-1]),
-    "child of a dataclass": (tree_of(Taxon), (2, *EDGES[1:-1])),
-    "child of a SimpleNamespace": (tree_of(SimpleNamespace), (2, *EDGES[1:-1])),
+    "child of a dataclass": (tree_of(Taxon), EDGES[:-1]),
+    "child of a SimpleNamespace": (tree_of(SimpleNamespace), EDGES[:-1]),
+    "child of a dict subclass": (tree_of(Dotted), EDGES[:-1]),
+    "child of a dict": (nested_dicts, EDGES[:-1]),
     "subclass[key]": (subclass, EDGES),
     "deque[i]": (replay_buffer, EDGES),
 }
 
 
 def measure(shape, size):
-    """The nanoseconds of a shared read, of a plain one, and of the yardstick."""
+    """The nanoseconds of a shared read, of a plain one, and of the yardstick. Each is the best of 7 turns."""
     build, read, arguments, alone = shape(size)
-    plain = build()
-    plain_time = nanoseconds(read, plain, arguments)
-    del plain
-    gc.collect()
-    shared = onecopy.share(build(), exact=True)
-    gc.collect()
-    yardstick = None
+    candidates = [(read, onecopy.share(build(), exact=True), arguments), (read, build(), arguments)]
     if alone is not None:
         rows = onecopy.share([alone(i) for i in range(5000)], exact=True)
-        yardstick = nanoseconds(lambda rows, i, _: rows[i]["label"], rows, pairs(5000, 1))
-    return nanoseconds(read, shared, arguments), plain_time, yardstick
+        candidates.append((lambda rows, i, _: rows[i]["label"], rows, pairs(5000, 1)))
+    gc.collect()
+    gc.freeze()  # or a collection would walk the plain data, and be charged to the shared read
+    turns = [[nanoseconds(*candidate) for candidate in candidates] for _ in range(7)]
+    gc.unfreeze()
+    return [min(times) for times in zip(*turns, strict=True)]
+
+
+def worst(rows, column, least=0):
+    rows = [row for row in rows if row[0] >= least and len(row) > column]
+    if not rows:
+        return ""
+    row = max(rows, key=lambda row: row[1] / row[column])
+    return f"{row[1] / row[column]:.1f}x at {row[0]:,}"
 
 
 def sweep(name, shape, sizes):
     rows = [(size, *measure(shape, size)) for size in sizes]
-    for size, shared, plain, alone in rows if "--all" in sys.argv else ():
-        print(f"    {size:>9,} {shared:9,.0f} ns {shared / plain:7.1f}x {shared / (alone or shared):7.1f}x")
-    size, shared, plain, _ = max(rows, key=lambda row: row[1] / row[2])
-    line = f"{name:30} {shared / plain:6.1f}x plain at {size:>9,} ({shared:6,.0f} ns)"
-    if rows[0][3] is not None:
-        size, shared, _, alone = max(rows, key=lambda row: row[1] / row[3])
-        line += f" {shared / alone:6.1f}x the record alone at {size:,}"
-    print(line, flush=True)
+    for size, *times in rows if "--all" in sys.argv else ():
+        print(f"    {size:>9,}", *(f"{each:9,.0f} ns" for each in times))
+    cells = worst(rows, 2), worst(rows, 2, 100), worst(rows, 3), worst(rows, 3, 100)
+    print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":
     warnings.simplefilter("error", onecopy.errors.LeftPrivateWarning)
+    print(
+        "| Worst ratio | To plain | From 100 on | To the record alone | From 100 on |\n|---|---|---|---|---|"
+    )
     wanted = [word for word in sys.argv[1:] if not word.startswith("-")]
     for name, (shape, sizes) in SHAPES.items():
         if not wanted or any(word in name for word in wanted):

@@ -121,6 +121,19 @@ def test_a_saved_set_is_lazy_only_under_exact(tmp_path, was_shared):
     assert exact == fresh == by_user()
 
 
+class Member:
+    def __hash__(self):
+        return 1
+
+
+def test_a_saved_frozenset_may_lead_back_to_itself(tmp_path):
+    member = Member()
+    member.owner = frozenset({member, *range(2, 50)})
+    save([member.owner], tmp_path / "cycle.onecopy")
+    (loaded,) = load(tmp_path / "cycle.onecopy", trust=True, exact=False)
+    assert [each.owner is loaded for each in loaded if type(each) is Member] == [True]
+
+
 def _contains(seen, queue):
     queue.put((type(seen["words"]).__name__, "word 7" in seen["words"], sorted(seen["small"])))
 

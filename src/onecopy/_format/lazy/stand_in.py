@@ -15,7 +15,11 @@ items_slot: Callable[[Any], Any] = vars(StandIn)[_ITEMS].__get__
 
 
 def fill_stand_in(blank: Any, items: Any, maxlen: int | None) -> None:
-    object.__setattr__(blank, _ITEMS, DequeItems(items, maxlen) if isinstance(blank, deque) else items)
+    object.__setattr__(
+        blank,
+        _ITEMS,
+        DequeItems(items, maxlen) if issubclass(type(blank)._onecopy_classes.cls, deque) else items,
+    )
 
 
 def collection_of(stand_in: Any) -> Any:

@@ -20,6 +20,7 @@ cdef extern from "Python.h":
         Py_ssize_t used
         Py_ssize_t mask
         setentry* table
+        Py_hash_t hash
         Py_ssize_t finger
         setentry* smalltable
 
@@ -139,6 +140,7 @@ cdef void move_table(PySetObject* source, PySetObject* target) noexcept:
     else:
         target.table = source.table
     target.fill, target.used, target.mask, target.finger = source.fill, source.used, source.mask, source.finger
+    target.hash = -1  # a cycle may have hashed it while it was empty
     for i in range(PySet_MINSIZE):
         source.smalltable[i].key, source.smalltable[i].hash = NULL, 0
     source.table, source.fill, source.used, source.mask = source.smalltable, 0, 0, PySet_MINSIZE - 1

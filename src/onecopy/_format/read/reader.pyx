@@ -31,10 +31,10 @@ from onecopy._format.wire.scalars cimport take_big_int, take_float, take_int, ta
 from onecopy._format.wire.stack_guard cimport stack_is_low
 from onecopy._format.wire.tags cimport (
     AGAIN, ARRAY, BIG_INT, BY_NEW, BYTES, CONSTANT, DICT, FALSE, FLOAT, FROZENSET, HAS_ITEMS, HAS_PAIRS, INT8, INT64,
-    KNOWN, LATIN1, LAZY_DICT, LAZY_LIST, LAZY_OBJECTS, LIST, LIVE, MARKED, MAX_DEPTH, NAMED_TUPLE, NODE, NONE,
-    OF_DEFAULT_DICT, OF_DICT, OF_TUPLE, PACKED_LIST, PICKLED, POSITION, REDUCED, SCALAR, SET, SHAPE, SHAPED_DICT,
-    SHORT_ASCII, STATE_FOR_SETSTATE, STATE_FOR_SETTER, STATE_IS_ATTRIBUTES, TRUE, TUPLE, UCS2, UNPACKED, UTF8,
-    LAZY_SET, OF_SET, PLACED_SET, SUBCLASS, WIDTH_MASK, is_lazy, load_position,
+    KNOWN, LATIN1, LAZY_DICT, LAZY_LIST, LAZY_OBJECTS, LAZY_SET, LIST, LIVE, MARKED, MAX_DEPTH, NAMED_TUPLE, NODE, NONE,
+    OF_DEFAULT_DICT, OF_DICT, OF_SET, OF_TUPLE, PACKED_LIST, PICKLED, PLACED_SET, POSITION, REDUCED, SCALAR, SET, SHAPE,
+    SHAPED_DICT, SHORT_ASCII, STATE_FOR_SETSTATE, STATE_FOR_SETTER, STATE_IS_ATTRIBUTES, SUBCLASS, TRUE, TUPLE, UCS2,
+    UNPACKED, UTF8, WIDTH_MASK, is_lazy, load_position,
 )
 
 import pickle
@@ -547,15 +547,14 @@ cdef object take_whole_collection(Source source, ReadState* reading, int tag, in
         return with_mark(reading, position, filled_array(take_value(source, reading), numbers.shape, dtype))
     source.lazy_at(position, tag, &lazy)
     if tag == LAZY_SET:
-        whole = with_mark(reading, position, set()) if lazy.plain_kind == OF_SET else new_set(frozenset)
+        whole = with_mark(reading, position, new_set(set if lazy.plain_kind == OF_SET else frozenset))
         members = []
         for i in range(lazy.count):
             seek(&reading.cursor, load_position(lazy.index + POSITION * i))
             PyErr_CheckSignals()
             members.append(as_key(source, take_value(source, reading)))
         reading.cursor.at = lazy.table + SLOT * lazy.slots
-        fill_set(whole, members, take_value(source, reading))
-        return whole if lazy.plain_kind == OF_SET else with_mark(reading, position, whole)
+        return fill_set(whole, members, take_value(source, reading))
     if tag == LAZY_DICT:
         whole = with_mark(reading, position, DICT_TYPES[lazy.plain_kind - OF_DICT]())
         reading.cursor.at = lazy.table + SLOT * lazy.slots

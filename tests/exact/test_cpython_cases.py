@@ -8,6 +8,7 @@ from cpython_suites import cases_of, load_suites, moved
 from onecopy._format.pytypes.attributes import slots_of
 from onecopy._format.pytypes.kinds import linkage_of
 from onecopy._format.pytypes.subclasses import why_not_lazy
+from onecopy._format.read.ledger import sweep
 from onecopy._format.wire.parts import forget_classes
 from onecopy._share.adapters.registry import adapter_for
 
@@ -76,6 +77,7 @@ def _cases():
 def forget_local_classes(nothing_leaks):
     """Their methods refer to collections, and onecopy's caches keep the latest classes."""
     yield
+    sweep()  # looking at a dropped record would fill them again
     for cache in (slots_of, linkage_of, adapter_for, why_not_lazy):
         cache.cache_clear()
     forget_classes()

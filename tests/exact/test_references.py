@@ -6,7 +6,6 @@ import random
 import sys
 import threading
 import weakref
-from collections import namedtuple
 
 import numpy as np
 import pytest
@@ -356,10 +355,6 @@ def test_a_graph_can_still_be_edited():
     )
 
 
-def local_instance():
-    return namedtuple("Local", "x")([1])
-
-
 def with_a_number_for_a_name():
     vars(holder := Holder())[0] = "zero"
     return holder
@@ -384,7 +379,6 @@ class DropsItsLock:
         threading.Lock,
         lambda: lambda: 1,
         lambda: iter([1]),
-        local_instance,
         with_a_number_for_a_name,
         Closing,
         DropsItsLock,

@@ -74,11 +74,8 @@ def test_a_holder_changes_all_or_nothing():
 
 
 def test_other_unstorable_things_are_named():
-    class Local:
-        pass
-
     for data, expected in [
-        ([1, Local()], r"data\[1\].*top of a module"),
+        ([1, [lambda: 1] * 40], r"data\[1\].*top of a module"),
         ({k.Holder(): 1}, r"data\.keys\(\).*equals only itself"),
         ([NeedsItself()], r"data\[0\].*needs the object itself"),
     ]:

@@ -122,15 +122,17 @@ WRITES = [
     assign(([4, -2, 4], [1, 2, 3]), [5, 6, 7]),
     lambda m: m.setdiag(2),
     lambda m: m.__imul__(2),
+    lambda m: m.__itruediv__(2),
     lambda m: m.resize(1200, 20),
     lambda m: m.resize(1600, 50),
 ]
 
 
+@both_modes
 @formats
 @pytest.mark.parametrize("write", WRITES)
-def test_writes_stick_under_exact(cls, write):
-    shared, plain = share(matrix(cls), exact=True), matrix(cls)
+def test_writes_stick(cls, write, exact):
+    shared, plain = share(matrix(cls), exact=exact), matrix(cls)
     earlier = copy.deepcopy(shared)
     write(shared)
     write(plain)
@@ -139,8 +141,9 @@ def test_writes_stick_under_exact(cls, write):
     assert_same(contents(earlier), contents(matrix(cls)))
 
 
-def test_a_lil_s_rows_can_be_edited_under_exact():
-    shared, plain = share(matrix(sparse.lil_matrix), exact=True), matrix(sparse.lil_matrix)
+@both_modes
+def test_a_lil_s_rows_can_be_edited(exact):
+    shared, plain = share(matrix(sparse.lil_matrix), exact=exact), matrix(sparse.lil_matrix)
     for each in (shared, plain):
         each.rows[3], each.data[3] = [1, 2], [5.0, 6.0]
         each.rows[8:10], each.data[8:10] = each.rows[:2], each.data[:2]
@@ -148,9 +151,27 @@ def test_a_lil_s_rows_can_be_edited_under_exact():
     assert_same(contents(shared), contents(plain))
 
 
-def test_very_long_rows_are_read_and_written():
+@both_modes
+def test_a_lil_can_be_added_to_in_place(exact):
+    shared = share(matrix(sparse.lil_matrix), exact=exact)
+    shared += matrix(sparse.lil_matrix)
+    assert_same(contents(shared), contents(matrix(sparse.lil_matrix) * 2))
+
+
+@both_modes
+def test_equal_rows_stay_independent(exact):
+    dense = np.zeros((3000, 8))
+    dense[::2] = 1
+    shared = share(sparse.lil_matrix(dense), exact=exact)
+    for each in (shared, dense):
+        each[4, 2] = each[5, 2] = 9
+    assert_same(shared.toarray(), dense)
+
+
+@both_modes
+def test_very_long_rows_are_read_and_written(exact):
     plain = sparse.lil_matrix(np.arange(1, 1 + 3 * 20_000.0).reshape(3, -1))
-    shared = share(plain.copy(), exact=True)
+    shared = share(plain.copy(), exact=exact)
     for each in (shared, plain):
         each[1, 5] = 0
         each[[0, 2], [7, 8]] = -1
@@ -158,18 +179,57 @@ def test_very_long_rows_are_read_and_written():
     assert shared[2, 8] == -1
 
 
-@formats
-def test_a_write_to_fresh_copies_raises(cls):
-    holder = share(Holder(ratings=matrix(cls)))
-    with pytest.raises(ReadOnlyError, match=r'dataset\.ratings.*keep=\["ratings"\]'):
-        holder.ratings[7, 3] = 9
+def swap(holder, value):
+    was, holder.matrix[7, 3] = holder.matrix[7, 3], value
+    return was, holder.matrix[7, 3]
 
 
 @formats
-def test_a_later_exact_share_makes_it_writable(cls):
-    holder = share(share(Holder(matrix=matrix(cls))), exact=True)
+def test_a_write_reaches_later_workers_and_theirs_stay_private(cls, context):
+    holder = share(Holder(matrix=matrix(cls)))
     holder.matrix[7, 3] = 9
-    assert holder.matrix.tocsr()[7, 3] == 9
+    with context.Pool(1) as pool:
+        assert pool.apply(swap, (holder, 11)) == (9, 11)
+    assert holder.matrix[7, 3] == 9
+
+
+@formats
+def test_each_result_of_once_has_its_own_writes(cls):
+    first, second = once(Ratings, cls), once(Ratings, cls)
+    first.matrix[7, 3] = 9
+    assert sent(first)[1].matrix[7, 3] == 9
+    assert_same(contents(second.matrix), contents(matrix(cls)))
+
+
+@formats
+def test_the_collections_beside_it_stay_read_only(cls):
+    holder = share(Holder(matrix=matrix(cls), names=list(map(str, range(2000)))))
+    holder.matrix[7, 3] = 9
+    with pytest.raises(ReadOnlyError):
+        holder.names[0] = "x"
+
+
+@both_modes
+@formats
+def test_a_later_share_keeps_the_writes(cls, exact):
+    holder = share(Holder(matrix=matrix(cls), names=list(map(str, range(2000)))))
+    holder.matrix[7, 3] = 9
+    share(holder, exact=exact).matrix[8, 3] = 11
+    assert holder.matrix.tocsr()[7:9, [3]].toarray().tolist() == [[9], [11]]
+
+
+@both_modes
+@pytest.mark.parametrize("cls", [sparse.dok_matrix, sparse.dok_array])
+def test_an_unpickled_dok_moves_without_the_stale_entries_in_its_base(cls, exact):
+    loaded, plain = pickle.loads(pickle.dumps(matrix(cls))), matrix(cls)
+    for each in (loaded, plain):
+        each[:9] = 0
+        each[7, 3] = 9
+    shared = share(loaded, exact=exact)
+    assert sent(shared)[0] < 3000
+    assert dict.__len__(shared) == 0
+    for read in READS:
+        assert_same(contents(read(shared)), contents(read(plain)))
 
 
 @formats

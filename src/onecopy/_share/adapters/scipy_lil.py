@@ -17,7 +17,7 @@ import numpy as np
 
 from onecopy._format.lazy.object_array import SharedObjectArray
 from onecopy._format.pytypes.rebuilders import filled_array
-from onecopy._format.pytypes.shared_object import Handle, SharedObject
+from onecopy._format.pytypes.shared_object import Handle
 from onecopy._hooks import Patch, patch
 
 Routine = Callable[..., Any]
@@ -26,7 +26,7 @@ _ROWS_AT_A_TIME = 1024
 
 
 class SharedRows(SharedObjectArray):
-    """A lazy array of lists that passes for an ndarray. It can be written to if its lists are exact."""
+    """A lazy array of lists that passes for an ndarray. Its lists are exact, so it can be written to."""
 
     def __init__(self, cells: Sequence[Any], numbers: np.ndarray, dtype: np.dtype = _OBJECT) -> None:
         _wrap_routines()
@@ -36,12 +36,7 @@ class SharedRows(SharedObjectArray):
     def __class__(self) -> type:
         return np.ndarray
 
-    def check_writable(self) -> None:
-        if issubclass(type(self._cells), SharedObject) and not self._cells._is_exact():  # type: ignore[attr-defined]
-            self._refuse("change a LIL matrix")
-
     def __setitem__(self, key: Any, value: object) -> None:
-        self.check_writable()
         numbers, cells = self._numbers[key], self._cells
         if not isinstance(numbers, np.ndarray):
             cells[numbers] = value  # type: ignore[index]
@@ -70,15 +65,20 @@ def _references(owner: Any, name: str) -> tuple[int, int]:
     return sys.getrefcount(getattr(owner, name)), max(map(sys.getrefcount, getattr(owner, name)), default=0)
 
 
+def are_rows_held(matrix: Any) -> bool:
+    """Whether other code refers to the private `rows` or `data`, or to one of their lists."""
+    alone = _references(SimpleNamespace(rows=filled_array([[]], (1,), _OBJECT)), "rows")
+    return any(
+        _references(matrix, name) != alone or vars(matrix)[name].base is not None for name in ("rows", "data")
+    )
+
+
 def copies_of_rows(matrix: Any) -> tuple[np.ndarray, list[Any], list[Any]] | None:
     """The row numbers, and `rows` and `data` as lists of new lists, which nothing else refers to.
 
     None if other code refers to the originals, because it would not see the writes to the copies.
     """
-    alone = _references(SimpleNamespace(rows=filled_array([[]], (1,), _OBJECT)), "rows")
-    if any(
-        _references(matrix, name) != alone or vars(matrix)[name].base is not None for name in ("rows", "data")
-    ):
+    if are_rows_held(matrix):
         return None
     return np.arange(len(matrix.rows)), list(map(list, matrix.rows)), list(map(list, matrix.data))
 
@@ -99,8 +99,6 @@ def _real(rows: Any, indices: Sequence[Any]) -> np.ndarray:
 
 @contextmanager
 def _editing(rows: Any, indices: Sequence[Any]) -> Iterator[np.ndarray]:
-    if type(rows) is SharedRows:
-        rows.check_writable()
     real = _real(rows, indices)
     yield real
     for index, edited in zip(indices, real, strict=True):

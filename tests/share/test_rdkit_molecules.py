@@ -7,7 +7,7 @@ import warnings
 import pandas as pd
 import pytest
 from rdkit import Chem
-from rdkit.Chem import Descriptors, rdDepictor, rdPartialCharges
+from rdkit.Chem import Descriptors, rdDepictor, rdFingerprintGenerator, rdMolDescriptors, rdPartialCharges
 from rdkit.Chem.PropertyMol import PropertyMol
 
 from helpers.processes import run_script, sent
@@ -140,6 +140,51 @@ def test_computing_descriptors_is_not_taken_for_an_edit():
     shared = share(molecules())
     found = {(Chem.MolToSmiles(each), Descriptors.MolLogP(each)) for each in shared}
     assert found == {(Chem.MolToSmiles(molecule(0)), Descriptors.MolLogP(molecule(0)))}
+
+
+def log_p_without_hydrogens(each):
+    return rdMolDescriptors.CalcCrippenDescriptors(each, includeHs=False)
+
+
+@pytest.mark.parametrize(
+    ("compute", "read"),
+    [
+        (Chem.MolToSmiles, lambda each: each.GetProp("_smilesAtomOutputOrder")),
+        (log_p_without_hydrogens, Descriptors.MolLogP),  # RDKit's cache ignores the option
+    ],
+)
+def test_a_later_read_sees_what_was_computed_under_exact(compute, read):
+    shared, plain = share(molecules(), exact=True), molecule(8)
+    compute(plain)
+    for each in shared:
+        compute(each)
+    gc.collect()
+    assert read(shared[8]) == read(plain)
+
+
+@pytest.mark.parametrize(
+    "compute",
+    [
+        lambda each: rdFingerprintGenerator.GetMorganGenerator().GetFingerprint(each),
+        Descriptors.MolWt,
+        lambda each: Chem.MolToSmiles(Chem.Mol(each)),
+        lambda each: Descriptors.MolLogP(Chem.Mol(each)),
+    ],
+)
+def test_fingerprints_and_work_on_copies_leave_no_edits(compute):
+    shared = share(molecules(), exact=True)
+    for index in range(COUNT):
+        compute(shared[index])
+    gc.collect()
+    assert sent(shared)[0] < 2000
+
+
+@both_modes
+def test_your_own_properties_keep_their_order(exact):
+    rows = molecules()
+    for name in "zam":
+        rows[8].GetAtomWithIdx(0).SetProp(name, "x")
+    assert list(share(rows, exact=exact)[8].GetAtomWithIdx(0).GetPropNames())[-3:] == list("zam")
 
 
 def test_an_atom_that_is_held_elsewhere_stays_its_molecule_s():

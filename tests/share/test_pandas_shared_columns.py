@@ -33,6 +33,14 @@ def assert_equal(got, expected):
     check(got, expected)
 
 
+@pytest.mark.parametrize("cell", [True, 1, 2.5, 1j, "a", pd.Timestamp("2020-01-01"), pd.Timedelta(1)])
+def test_a_new_row_keeps_the_types_of_its_cells(cell):
+    shared, plain = share(frame()[["flag", "name", "n"]]), frame()[["flag", "name", "n"]]
+    for each in (shared, plain):
+        each.loc[COUNT] = [cell, "new", 1]
+    assert repr(shared.at[COUNT, "flag"]) == repr(plain.at[COUNT, "flag"])
+
+
 @pytest.mark.guards("Patch.PANDAS_STR")
 @pytest.mark.parametrize("name", ["text", "word"])
 @pytest.mark.parametrize(

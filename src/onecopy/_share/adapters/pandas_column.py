@@ -96,6 +96,8 @@ class SharedColumn(ExtensionArray):  # type: ignore[misc]
 
     @classmethod
     def _from_sequence(cls, scalars: Any, *, dtype: Any = None, copy: bool = False) -> "SharedColumn":
+        if isinstance(scalars, np.ndarray) and scalars.ndim == 1 and scalars.dtype != _OBJECT:
+            scalars = pd.Series(scalars).astype(object)  # Python's scalars, as in an object column
         return cls(
             filled_array(scalars, (len(scalars),), _OBJECT), dtype.was if is_shared_dtype(dtype) else _OBJECT
         )

@@ -141,5 +141,5 @@ def test_a_worker_builds_no_hash_table(kind, exact):
 
 def test_audit_no_longer_expects_a_hash_table():
     holder = Holder(table=frame(LABELS["arrow"](range(200_000))))
-    assert "dataset.table.index" in str(audit(holder))
-    assert "dataset.table.index" not in str(audit(share(holder)))
+    assert "dataset.table.index" in [each.path for each in audit(holder).findings]
+    assert audit(share(holder)).findings == []

@@ -15,6 +15,7 @@ from onecopy._format.pytypes.attributes import attributes_of
 from onecopy._format.pytypes.kinds import library_of
 from onecopy._format.pytypes.shared_object import Collection, NodeBase, SharedObject
 from onecopy._format.wire.ndarray import extent
+from onecopy._share.adapters.registry import adapter_for
 from onecopy._share.arrays.array_types import is_array_type
 from onecopy._share.arrays.dense import as_dense
 from onecopy._share.deep_size import walker
@@ -48,6 +49,7 @@ class Contents:
     shared: set[SharedPlace]
     on_files: float  # the bytes of its memmaps
     rebuilt: int = 0  # the bytes that an import builds again, of a variable that has moved
+    lookup: int = 0  # the bytes of the table that share() would put in place of an index's hash table
 
     def add(self, other: "Contents") -> None:
         self.sums.add(other.sums)
@@ -57,6 +59,7 @@ class Contents:
         self.shared |= other.shared
         self.on_files += other.on_files
         self.rebuilt += other.rebuilt
+        self.lookup += other.lookup
 
 
 def _has_a_forked_lock(obj: Any, depth: int = 3) -> bool:
@@ -69,7 +72,7 @@ def _has_a_forked_lock(obj: Any, depth: int = 3) -> bool:
 
 
 def _place_of_lazy(obj: Any) -> SharedPlace | None:
-    if type(obj) is SharedObjectArray:
+    if issubclass(type(obj), SharedObjectArray):
         obj = obj._cells
     store = next(stores_of(obj), None)
     if store is None or store.segment is None:
@@ -157,6 +160,11 @@ class Inspector(Sizer):
         if is_of_multiprocessing(type(obj)):
             if not self._forked_lock and _has_a_forked_lock(obj):
                 self._forked_lock = type_text(obj)
+            return []
+        adapter = adapter_for(type(obj))
+        if adapter.size and adapter.reduce_whole:  # a molecule, which is far smaller as a record
+            self._sums.size += adapter.size(obj)
+            self._sums.packed += sum(map(sys.getsizeof, adapter.reduce_whole(obj)[1]))
             return []
         if any_open() and is_array_type(type(obj)) and (dense := as_dense(obj)) is not None:
             self._shared.add(_place_of_array(dense.array))

@@ -1,16 +1,21 @@
 """Asks the planner what plain share() and exact=True would each do with every value of a dataset."""
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any, NamedTuple
 
-from onecopy._doctor.audit.tables import is_left_whole
+from onecopy._doctor.audit.tables import is_left_whole, why_whole_stays
+from onecopy._share.adapters.registry import adapter_for
 from onecopy._share.exact.moved_variables import moved_earlier
+from onecopy._share.plan.heuristics import values_of
 from onecopy._share.plan.keep import Keep
 from onecopy._share.plan.left_private import why_left, why_out_of_reach, why_scattered
 from onecopy._share.plan.members import Visit
 from onecopy._share.plan.planner import make_plan
 from onecopy._share.plan.verdicts import Plan
 from onecopy._share.storage_rules import SharingRules
+from onecopy._thresholds import FEW
+from onecopy._util.messages import type_text
 
 
 class Fate(NamedTuple):
@@ -18,6 +23,7 @@ class Fate(NamedTuple):
 
     moves: bool
     obstacle: str = ""  # why it stays. Holders, caches and small values have none
+    shares_lookup: bool = False  # whether it is an index that will need no hash table
 
 
 class Judged(NamedTuple):
@@ -31,12 +37,27 @@ class Judged(NamedTuple):
     rebuilt: int  # the bytes that an import builds again, if it is a variable that has moved
 
 
+def _stays_live(record: Any) -> bool:
+    """Whether it holds its data in C, and its adapter does not vouch for a copy."""
+    adapter = adapter_for(type(record))
+    if adapter.size is None:
+        return False
+    return adapter.voucher is None or not (adapter.voucher.covers is None or adapter.voucher.covers(record))
+
+
+def _fate_of_move(value: Any, exact: bool) -> Fate:
+    sample = list(islice(values_of(value), FEW)) if exact and type(value) in (list, tuple, dict) else []
+    if sample and all(map(_stays_live, sample)):
+        return Fate(False, f"its {type_text(sample[0])} objects cannot be rebuilt whole; use plain share()")
+    return Fate(True)
+
+
 class _Verdicts:
     """One plan's verdicts, also on the values that lie inside those that it judged."""
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        self._fates = {id(visit.value): Fate(True) for visit in plan.moves}
+        self._fates = {id(visit.value): _fate_of_move(visit.value, plan.exact) for visit in plan.moves}
         self._fates |= {id(visit.value): Fate(False, why_left(visit, plan.exact)) for visit in plan.left}
         self._fates |= {id(visit.value): Fate(False, why_out_of_reach(visit)) for visit in plan.out_of_reach}
         self.scattered = {id(visit.value): visit for _, visit in plan.scattered}
@@ -48,6 +69,8 @@ class _Verdicts:
         inner: Visit | None = visit
         while inner is not None and id(inner.value) not in self._fates:
             if (own := self._plan.visits.get(id(inner.value))) is not None:
+                if obstacle := why_whole_stays(own.value):
+                    return Fate(False, obstacle)
                 top = own.top or own
                 return Fate(is_left_whole(own.value), self._why_scattered.get(id(top.value), ""))
             inner = inner.parent

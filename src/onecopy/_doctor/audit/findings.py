@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from onecopy._doctor.audit.fates import Fate
 from onecopy._doctor.audit.parts import Part
 from onecopy._doctor.audit.projection import JobShape
 from onecopy._thresholds import NOTABLE
@@ -43,11 +44,28 @@ def _fix(part: Part, job: JobShape, root: str) -> str:
         )
     if part.plain.moves or part.exact.moves or part.contents.sums.mapped:
         return line
-    if part.contents.sums.hash_table:
+    if part.is_index:
         return f"Make it a column, with reset_index(). Then: {line}"
     if obstacle := part.exact.obstacle or part.plain.obstacle:
         return f"share() leaves it: {obstacle}. Then: {line}"
     return f"Hold it as a plain list, dict or array. Then: {line}"
+
+
+def _hash_tables(part: Part, job: JobShape, root: str) -> Iterator[tuple[float, str, str]]:
+    """The wasted bytes, the cause and the fix, if it is an index that each process builds a table for."""
+    size, tables = part.contents.sums.hash_table, job.ranks * max(job.workers, 1)
+    if tables == 1 or tables * size < NOTABLE:
+        return
+    fix = "Read by position, with .iloc. For lookups, share a dict from label to row."
+    plain, exact = Fate(part.plain.shares_lookup), Fate(part.exact.shares_lookup)
+    if plain.moves or exact.moves:
+        fix = _fix(part._replace(plain=plain, exact=exact), job, root)
+    yield (
+        tables * size,
+        f"A pandas index, which builds a hash table of {size_text(size)} in each process that "
+        "looks up a label.",
+        fix,
+    )
 
 
 def _cured_by_sharing(part: Part, job: JobShape) -> Iterator[tuple[float, str]]:
@@ -89,14 +107,6 @@ def _cured_by_sharing(part: Part, job: JobShape) -> Iterator[tuple[float, str]]:
 def _not_cured_by_sharing(part: Part, job: JobShape) -> Iterator[tuple[float, str, str]]:
     """The wasted bytes, the cause and the fix of each problem that remains after sharing."""
     contents, sums = part.contents, part.contents.sums
-    tables = job.ranks * max(job.workers, 1)
-    if tables > 1 and tables * sums.hash_table >= NOTABLE:
-        yield (
-            tables * sums.hash_table,
-            f"A pandas index, which builds a hash table of {size_text(sums.hash_table)} in each process that "
-            "looks up a label.",
-            "Read by position, with .iloc. For lookups, share a dict from label to row.",
-        )
     if sums.pinned:
         yield (
             sums.pinned * max(job.ranks - 1, 1),
@@ -137,6 +147,7 @@ def findings_in(part: Part, job: JobShape, root: str) -> list[Finding]:
     """`root` names what the part belongs to: the dataset, or one of a loader's functions."""
     found = [
         *((size, cause, _fix(part, job, root)) for size, cause in _cured_by_sharing(part, job)),
+        *_hash_tables(part, job, root),
         *_not_cured_by_sharing(part, job),
     ]
     return [Finding(part.path, int(size), cause, fix) for size, cause, fix in found]

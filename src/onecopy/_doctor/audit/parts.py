@@ -10,9 +10,10 @@ import numpy as np
 
 from onecopy._doctor.audit.contents import Contents, Inspector, has_pickling_hooks
 from onecopy._doctor.audit.fates import Fate, Judged
-from onecopy._doctor.audit.tables import is_table, table_parts
+from onecopy._doctor.audit.tables import is_left_whole, is_table, table_parts
 from onecopy._share.plan.members import Visit
 from onecopy._thresholds import FEW
+from onecopy._util.optional import derives_from
 
 
 class Part(NamedTuple):
@@ -25,6 +26,8 @@ class Part(NamedTuple):
     is_column: bool = False
     is_pickled_as_is: bool = True  # it travels with the dataset, and no holder's hook may leave it out
     is_variable: bool = False  # a spawned worker does not get it, and builds its own by import
+    is_index: bool = False
+    is_whole: bool = False  # whether it is of a value whose size the planner has not judged
 
     def fate(self, state: str) -> Fate:
         """`state` is "shared" or "exact", as in the projections."""
@@ -60,12 +63,14 @@ def _parts_in(judged: Judged, name: str, inspector: Inspector) -> Iterator[Part]
     visit, path = judged.visit, judged.named_by.text(name)
     fates = judged.plain, judged.exact
     if is_table(visit.value):
-        for at, (step, contents, is_column, obstacle) in enumerate(table_parts(visit.value, inspector)):
+        for at, each in enumerate(table_parts(visit.value, inspector)):
+            step, contents, is_column, obstacle, is_index = each
             contents.rebuilt = 0 if at else judged.rebuilt
-            plain, exact = (Fate(False, obstacle) if obstacle and fate.moves else fate for fate in fates)
-            yield Part(
-                path + step, contents, plain, exact, is_column, visit.variable is None, judged.is_variable
+            plain, exact = (
+                Fate(not obstacle, obstacle, contents.lookup > 0) if fate.moves else fate for fate in fates
             )
+            travel = visit.variable is None, judged.is_variable
+            yield Part(path + step, contents, plain, exact, is_column, *travel, is_index, is_whole=True)
         return
     contents = inspector.contents_of(visit.value)
     is_pickled_as_is = visit.variable is None and _is_pickled_as_is(visit)
@@ -79,7 +84,8 @@ def _parts_in(judged: Judged, name: str, inspector: Inspector) -> Iterator[Part]
         contents.sums.storages = contents.sums.dicts = 0
     contents.rebuilt = judged.rebuilt
     is_column = isinstance(visit.value, np.ndarray) and visit.value.dtype.kind == "O"
-    yield Part(path, contents, *fates, is_column, is_pickled_as_is, judged.is_variable)
+    is_whole = is_left_whole(visit.value)
+    yield Part(path, contents, *fates, is_column, is_pickled_as_is, judged.is_variable, is_whole=is_whole)
 
 
 def parts_of(wanted: list[Judged], everything: list[Any], name: str) -> list[Part]:
@@ -87,4 +93,6 @@ def parts_of(wanted: list[Judged], everything: list[Any], name: str) -> list[Par
     with closing(Inspector()) as inspector:
         for value in everything:
             inspector.set_aside(value)
+            if derives_from(type(value), "datasets.table", "Table"):  # its batches are slices of its table
+                inspector.set_aside(vars(value).get("_batches"))
         return _merged([part for judged in wanted for part in _parts_in(judged, name, inspector)])

@@ -7,7 +7,7 @@ from onecopy._doctor.audit import heap_pages
 from onecopy._doctor.audit.fates import Judged, judge
 from onecopy._doctor.audit.parts import Part, parts_of
 from onecopy._doctor.audit.tables import is_table
-from onecopy._thresholds import NOTABLE
+from onecopy._thresholds import NOTABLE, WORTH_MOVING
 
 STATES = "now", "shared", "exact"
 _OWN_COST = 8 << 20  # the bytes that onecopy takes in each rank, with what the original leaves behind
@@ -69,12 +69,12 @@ class Survey:
         sample = heap_pages.addresses_under(moving, self._ids, _MOVING_SAMPLE)
         freed = max(_object_bytes(self.parts) - _object_bytes(parts), 0)
         pinned = freed * heap_pages.fraction_pinned(sample.reached, kept.reached)
-        walked = (part.contents.sums for part in parts if not part.contents.sums.hash_table)
+        walked = (part.contents.sums for part in parts if not part.is_index)
         spread = heap_pages.bytes_in_pages(kept.touched) - sum(sums.touched for sums in walked)
         return _Remainder(parts, spread if kept.is_complete else max(spread, 0), pinned)
 
     def moves_any(self, state: str) -> bool:
-        return any(part.fate(state).moves and part.contents.sums.private_bytes for part in self.parts)
+        return any(_gains(part, state) for part in self.parts)
 
     def cost(self, job: JobShape, method: str, state: str) -> float:
         """The bytes that the whole job takes for it, without onecopy's own."""
@@ -85,6 +85,7 @@ class Survey:
         remainder = self._remainders[state]
         cost = sum(_cost_moved(part, job, method) for part in self.parts if part.fate(state).moves)
         cost += sum(_cost_private(part, job, method) for part in remainder.parts)
+        cost -= sum(_lookup_saving(part, job) for part in self.parts if part.fate(state).shares_lookup)
         if method != "fork":  # a memmap then travels by name, and is no longer pickled
             cost -= sum(part.contents.sums.mapped for part in remainder.parts) * job.workers * job.ranks
         return cost + job.ranks * remainder.pinned + self._spread(state, job, method)
@@ -96,6 +97,19 @@ class Survey:
 def cost_of(surveys: list[Survey], job: JobShape, method: str, state: str) -> int:
     own = job.ranks * _OWN_COST if state != "now" and any(each.moves_any(state) for each in surveys) else 0
     return own + int(sum(each.cost(job, method, state) for each in surveys))
+
+
+def _gains(part: Part, state: str) -> bool:
+    """Whether a mode puts any of the part in shared memory."""
+    fate, sums = part.fate(state), part.contents.sums
+    if not part.is_whole:
+        return fate.moves and sums.private_bytes > 0
+    size = sums.arrays if part.contents.shared else sums.private_bytes  # shared buffers have wrappers
+    return fate.shares_lookup or (fate.moves and size >= WORTH_MOVING)
+
+
+def _lookup_saving(part: Part, job: JobShape) -> float:
+    return part.contents.sums.hash_table * job.ranks * max(job.workers, 1) - part.contents.lookup
 
 
 def _object_bytes(parts: list[Part]) -> float:

@@ -59,6 +59,19 @@ def _hashes(labels: np.ndarray) -> np.ndarray | None:
     return np.fromiter(map(_hash_of_text, labels), np.uint64, len(labels))
 
 
+def _is_worth_a_lookup(index: pd.Index) -> bool:
+    if type(index) is not pd.Index or not WORTH_MOVING // 8 <= len(index) <= _POSITION_MASK:
+        return False
+    return bool(_has_integers(index) or index.dtype == object or index.dtype.type is str)
+
+
+def would_get_lookup(index: pd.Index) -> bool:
+    """Whether share() would make one. It builds nothing."""
+    return _is_worth_a_lookup(index) and (
+        _has_integers(index) or all(_TEXT_TYPES.issuperset(map(type, labels)) for labels in _pieces(index))
+    )
+
+
 def _build(index: pd.Index) -> Lookup | None:
     """None if any label is missing, or they are neither all strings nor all integers."""
     entries = np.arange(len(index), dtype=np.uint64)
@@ -87,9 +100,7 @@ def lookup_of(index: pd.Index, memo: dict[int, Any] | None) -> Lookup | None:
     engine = vars(index).get("_cache", {}).get("_engine")
     if type(engine) is _Engine:
         return engine.lookup
-    if memo is None or type(index) is not pd.Index or not WORTH_MOVING // 8 <= len(index) <= _POSITION_MASK:
-        return None
-    if not (_has_integers(index) or index.dtype == object or index.dtype.type is str):
+    if memo is None or not _is_worth_a_lookup(index):
         return None
     labels = index.array  # which the views of one index have in common
     if id(labels) not in memo or memo[id(labels)][0]() is not labels:

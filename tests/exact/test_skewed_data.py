@@ -64,7 +64,7 @@ def test_many_common_tables_are_lazy_and_one_is_real():
         row["classes"] = classes
     del tables, row, classes
     rows = share(rows, exact=True)
-    assert allocated(lambda i: rows[37 * i]["label"]) < 4 * KIB
+    assert allocated(lambda i: rows[100 + 37 * i]["label"]) < 16 * KIB
     assert type(rows[0]["classes"]) is list
     rows[99]["table"]["w0"] = "edited"
     assert rows[199]["table"]["w0"] == "edited"

@@ -234,7 +234,7 @@ SPAWNING = """
 @pytest.mark.parametrize("method", ["spawn", "forkserver"])
 def test_a_spawned_process_builds_a_global_again_and_that_is_said(tmp_path, method):
     lines = run_script(tmp_path, SPAWNING, method).splitlines()
-    starts = [line.partition(" (about 3.")[0] for line in lines]
+    starts = [line.partition(" (about ")[0] for line in lines]
     assert starts == ["True Train reads ROWS", "49999", "True Test reads ROWS", "49999", "49999"]
     assert "attribute of the dataset" in lines[0]
 

@@ -4,7 +4,7 @@ from collections.abc import Set
 from contextlib import closing
 from typing import Any
 
-from onecopy._format.pytypes.shared_object import NodeBase, SharedObject
+from onecopy._format.pytypes.shared_object import NodeBase, SharedObject, StandIn
 from onecopy._format.wire.ndarray import lowest_address
 from onecopy._share import spawn_warning
 from onecopy._share.adapters.registry import adapter_for
@@ -29,9 +29,10 @@ def moved_earlier(plan: Plan) -> dict[Variable, int]:
 def _may_be_shared(value: Any) -> bool:
     if (dense := as_dense(value)) is not None:
         return mapping_at(lowest_address(dense.array)) is not None
-    return (
-        issubclass(type(value), (SharedObject, NodeBase)) or adapter_for(type(value)).take_apart is not None
-    )
+    adapter = adapter_for(type(value))
+    if adapter.take_apart is not None:
+        return adapter.may_be_shared is None or adapter.may_be_shared(value)
+    return issubclass(type(value), (SharedObject, NodeBase, StandIn))
 
 
 def moved_variables(plan: Plan, moving: Set[int]) -> dict[Variable, int]:

@@ -37,7 +37,7 @@ def by_user():
     return {user: scattered(user, 20 * user) for user in range(100)}
 
 
-@pytest.mark.guards("SET_TABLE")
+@pytest.mark.guards("Probe.SET_TABLE")
 @given(st.integers(0, 99), st.sampled_from([0, 1, 4, 9, 30, 300]), st.sampled_from([scattered, with_holes]))
 def test_a_set_keeps_its_order(seed, size, make):
     plain = make(seed, size)

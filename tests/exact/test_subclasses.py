@@ -82,7 +82,7 @@ def _reloaded(value, folder):
     return load(folder / "data.onecopy", trust=True, exact=True)
 
 
-@pytest.mark.guards("COPY_STEPS")
+@pytest.mark.guards("Probe.COPY_STEPS")
 @pytest.mark.parametrize(
     "copier",
     [

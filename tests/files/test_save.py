@@ -10,7 +10,6 @@ import signal
 import subprocess
 import sys
 from collections import Counter, OrderedDict, defaultdict
-from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -197,8 +196,8 @@ def test_damage_behind_a_right_checksum_never_crashes(tmp_path, version):
         try:
             loaded = load(path)
             pickle.dumps(unshare(loaded))
-            with suppress(KeyError):
-                loaded["rows"]
+            if isinstance(loaded, dict):
+                loaded.get("rows")
         except OneCopyError as error:
             assert path.name in str(error)
             refused += 1

@@ -45,6 +45,9 @@ def test_no_fork_hook_or_walk_of_the_stack_bypasses_the_list():
         "_files/api.py",
         "_util/messages.py",
         "_format/lazy/shared_list.pyx",
+        "_format/lazy/shared_set.pyx",
+        "_format/lazy/forwarders.py",
+        "_format/lazy/subclass_types.py",
         "_share/plan/outside.py",
     }
     assert files_with(r"register_after_fork|pthread_atfork") <= files_with(r"(Patch|ForkHook)\.")

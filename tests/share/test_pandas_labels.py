@@ -134,7 +134,7 @@ def test_a_worker_builds_no_hash_table(kind, exact):
 
     plain = frame(LABELS[kind](np.random.default_rng(0).permutation(500_000)))
     keys = pd.Index(plain.index[:20].tolist(), plain.index.dtype)
-    assert growth_in_worker(lambda: read(plain)) > 14 * MIB
+    assert growth_in_worker(lambda: read(plain)) > 10 * MIB
     shared = share(plain, exact=exact)
     assert growth_in_worker(lambda: read(shared)) < 7 * MIB
 

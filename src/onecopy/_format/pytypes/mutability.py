@@ -204,7 +204,9 @@ def make_method(parts: list[Any]) -> types.MethodType:
 
 
 def make_raw(cls: type, base: Any, *arguments: Any) -> Any:
-    if _is_struct_sequence(cls):
+    if base is dict:
+        return dict.__new__(cls)
+    if base is tuple and _is_struct_sequence(cls):
         return cls(*arguments)
     if base is frozenset:
         return fill_set(new_set(cls), *arguments)
@@ -217,7 +219,10 @@ def make_raw(cls: type, base: Any, *arguments: Any) -> Any:
 
 def fill_raw(obj: Any, state: tuple[Any, list[Any], dict[str, Any] | None, list[int] | None]) -> None:
     base, items, attributes, layout = state
-    if issubclass(base, dict):
+    if base is dict:
+        parts = iter(items)
+        dict.update(obj, zip(parts, parts))  # noqa: B905
+    elif issubclass(base, dict):
         for key, value in zip(items[::2], items[1::2], strict=True):
             base.__setitem__(obj, key, value)
     elif base is set:
@@ -226,5 +231,5 @@ def fill_raw(obj: Any, state: tuple[Any, list[Any], dict[str, Any] | None, list[
         base.extend(obj, items)
     if attributes is None:
         object.__setattr__(obj, "__dict__", obj)
-    else:
+    elif attributes:
         with_attributes(obj, attributes)

@@ -54,7 +54,7 @@ cdef object rebuild_tensor = rebuilders.rebuild_tensor
 
 cdef enum:
     MOST_RESERVED = 4096  # a longer list grows as it is read, because its length may be a lie
-    LONG_TEXT = 4096  # bytes from which a text is slower to decode than to look up
+    LONG_TEXT = 1024  # bytes from which a text is slower to decode than to look up
     DECODED_RATIO = 8  # roughly, of an object's memory to its stored bytes
     MOST_KEY_PARTS = 1 << 20  # in a key of an untrusted file, plus 8 for each byte of the file
 

@@ -36,7 +36,7 @@ cdef extern from *:
     """
     bint has_weakrefs "onecopy_has_weakrefs"(object)
 
-cdef Py_ssize_t FEW = _thresholds.FEW, WIDE = _thresholds.WIDE
+cdef Py_ssize_t SEVERAL = _thresholds.SEVERAL, FEW = _thresholds.FEW, WIDE = _thresholds.WIDE
 cdef int IMMUTABLE = mutability.IMMUTABLE, ARRAY = mutability.ARRAY, TENSOR = mutability.TENSOR
 cdef int VOUCHED = mutability.VOUCHED, RAW = mutability.RAW, LIVE = mutability.LIVE
 cdef object array_type = ndarray, with_zones = (datetime.datetime, datetime.time)
@@ -69,7 +69,8 @@ cdef inline bint is_branch(part, parent) noexcept:
     """Whether it is a wide list or dict of containers like its parent, as in a tree."""
     if not isinstance(part, list) and not isinstance(part, dict):
         return False
-    if (PyDict_GET_SIZE(part) if isinstance(part, dict) else item_count(part)) <= WIDE:
+    cdef Py_ssize_t most = WIDE if type(parent) is dict else SEVERAL  # other classes take longer to decode
+    if (PyDict_GET_SIZE(part) if isinstance(part, dict) else item_count(part)) <= most:
         return False
     cdef PyObject* first = first_of(part)
     if type(<object>first) is not type(parent) or type(parent) is list or type(parent) is tuple:

@@ -120,7 +120,7 @@ def speed(branches):
     steps = []
     for _ in range(9):
         choices = [rng.choices(range(branches), k=24) for _ in range(20_000)]
-        few = choices[: 2_000_000 // branches]  # a fresh copy of a long list of children takes long
+        few = choices[: 200_000 // branches]  # a fresh copy of a long list of children takes long
         steps.append(
             [step_nanoseconds(*pair) for pair in ((plain, choices), (shared, few), (exact, choices))]
         )

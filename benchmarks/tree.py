@@ -143,5 +143,5 @@ elif __name__ == "__main__":
         "\n| children per node | plain step, ns | fresh copies | exact=True | share() against pickle.dumps |"
     )
     print("|---|---|---|---|---|")
-    for count in (2, 4, 10, 32, 100, 1000, 7000):
+    for count in (2, 10, 100, 1000, 7000):
         speed(count)

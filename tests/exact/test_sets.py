@@ -55,6 +55,8 @@ def test_operators_give_the_same_order(operation, left, right, kind):
     """Negative sampling draws from `list(everything - seen)`."""
     a, b = scattered(1, left, kind), scattered(2, right, kind)
     lazy_a, lazy_b = (share(scattered(*arguments, kind), exact=True) for arguments in ((1, left), (2, right)))
+    lazy_a |= kind()  # which changes nothing
+    a |= kind()
     for result in operation(lazy_a, b), operation(a, lazy_b), operation(lazy_a, lazy_b):
         assert type(result) is kind
         assert list(result) == list(operation(a, b))

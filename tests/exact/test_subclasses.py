@@ -214,6 +214,16 @@ def test_a_namespace_node_prints_and_compares_as_the_original():
     assert plain != shared
 
 
+@pytest.mark.filterwarnings("ignore::onecopy.errors.LeftPrivateWarning")
+@pytest.mark.parametrize("make", [lambda: tree(SimpleNamespace, 4), lambda: holder().vocabulary])
+def test_an_object_whose_dict_is_held_keeps_that_dict(make):
+    data = SimpleNamespace(part=make())
+    attributes = vars(data.part)
+    share(data, exact=True)
+    attributes["name"] = "edited"
+    assert data.part.name == "edited"
+
+
 def test_a_chain_of_namespaces_has_no_limit_on_depth():
     head = None
     for number in range(20_000):

@@ -258,7 +258,9 @@ cdef class SharedSet(LazyCollection):
         return self._type(), (list(self),)
 
     def _layout(self):
-        return self.checked_index().trailer() if self.edits is None else None
+        cdef int64_t count = self.checked_index().lazy.count
+        is_unchanged = self.edits is None or self.edits.length() == self.edits.remaining == count
+        return self.index.trailer() if is_unchanged else None
 
     def _real(self):
         """A real set or frozenset of the same members. If they are unchanged, it has the original's order."""

@@ -43,12 +43,12 @@ def _calls_of_super(code: CodeType) -> frozenset[int]:
 
 
 def attributes_read_from(code: CodeType, names: frozenset[str]) -> set[str]:
-    """The attributes that the code reads from globals of these names, as `dict.get` does."""
+    """The attributes that the code reads from these built-ins or classes of `collections`: `dict.get`."""
     found, earlier = set(), None
     for instruction in dis.get_instructions(code):
         if instruction.opcode in _ATTRIBUTE_LOADS and earlier in names:
             found.add(f"{earlier}.{instruction.argval}")
-        is_name = instruction.opname == "LOAD_GLOBAL" or instruction.opcode in _ATTRIBUTE_LOADS
-        earlier = instruction.argval if is_name else None
+        is_of_module = earlier == "collections" and instruction.opcode in _ATTRIBUTE_LOADS
+        earlier = instruction.argval if is_of_module or instruction.opname == "LOAD_GLOBAL" else None
     inner = (constant for constant in code.co_consts if type(constant) is CodeType)
     return found.union(*(attributes_read_from(each, names) for each in inner))

@@ -2,6 +2,7 @@
 
 import _thread
 import io
+import sys
 import types
 from collections import Counter, deque
 from collections.abc import Callable, Iterable
@@ -10,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from onecopy._format.pytypes.attributes import dict_of
 from onecopy._format.pytypes.kinds import DICT_TYPES
 from onecopy._format.pytypes.subclasses import base_of
 from onecopy._share.arrays.array_types import is_array_type, is_tensor_type
@@ -36,6 +38,11 @@ def length_of(container: Any) -> int:
     if isinstance(container, np.ndarray):
         return container.size
     return int((base_of(type(container)) or tuple).__len__(container))
+
+
+def has_dict_apart(obj: Any) -> bool:
+    """Whether other code refers to its `__dict__`, which could not follow it to a node or a stand-in."""
+    return sys.getrefcount(dict_of(obj)) > 2
 
 
 def is_users_container(cls: type) -> bool:

@@ -15,7 +15,13 @@ from onecopy._format.write.laziness import can_be_lazy, why_no_stand_in
 from onecopy._share.adapters.registry import adapter_for
 from onecopy._share.arrays.array_types import is_tensor_type
 from onecopy._share.deep_size.sizer import Sizer
-from onecopy._share.plan.heuristics import is_cache, is_like_a_dataset, is_users_container, values_of
+from onecopy._share.plan.heuristics import (
+    has_dict_apart,
+    is_cache,
+    is_like_a_dataset,
+    is_users_container,
+    values_of,
+)
 from onecopy._share.plan.members import Member, Visit
 from onecopy._share.plan.reported_sizes import memory_in_c
 from onecopy._share.plan.user_code import defaults_of, is_users
@@ -97,6 +103,8 @@ def why_left(visit: Visit, exact: bool = False) -> str:
         return "a single string cannot be read in part; hold it as a NumPy array of bytes, or split it"
     if (is_users_container(cls) or cls is deque) and (reason := why_no_stand_in(value)):
         return reason
+    if exact and is_users_container(cls) and has_dict_apart(value):
+        return "other code refers to its __dict__, which could not follow it; delete that reference first"
     if issubclass(cls, (set, frozenset, deque)):
         return f"a {type_text(value)} moves only under exact=True; pass that, or use a list or a dict"
     if can_be_lazy(value) and is_cache(value, Counter(map(type, values_of(value)))):

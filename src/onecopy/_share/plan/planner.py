@@ -24,6 +24,7 @@ from onecopy._share.plan.code_reader import CodeReader
 from onecopy._share.plan.heuristics import (
     UNSTORABLE,
     base_bytes,
+    has_dict_apart,
     is_cache,
     is_dataset,
     is_deep_in_containers,
@@ -171,9 +172,11 @@ class _Planner:
             of_datasets=self.of_datasets,
         )
 
-    def _can_be_lazy(self, value: Any) -> bool:
+    def _can_be_lazy(self, value: Any, is_nested: bool = False) -> bool:
         """A short instance of a user's container class is a holder, unless it lies in what moves."""
-        is_holder = is_users_container(type(value)) and length_of(value) <= FEW
+        is_holder = is_users_container(type(value)) and (
+            (length_of(value) <= FEW and not is_nested) or has_dict_apart(value)
+        )
         return not is_holder and can_be_lazy(value, self._exact)
 
     def _judge_pending(self) -> None:
@@ -321,7 +324,7 @@ class _Planner:
             self.left.append(visit)
         elif is_data and (self._can_be_lazy(value) or issubclass(cls, tuple)):
             self._judge_data(visit)
-        elif self._can_be_lazy(value) or (is_deep_in_containers(visit) and can_be_lazy(value, self._exact)):
+        elif self._can_be_lazy(value, is_deep_in_containers(visit)):
             self._judge_container(visit)
         elif self._options.is_dry and adapter_for(cls).take_apart is not None:
             self.moves.append(visit)
@@ -347,7 +350,10 @@ class _Planner:
             self._open(visit)
 
     def _can_be_a_node(self, value: Any) -> bool:
-        return not self._exact or (traits_of(value).storage != mutability.LIVE and not getweakrefcount(value))
+        if not self._exact:
+            return True
+        is_tied = getweakrefcount(value) or has_dict_apart(value)
+        return not is_tied and traits_of(value).storage != mutability.LIVE
 
     @staticmethod
     def _must_be_a_real_list(visit: Visit) -> bool:

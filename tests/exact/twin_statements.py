@@ -127,7 +127,7 @@ EDITS = {
             "X.remove(<small>)",
             "X.clear()",
         ),
-        *("X.update(Y)", "X.__isub__(Y)", "X.__iand__(Y)", "X.__ixor__(Y)", "<variable> = X.copy()"),
+        *("X.update(Y)", *(f"e = X; e {sign}= Y; del e" for sign in "-&^|"), "<variable> = X.copy()"),
         *(
             "<variable> = X | Y",
             "<variable> = {0, 9} - X",

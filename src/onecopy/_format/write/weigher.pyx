@@ -103,6 +103,10 @@ cdef class Weigher:
         self.class_traits.remove(cls)
         self.forget()
 
+    def release(self):
+        """Let go of the objects whose weights are remembered, so that their reference counts are true."""
+        self.forget()
+
     def is_graph(self, obj, bint at_any_size):
         """Whether a holder's part is a node. If it is, so are all instances of its class."""
         if self.linkage_of(obj) and not self.is_node(obj):

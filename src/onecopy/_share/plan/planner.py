@@ -175,9 +175,14 @@ class _Planner:
     def _can_be_lazy(self, value: Any, is_nested: bool = False) -> bool:
         """A short instance of a user's container class is a holder, unless it lies in what moves."""
         is_holder = is_users_container(type(value)) and (
-            (length_of(value) <= FEW and not is_nested) or has_dict_apart(value)
+            (length_of(value) <= FEW and not is_nested) or self._has_dict_apart(value)
         )
         return not is_holder and can_be_lazy(value, self._exact)
+
+    def _has_dict_apart(self, value: Any) -> bool:
+        if self._exact and has_dict_apart(value):
+            self._weigher.release()  # the reference may be only its own
+        return self._exact and has_dict_apart(value)
 
     def _judge_pending(self) -> None:
         while self._pending or self._deferred:
@@ -352,7 +357,7 @@ class _Planner:
     def _can_be_a_node(self, value: Any) -> bool:
         if not self._exact:
             return True
-        is_tied = getweakrefcount(value) or has_dict_apart(value)
+        is_tied = getweakrefcount(value) or self._has_dict_apart(value)
         return not is_tied and traits_of(value).storage != mutability.LIVE
 
     @staticmethod

@@ -237,7 +237,15 @@ def test_descriptors_that_run_out(tmp_path):
 
 @pytest.mark.measures
 def test_dev_shm_that_runs_out(tmp_path, in_namespace):
-    job = "import time; open('/dev/shm/a', 'wb').write(bytes(60 << 20)); time.sleep(1.5)"
+    # It waits for two more samples, which a busy machine takes less often.
+    job = """
+        import pathlib, time
+        pathlib.Path("/dev/shm/a").write_bytes(bytes(60 << 20))
+        samples = pathlib.Path(__file__).with_name("run.jsonl")
+        count = samples.read_text().count("\\n")
+        while samples.read_text().count("\\n") < count + 2:
+            time.sleep(0.1)
+    """
     launcher = in_namespace("mount -t tmpfs -o size=64m none /dev/shm")
     assert "holds 64.0 MiB" in watch_script(tmp_path, job, launcher=launcher)[2]["shm"]["evidence"]
 

@@ -31,6 +31,10 @@ KEPT_COMMON = 8 * _MIB  # the common objects that a process keeps decoded, beyon
 SLOW_COMMON = 8 * _KIB  # the weight of a common object
 SLOW_SET = 256  # the members of a set
 
+# Merging. docs/ranks.md states these.
+MERGED = 1 * _MIB  # the weight from which a part has a segment of its own, and the size from which one merges
+MOST_PARTS = 32  # with segments of their own, in one call of share()
+
 # How arrays are stored.
 ALIGNED_ARRAY = 256  # a smaller array in a record is always read as a copy, so it is stored unaligned
 PAGE_ALIGNED_ARRAY = (

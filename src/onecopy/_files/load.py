@@ -13,7 +13,7 @@ from onecopy._files.input_file import InputFile
 from onecopy._files.options import ARRAY_FORMATS, TABLE_FORMATS, Options
 from onecopy._files.readers import native, npy
 from onecopy._format.lazy.store import Store
-from onecopy._format.pytypes.provenance import Provenance, Root
+from onecopy._format.pytypes.provenance import Provenance, RootPlace
 from onecopy._os import malloc_trim
 from onecopy._os.file_stamps import let_settle
 from onecopy._os.syscall_errors import check_descriptors
@@ -47,7 +47,7 @@ def load_files(path_or_paths: Any, options: Options, exact: bool | None, caller:
 def _root_of(exact: bool | None, caller: FrameType, store: Store) -> Any:
     """What load() returns for a store."""
     store.provenance = Provenance("load", caller, warns=exact is None)
-    store.provenance.add_root(Root(0, "the loaded data", None))
+    store.provenance.add_root(RootPlace(0, "the loaded data", None))
     return (store.exact_form() if exact else store).root()
 
 

@@ -61,7 +61,9 @@ class _ByValueRules(SharingRules):
             in_place = self._in_place[origin] = reading_in_place(origin)
             self._in_place[in_place] = in_place
         in_place = self._in_place[origin]
-        return (in_place, *place), reopen(in_place, *place)
+        # A shard's place has an array, which cannot be hashed.
+        key = (each if type(each) is int else id(each) for each in place)
+        return (in_place, *key), reopen(in_place, *place)
 
 
 def write(

@@ -1,26 +1,30 @@
-"""The work of share(): plan what moves, write it into one segment, and swap it in."""
+"""The work of share(): plan what moves, write it into segments, and swap it in."""
 
 import sys
 from collections import deque
 from collections.abc import Iterable
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from onecopy._format.lazy.store import Store
 from onecopy._format.lazy.stores import stores_of
 from onecopy._format.pytypes.attributes import attributes_of
-from onecopy._format.pytypes.provenance import Provenance, Root
+from onecopy._format.pytypes.provenance import Provenance, RootPlace
 from onecopy._format.pytypes.shared_object import Collection
 from onecopy._format.write.laziness import can_be_lazy
+from onecopy._format.write.repeats import Repeats
 from onecopy._format.write.store_writer import StoreWriter
+from onecopy._format.write.weigher import Weigher
 from onecopy._os import malloc_trim, small_blocks
 from onecopy._share import differences, rank_warning
 from onecopy._share.adapters.registry import adapter_for
 from onecopy._share.arrays.array_types import DenseArray, is_array_type
 from onecopy._share.arrays.dense import as_dense
 from onecopy._share.exact.share import share_exactly
+from onecopy._share.parts import shards
+from onecopy._share.parts.writing import Part, PartWriter, Root, Written
 from onecopy._share.plan.heuristics import is_dataset
 from onecopy._share.plan.keep import Keep
 from onecopy._share.plan.left_private import warn_of_private_parts
@@ -29,7 +33,6 @@ from onecopy._share.plan.planner import make_plan
 from onecopy._share.plan.verdicts import Plan
 from onecopy._share.slow_reads import warn_of_slow_reads
 from onecopy._share.storage_rules import SharingRules
-from onecopy._shm.segment import draft
 from onecopy._thresholds import WORTH_MOVING
 from onecopy._util.arguments import check_exact
 from onecopy._util.messages import printable
@@ -63,7 +66,7 @@ def _share_copies(obj: Any, keep: Keep, caller: FrameType, name: str, provenance
         _silence(plan)
     if not plan.moves:
         return obj
-    shared, size, has_nodes = _write_segment(plan, name, rules, provenance)
+    shared, size, has_nodes = _write(plan, name, rules, provenance)
     rank_warning.warn_if_shared_by_each_rank(size)
     copies = plan.graph.copy_owners(set(shared), lambda owner: id(owner) in plan.given)
     result = plan.graph.replace(obj, shared | copies)
@@ -111,73 +114,108 @@ def _sentinels(cls: type) -> list[object]:
     ]
 
 
-def _mark_held_by_reference(writer: StoreWriter, plan: Plan, moving: set[int]) -> None:
-    """Tell the writer which objects stay in place. Records and nodes get those very objects, not copies."""
+def _held_by_reference(plan: Plan) -> list[object]:
+    """The objects that stay in place. Records and nodes get those very objects, and not copies."""
+    moving = {id(visit.value) for visit in plan.moves}
     owners = plan.graph.ancestors(moving, lambda owner: id(owner) not in plan.given).values()
-    # With nodes, every holder is marked, or it would be stored as a node too. Otherwise only datasets are.
+    # With nodes, every holder stays, or it would be stored as a node too. Otherwise only datasets are.
     holders = (visit.value for visit in plan.holders if plan.node_classes or is_dataset(type(visit.value)))
-    for obj in (
+    return [
         *plan.kept.values(),
         *holders,
         *(owner for owner in owners if not plan.graph.is_rebuilt(owner)),
-    ):
-        writer.hold_by_reference(obj)
-    for cls in plan.node_classes:
-        writer.add_node_class(cls)
-        for sentinel in _sentinels(cls):
-            writer.hold_by_reference(sentinel)
+        *(sentinel for cls in plan.node_classes for sentinel in _sentinels(cls)),
+    ]
 
 
-def _write_segment(
+class _Added(NamedTuple):
+    """What was written for one root: the value itself, or its array and then its large attributes."""
+
+    dense: DenseArray | None
+    places: list[tuple[int, bool]]  # each position, and whether it needs the objects held by reference
+
+
+def _write(
     plan: Plan, root_name: str, rules: SharingRules, provenance: Provenance
 ) -> tuple[dict[int, Any], int, bool]:
-    """Write all that moves into one segment.
+    """Write all that moves.
 
-    Returns each shared value by the id of its original, the size of the segment, and whether it has nodes.
+    Returns each shared value by the id of its original, the segments' size, and whether they have nodes.
     """
-    arrays = {id(visit.value): as_dense(visit.value) for visit in plan.moves}
-    with draft() as started:
-        writer = StoreWriter(started.fd, started.allow_growth, rules)
-        _mark_held_by_reference(writer, plan, set(arrays))
+    held, weigher = _held_by_reference(plan), Weigher(rules)
+    members = differences.mutable_members(plan) if provenance.warns else {}
+    attributes = {id(visit.value): next(reversed(visit.names()), None) for visit in plan.moves}
+    for obj in held:
+        weigher.set_aside(obj)
+
+    def prepare(writer: StoreWriter) -> None:
+        for obj in held:
+            writer.hold_by_reference(obj)
+        for cls in plan.node_classes:
+            writer.add_node_class(cls)
         writer.hold_unnamed_classes()
         if provenance.warns:
             writer.note_slow_reads()
-        members = differences.mutable_members(plan) if provenance.warns else {}
         if members:
             writer.note_copies_of(visit.value for visit in members.values())
-        roots = []
-        for visit in plan.moves:
-            name = visit.text(root_name)
-            attribute = next(reversed(visit.names()), None)
-            keep = "name" if attribute is None else f'"{printable(attribute)}"'
-            writer.describe_work("share", f"or leave the attribute that holds it private with keep=[{keep}]")
-            dense = arrays[id(visit.value)]
-            parts = [visit.value] if dense is None else [dense.array, *_large_attributes(dense).values()]
-            for part in parts:
-                roots.append(writer.add(part, name))
-            if dense is None:
-                provenance.add_root(Root(roots[-1][0], name, attribute))
+
+    def add(writer: StoreWriter, root: Root) -> _Added:
+        attribute = attributes[id(root.value)]
+        keep = "name" if attribute is None else f'"{printable(attribute)}"'
+        writer.describe_work("share", f"or leave the attribute that holds it private with keep=[{keep}]")
+        dense = as_dense(root.value)
+        values = [root.value] if dense is None else [dense.array, *_large_attributes(dense).values()]
+        return _Added(dense, [writer.add(value, root.name) for value in values])
+
+    found = shards.find_shards([visit.value for visit in plan.moves], lambda _: True, weigher)
+    skipped = {id(shard.items) for shard in found}
+    roots = [
+        Root(visit.value, visit.text(root_name)) for visit in plan.moves if id(visit.value) not in skipped
+    ]
+    # A list with a shard counts twice, so that all its records are marked, whichever the shard has.
+    doubles = [whole.copy() for whole in {id(shard.whole): shard.whole for shard in found}.values()]
+    repeats = Repeats([*(root.value for root in roots), *doubles])
+    with PartWriter(rules, repeats, prepare, add) as writing:
+        parts = writing.write(roots, weigher)
         if provenance.warns:
-            differences.warn_of_copies(members, writer.copied_at or {}, root_name, provenance)
-            warn_of_slow_reads(writer.slow_reads or {}, provenance)
+            writers = [part.writer for part in reversed(parts)]  # the first to say something counts
+            copied_at = {key: path for each in writers for key, path in (each.copied_at or {}).items()}
+            differences.warn_of_copies(members, copied_at, root_name, provenance)
+            slow = {cause: first for each in writers for cause, first in (each.slow_reads or {}).items()}
+            warn_of_slow_reads(slow, provenance)
             differences.warn_of_generators(rules.classes, plan, provenance)
             differences.warn_of_lossy_pickles(rules, provenance)
-        referenced, constants = writer.finish()
-        segment = started.seal()
+        written = [writing.finish(part) for part in parts]
+    shared: dict[int, Any] = {}
+    for part, store in zip(parts, written, strict=True):
+        shared |= _open(part, store, provenance.for_part(), attributes)
+    shared |= shards.open_shards(found, shared)
+    return shared, sum(each.segment.size for each in written), any(part.writer.has_nodes() for part in parts)
+
+
+def _open(
+    part: Part[_Added], written: Written, provenance: Provenance, attributes: dict[int, str | None]
+) -> dict[int, Any]:
+    """The shared form of each of a part's roots, by the id of the original."""
+    segment, referenced, constants = written
+    places = [place for _, added in part.added for place in added.places]
     # Objects held by reference travel with a store's handle, so roots that need none get a store without any.
     roots_by_need = {}
-    for need in {needs_referenced for _, needs_referenced in roots}:
+    for need in {needs_referenced for _, needs_referenced in places}:
         store = Store(segment.buffer, segment, referenced if need else [], constants)
         store.provenance = provenance
-        store.keep_texts(writer.common_texts())
-        positions = [position for position, needs_referenced in roots if needs_referenced == need]
+        store.keep_texts(part.writer.common_texts())
+        positions = [position for position, needs_referenced in places if needs_referenced == need]
         roots_by_need[need] = iter(store.roots(positions))
-    opened = (next(roots_by_need[needs_referenced]) for _, needs_referenced in roots)  # in the order written
+    opened = (next(roots_by_need[needs_referenced]) for _, needs_referenced in places)  # in the order written
     shared = {}
-    for key, dense in arrays.items():
+    for root, (dense, ((position, _), *_)) in part.added:
+        key = id(root.value)
         shared[key] = next(opened)
-        if dense is not None:
+        if dense is None:
+            provenance.add_root(RootPlace(position, root.name, attributes[key]))
+        else:
             if moved := {name: next(opened) for name in _large_attributes(dense)}:
                 dense = dense._replace(state={**(dense.state or {}), **moved})
             shared[key] = dense.rebuild_over(shared[key])
-    return shared, segment.size, writer.has_nodes()
+    return shared

@@ -4,7 +4,7 @@
 """
 
 cimport cython
-from cpython.buffer cimport PyBuffer_FillInfo
+from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_FillInfo, PyBuffer_Release, PyObject_GetBuffer
 from cpython.mem cimport PyMem_RawFree, PyMem_RawRealloc
 from cpython.ref cimport PyObject
 from libc.errno cimport errno
@@ -185,6 +185,19 @@ def mapping_at(size_t address):
     if at >= 0 and address < <size_t>(<MemoryMap>by_address[at]).data + (<MemoryMap>by_address[at]).size:
         return <MemoryMap>by_address[at]
     return None
+
+
+def are_equal(one, other):
+    """Whether two buffers have the same bytes. `==` on memoryviews takes them one at a time."""
+    cdef Py_buffer left, right
+    PyObject_GetBuffer(one, &left, PyBUF_SIMPLE)
+    try:
+        PyObject_GetBuffer(other, &right, PyBUF_SIMPLE)
+        is_equal = left.len == right.len and memcmp(left.buf, right.buf, left.len) == 0
+        PyBuffer_Release(&right)
+        return is_equal
+    finally:
+        PyBuffer_Release(&left)
 
 
 def segment_mapping_count():

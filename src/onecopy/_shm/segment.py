@@ -12,15 +12,16 @@ from onecopy._shm.backends.base import BackingFile, new_label, writable_size
 from onecopy._shm.dirty_pages import whole_pages
 from onecopy._shm.memory_map import MemoryMap
 
+_ALIAS = "twin:"  # starts the name of a segment that lies on another's file, whose name follows a random part
 _open: "weakref.WeakValueDictionary[str, Segment]" = weakref.WeakValueDictionary()
 
 
 class Segment:
     """One block of shared memory in this process: its backing file, and a read-only mapping of all of it."""
 
-    def __init__(self, backing: BackingFile, creator_pid: int | None = None) -> None:
+    def __init__(self, backing: BackingFile, creator_pid: int | None = None, name: str = "") -> None:
         self.fd = backing.fd
-        self.name = backing.name
+        self.name = name or backing.name
         self.creator_pid = creator_pid  # known only in the process that built it, and in its forks
         self.keep_alive = receipts.KeepAlive(backing)
         weakref.finalize(self, self.keep_alive.release).atexit = False
@@ -84,12 +85,22 @@ def draft(topic: str = "") -> Iterator[Draft]:
             started.backing.close()
 
 
-def segment_of(backing: BackingFile) -> Segment:
-    """This process's one Segment for a backing file. It takes `backing` over, and closes a duplicate."""
-    if segment := _open.get(backing.name):
+def segment_of(backing: BackingFile, name: str = "") -> Segment:
+    """This process's one Segment of that name, or the file's. It takes `backing` over, or closes it."""
+    if segment := _open.get(name or backing.name):
         backing.close()
         return segment
-    return Segment(backing)
+    return Segment(backing, name=name)
+
+
+def segment_on_twin(twin: BackingFile) -> Segment:
+    """A new segment on a file that has one already. Its own name keeps their nodes and edits apart."""
+    return Segment(twin, os.getpid(), f"{_ALIAS}{os.urandom(8).hex()}:{twin.name}")
+
+
+def file_name(name: str) -> str:
+    """The name of the backing file of the segment with this name."""
+    return name.split(":", 2)[2] if name.startswith(_ALIAS) else name
 
 
 def find(topic: str) -> Iterator[Segment]:
@@ -113,6 +124,6 @@ def reach(name: str, pid: int, fd: int) -> Segment | None:
     """Open the segment that process `pid` had as `fd`, through that process or any other that has it."""
     if segment := already_open(name):
         return segment
-    backend = selection.for_name(name)
-    backing = backend.open(name, pid, fd) or backend.search(name)
-    return None if backing is None else segment_of(backing)
+    backend = selection.for_name(file := file_name(name))
+    backing = backend.open(file, pid, fd) or backend.search(file)
+    return None if backing is None else segment_of(backing, name)

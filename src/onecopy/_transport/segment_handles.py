@@ -12,7 +12,7 @@ from typing import Any
 from onecopy._shm import receipts
 from onecopy._shm.backends import selection
 from onecopy._shm.lost import Lost
-from onecopy._shm.segment import Segment, reach, segment_of
+from onecopy._shm.segment import Segment, file_name, reach, segment_of
 from onecopy.errors import LostError
 
 Reduced = tuple[Any, ...]  # what `__reduce__` returns
@@ -48,7 +48,8 @@ def adopt(name: str, inherited: Any, *companions: object) -> Segment | Lost:
     """Receive a descriptor that came with a new process's arguments."""
     fd = inherited.detach()
     os.set_inheritable(fd, False)
-    segment = or_lost(lambda: segment_of(selection.for_name(name).adopt(name, fd)))
+    file = file_name(name)
+    segment = or_lost(lambda: segment_of(selection.for_name(file).adopt(file, fd), name))
     return _with_companions(segment, companions)
 
 

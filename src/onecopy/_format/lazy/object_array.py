@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from onecopy._format.pytypes.provenance import Root
+from onecopy._format.pytypes.provenance import RootPlace
 from onecopy._format.pytypes.rebuilders import filled_array
 from onecopy._format.pytypes.shared_object import Handle, SharedObject
 from onecopy._util.messages import printable
@@ -36,7 +36,7 @@ class SharedObjectArray(SharedObject, NDArrayOperatorsMixin):
 
     def _refuse(self, action: str) -> NoReturn:
         provenance, position = self._cells._origin()  # type: ignore[attr-defined]
-        root = Root(0, "the data", None) if provenance is None else provenance.root_at(position)
+        root = RootPlace(0, "the data", None) if provenance is None else provenance.root_at(position)
         name = "name" if root.name is None else f'"{printable(root.name)}"'
         raise ReadOnlyError(
             f"Cannot {action}: this array of objects, of {root.path}, is read-only, because every process "

@@ -6,6 +6,7 @@ from cpython.exc cimport PyErr_CheckSignals
 from cpython.number cimport PyIndex_Check, PyNumber_AsSsize_t
 from cpython.object cimport Py_EQ, Py_NE, PyObject_RichCompare, PyObject_RichCompareBool
 from cpython.ref cimport PyObject
+from libc.stdint cimport uint8_t
 
 from onecopy._format.lazy.lazy_collection cimport LazyCollection, find_open
 from onecopy._format.lazy.slots cimport Slots, new_slots
@@ -15,7 +16,9 @@ from onecopy._format.read.tracking cimport read_record, watch_next
 from onecopy._format.wire.cpython cimport Py_ReprEnter, Py_ReprLeave, PyObject_Vectorcall, rename_type, set_call
 from onecopy._format.wire.cursor cimport seek
 from onecopy._format.wire.packed_numbers cimport unpack
-from onecopy._format.wire.tags cimport LAZY_LIST, OF_TUPLE, POSITION, UNPACKED, WIDTH_MASK, load_position, prefetch
+from onecopy._format.wire.tags cimport (
+    LAZY_LIST, OF_TUPLE, POSITION, TAIL, UNPACKED, WIDTH_MASK, load_position, prefetch,
+)
 
 import sys
 from bisect import bisect_right
@@ -26,6 +29,7 @@ from onecopy import _thresholds
 from onecopy._format.lazy.numpy_dispatch import ForNumPyOnly
 from onecopy._format.pytypes.call_sites import is_in_place
 from onecopy._format.pytypes.shared_object import Handle, brief, deep_copy
+from onecopy._format.wire.ndarray import lowest_address
 from onecopy._util.public_names import public_in
 from onecopy.errors import ReadOnlyError
 
@@ -61,6 +65,7 @@ cdef class SharedList(LazyCollection):
     cdef Source source
     cdef int64_t position
     cdef LazyHeader lazy
+    cdef object picks  # in a shard: the array that stands in for the stored list's index
     cdef tuple parts
     cdef list part_ends
     cdef Py_ssize_t start, step, size
@@ -102,7 +107,7 @@ cdef class SharedList(LazyCollection):
     cdef SharedList sliced(self, Py_ssize_t start, Py_ssize_t step, Py_ssize_t size):
         cdef SharedList view = SharedList.__new__(SharedList)
         view.source, view.position, view.lazy = self.source, self.position, self.lazy
-        view.parts, view.part_ends, view.children = self.parts, self.part_ends, self.children
+        view.parts, view.part_ends, view.children, view.picks = self.parts, self.part_ends, self.children, self.picks
         if self.slots is None:
             view.start, view.step, view.size = self.start + self.step * start, self.step * step if size > 1 else 1, size
         else:
@@ -292,8 +297,16 @@ cdef class SharedList(LazyCollection):
         return places
 
     def _stored_length(self):
-        """The length of the stored list that this one is, or is a slice of. None if it is joined or edited."""
-        return self.lazy.count if self.parts is None and self.slots is None else None
+        """The length of the stored list that this one is, or is a slice of. None if it is anything else."""
+        return self.lazy.count if self.parts is None and self.slots is None and self.picks is None else None
+
+    def _index(self):
+        """A copy of a stored list's index, in which each item has the bytes of a position."""
+        return (<char*>self.lazy.index)[: POSITION * self.lazy.count]
+
+    def _shard(self, picks):
+        """The list of the items of this stored one that lie at the positions in `picks`, an array of bytes."""
+        return reopen_shard(self.source, self.position, picks, 0, 1, (len(picks) - TAIL) // POSITION)
 
     def _whole_position(self):
         """Its position in its source, or None if it is a slice, or is joined or edited."""
@@ -312,6 +325,8 @@ cdef class SharedList(LazyCollection):
             return Handle(reopen_joined, self.parts, (self.start, self.step, self.size))
         if self.is_stored:
             return Handle(open_list, self.source, (self.position,))
+        if self.picks is not None:
+            return Handle(reopen_shard, self.source, (self.position, self.picks, self.start, self.step, self.size))
         return Handle(reopen, self.source, (self.position, self.start, self.step, self.size))
 
     def _is_exact(self):
@@ -364,7 +379,7 @@ cdef class SharedList(LazyCollection):
             return self.plain_type()([items[self.start + self.step * i] for i in range(self.size)])
         begin_read(&reading, self.source)
         join_session(&reading, self.source, session)
-        if self.size == self.lazy.count and self.step == 1:
+        if self.size == self.lazy.count and self.step == 1 and self.picks is None:
             seek(&reading.cursor, self.position)
             return read(self.source, &reading)
         items = []
@@ -581,6 +596,13 @@ cdef SharedList checked_slice(SharedList whole, start, step, size):
 
 def reopen(Source source not None, position, start, step, size):
     return checked_slice(view_of(source, position), start, step, size)
+
+
+def reopen_shard(Source source not None, position, picks, start, step, size):
+    cdef SharedList whole = view_of(source, position)
+    whole.picks, whole.lazy.index = picks, <const uint8_t*><size_t>lowest_address(picks)
+    whole.size = whole.lazy.count = (picks.nbytes - TAIL) // POSITION
+    return checked_slice(whole, start, step, size)
 
 
 def reopen_joined(tuple parts not None, start, step, size):

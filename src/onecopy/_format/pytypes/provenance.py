@@ -4,6 +4,7 @@ import mmap
 import os
 import warnings
 from bisect import bisect_right
+from copy import copy
 from types import FrameType
 from typing import NamedTuple
 
@@ -17,8 +18,8 @@ _warned: set[bytes] = set()
 _warned_by_workers: list[mmap.mmap] = []  # a page of keys that forks have in common, once there is one
 
 
-class Root(NamedTuple):
-    """A value that was moved."""
+class RootPlace(NamedTuple):
+    """Where a value that was moved lies, and what it was called."""
 
     position: int
     path: str  # such as `dataset.rows`
@@ -26,26 +27,32 @@ class Root(NamedTuple):
 
 
 class Provenance:
-    """One call of share(), once() or load(). All the stores that it opened have this object in common."""
+    """One call of share(), once() or load(). The stores on one of its segments have this object in common."""
 
     def __init__(self, function: str, caller: FrameType, warns: bool) -> None:
         self.function, self.warns = function, warns
         self._line = f"{printable(caller.f_code.co_filename)}:{caller.f_lineno}"
-        self._roots: list[Root] = []
+        self._roots: list[RootPlace] = []
         self._token, self._pid = os.urandom(_KEY_SIZE), os.getpid()
         if warns and not _warned_by_workers:
             _warned_by_workers.append(mmap.mmap(-1, mmap.PAGESIZE))
 
-    def add_root(self, root: Root) -> None:
+    def for_part(self) -> "Provenance":
+        """The same call, for another segment, whose positions are its own."""
+        part = copy(self)
+        part._roots, part._token = [], os.urandom(_KEY_SIZE)
+        return part
+
+    def add_root(self, root: RootPlace) -> None:
         if len(self._roots) < _MOST_ROOTS:
             self._roots.append(root)
         elif len(self._roots) == _MOST_ROOTS:
-            self._roots.append(Root(root.position, f"{root.path} or an attribute after it", root.name))
+            self._roots.append(RootPlace(root.position, f"{root.path} or an attribute after it", root.name))
 
-    def root_at(self, position: int) -> Root:
+    def root_at(self, position: int) -> RootPlace:
         """The value whose bytes this position is among."""
         after = bisect_right(self._roots, position, key=lambda root: root.position)
-        return self._roots[after - 1] if after else Root(0, "the data", None)
+        return self._roots[after - 1] if after else RootPlace(0, "the data", None)
 
     def remedy(self) -> str:
         """How to ask for exact=True, as a clause. After once() has returned, it may be too late."""

@@ -32,7 +32,6 @@ cdef extern from "Python.h":
     int PySet_Contains(object, object) except -1
 
 cdef enum:
-    HEAD = 2  # numbers before the slots
     REMOVED_HASH = -1
     SPARSEST = 64  # slots for each that is in use. A sparser table is not restored, because its size may be a lie
 

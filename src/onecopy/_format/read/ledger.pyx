@@ -184,6 +184,11 @@ cdef class Ledger:
     def has_changed_records(self):
         return any([type(obj) is not Entry or (<Entry>obj).is_changed() for obj in self.table.items()[1::2]])
 
+    def enter_held(self, dict records not None):
+        """Enter the originals of these records, by position, as if they had just been decoded."""
+        for position, obj in records.items():
+            self.enter_one(new_entry(position, obj, NULL))
+
     def keep_all(self, dict records not None):
         for position, obj in records.items():
             self.keep(position, obj)
@@ -221,6 +226,11 @@ cdef Entry entry_of(obj):
         by_address = table
     cdef PyObject* found = slot_for(by_address, <int64_t><PyObject*>obj).pointer
     return None if found == NULL or (<Entry>found).position < 0 else <Entry>found
+
+
+def entered_ids():
+    """The ids of the unchanged records that any ledger has handed out."""
+    return {id((<Entry>entry).root) for entry in all_entries()}
 
 
 def ledger_of(obj):

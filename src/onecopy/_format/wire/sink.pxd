@@ -12,6 +12,7 @@ cdef class Sink:
     cdef int fd  # or -1, to write to `in_memory`
     cdef bytearray in_memory
     cdef object allow_growth  # called with (written, wanted, expected) sizes; returns the size allowed, or raises
+    cdef object merging  # the MergingDraft of `fd`, which says what need not be written, or None
     cdef int64_t allowed  # the size up to which `allow_growth` need not be asked again
     cdef int64_t expected  # the writer's estimate of the final size
     cdef int64_t flushed  # bytes that have left the buffer
@@ -20,6 +21,7 @@ cdef class Sink:
 
     cdef int will_reach(self, int64_t size) except -1
     cdef int write_at(self, int64_t position, const uint8_t* data, int64_t size) except -1
+    cdef int write_file(self, int64_t position, const uint8_t* data, int64_t size) except -1
     cdef bytes take_all(self)
     cdef int flush(self) except -1
     cdef int put(self, const void* data, int64_t size) except -1

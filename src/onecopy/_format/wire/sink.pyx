@@ -50,13 +50,25 @@ cdef class Sink:
         return 0
 
     cdef int write_at(self, int64_t position, const uint8_t* data, int64_t size) except -1:
-        cdef Py_ssize_t written
-        cdef int code
+        cdef int64_t start, end
         if self.fd < 0:
             if self.in_memory is None:
                 self.in_memory = bytearray()
             self.in_memory[position : position + size] = PyMemoryView_FromMemory(<char*>data, size, PyBUF_READ)
-            return 0
+        elif self.merging is None:
+            self.write_file(position, data, size)
+        else:
+            view = PyMemoryView_FromMemory(<char*>data, size, PyBUF_READ)
+            try:
+                for start, end in self.merging.runs_to_write(position, view):
+                    self.write_file(start, data + (start - position), end - start)
+            finally:
+                view.release()  # a traceback may keep it
+        return 0
+
+    cdef int write_file(self, int64_t position, const uint8_t* data, int64_t size) except -1:
+        cdef Py_ssize_t written
+        cdef int code
         while size > 0:
             with nogil:
                 written = pwrite(self.fd, data, min(size, <int64_t>LONGEST_WRITE), position)
@@ -123,6 +135,8 @@ cdef class Sink:
         if size > BUFFER:
             self.flush()
             self.will_reach(position + size)
+            if self.merging is not None:
+                self.merging.make_own(position, position + size, True)
             try:
                 os.posix_fallocate(self.fd, position, size)
             except OSError as error:
@@ -139,6 +153,8 @@ cdef class Sink:
 
     cdef Window window(self, int64_t position, int64_t size):
         """Map bytes that have been flushed."""
+        if self.merging is not None:
+            self.merging.make_own(position, position + size, False)
         cdef int64_t lead = position % <int64_t>PAGESIZE
         cdef Window window = Window.__new__(Window)
         cdef void* address = mmap(NULL, lead + size, PROT_READ | PROT_WRITE, MAP_SHARED, self.fd, position - lead)

@@ -3,6 +3,7 @@ OLDEST_VERSION: int
 VERSION: int
 MAX_DEPTH: int
 POSITION: int
+TAIL: int
 BY_NEW: int
 HAS_ITEMS: int
 HAS_PAIRS: int

@@ -2,10 +2,12 @@
 
 An array that nothing else can overlap is written at once. For any other, only a descriptor is written: the ARRAY
 value without its data. At the end those views are sorted by address, and each run of views that overlap or touch is
-stored as one block. A run that is mostly gaps is stored view by view without them.
+stored as one block. A run that is mostly gaps is stored view by view without them. The runs are stored in
+the order of their descriptors, because that of their addresses differs between processes.
 """
 
 cimport cython
+from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.mem cimport PyMem_RawFree, PyMem_RawRealloc
 from libc.stdint cimport uint64_t
 from libc.stdlib cimport qsort
@@ -33,9 +35,13 @@ cdef enum:
 
 
 cdef int by_address(const void* left, const void* right) noexcept nogil:
-    if (<View*>left).lowest < (<View*>right).lowest:
-        return -1
-    return 1 if (<View*>left).lowest > (<View*>right).lowest else 0
+    if (<View*>left).lowest != (<View*>right).lowest:
+        return -1 if (<View*>left).lowest < (<View*>right).lowest else 1
+    return -1 if (<View*>left).descriptor < (<View*>right).descriptor else 1
+
+
+cdef int by_descriptor(const void* left, const void* right) noexcept nogil:
+    return -1 if (<Group*>left).descriptor < (<Group*>right).descriptor else 1
 
 
 cdef int64_t alignment(int64_t size) noexcept:
@@ -58,6 +64,7 @@ cdef class ArrayWriter:
 
     def __dealloc__(self):
         PyMem_RawFree(self.views)
+        PyMem_RawFree(self.groups)
 
     cdef int put(self, array, int64_t dtype, bint alone) except -1:
         """Write an array. `alone` says that only one reference leads to it, so no view of it exists."""
@@ -79,7 +86,7 @@ cdef class ArrayWriter:
             if grown == NULL:
                 raise MemoryError()
             self.views, self.capacity = <View*>grown, 2 * self.capacity + 64
-        self.views[self.count] = View(lowest, descriptor)
+        self.views[self.count] = View(lowest, layout.span, descriptor)
         self.count += 1
         owner = array if owns_data(array) or array.base is None else array.base
         if owner is not self.owners[-1]:
@@ -100,8 +107,8 @@ cdef class ArrayWriter:
         return take_layout(written, layout)
 
     cdef Group group_from(self, Cursor* written, Py_ssize_t first) except *:
-        """The group that starts with view `first`. A sparse one that is stored whole is charged to `gap_budget`."""
-        cdef Group group = Group(first, 0, 0, True, False)
+        """The group that starts with view `first`."""
+        cdef Group group = Group(first, first, self.views[first].descriptor, 0, 0, True, False)
         cdef Layout layout
         cdef int64_t offset
         while group.stop < self.count:
@@ -112,23 +119,51 @@ cdef class ArrayWriter:
             self.layout_of(written, group.stop, &layout)
             group.span = max(group.span, offset + layout.span)
             group.cost = min(group.cost + layout.cost, <int64_t>1 << 56)
+            group.descriptor = min(group.descriptor, self.views[group.stop].descriptor)
             group.stop += 1
         group.overlaps = group.overlaps if self.keeps_overlaps else group.cost > group.span
-        if group.span > SPARSE_RATIO * group.cost and not group.overlaps:
-            group.whole = group.span <= self.gap_budget
-            if group.whole:
-                self.gap_budget -= group.span
         return group
 
-    cdef int put_group(self, Cursor* written, Py_ssize_t first, Group group) except -1:
-        cdef const uint8_t* lowest = self.views[first].lowest
+    cdef Py_ssize_t list_groups(self, Cursor* written) except -1:
+        """Fill `groups`, and return their number. The first few that are mostly gaps are still stored whole."""
+        cdef Py_ssize_t i, count = 0, capacity = 0, first = 0
+        cdef int64_t gap_budget = GAPS_KEPT_IN_STORE
+        cdef Group* group
+        qsort(self.views, self.count, sizeof(View), by_address)
+        while first < self.count:
+            if count == capacity:
+                capacity = min(2 * capacity + 64, self.count)
+                if (group := <Group*>PyMem_RawRealloc(self.groups, capacity * sizeof(Group))) == NULL:
+                    raise MemoryError()
+                self.groups = group
+            self.groups[count] = self.group_from(written, first)
+            first, count = self.groups[count].stop, count + 1
+        qsort(self.groups, count, sizeof(Group), by_descriptor)
+        for i in range(count):
+            group = self.groups + i
+            if group.span > SPARSE_RATIO * group.cost and not group.overlaps:
+                group.whole = group.span <= gap_budget
+                gap_budget -= group.span if group.whole else 0
+        return count
+
+    cdef bytes spans(self):
+        """The lowest address of each view that has been put off, and that past its highest, as 64-bit numbers."""
         cdef Py_ssize_t i
+        cdef bytes spans = PyBytes_FromStringAndSize(NULL, 16 * self.count)
+        for i in range(self.count):
+            (<const uint8_t**><char*>spans)[2 * i] = self.views[i].lowest
+            (<const uint8_t**><char*>spans)[2 * i + 1] = self.views[i].lowest + self.views[i].span
+        return spans
+
+    cdef int put_group(self, Cursor* written, Group group) except -1:
+        cdef Py_ssize_t i, first = group.first
+        cdef const uint8_t* lowest = self.views[first].lowest
         cdef Layout layout
         cdef Window window
         if group.whole:
             if group.span >= PAGE_ALIGNED_ARRAY:
                 self.sink.pad(PAGESIZE, 0)  # so that a write to its neighbour copies none of it
-            self.sink.pad(alignment(group.span), <uint64_t>lowest)
+            self.sink.pad(alignment(group.span), <uint64_t>lowest % TINY)  # what an allocator keeps the same
             for i in range(first, group.stop):
                 point_at_data(
                     written, self.views[i].descriptor, tell(self.sink) + (self.views[i].lowest - lowest),
@@ -147,25 +182,17 @@ cdef class ArrayWriter:
     cdef int finish(self) except -1:
         if self.count == 0:
             return 0
-        qsort(self.views, self.count, sizeof(View), by_address)
         self.sink.put(b"\0\0\0\0\0\0\0\0", TAIL)
         self.sink.flush()
         cdef Window window = self.sink.window(0, tell(self.sink))
         cdef Cursor written = Cursor(window.data, window.data, window.data + window.size - TAIL)
-        cdef Group group
-        cdef Py_ssize_t first = 0
+        cdef Py_ssize_t i, count = self.list_groups(&written)
         # Add up the size first, so that a lack of memory shows before any data is written.
         cdef int64_t final_size = tell(self.sink)
-        self.gap_budget = GAPS_KEPT_IN_STORE
-        while first < self.count:
-            group = self.group_from(&written, first)
-            final_size += group.span if group.whole else group.cost
-            first = group.stop
+        for i in range(count):
+            final_size += self.groups[i].span if self.groups[i].whole else self.groups[i].cost
         self.sink.expected = final_size
         self.sink.will_reach(final_size)
-        first, self.gap_budget = 0, GAPS_KEPT_IN_STORE
-        while first < self.count:
-            group = self.group_from(&written, first)
-            self.put_group(&written, first, group)
-            first = group.stop
+        for i in range(count):
+            self.put_group(&written, self.groups[i])
         return window.commit()

@@ -10,6 +10,7 @@ cdef class Census:
     cdef IdentityTable table  # for each object that several references lead to, or that is live: flags and a count
     cdef Pointers stack  # owned: an object that is still to be visited, and then its guard
     cdef Pointers parts
+    cdef Pointers in_records  # borrowed from the table: the objects that two records have, in the order of the walk
     cdef object hidden_references
     cdef dict totals  # by id, for each object given to `count`: its reference count, less the census's own
     cdef readonly list guarded  # the instances that are live because a part of them is

@@ -134,6 +134,7 @@ cdef class Census:
             Py_XDECREF(<PyObject*>(<size_t>self.stack.items[i] & ~<size_t>FLAGS))
         PyMem_Free(self.stack.items)
         PyMem_Free(self.parts.items)
+        PyMem_Free(self.in_records.items)
 
     def leave(self, objects):
         """Make these live, and do not look inside them."""
@@ -214,6 +215,8 @@ cdef class Census:
             entry.value = (entry.value | value & IS_WRITTEN) + 1
             if flags & IN_RECORD and entry.value & IN_RECORD_MASK != IN_RECORD_MASK:
                 entry.value += ONE_IN_RECORD
+                if entry.value & IN_RECORD_MASK == 2 * ONE_IN_RECORD:
+                    push(&self.in_records, <PyObject*>obj)
             if guard != NULL and traits.storage == LIVE:
                 self.note_guard(<object>guard)
             return 0
@@ -288,6 +291,13 @@ cdef class Census:
                     entry.value |= IS_LIVE
                     pending.append(<object>self.parts.items[i])
 
+    def discount(self, list shard not None):
+        """Take back the references of a long list that is not to be written."""
+        cdef Entry* entry
+        for item in shard:
+            if (entry := self.table.find(item)) != NULL and entry.value & COUNT_MASK > 1:
+                entry.value -= 1
+
     def is_live(self, obj):
         cdef Entry* entry = self.table.find(obj)
         return entry != NULL and entry.value & IS_LIVE != 0
@@ -322,16 +332,14 @@ cdef class Census:
 
     cdef list common(self):
         """The stored objects that more than one record has, the commonest first."""
-        cdef size_t i
-        cdef uint64_t count
+        cdef Py_ssize_t i
         cdef Entry* entry
         cdef list found = [], counts = []
-        for i in range(self.table.mask + 1):
-            entry = self.table.entries + i
-            if entry.key != NULL and not entry.value & (IS_LIVE | IS_MOVING | IS_LISTED):
-                if (count := (entry.value & IN_RECORD_MASK) // ONE_IN_RECORD) > 1:
-                    found.append(<object>entry.key)
-                    counts.append(count)
+        for i in range(self.in_records.size):
+            entry = self.table.find(<object>self.in_records.items[i])
+            if not entry.value & (IS_LIVE | IS_MOVING | IS_LISTED):
+                found.append(<object>entry.key)
+                counts.append((entry.value & IN_RECORD_MASK) // ONE_IN_RECORD)
         return [found[at] for at in sorted(range(len(found)), key=counts.__getitem__, reverse=True)]
 
     cdef list live(self):

@@ -72,6 +72,8 @@ cdef class NodeWriter(ValueWriter):
         cdef Entry* known = self.weigher.nodes.find(obj)
         cdef int64_t number = UNNUMBERED if known == NULL else <int64_t>known.value
         if number == UNNUMBERED:
+            if self.claims:
+                self.check_unclaimed(obj)
             number = len(self.queue)
             self.queue.append(obj)
             self.weigher.nodes.set(obj, number)
@@ -112,6 +114,7 @@ cdef class NodeWriter(ValueWriter):
         cdef bint aliased
         cdef bytearray starts = bytearray(8 * count + 8)
         cdef int64_t* start = <int64_t*><char*>starts
+        self.in_reduction += plan.stateful
         for i in range(count):
             if PyDict_GET_SIZE(fields) != count or not PyDict_Next(fields, &at, &key, &pointer):
                 self.path.refuse_change(node)
@@ -132,6 +135,7 @@ cdef class NodeWriter(ValueWriter):
                 self.put_large(value, aliased)
             else:
                 self.put(value, aliased)
+        self.in_reduction -= plan.stateful
         self.back_references.end_record()
         self.path.depth -= 1
         return self.put_body_header(shape, start, count)

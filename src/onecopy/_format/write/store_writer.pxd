@@ -9,9 +9,12 @@ cdef class StoreWriter(NodeWriter):
     cdef IdentityTable collections  # the position of each aliased lazy collection that has been written
     cdef dict lazy_members  # for the collection being written: (class, member) to whether it is lazy
     cdef int64_t root_count
+    cdef IdentityTable held  # under exact=True: live objects that may be stored after all, if they are records
+    cdef dict held_at  # those of the current root that have been, by position
     cdef object flat_root  # a root whose items are all to be records, however heavy
 
     cdef int put_item(self, item, bint aliased, int lazy_items) except -1
+    cdef bint put_held(self, record, int lazy_items) except -1
     cdef int put_collection(self, obj, int plain_kind, bint aliased) except -1
     cdef int put_key(self, key) except -1
     cdef int put_header(self, int tag, int plain_kind, int packing, int64_t count, int64_t slots) except -1

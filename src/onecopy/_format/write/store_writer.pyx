@@ -21,6 +21,8 @@ from onecopy._format.wire.tags cimport (
 from onecopy._format.write.census cimport Census
 from onecopy._format.write.laziness cimport NOT_A_COLLECTION, OF_OBJECTS, OF_SUBCLASS, Laziness, plain_kind_of
 from onecopy._format.write.node_writer cimport NodeWriter
+from onecopy._format.write.repeats cimport Repeats
+from onecopy._format.write.set_order cimport common_order
 from onecopy._format.write.state.back_references cimport Mark, note_built
 from onecopy._format.write.state.error_path cimport INTO_ATTRIBUTE, INTO_ITEM, INTO_KEY, Step, descend
 from onecopy._format.write.state.identity_table cimport Entry, IdentityTable
@@ -73,6 +75,28 @@ cdef class StoreWriter(NodeWriter):
         """Set the words for errors: what is being done, and a remedy that always works."""
         self.path.verb, self.path.remedy = verb, remedy
 
+    def be_part(self, merging, Repeats repeats not None):
+        """Write the same bytes for the same values in every process, and only those that `merging` asks for."""
+        self.sink.merging, self.repeats, self.orders = merging, repeats, bytearray()
+
+    def keep_apart_from(self, others):
+        """Raise `Linked` at an object that one of these writers has written by now."""
+        cdef StoreWriter other
+        cdef IdentityTable table
+        self.claims = []
+        for other in others:
+            for table in other.back_references.written, other.collections, other.weigher.nodes:
+                if table.count:
+                    self.claims.append((table, other))
+
+    def view_spans(self):
+        """The addresses of the arrays whose data `finish` is to write, as pairs of 64-bit numbers."""
+        return self.arrays.spans()
+
+    def set_orders(self):
+        """The ranges of the store that hold only the order of a set, as pairs of 64-bit numbers."""
+        return bytes(self.orders)
+
     def hold_by_reference(self, obj):
         """Hold `obj` by reference wherever it is met, and do not copy it."""
         self.weigher.set_aside(obj)
@@ -105,12 +129,15 @@ cdef class StoreWriter(NodeWriter):
         """Store each object once, and keep every overlap of views, so that an exact reader finds them as they are."""
         self.writes_once = self.arrays.keeps_overlaps = self.back_references.never_forgets = True
 
-    def be_exact(self, Census census not None, roots):
+    def be_exact(self, Census census not None, roots, held):
         """As `keep_identity`, and store each object whole. What `census` finds live is held by reference.
 
-        Add the node classes first.
+        Add the node classes first. A live object among `held` is stored all the same where it is a record.
         """
         self.census, self.laziness = census, Laziness(self.weigher, census)
+        self.branches, self.held = census.branches.copy(), IdentityTable()
+        for obj in held:
+            self.held.set(obj, 0)
         self.holds_classes = self.places_sets = self.weigher.skips_sets = True
         self.keep_identity()
         for obj in census.live():
@@ -121,10 +148,13 @@ cdef class StoreWriter(NodeWriter):
         self.laziness.lighten_common_objects()
 
     def add_exact(self, obj, str name not None, bint is_flat):
-        """As `add`. Returns its position, the lowest that it links to, and the indices of its live objects."""
-        self.used_numbers, self.flat_root = set(), obj if is_flat else None
+        """As `add`.
+
+        Returns its position, the lowest that it links to, the indices of its live objects, and its held records.
+        """
+        self.used_numbers, self.held_at, self.flat_root = set(), {}, obj if is_flat else None
         position, _ = self.add(obj, name)
-        return position, self.back_references.earliest_link, self.used_numbers
+        return position, self.back_references.earliest_link, self.used_numbers, self.held_at
 
     def add(self, obj, str name not None):
         """Write a collection or an array, called `name` in errors.
@@ -160,6 +190,7 @@ cdef class StoreWriter(NodeWriter):
         store_position(header + FILE_SIZE, tell(self.sink))
         self.sink.patch(0, header, FILE_HEADER)
         self.sink.flush()
+        self.claims = None
         return self.referenced, self.constants.originals
 
     cdef int put_waiting(self, obj) except -1:
@@ -195,7 +226,9 @@ cdef class StoreWriter(NodeWriter):
         if cls is str or cls is int or cls is float:
             self.put(item, aliased)
         elif self.laziness is not None:
-            if self.laziness.is_lazy_item(item, lazy_items):
+            if aliased and self.held.count and self.held.find(item) != NULL and self.put_held(item, lazy_items):
+                pass
+            elif self.laziness.is_lazy_item(item, lazy_items):
                 self.put_large(item, aliased)
             else:
                 self.put(item, aliased)
@@ -208,6 +241,17 @@ cdef class StoreWriter(NodeWriter):
                 self.note_slow("long item")
             self.put(item, aliased)
         return self.back_references.end_record()
+
+    cdef bint put_held(self, record, int lazy_items) except -1:
+        """Write a record that other code holds as if none did, unless it would be lazy. Returns whether it has."""
+        self.held.remove(record)
+        self.weigher.aside.remove(record)
+        if self.laziness.is_lazy_item(record, lazy_items):
+            self.weigher.set_aside(record)
+            return False
+        self.held_at[tell(self.sink)] = record
+        self.put(record, True)
+        return True
 
     cdef int put_large(self, obj, bint aliased) except -1:
         """Write a heavy value: as a lazy collection, as a node, or else with members that may be lazy."""
@@ -239,6 +283,8 @@ cdef class StoreWriter(NodeWriter):
         cdef int64_t built = self.back_references.innermost_built
         outer_members = self.lazy_members
         if aliased:
+            if self.claims:
+                self.check_unclaimed(obj)
             self.collections.set(obj, start)
             self.weigher.aside.set(obj, start << 1 | OPEN_COLLECTION)
         note_built(self.back_references)
@@ -311,6 +357,8 @@ cdef class StoreWriter(NodeWriter):
         if not isinstance(items, list) and not self.has_findable_keys(items):
             return self.put(obj, aliased)
         self.constant(StandIn)  # save() copies no store's bytes that name one of onecopy's own classes
+        if self.claims:
+            self.check_unclaimed(obj)
         self.back_references.open(obj, &mark)
         put_byte(self.sink, SUBCLASS)
         self.put(type(obj), True)
@@ -325,21 +373,25 @@ cdef class StoreWriter(NodeWriter):
         return self.back_references.close(obj, &mark)
 
     cdef int put_members(self, members, int plain_kind) except -1:
-        """Write a set as a LAZY_SET, in its own order."""
+        """Write a set as a LAZY_SET, whose index has its own order."""
         cdef Step* step = descend(self.path, members)
         cdef list listed
         listed, layout = members_and_layout(members)
-        cdef Py_ssize_t i, count = len(listed)
+        cdef list order = None if self.orders is None else common_order(listed)
+        cdef Py_ssize_t i, done, count = len(listed)
         cdef int64_t position, slots = slots_for(count) if self.has_stable_keys(listed, step) else 0
         cdef uint64_t digest = 0
         self.put_header(LAZY_SET, plain_kind, UNPACKED, count, slots)
+        if order is not None:
+            self.note_order(tell(self.sink), tell(self.sink) + POSITION * count)
         cdef Window index = self.sink.reserve(POSITION * count + SLOT * slots)
         cdef uint8_t* table = index.data + POSITION * count
-        self.put(layout, False)
+        self.put_layout(layout, order is not None)
         del layout
         cdef int64_t first = tell(self.sink)
-        for i in range(count):
-            self.estimate_size(first, i, count)
+        for done in range(count):
+            i = done if order is None else order[done]
+            self.estimate_size(first, done, count)
             position = tell(self.sink)
             store_position(index.data + POSITION * i, position)
             if slots:

@@ -3,23 +3,24 @@
 from cpython.dict cimport PyDict_Next
 from libc.stdint cimport uint8_t
 
-from onecopy._format.pytypes.set_layout cimport members_and_layout
+from onecopy._format.pytypes.set_layout cimport HEAD as LAYOUT_HEAD, members_and_layout
 from onecopy._format.wire.cpython cimport PyDict_GET_SIZE, item_at, item_count, refcount
 from onecopy._format.wire.ndarray cimport owns_data, plain_itemsize, scalar_into
 from onecopy._format.wire.packed_numbers cimport packing_for, put_packed
 from onecopy._format.wire.parts cimport Traits, traits_of
 from onecopy._format.wire.scalars cimport put_float, put_int, put_text
-from onecopy._format.wire.sink cimport put_byte, put_count, put_head
+from onecopy._format.wire.sink cimport put_byte, put_count, put_head, tell
 from onecopy._format.wire.tags cimport (
     AS_F64, BY_NEW, BYTES, CONSTANT, DICT, FALSE, FROZENSET, HAS_ITEMS, HAS_PAIRS, LIST, LIVE, NAMED_TUPLE, NONE,
     PACKED_LIST, PLACED_SET, REDUCED, SCALAR, SET, SHAPED_DICT, STATE_FOR_SETSTATE, STATE_FOR_SETTER,
-    STATE_IS_ATTRIBUTES, TRUE, TUPLE, UNPACKED,
+    STATE_IS_ATTRIBUTES, TRUE, TUPLE, UNPACKED, WIDTH_MASK,
 )
+from onecopy._format.write.set_order cimport common_order
 from onecopy._format.write.state.back_references cimport Mark, is_under_construction, note_built
 from onecopy._format.write.state.constant_table cimport LONGEST_RECENT
 from onecopy._format.write.state.error_path cimport INTO_ATTRIBUTE, INTO_ITEM, INTO_KEY, INTO_STATE, descend
 from onecopy._format.write.state.identity_table cimport Entry
-from onecopy._format.write.weigher cimport OPEN_COLLECTION, WAITING
+from onecopy._format.write.weigher cimport OPEN_COLLECTION, UNNUMBERED, WAITING
 
 import copyreg
 from enum import Enum
@@ -41,9 +42,16 @@ cdef enum:
 cdef Py_ssize_t FEW = _thresholds.FEW, SLOW_SET = _thresholds.SLOW_SET
 cdef int TRANSPARENT = kinds.TRANSPARENT, CONSTANT_BY_NAME = kinds.CONSTANT_BY_NAME, NAMED = kinds.NAMED
 cdef int NUMPY_SCALAR = kinds.NUMPY_SCALAR, NUMPY_DTYPE = kinds.NUMPY_DTYPE, ADAPTED = kinds.ADAPTED
-cdef int RAW = mutability.RAW, VOUCHED = mutability.VOUCHED
+cdef int IMMUTABLE = mutability.IMMUTABLE, RAW = mutability.RAW, VOUCHED = mutability.VOUCHED
 cdef object ByReference = kinds.ByReference, Elsewhere = kinds.Elsewhere, array_type = ndarray
 cdef object dispatch_table = copyreg.dispatch_table, new_object = copyreg.__newobj__
+
+
+class Linked(BaseException):
+    """A writer has met an object that another has written, so their roots belong in one store. It holds that writer.
+
+    It is not an `Exception`, so that no handler for users' errors catches it.
+    """
 
 
 cdef bint is_short_and_flat(obj) noexcept:
@@ -93,6 +101,14 @@ cdef class ValueWriter:
     cdef int put_node(self, obj) except -1:
         """Write a reference to a node. NodeWriter implements this."""
         raise NotImplementedError
+
+    cdef int check_unclaimed(self, obj) except -1:
+        cdef Entry* entry
+        for table, writer in self.claims:
+            if (entry := (<IdentityTable>table).find(obj)) != NULL and <int64_t>entry.value != UNNUMBERED:
+                if type(obj) is str or type(obj) is bytes or traits_of(obj).mutability != IMMUTABLE:
+                    raise Linked(writer)
+        return 0
 
     cdef int64_t referenced_number(self, obj) except -1:
         """Hold `obj` by reference, and return its index in `referenced`."""
@@ -188,8 +204,8 @@ cdef class ValueWriter:
                 self.copied_at[id(obj)] = self.path.text()
             if self.writes_once and aliased and self.back_references.put_again(obj):
                 return 0  # even if its class has come to be one of nodes
-        if self.census is not None and self.census.branches and <size_t><PyObject*>obj in self.census.branches:
-            self.census.branches.remove(<size_t><PyObject*>obj)
+        if self.branches and <size_t><PyObject*>obj in self.branches:
+            self.branches.remove(<size_t><PyObject*>obj)
             return self.put_waiting(obj)
         if cls is tuple:
             leaf = is_short_and_flat(obj)
@@ -217,11 +233,17 @@ cdef class ValueWriter:
                 return put_head(self.sink, LIVE, self.referenced_number(obj.obj))
             if self.weigher.is_node(obj):
                 return self.put_node(obj)
+        if aliased and self.repeats is not None and not self.in_reduction and cls is not array_type:
+            if cls is str or cls is bytes or (self.census is None and kind in (BUILT_IN, TRANSPARENT, NAMED)):
+                aliased = self.repeats.may_repeat(obj, self.weigher.aside)
+        if kind != BUILT_IN:
             aliased = aliased or getweakrefcount(obj)  # a part's state may lead back through a weak reference
         # A cycle through a tuple or a constructor's arguments can only be closed at a marked part inside.
         if not aliased and (leaf or not is_under_construction(self.back_references)):
             return self.put_contents(obj, kind, False, large)
         if not self.back_references.put_again(obj):
+            if self.claims:
+                self.check_unclaimed(obj)
             self.back_references.open(obj, &mark)
             if cls is dict or cls is list or cls is set:
                 note_built(self.back_references)
@@ -266,21 +288,47 @@ cdef class ValueWriter:
                     return self.put_reduced(obj, mutability.raw_reduction(obj, traits.base), False)
                 if traits.storage == VOUCHED:
                     reduction = self.rules.vouched_reduction(obj)
-            return self.put_reduced(obj, reduction, large and kind == TRANSPARENT)
+            self.in_reduction += kind != TRANSPARENT  # its code may put any object in its state twice
+            self.put_reduced(obj, reduction, large and kind == TRANSPARENT)
+            self.in_reduction -= kind != TRANSPARENT
+            return 0
         self.path.depth -= 1
         return 0
 
     cdef int put_set(self, members) except -1:
         if len(members) >= SLOW_SET:
             self.note_slow("set" if len(members) < FEW * SLOW_SET else "large set")
-        listed, layout = members_and_layout(members) if self.places_sets and len(members) else (tuple(members), None)
+        cdef list listed, layout, order = None
+        listed, layout = members_and_layout(members)
+        if self.orders is not None:
+            order = common_order(listed)
+        if order is not None:
+            layout[LAYOUT_HEAD : LAYOUT_HEAD + len(order)] = [layout[LAYOUT_HEAD + index] for index in order]
+            listed = [listed[index] for index in order]
+        if not listed or (not self.places_sets and (order is None or len(listed) == 1)):
+            layout = None
         if layout is not None:
             put_byte(self.sink, PLACED_SET)
         put_byte(self.sink, SET if type(members) is set else FROZENSET)
         self.put_items(listed, descend(self.path, members))
         if layout is not None:
-            self.put(layout, False)
+            self.put_layout(layout, order is not None)
         self.path.depth -= 1
+        return 0
+
+    cdef int put_layout(self, list layout, bint varies) except -1:
+        """Write a set's layout. `varies` says that it depends on the process's hash seed."""
+        cdef int packing = packing_for(layout)
+        put_head(self.sink, PACKED_LIST, len(layout))
+        put_byte(self.sink, packing)
+        if varies:
+            self.note_order(tell(self.sink), tell(self.sink) + len(layout) * (packing & WIDTH_MASK))
+        put_packed(self.sink, layout, len(layout), packing)
+        return 0
+
+    cdef int note_order(self, int64_t start, int64_t end) except -1:
+        cdef int64_t[2] edges = [start, end]
+        self.orders += (<char*>edges)[: sizeof(edges)]
         return 0
 
     cdef int put_items(self, sequence, Step* step, owner=None) except -1:

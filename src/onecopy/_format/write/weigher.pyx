@@ -90,9 +90,13 @@ cdef class Weigher:
         self.common_with_arrays = IdentityTable()
         self.node_classes, self.family = set(), object
 
-    def weight(self, obj):
-        """The weight with arrays counted in full, to judge whether a value is worth moving to shared memory."""
-        return self.weigh(obj, ALWAYS)
+    def weight(self, obj, int64_t limit=GIANT_WEIGHT):
+        """The weight with arrays counted in full, to judge whether a value is worth moving. It stops above `limit`."""
+        self.limit = limit
+        try:
+            return self.weigh(obj, ALWAYS)
+        finally:
+            self.limit = GIANT_WEIGHT
 
     def set_aside(self, obj):
         """Note that `obj` is held by reference, so that it weighs nothing and is not walked."""

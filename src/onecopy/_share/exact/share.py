@@ -5,19 +5,25 @@ from typing import Any
 
 from onecopy._format.lazy.store import Store
 from onecopy._format.lazy.stores import COLLECTIONS
-from onecopy._format.pytypes.provenance import Provenance, Root
+from onecopy._format.pytypes.provenance import Provenance, RootPlace
 from onecopy._format.read.private_memory import PrivateMemory
+from onecopy._format.write.repeats import Repeats
 from onecopy._format.write.store_writer import StoreWriter
+from onecopy._format.write.weigher import Weigher
 from onecopy._os import malloc_trim
 from onecopy._share import rank_warning
 from onecopy._share.adapters.registry import adapter_for
 from onecopy._share.arrays.array_types import is_array_type
 from onecopy._share.exact.closure import Closure, Settled
+from onecopy._share.exact.held_records import plain_held_records
 from onecopy._share.exact.moved_variables import moved_variables, note_readers
+from onecopy._share.parts import shards
+from onecopy._share.parts.writing import Part, PartWriter, Root, Written
 from onecopy._share.plan.keep import Keep
 from onecopy._share.plan.left_private import refusal_of_live_parts, warn_of_private_parts
-from onecopy._shm.segment import Segment, draft
 from onecopy._thresholds import WORTH_MOVING
+
+_Added = tuple[int, int, set[int], dict[int, object]]  # what `add_exact` returns
 
 
 class _Run:
@@ -30,6 +36,9 @@ class _Run:
         self.start = start
         self.roots: list[tuple[Any, int]] = []  # each original, and its position
         self.live: set[int] = set()  # indices in the writer's `referenced`
+        self.held: dict[
+            int, object
+        ] = {}  # the originals of stored records that other code holds, by position
 
     def has_only_arrays(self) -> bool:
         return all(is_array_type(type(value)) for value, _ in self.roots)
@@ -46,19 +55,18 @@ def share_exactly(obj: Any, keep: Keep, caller: FrameType, name: str) -> Any:
         note_readers(plan, variables)
         return obj
     provenance = Provenance("share", caller, warns=False)
-    with draft() as started:
-        writer = StoreWriter(started.fd, started.allow_growth, closure.rules)
-        runs = _write(writer, settled, closure, provenance)
-        referenced, constants = writer.finish()
-        segment = started.seal()
+    parts, written, found = _write(settled, closure)
+    referenced = [obj for each in written for obj in each.referenced]
+    size = sum(each.segment.size for each in written)
     # Warn first, so that where warnings are errors nothing has changed.
     live = refusal_of_live_parts(referenced, settled.census.unstorable + settled.census.guarded, name)
     warn_of_private_parts(plan, name, settled.refusals + live, {id(value) for value, _ in settled.roots})
-    rank_warning.warn_if_shared_by_each_rank(segment.size)
+    rank_warning.warn_if_shared_by_each_rank(size)
     closure.switch.add(referenced)
-    fresh = Store(segment.buffer, segment, [], constants)
-    fresh.provenance = provenance
-    shared = _open(runs, settled, fresh, referenced, writer.common_texts())
+    shared: dict[int, Any] = {}
+    for part, store in zip(parts, written, strict=True):
+        shared |= _open(part, store, settled, provenance.for_part())
+    shared |= shards.open_shards(found, shared)
     closure.rules.carry_writes()
     result = plan.graph.replace(obj, shared)
     for ledger in closure.patches.ledgers:
@@ -68,37 +76,63 @@ def share_exactly(obj: Any, keep: Keep, caller: FrameType, name: str) -> Any:
     for holder in plan.graph.ancestors(set(shared)).values():
         if after_share := adapter_for(type(holder)).after_share:
             after_share(holder, True)
-    if segment.size >= WORTH_MOVING:
-        malloc_trim.trim_soon(caller, writer.has_nodes())
+    if size >= WORTH_MOVING:
+        malloc_trim.trim_soon(caller, any(part.writer.has_nodes() for part in parts))
     return result
 
 
-def _write(writer: StoreWriter, settled: Settled, closure: Closure, provenance: Provenance) -> list[_Run]:
-    for cls in settled.plan.node_classes:
-        writer.add_node_class(cls)
-    writer.be_exact(settled.census, [value for value, _ in settled.roots])
+def _write(
+    settled: Settled, closure: Closure
+) -> tuple[list[Part[_Added]], list[Written], list[shards.Shard]]:
+    census, weigher = settled.census, Weigher(closure.rules)
     patches = {id(ledger.patch) for ledger in closure.patches.ledgers}
+    held = plain_held_records(census)
+    for visit in settled.plan.holders:
+        weigher.set_aside(visit.value)
+    found = shards.find_shards(
+        [value for value, _ in settled.roots], lambda value: census.references(id(value))[0] == 0, weigher
+    )
+    for shard in found:
+        census.discount(shard.items)
+    skipped = {id(shard.items) for shard in found}
+    roots = [Root(value, name) for value, name in settled.roots if id(value) not in skipped]
+
+    def prepare(writer: StoreWriter) -> None:
+        for cls in settled.plan.node_classes:
+            writer.add_node_class(cls)
+        writer.be_exact(census, [root.value for root in roots], held)
+
+    def add(writer: StoreWriter, root: Root) -> _Added:
+        return writer.add_exact(root.value, root.name, id(root.value) in patches)
+
+    with PartWriter(closure.rules, Repeats([root.value for root in roots]), prepare, add) as writing:
+        parts = writing.write(roots, weigher)
+        return parts, [writing.finish(part) for part in parts], found
+
+
+def _runs_of(part: Part[_Added]) -> list[_Run]:
     runs: list[_Run] = []
-    for value, name in settled.roots:
-        position, earliest_link, live = writer.add_exact(value, name, id(value) in patches)
-        provenance.add_root(Root(position, name, None))
+    for root, (position, earliest_link, live, held) in part.added:
         run = _Run(position)
-        run.roots, run.live = [(value, position)], live
+        run.roots, run.live, run.held = [(root.value, position)], live, held
         while earliest_link < run.start:
             earlier = runs.pop()
             earlier.roots += run.roots
             earlier.live |= run.live
+            earlier.held |= run.held
             run = earlier
         runs.append(run)
     return runs
 
 
-def _open(
-    runs: list[_Run], settled: Settled, fresh: Store, referenced: list[object], texts: dict[int, Any]
-) -> dict[int, Any]:
-    """The shared form of each root, by the id of the original."""
-    assert type(fresh.segment) is Segment
-    memory = PrivateMemory(fresh.segment)
+def _open(part: Part[_Added], written: Written, settled: Settled, provenance: Provenance) -> dict[int, Any]:
+    """The shared form of each of a part's roots, by the id of the original."""
+    segment, referenced, constants = written
+    for root, (position, *_) in part.added:
+        provenance.add_root(RootPlace(position, root.name, None))
+    fresh = Store(segment.buffer, segment, [], constants)
+    fresh.provenance = provenance
+    runs, memory, texts = _runs_of(part), PrivateMemory(segment), part.writer.common_texts()
     # Arrays that no record leads to need not lie on the stores' memory, whose writes go with every handle.
     are_arrays_apart = not settled.are_roots_viewed and all(
         run.has_only_arrays() or not any(is_array_type(type(value)) for value, _ in run.roots) for run in runs
@@ -110,6 +144,8 @@ def _open(
             continue
         store = fresh.exact_form(memory)
         store.keep_texts(texts)
+        assert store.ledger is not None
+        store.ledger.enter_held(run.held)
         store.referenced = [None] * (max(run.live, default=-1) + 1)
         for number in run.live:
             store.referenced[number] = referenced[number]

@@ -52,8 +52,8 @@ class BackingFile:
         return None
 
     @classmethod
-    def find(cls, topic: str) -> Iterator["BackingFile"]:
-        """This user's sealed files of a topic."""
+    def find(cls, topic: str, is_optional: bool = False) -> Iterator["BackingFile"]:
+        """This user's sealed files of a topic. `is_optional` passes over a holder that does not answer."""
         raise NotImplementedError
 
     @classmethod

@@ -142,7 +142,7 @@ class FolderFile(BackingFile):
             return None
 
     @classmethod
-    def find(cls, topic: str) -> Iterator[BackingFile]:
+    def find(cls, topic: str, is_optional: bool = False) -> Iterator[BackingFile]:
         folder = own_folder()
         for entry in os.listdir(folder):
             if entry.startswith(NAME_PREFIX + topic) and not entry.endswith(_UNSEALED):

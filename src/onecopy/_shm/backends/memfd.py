@@ -66,6 +66,10 @@ def obstacle() -> str | None:
     return None
 
 
+def _seals_for(name: str) -> int:
+    return _NO_SHRINKING if writable_size(name) else _NO_SHRINKING | _NO_WRITING | _NO_GROWING
+
+
 class Memfd(BackingFile):
     """A backing file that is a memfd. Others open it through a process that holds it."""
 
@@ -83,10 +87,10 @@ class Memfd(BackingFile):
         return None if opened is None else cls(opened, name)
 
     @classmethod
-    def _open_each(cls, prefix: str) -> Iterator[BackingFile]:
+    def _open_each(cls, prefix: str, is_optional: bool = False) -> Iterator[BackingFile]:
         """Open each memfd whose name has this prefix, once, however many processes hold it."""
         seen = set()
-        for pid, fd, name in peers.holding(prefix):
+        for pid, fd, name in peers.holding(prefix, is_optional):
             if name not in seen and (backing := cls.open(name, pid, fd)) is not None:
                 seen.add(name)
                 yield backing
@@ -96,22 +100,21 @@ class Memfd(BackingFile):
         return next(cls._open_each(name), None)
 
     @classmethod
-    def find(cls, topic: str) -> Iterator[BackingFile]:
-        catalog.announce(serve=True)  # whoever looks for a result will hold it next
-        for backing in cls._open_each(NAME_PREFIX + topic):
+    def find(cls, topic: str, is_optional: bool = False) -> Iterator[BackingFile]:
+        if not is_optional:
+            catalog.announce(serve=True)  # whoever looks for a result will hold it next
+        for backing in cls._open_each(NAME_PREFIX + topic, is_optional):
             # Root may have been handed another user's file, which anyone can give any name.
             is_own = os.fstat(backing.fd).st_uid == os.geteuid()
-            if is_own and fcntl.fcntl(backing.fd, _GET_SEALS) & _NO_SHRINKING:
+            seals = _seals_for(backing.name)
+            if is_own and fcntl.fcntl(backing.fd, _GET_SEALS) & seals == seals:
                 yield backing
             else:
                 backing.close()
 
     def seal(self) -> None:
-        seals = _NO_SHRINKING
-        if not writable_size(self.name):
-            seals |= _NO_WRITING | _NO_GROWING
         try:
-            fcntl.fcntl(self.fd, _ADD_SEALS, seals)
+            fcntl.fcntl(self.fd, _ADD_SEALS, _seals_for(self.name))
         except OSError as error:
             raise syscall_error("seal shared memory", error) from None
         self.advertise()

@@ -47,14 +47,14 @@ class Credentials(NamedTuple):
 
 
 class _RetryBudget:
-    """How many more times a request may be repeated.
+    """How many more times a request may be repeated, and for how many waits its answer may take.
 
     The requests of one search draw on one budget, so that a stranger's busy sockets cannot add up to a long
     wait.
     """
 
-    def __init__(self, retries: int) -> None:
-        self.left = retries
+    def __init__(self, retries: int, waits: int = _MOST_WAITS) -> None:
+        self.left, self.waits = retries, waits
 
 
 class _Unreachable(Exception):
@@ -113,7 +113,7 @@ def _unpack_credentials(data: bytes) -> Credentials:
     return Credentials(pid, user)
 
 
-def _exchange(peer: Peer, fd: int) -> tuple[int, Descriptor | None]:
+def _exchange(peer: Peer, fd: int, waits: int) -> tuple[int, Descriptor | None]:
     """One request to a peer's descriptor server: the errno, and the file if that is 0."""
     with socket.socket(socket.AF_UNIX) as endpoint:
         endpoint.setblocking(False)
@@ -124,7 +124,7 @@ def _exchange(peer: Peer, fd: int) -> tuple[int, Descriptor | None]:
             return errno.EACCES, None
         with suppress(BrokenPipeError):  # it has answered already
             endpoint.send(_NUMBER.pack(fd), socket.MSG_NOSIGNAL)
-        if not any(is_ready(endpoint.fileno(), select.POLLIN, _WAIT) for _ in range(_MOST_WAITS)):
+        if not any(is_ready(endpoint.fileno(), select.POLLIN, _WAIT) for _ in range(waits)):
             raise _Unreachable("it does not answer")
         answer, control, flags, _ = endpoint.recvmsg(_NUMBER.size, _CONTROL_SPACE, socket.MSG_CMSG_CLOEXEC)
     attached = {kind: data for _, kind, data in control}
@@ -147,7 +147,7 @@ def _ask(peer: Peer, fd: int, retries: _RetryBudget | None = None) -> Descriptor
         retries = _RetryBudget(_MOST_RETRIES)
     while True:
         try:
-            code, path_fd = _exchange(peer, fd)
+            code, path_fd = _exchange(peer, fd, retries.waits)
         except OSError as error:
             code, path_fd = error.errno or 0, None
         if code not in _TRANSIENT or retries.left == 0:
@@ -213,14 +213,18 @@ def _catalog_of(peer: Peer, retries: _RetryBudget) -> bytes:
     return os.pread(file.fd, min(os.fstat(file.fd).st_size, _LONGEST_CATALOG), 0)
 
 
-def holding(prefix: str) -> Iterator[tuple[int, int, str]]:
-    """The process, descriptor and name of each memfd whose name has this prefix."""
-    retries = _RetryBudget(_MOST_RETRIES_IN_A_SEARCH)
+def holding(prefix: str, is_optional: bool = False) -> Iterator[tuple[int, int, str]]:
+    """The process, descriptor and name of each memfd whose name has this prefix.
+
+    With `is_optional`, a peer that does not answer at once is passed over in silence.
+    """
+    retries = _RetryBudget(2, waits=1) if is_optional else _RetryBudget(_MOST_RETRIES_IN_A_SEARCH)
     for peer in listed(everywhere=True):
         try:
             text = _catalog_of(peer, retries)
         except _Unreachable as cause:
-            _warn(peer, cause)
+            if not is_optional:
+                _warn(peer, cause)
             continue
         for fd, name in catalog.entries(text, prefix):
             yield peer.pid, fd, name

@@ -6,7 +6,6 @@ Each reading process decodes a constant once and keeps it, so the table's size i
 cimport cython
 from cpython.dict cimport PyDict_Next
 from cpython.mem cimport PyMem_RawCalloc, PyMem_RawFree
-from cpython.object cimport PyObject_Hash
 from cpython.ref cimport Py_XDECREF, Py_XINCREF
 
 from onecopy._format.wire.cpython cimport PyDict_GET_SIZE, PyUnicode_GET_LENGTH, item_at
@@ -151,7 +150,7 @@ cdef class ConstantTable:
         while PyDict_Next(mapping, &at, &key, NULL):
             if type(<object>key) is not str or len(<str>key) > LONGEST_SHAPE_KEY:
                 return -1
-            digest = (digest ^ <uint64_t>PyObject_Hash(<object>key)) * 0x9E3779B97F4A7C15ULL
+            digest = (digest ^ text_hash(<object>key)) * 0x9E3779B97F4A7C15ULL
         cdef KnownShape* slot = self.shapes + (digest >> 52)
         # Three tries, so that two common shapes hardly ever keep each other out.
         for i in range(3):

@@ -1,0 +1,1 @@
+cdef list common_order(list members)

@@ -1,0 +1,158 @@
+"""Writes the roots of one call of share(), each large one into a store of its own.
+
+Roots that turn out to have an object or memory in common are written again, into one store. That shows at the
+first object that they have in common, which is usually their first.
+"""
+
+import re
+from collections import defaultdict, deque
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from onecopy._format.write.repeats import Repeats
+from onecopy._format.write.store_writer import StoreWriter
+from onecopy._format.write.value_writer import Linked
+from onecopy._format.write.weigher import Weigher
+from onecopy._share.parts.topic import topic_of
+from onecopy._share.storage_rules import SharingRules
+from onecopy._shm.merging import MergingDraft
+from onecopy._shm.segment import Segment
+from onecopy._thresholds import FEW, MERGED, MOST_PARTS
+
+_T = TypeVar("_T")
+
+
+class Root(NamedTuple):
+    """A value that moves."""
+
+    value: Any
+    name: str  # its path, such as `dataset.rows`
+
+
+class Part(Generic[_T]):
+    """Some roots, and the store that they are written into."""
+
+    def __init__(self, first: Root, rules: SharingRules, repeats: Repeats) -> None:
+        self.draft = MergingDraft(topic_of(first.value))
+        self.writer = StoreWriter(self.draft.fd, self.draft.allow_growth, rules)
+        self.writer.be_part(self.draft, repeats)
+        self.added: list[tuple[Root, _T]] = []  # in the order of their positions
+
+
+class Written(NamedTuple):
+    """A finished part's store, for `Store` to open."""
+
+    segment: Segment
+    referenced: list[object]
+    constants: list[object]
+
+
+class PartWriter(Generic[_T]):
+    """A context manager, which frees the drafts that `finish` has not made into segments.
+
+    `prepare` is given each new writer. `add` writes a root, and its result goes to the part's `added`.
+    """
+
+    def __init__(
+        self,
+        rules: SharingRules,
+        repeats: Repeats,
+        prepare: Callable[[StoreWriter], None],
+        add: Callable[[StoreWriter, Root], _T],
+    ) -> None:
+        self._rules, self._repeats, self._prepare, self._add = rules, repeats, prepare, add
+        self._parts: dict[int, Part[_T]] = {}  # by number
+        self._joined: dict[int, int] = {}  # the number that each discarded part's roots go to
+        self._pending: deque[tuple[Root, int]] = deque()
+        self._drafts = ExitStack()
+
+    def __enter__(self) -> "PartWriter[_T]":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._drafts.close()
+
+    def write(self, roots: Sequence[Root], weigher: Weigher) -> list[Part[_T]]:
+        """Write all but the data of views. `weigher` knows what is held by reference."""
+        self._pending += zip(roots, _part_numbers(roots, weigher), strict=True)
+        while self._pending:
+            self._write_next()
+            if not self._pending and (pair := self._overlapping()):
+                self._join(*pair)
+        return list(self._parts.values())
+
+    def _write_next(self) -> None:
+        root, number = self._pending[0]
+        while number in self._joined:
+            number = self._joined[number]
+        if (part := self._parts.get(number)) is None:
+            part = self._parts[number] = Part(root, self._rules, self._repeats)
+            self._drafts.callback(part.draft.close)
+            self._prepare(part.writer)
+        numbers = {each.writer: key for key, each in self._parts.items() if each is not part}
+        part.writer.keep_apart_from(numbers)
+        try:
+            part.added.append((root, self._add(part.writer, root)))
+        except Linked as linked:
+            self._join(numbers[linked.args[0]], number)
+        else:
+            self._pending.popleft()
+        finally:
+            part.writer.keep_apart_from(())
+
+    def _join(self, kept: int, discarded: int) -> None:
+        part = self._parts.pop(discarded)
+        part.draft.close()
+        self._joined[discarded] = kept
+        self._pending.extendleft((root, kept) for root, _ in reversed(part.added))
+
+    def _overlapping(self) -> tuple[int, int] | None:
+        """The numbers of two parts whose arrays overlap, the earlier first."""
+        spans = {
+            number: np.frombuffer(pairs, np.uint64).reshape(-1, 2)
+            for number, part in self._parts.items()
+            if len(self._parts) > 1 and (pairs := part.writer.view_spans())
+        }
+        if len(spans) < 2:
+            return None
+        low, high = np.concatenate(list(spans.values())).T
+        order = np.argsort(low)
+        owners = np.repeat(np.arange(len(spans), dtype=np.uint8), [len(each) for each in spans.values()])[
+            order
+        ]
+        is_joined = low[order][1:] < np.maximum.accumulate(high[order])[:-1]
+        for at in np.flatnonzero(is_joined & (owners[1:] != owners[:-1]))[:1]:
+            first, second = sorted(owners[at : at + 2])
+            return list(spans)[first], list(spans)[second]
+        return None
+
+    def finish(self, part: Part[_T]) -> Written:
+        referenced, constants = part.writer.finish()
+        return Written(part.draft.finish(part.writer.set_orders()), referenced, constants)
+
+
+def _part_numbers(roots: Sequence[Root], weigher: Weigher) -> list[int]:
+    """Each root's part. The light ones are together in part 0.
+
+    So are the roots of many datasets that are one attribute of each, but in a part of their own.
+    """
+    if len(roots) == 1:
+        return [0]
+    by_attribute = defaultdict(list)
+    for index, root in enumerate(roots):
+        by_attribute[re.sub(r"\[.*?\]", "", root.name)].append(index)
+    numbers, count = [0] * len(roots), 0
+    for indices in by_attribute.values():
+        for group in [indices] if len(indices) > FEW else [[index] for index in indices]:
+            if count < MOST_PARTS and _is_large([roots[index].value for index in group], weigher):
+                count += 1
+                for index in group:
+                    numbers[index] = count
+    return numbers
+
+
+def _is_large(values: list[Any], weigher: Weigher) -> bool:
+    return weigher.weight(values, MERGED) >= MERGED

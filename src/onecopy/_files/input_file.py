@@ -10,7 +10,7 @@ from typing import Any, BinaryIO, cast
 
 from onecopy._files.options import FORMATS, Options
 from onecopy._format.wire.tags import MAGIC_BYTES
-from onecopy._os.file_stamps import stamp_of
+from onecopy._os.file_stamps import FileVersion, stamp_of, version_of
 from onecopy._util.messages import printable
 from onecopy._util.progress import Progress
 from onecopy.errors import BadFileError, MissingFileError
@@ -35,7 +35,7 @@ class _ProgressFile(io.FileIO):
 
 
 class InputFile:
-    """One of load()'s files, with its format, the call's options, and a stamp that shows later changes."""
+    """One of load()'s files, with its format, its stamp and the call's options."""
 
     progress: Progress
 
@@ -92,6 +92,6 @@ class InputFile:
             except (EOFError, zlib.error, gzip.BadGzipFile) as error:
                 raise self.error(f"its gzip data is damaged or cut short ({error}). Copy it again.") from None
 
-    def check_unchanged(self) -> None:
-        if stamp_of(self.path) != self.stamp:
+    def check_unchanged(self, version: FileVersion | None) -> None:
+        if version_of(self.path) != version:
             raise self.error("it changed while it was being read. Load it once its writer has finished.")

@@ -1,8 +1,8 @@
 """The work of load(): map a file in place, or stream it into one segment for the whole machine."""
 
 import os
-from collections.abc import Callable, Iterable
-from contextlib import closing
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
@@ -15,7 +15,7 @@ from onecopy._files.readers import native, npy
 from onecopy._format.lazy.store import Store
 from onecopy._format.pytypes.provenance import Provenance, Root
 from onecopy._os import malloc_trim
-from onecopy._os.file_stamps import let_settle
+from onecopy._os.file_stamps import FileVersion, prepare_to_read, version_of
 from onecopy._os.syscall_errors import check_descriptors
 from onecopy._share import by_value
 from onecopy._shm.rendezvous import key_of, obtain
@@ -33,6 +33,7 @@ _READERS = {  # for the formats whose module has another name
     "npz": "npy",
     "onecopy": "native",
 }
+_Versions = dict[str, FileVersion | None]  # by path
 
 
 def load_files(path_or_paths: Any, options: Options, exact: bool | None, caller: FrameType) -> Any:
@@ -66,9 +67,11 @@ def _load(path_or_paths: Any, options: Options, is_exact: bool, root_of: Callabl
     has_torch = files[0].format == "safetensors" and find_spec("torch") is not None
     # Only in torch's pickles can two values be one object, or overlap.
     keeps_identity = is_exact and options.dtype is None and [file.format for file in files] == ["pt"]
-    key = key_of([(file.stamp, file.format) for file in files], request, has_torch, keeps_identity)
+    versions = {file.path: version_of(file.path) for file in files}
+    inputs = [(versions[file.path], file.format, file.is_gzipped) for file in files]
+    key = key_of(inputs, request, has_torch, keeps_identity)
     what = f"load {files[0].name}" + (f" and {len(files) - 1} more" if len(files) > 1 else "")
-    segment = obtain(key, what, partial(_build, files, keeps_identity), lambda found: found)
+    segment = obtain(key, what, partial(_build, files, versions, keeps_identity), lambda found: found)
     return root_of(Store(segment.buffer, segment))
 
 
@@ -87,31 +90,51 @@ def _paths(given: Any) -> list[str]:
     return list(map(os.fsdecode, paths))
 
 
-def _build(files: list[InputFile], keeps_identity: bool, topic: str) -> Segment:
+def _build(files: list[InputFile], versions: _Versions, keeps_identity: bool, topic: str) -> Segment:
     """Read the files into a new segment. Only one process on the machine does this for a topic."""
-    from onecopy._files.concat import join
-
-    let_settle(file.stamp for file in files)
     label = os.path.basename(files[0].path) if len(files) == 1 else f"{len(files)} files"
     progress = Progress(f"Loading {label}", sum(file.stamp.size for file in files), size_text)
     for file in files:
         file.progress = progress
     with closing(progress), draft(topic) as new_segment:
-        if all(file.format in TABLE_FORMATS for file in files):
-            value = _reader(files[0]).read_all(files)  # a column has one type in them all
-        else:
-            value = join(files, lambda file: _reader(file).read(file))
-        if any(file.format in ARRAY_FORMATS for file in files):
-            from onecopy._files.array_streams import streamed
-
-            value = streamed(value, files[0], keeps_identity)
-        by_value.write(value, new_segment.fd, new_segment.allow_growth, "load", files[0].name, keeps_identity)
-        del value
-        for file in files:
-            file.check_unchanged()
+        with _unchanged(files, versions):
+            value = _read(files, keeps_identity)
+            by_value.write(
+                value, new_segment.fd, new_segment.allow_growth, "load", files[0].name, keeps_identity
+            )
+            del value
         segment = new_segment.seal()
     malloc_trim.trim_now()
     return segment
+
+
+@contextmanager
+def _unchanged(files: list[InputFile], versions: _Versions) -> Iterator[None]:
+    """Raise if a file changes during the block, even if the block fails: a change can look like damage."""
+    prepare_to_read(versions)
+    try:
+        yield
+    except Exception:
+        for file in files:
+            file.check_unchanged(versions[file.path])
+        raise
+    for file in files:
+        file.check_unchanged(versions[file.path])
+
+
+def _read(files: list[InputFile], keeps_identity: bool) -> Any:
+    """The files' joined value. Its large parts are streams, which read on as they are consumed."""
+    from onecopy._files.concat import join
+
+    if all(file.format in TABLE_FORMATS for file in files):
+        value = _reader(files[0]).read_all(files)  # a column has one type in them all
+    else:
+        value = join(files, lambda file: _reader(file).read(file))
+    if any(file.format in ARRAY_FORMATS for file in files):
+        from onecopy._files.array_streams import streamed
+
+        value = streamed(value, files[0], keeps_identity)
+    return value
 
 
 def _reader(file: InputFile) -> Any:

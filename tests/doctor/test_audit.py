@@ -93,7 +93,7 @@ def test_findings_are_largest_first_and_scale_with_the_job():
     result = audit(dataset, workers=2, ranks=3)
     assert [each.path for each in result.findings] == ["dataset.many", "dataset.array", "dataset.few"]
     assert result.findings[1].bytes == 8 * 8 * MIB
-    assert "once" in result.findings[1].fix
+    assert result.findings[1].fix == "dataset = onecopy.share(dataset)"
     assert result.data["spawn", "now"] > result.data["fork", "now"] > 4 * result.data["fork", "shared"]
     assert causes(dataset, workers=0) == []
 

@@ -31,9 +31,17 @@ def lies_in_a_segment(array):
     return any(int(start, 16) <= address < int(end, 16) for start, end in spans)
 
 
+def _descriptors():
+    return [int(entry.split()[1]) for entry in held() if entry.startswith("fd ") and "receipts" not in entry]
+
+
 def _files():
-    fds = [entry.split()[1] for entry in held() if entry.startswith("fd ") and "receipts" not in entry]
-    return {status.st_ino: status for status in map(os.fstat, map(int, fds))}.values()
+    return {status.st_ino: status for status in map(os.fstat, _descriptors())}.values()
+
+
+def stored_files():
+    """The inode and the size of the file under each descriptor."""
+    return {fd: (os.fstat(fd).st_ino, os.fstat(fd).st_size) for fd in _descriptors()}
 
 
 def stored_bytes():

@@ -16,7 +16,7 @@ pytestmark = [pytest.mark.alone, pytest.mark.timeout(0)]
 ROUNDS = int(os.environ.get("ROUNDS", 3))
 
 
-@pytest.mark.parametrize("operation", ["share", "once", "load", "save", "loader", "refill"])
+@pytest.mark.parametrize("operation", ["share", "merge", "once", "load", "save", "loader", "refill"])
 @pytest.mark.parametrize("signal", ["SIGKILL", "SIGINT"])
 def test_nothing_hangs_or_is_left_and_the_next_run_works(tmp_path, signal, operation):
     script = SCRIPTS / "interrupting.py"

@@ -63,6 +63,18 @@ def share():
     check(onecopy.unshare(data))
 
 
+def merge_in_rank():
+    exact = os.getpid() % 2 == 0
+    data = onecopy.share({"own": np.full(MIB // 4, os.getpid()), **build()}, exact=exact)
+    check(data)
+    assert np.array_equal(data["array"], np.arange(MIB))
+    assert (data["own"] == os.getpid()).all()
+
+
+def merge():
+    in_ranks(merge_in_rank)
+
+
 def once():
     in_ranks(lambda: check(onecopy.once(lambda: {"rows": records(60_000), "array": np.arange(MIB)})))
 

@@ -204,7 +204,5 @@ def audit(dataset: Any, *, workers: int = 4, ranks: int = 1) -> Audit:
     if len(listed := placements(parts)) > _MOST_SHOWN:
         notes.append(f"{len(listed) - _MOST_SHOWN:,} smaller parts are in .parts.")
     if job.ranks > 1 and any_open():
-        notes.append(
-            "What is shared already is not counted. Unless once() or load() made it, each rank has its own."
-        )
+        notes.append("What is shared already is not counted. Ranks have one copy of each part that is equal.")
     return Audit(findings, data, totals, _heading_for(job, findings), notes, listed)

@@ -10,8 +10,8 @@ from onecopy._thresholds import NOTABLE
 from onecopy._util.messages import size_text
 from onecopy._util.public_names import public_in
 
+_PLAINLY = "dataset = onecopy.share(dataset)"
 _EXACTLY = "dataset = onecopy.share(dataset, exact=True)"
-_EXACTLY_ONCE = "dataset = onecopy.once(lambda: onecopy.share(MyDataset(...), exact=True))"
 _AS_AN_ATTRIBUTE = 'Hold it in an attribute of the dataset, and build it under `if __name__ == "__main__":`.'
 _MANY_STORAGES = 200  # a fork server passes on about 250 descriptors
 
@@ -26,18 +26,12 @@ class Finding(NamedTuple):
     fix: str
 
 
-def _line_to_share(job: JobShape) -> str:
-    return "dataset = onecopy.once(MyDataset, ...)" if job.ranks > 1 else "dataset = onecopy.share(dataset)"
-
-
 def _fix(part: Part, job: JobShape, root: str) -> str:
-    if root != "dataset" and part.exact.moves and job.ranks == 1 and job.method == "fork":
+    if root != "dataset" and part.exact.moves and job.method == "fork":
         return f"onecopy.share({root}, exact=True)"
-    line = _line_to_share(job)
-    if part.exact.moves and not part.plain.moves:
-        line = _EXACTLY_ONCE if job.ranks > 1 else _EXACTLY
+    line = _EXACTLY if part.exact.moves and not part.plain.moves else _PLAINLY
     if part.is_variable and part.exact.moves:
-        if job.ranks > 1 or job.method in ("spawn", "forkserver"):
+        if job.method in ("spawn", "forkserver"):
             return f"{_AS_AN_ATTRIBUTE} Then: {line}"
         return (
             _EXACTLY if job.method else f"{_EXACTLY}. Under spawn, first make it an attribute of the dataset."

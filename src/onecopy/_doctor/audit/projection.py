@@ -133,5 +133,5 @@ def _cost_moved(part: Part, job: JobShape, method: str) -> float:
     tables = sums.hash_table * job.ranks * max(job.workers, 1)
     if not part.is_variable:
         return one + tables
-    # Each rank, and each spawned worker, runs the module that builds it.
-    return tables + job.ranks * (one + (0 if method == "fork" else job.workers * sums.private_bytes))
+    # Each spawned worker runs the module that builds it.
+    return one + tables + (0 if method == "fork" else job.ranks * job.workers * sums.private_bytes)

@@ -111,11 +111,11 @@ def _spike(history: History, spike: patterns.Spike) -> Diagnosis:
 def _once_shared(history: History, found: Diagnosis) -> Diagnosis:
     """The diagnosis of copies, with other advice if the job has taken the usual one already."""
     if found.kind == "ranks":
-        if not (place := find_call(history, _ONCE)):
+        if not (place := find_call(history, _ONCE) or find_call(history, _SHARE)):
             return found
         advice = (
-            "The job calls once() already. Unless this is a model on the CPU, it is data outside that "
-            "result, such as a global, or what share() warned that it left. This lists each part:"
+            "The job shares data already. Unless this is a model on the CPU, it is other data, such as a "
+            "global, or what share() warned that it left. This lists each part:"
         )
         return found._replace(advice=advice, line="print(onecopy.audit(dataset, ranks=2))", place=place)
     calls = [*calls_like(history, _SHARE), *calls_like(history, _ONCE)]
@@ -181,9 +181,9 @@ def _copies(history: History) -> Iterator[Diagnosis]:
             "Each rank seems to hold the same data.",
             f"At {found.sample.seconds:,.0f} s, {_each_of(len(found.processes), 'rank')} held "
             f"{size_text(found.size_each)} beyond its libraries. {_part_of_total(found)}",
-            "Unless that is a model on the CPU, load the data once for the machine. For a file, use "
-            f"onecopy.load(path). {_AUDIT}",
-            "dataset = onecopy.once(MyDataset, *arguments)",
+            "Unless that is a model on the CPU, share the data in every rank, and equal parts merge. For a "
+            f"file, use onecopy.load(path). {_AUDIT}",
+            "dataset = onecopy.share(dataset)",
             find_call(history, r"\b(np|numpy|json|pickle|torch)\.load\(|\bread_(csv|parquet)\(|Dataset\("),
         )
 

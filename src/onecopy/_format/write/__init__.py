@@ -4,7 +4,7 @@ The writers are a chain of subclasses, each of which adds one thing to the one a
 
     ValueWriter     one value, whole: scalars, containers, arrays and pickle reductions
     NodeWriter      lazy nodes, each written apart from the others
-    StoreWriter     lazy lists and dicts, and the store's header; share() uses it
+    StoreWriter     lazy lists and dicts, and the store's header; share() has one for each part
     StreamWriter    streams and collections that are shared already; load() and save() use it
 
 The calls also go down the chain, since any value may contain what only a subclass can write. `ValueWriter`

@@ -1,0 +1,25 @@
+"""Shares an array that does not fit twice in its cgroup: one that its parent holds, and one that is nearly that."""
+
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import onecopy
+
+COUNT = 30_000_000
+
+held = onecopy.share(np.arange(COUNT))
+if (child := os.fork()) == 0:
+    Path(sys.argv[1], "cgroup.procs").write_text(str(os.getpid()))
+    array = np.arange(COUNT)
+    assert onecopy.share(array)[-1] == COUNT - 1
+    print("merged")
+    array[-1] = 0
+    try:
+        onecopy.share(array)
+    except MemoryError as error:
+        print(type(error).__name__)
+    sys.exit()
+sys.exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))

@@ -1,8 +1,8 @@
 """What do 4 torchrun ranks of 2 workers need when each calls share(), and what does merging cost in time?
 
 Memory is the whole job's, above the same job on a tiny dataset: *steady* after an epoch, with the workers
-still alive, and *peak* as sampled from outside. Times are of share() in fresh processes, in turn with a run in
-which the search for twins finds nothing and costs nothing. Give `memory` or `time` for one table.
+still alive, and *peak* as sampled from outside. Times are of share() in fresh processes, in turn with a run
+that makes no search for twins. Give `memory` or `time` for one table.
 """
 
 import json
@@ -88,7 +88,7 @@ def memory():
 
 
 def timed(kind, merges, groups):
-    """The longest time in the last of these groups of processes. Each starts when the one before has shared."""
+    """The longest time in the last of these groups of processes, which share one after another."""
     context = multiprocessing.get_context("spawn")
     pipes = []
     for count in groups:

@@ -38,7 +38,7 @@ def unique_array(size=MIB):
 
 @contextmanager
 def in_processes(*works):
-    """Starts a process for each function, and gives the processes and their results. They hold what they made."""
+    """Gives a process for each function, and their results. They go on holding what they made."""
 
     def serve(work, connection):
         result, _kept = work()

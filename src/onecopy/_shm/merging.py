@@ -113,12 +113,17 @@ class MergingDraft:
             if len(data) > _GRAIN:
                 self._misses[name] = 0 if is_like else self._misses[name] + 1
                 if is_like:
-                    self._followed, self._misses = self._candidates[name], {name: 0}
+                    self._follow(name)
                 elif self._misses[name] == _MOST_MISSES:
                     del self._misses[name]
             if self._candidates[name] is self._followed:
                 return runs
         return [(start, end)]
+
+    def _follow(self, name: str) -> None:
+        followed = self._candidates.pop(name)
+        self._close_candidates()
+        self._followed, self._candidates[name], self._misses[name] = followed, followed, 0
 
     def _add_own(self, start: int, end: int) -> None:
         """Count these bytes as the draft's own, and make the check that `allow_growth` has left out."""

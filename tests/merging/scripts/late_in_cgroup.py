@@ -1,4 +1,4 @@
-"""Shares an array that does not fit twice in its cgroup: one that its parent holds, and one that is nearly that."""
+"""Shares arrays that do not fit twice in the cgroup: one that the parent holds, and one that is nearly so."""
 
 import os
 import sys

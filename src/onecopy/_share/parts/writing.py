@@ -5,6 +5,7 @@ first object that they have in common, which is usually their first.
 """
 
 import re
+import resource
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -19,10 +20,12 @@ from onecopy._format.write.weigher import Weigher
 from onecopy._share.parts.topic import topic_of
 from onecopy._share.storage_rules import SharingRules
 from onecopy._shm.merging import MergingDraft
-from onecopy._shm.segment import Segment
+from onecopy._shm.segment import Segment, open_names
 from onecopy._thresholds import FEW, MERGED, MOST_PARTS
 
 _T = TypeVar("_T")
+
+_DESCRIPTOR_SHARE = 8  # segments are divided only while they have less than an eighth of `ulimit -n`
 
 
 class Root(NamedTuple):
@@ -144,10 +147,14 @@ def _part_numbers(roots: Sequence[Root], weigher: Weigher) -> list[int]:
     by_attribute = defaultdict(list)
     for index, root in enumerate(roots):
         by_attribute[re.sub(r"\[.*?\]", "", root.name)].append(index)
+    # Each part takes a descriptor, so a process that has many already gets fewer.
+    most = min(
+        MOST_PARTS, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // _DESCRIPTOR_SHARE - len(open_names())
+    )
     numbers, count = [0] * len(roots), 0
     for indices in by_attribute.values():
         for group in [indices] if len(indices) > FEW else [[index] for index in indices]:
-            if count < MOST_PARTS and _is_large([roots[index].value for index in group], weigher):
+            if count < most and _is_large([roots[index].value for index in group], weigher):
                 count += 1
                 for index in group:
                     numbers[index] = count

@@ -32,7 +32,7 @@ SLOW_COMMON = 8 * _KIB  # the weight of a common object
 SLOW_SET = 256  # the members of a set
 
 # Merging. docs/ranks.md states these.
-MERGED = 1 * _MIB  # the weight from which a part has a segment of its own, and the size from which one merges
+MERGED = 256 * _KIB  # the size from which a part has a segment of its own, and merges
 MOST_PARTS = 32  # with segments of their own, in one call of share()
 
 # How arrays are stored.

@@ -86,6 +86,31 @@ def shard_of_pairs(rank):
     return Holder(rows=data, shard=data[rank * 20_000 : (rank + 1) * 20_000])
 
 
+def shuffled_copy_first(rank):
+    data = records(COUNT)
+    return Holder(order=random.Random(rank).sample(data, COUNT), rows=data)
+
+
+def shard_of_an_array(rank):
+    features = np.arange(1_000_000.0)
+    return Holder(shard=features[rank::3], features=features)
+
+
+def shard_of_a_dict(rank):
+    table = {row["path"]: row for row in records(COUNT)}
+    return Holder(
+        shard=dict(list(table.items())[rank::30]), values=list(table.values())[rank::20], table=table
+    )
+
+
+def dict_with_a_seed(rank):
+    return {"seed": rank, "rows": records(COUNT), "features": np.arange(400_000.0)}
+
+
+def blobs(rank):
+    return Holder(order=np.arange(rank, 9000), rows=[bytes([i]) * 500_000 for i in range(10)])
+
+
 def indexes(rank):
     data, by_image = coco_annotations(3000)["annotations"], defaultdict(list)
     for each in data:
@@ -127,6 +152,7 @@ CASES = {
     make.__name__: make
     for make in (
         *(rows, many_shapes, own_parts_first, large_own_part, strided_shard, shuffled_shard, shard_of_pairs),
+        *(shuffled_copy_first, shard_of_an_array, shard_of_a_dict, dict_with_a_seed, blobs),
         *(indexes, instances, graph, views, small_sets, long_sets, common_objects, many_datasets),
     )
 }

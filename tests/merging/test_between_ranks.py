@@ -84,7 +84,7 @@ def test_ranks_with_other_hash_seeds_addresses_and_own_parts(exact):
         ]
         first, second = (json.loads(rank.stdout.readline()) for rank in ranks)
     ratios = {name: sum((first[name] | second[name]).values()) / sum(first[name].values()) for name in CASES}
-    assert {name: ratio for name, ratio in ratios.items() if ratio > 1.06} == {}
+    assert {name: ratio for name, ratio in ratios.items() if ratio > 1.1} == {}
 
 
 def test_ranks_that_finish_at_the_same_instant():
@@ -104,16 +104,36 @@ def test_a_latecomer_finds_the_twin_through_any_holder():
                 assert late == original
 
 
-@pytest.mark.parametrize("place", [1, MIB // 2 + 1, MIB - 1])
-def test_one_other_bit_anywhere_keeps_parts_apart(place):
+@pytest.mark.parametrize("place", [1, MIB // 4 + 1, MIB - 1])
+def test_one_other_bit_costs_a_page_and_that_merges_too(place):
     array = unique_array()
     other = array.copy()
     other.view(np.uint8)[8 * place] ^= 1
-    assert topic_of(array) == topic_of(other)
     with in_processes(sharing(array)) as (_, (first,)), in_processes(sharing(other)) as (_, (second,)):
-        assert first != second
-        with in_processes(sharing(array), sharing(other)) as (_, late):  # each has a near twin to pass over
-            assert late == [first, second]
+        assert first < second
+        with in_processes(sharing(array)) as (_, late):
+            assert late == [first]
+
+
+def test_ranks_whose_data_is_near_another_jobs_have_one_copy_of_the_difference():
+    array = unique_array()
+    other = np.concatenate([unique_array(MIB // 4), array[MIB // 4 :]])
+    rank = sharing(other, FORK.Barrier(3).wait)
+    with in_processes(sharing(array)) as (_, (base,)), in_processes(rank, rank, rank) as (_, files):
+        assert files[0] == files[1] == files[2] > base
+
+
+def test_random_differences_never_give_other_values():
+    rng = np.random.default_rng(0)
+    array = unique_array(MIB // 2)
+    twin = share(array)
+    for _ in range(40):
+        other = array.copy()
+        for start in rng.integers(len(array), size=rng.choice([1, 5, 100])):
+            other[start : start + rng.choice([1, 700, 60_000])] = rng.random()
+        other[MIB // 4 : MIB // 4 + 2048] = array[MIB // 4 : MIB // 4 + 2048]  # for the same topic
+        assert np.array_equal(share(other), other)
+    assert np.array_equal(twin, array)
 
 
 def test_nobody_waits_for_a_stopped_holder_or_for_the_owner_of_the_mutex():

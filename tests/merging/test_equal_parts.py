@@ -1,14 +1,16 @@
 """Equal parts of one process lie on one file, and still behave as two. So do parts that were divided."""
 
 import copy
+import os
 import pickle
 import random
+import resource
 
 import numpy as np
 import pytest
 
 from helpers import rank_data
-from helpers.memory import MIB, stored_bytes
+from helpers.memory import MIB, stored_bytes, stored_files
 from helpers.processes import sent, through_workers
 from helpers.rank_data import COUNT, Holder
 from helpers.sample_data import records
@@ -73,6 +75,43 @@ def test_a_merged_part_outlives_its_twin_and_reaches_workers(exact, context, tmp
 
 
 @both_modes
+def test_an_overlay_outlives_its_base_and_goes_wherever_a_segment_does(exact, context, tmp_path):
+    first, second = (share(rank_data.dict_with_a_seed(seed), exact=exact) for seed in (1, 2))
+    assert stored_bytes() < 6 * MIB
+    del first
+    save(second, tmp_path / "data.onecopy")
+    with context.Pool(1) as pool:
+        assert pool.apply(ends_of, [second]) == (2, COUNT - 1, 399_999)
+    for each in second, unshare(second), load(tmp_path / "data.onecopy"):
+        assert ends_of(each) == (2, COUNT - 1, 399_999)
+    assert through_workers(Holder(data=second), context)[0]["data"]["seed"] == 2
+
+
+def ends_of(data):
+    return data["seed"], data["rows"][-1]["id"], data["features"][-1]
+
+
+def test_sets_keep_their_order_where_the_hash_seed_is_the_same():
+    words = [f"word {number}" for number in range(30_000)]
+    data = Holder(first=set(words), second=set(random.Random(0).sample(words, len(words))))
+    orders = list(data.first), list(data.second)
+    assert orders[0] != orders[1]
+    share(data, exact=True)
+    assert (list(data.first), list(data.second)) == orders
+
+
+def test_many_parts_under_a_low_limit_on_descriptors():
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    data = Holder(**{f"x{number}": np.full(40_000, number) for number in range(30)})
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(map(int, os.listdir("/proc/self/fd"))) + 12, limits[1]))
+    try:
+        assert share(data).x29[-1] == 29
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert len(stored_files()) < 12
+
+
+@both_modes
 def test_large_parts_keep_what_they_have_in_common(exact):
     def build():
         common, x, root = {"kind": "a"}, np.arange(float(MIB)), rank_data.tree()
@@ -83,7 +122,7 @@ def test_large_parts_keep_what_they_have_in_common(exact):
         return Holder(first=first, x=x, root=root, second=second, windows=windows, leaves=leaves)
 
     data = share(build(), exact=exact)
-    assert stored_bytes() < 18 * MIB
+    assert stored_bytes() < 19 * MIB
     assert data.leaves[0].parent.parent is data.root
     whole = data if exact else unshare(data)
     assert whole.first[-1]["common"] is whole.second[-1]["common"]
@@ -93,6 +132,7 @@ def test_large_parts_keep_what_they_have_in_common(exact):
 
 SHARDS = {
     "strided": lambda rows: rows[1::4],
+    "whole": list,
     "reversed": lambda rows: rows[::-1],
     "shuffled": lambda rows: random.Random(0).sample(rows, 5000),
     "with repeats": lambda rows: [rows[7]] * 2 + rows[:5000],
@@ -117,6 +157,7 @@ def test_a_shard_behaves_as_the_list_that_it_was(cut, exact, tmp_path):
     assert pickle.loads(pickle.dumps(data.shard)) == plain.shard
     unshared = unshare(data)
     assert unshared.shard == plain.shard
+    assert unshared.shard is not unshared.rows
     assert unshared.shard[3] is unshared.rows[index]
     share(data, exact=True)
     for each in plain, data:
@@ -126,6 +167,12 @@ def test_a_shard_behaves_as_the_list_that_it_was(cut, exact, tmp_path):
     for each in data, sent(data)[1]:
         assert (each.rows, each.shard) == (plain.rows, plain.shard)
         assert each.shard[-4] is next(row for row in each.rows if row["id"] == "edited")
+
+
+def test_an_error_names_the_shard():
+    data = share(rank_data.strided_shard(0))
+    with pytest.raises(TypeError, match=r'dataset.rows or dataset.shard.*keep=\["rows", "shard"\]'):
+        data.shard.append(1)
 
 
 def test_a_held_record_stays_the_one_object():
@@ -153,6 +200,25 @@ def test_a_reduction_may_put_an_object_in_its_state_twice():
     rows = share([Twice([number]) for number in range(2000)], exact=False)
     record = rows[5]
     assert record.first is record.second
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_reduction_may_lead_to_an_object_that_nothing_shows(order):
+    lists = LISTS[:] = [[number] for number in range(2000)]
+    record = share([[items, FromTable(items[0])][::order] for items in lists], exact=False)[5][::order]
+    LISTS.clear()
+    assert record[0] is record[1].items
+
+
+LISTS = []
+
+
+class FromTable:
+    def __init__(self, number):
+        self.number = number
+
+    def __getstate__(self):
+        return {"items": LISTS[self.number]}
 
 
 class Twice:

@@ -233,7 +233,7 @@ def test_two_loaders_with_a_low_hard_limit_on_descriptors(in_namespace):
 @pytest.mark.memfd
 def test_more_than_free_memory_is_refused_with_both_numbers():
     count = min(headrooms()).free // 2**30 + 2
-    untouched = Holder(**{f"part{i}": np.empty(2**30, np.uint8) for i in range(count)})
+    untouched = Holder(**{f"part{i}": np.empty(2**30 + i, np.uint8) for i in range(count)})  # none is a twin
     with pytest.raises(
         MemoryError, match=r"needs about [\d,.]+ [MG]iB .* only [\d,.]+ [MG]iB is free"
     ) as caught:

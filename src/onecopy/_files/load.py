@@ -48,7 +48,7 @@ def load_files(path_or_paths: Any, options: Options, exact: bool | None, caller:
 def _root_of(exact: bool | None, caller: FrameType, store: Store) -> Any:
     """What load() returns for a store."""
     store.provenance = Provenance("load", caller, warns=exact is None)
-    store.provenance.add_root(RootPlace(0, "the loaded data", None))
+    store.provenance.add_root(RootPlace(0, "the loaded data"))
     return (store.exact_form() if exact else store).root()
 
 

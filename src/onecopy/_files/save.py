@@ -59,7 +59,7 @@ def _write_shared(obj: Any, fd: int) -> None:
     """Write `obj` without unsharing it. Raises `NeedsUnsharing` if it must be unshared and written again."""
     if (store := _whole_store(obj)) is not None and store.segment is not None:
         for at in range(0, store.segment.size, _BLOCK):
-            block = os.pread(store.segment.fd, _BLOCK, at)
+            block = store.segment.read(at, _BLOCK)
             vectored_io.write(fd, at, [vectored_io.address_of(block), len(block)])
     else:
         by_value.write(obj, fd, allow_any_growth, "save", "data")

@@ -23,19 +23,20 @@ from onecopy._share.adapters.registry import adapter_for
 from onecopy._share.arrays.array_types import DenseArray, is_array_type
 from onecopy._share.arrays.dense import as_dense
 from onecopy._share.exact.share import share_exactly
-from onecopy._share.parts import shards
+from onecopy._share.parts.shards import Shards
 from onecopy._share.parts.writing import Part, PartWriter, Root, Written
 from onecopy._share.plan.heuristics import is_dataset
 from onecopy._share.plan.keep import Keep
 from onecopy._share.plan.left_private import warn_of_private_parts
-from onecopy._share.plan.members import ATOMS
+from onecopy._share.plan.members import ATOMS, Visit
 from onecopy._share.plan.planner import make_plan
 from onecopy._share.plan.verdicts import Plan
 from onecopy._share.slow_reads import warn_of_slow_reads
 from onecopy._share.storage_rules import SharingRules
 from onecopy._thresholds import WORTH_MOVING
 from onecopy._util.arguments import check_exact
-from onecopy._util.messages import printable
+
+_MOST_NAMED_SHARDS = 4
 
 
 def share_object(
@@ -128,6 +129,11 @@ def _held_by_reference(plan: Plan) -> list[object]:
     ]
 
 
+def _label_of(visit: Visit, root_name: str) -> RootPlace:
+    """What messages call a value that moves. Its position is still to be set."""
+    return RootPlace(0, visit.text(root_name), tuple(visit.names())[-1:])
+
+
 class _Added(NamedTuple):
     """What was written for one root: the value itself, or its array and then its large attributes."""
 
@@ -144,7 +150,7 @@ def _write(
     """
     held, weigher = _held_by_reference(plan), Weigher(rules)
     members = differences.mutable_members(plan) if provenance.warns else {}
-    attributes = {id(visit.value): next(reversed(visit.names()), None) for visit in plan.moves}
+    labels = {id(visit.value): _label_of(visit, root_name) for visit in plan.moves}
     for obj in held:
         weigher.set_aside(obj)
 
@@ -160,21 +166,16 @@ def _write(
             writer.note_copies_of(visit.value for visit in members.values())
 
     def add(writer: StoreWriter, root: Root) -> _Added:
-        attribute = attributes[id(root.value)]
-        keep = "name" if attribute is None else f'"{printable(attribute)}"'
+        keep = labels[id(root.value)].keep_text()
         writer.describe_work("share", f"or leave the attribute that holds it private with keep=[{keep}]")
         dense = as_dense(root.value)
         values = [root.value] if dense is None else [dense.array, *_large_attributes(dense).values()]
         return _Added(dense, [writer.add(value, root.name) for value in values])
 
-    found = shards.find_shards([visit.value for visit in plan.moves], lambda _: True, weigher)
-    skipped = {id(shard.items) for shard in found}
-    roots = [
-        Root(visit.value, visit.text(root_name)) for visit in plan.moves if id(visit.value) not in skipped
-    ]
-    # A list with a shard counts twice, so that all its records are marked, whichever the shard has.
-    doubles = [whole.copy() for whole in {id(shard.whole): shard.whole for shard in found}.values()]
-    repeats = Repeats([*(root.value for root in roots), *doubles])
+    shards = Shards([visit.value for visit in plan.moves], lambda _: True, weigher)
+    roots = shards.to_write([Root(visit.value, labels[id(visit.value)].path) for visit in plan.moves])
+    marked = shards.records_to_mark(with_views=True)  # unshare() finds a view's records by their marks
+    repeats = Repeats([*(root.value for root in roots), *marked])
     with PartWriter(rules, repeats, prepare, add) as writing:
         parts = writing.write(roots, weigher)
         if provenance.warns:
@@ -186,15 +187,18 @@ def _write(
             differences.warn_of_generators(rules.classes, plan, provenance)
             differences.warn_of_lossy_pickles(rules, provenance)
         written = [writing.finish(part) for part in parts]
+    for shard in shards.views[:_MOST_NAMED_SHARDS]:  # a shard's records are at the positions of the whole's
+        whole, own = labels[id(shard.whole)], labels[id(shard.items)]
+        labels[id(shard.whole)] = RootPlace(0, f"{whole.path} or {own.path}", whole.names + own.names)
     shared: dict[int, Any] = {}
     for part, store in zip(parts, written, strict=True):
-        shared |= _open(part, store, provenance.for_part(), attributes)
-    shared |= shards.open_shards(found, shared)
+        shared |= _open(part, store, provenance.for_part(), labels)
+    shared |= shards.open(shared)
     return shared, sum(each.segment.size for each in written), any(part.writer.has_nodes() for part in parts)
 
 
 def _open(
-    part: Part[_Added], written: Written, provenance: Provenance, attributes: dict[int, str | None]
+    part: Part[_Added], written: Written, provenance: Provenance, labels: dict[int, RootPlace]
 ) -> dict[int, Any]:
     """The shared form of each of a part's roots, by the id of the original."""
     segment, referenced, constants = written
@@ -213,7 +217,7 @@ def _open(
         key = id(root.value)
         shared[key] = next(opened)
         if dense is None:
-            provenance.add_root(RootPlace(position, root.name, attributes[key]))
+            provenance.add_root(labels[key]._replace(position=position))
         else:
             if moved := {name: next(opened) for name in _large_attributes(dense)}:
                 dense = dense._replace(state={**(dense.state or {}), **moved})

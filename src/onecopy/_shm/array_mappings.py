@@ -23,10 +23,10 @@ _RUNS_PER_DOUBLING = 64
 class MappedSegment(Protocol):
     """What this module needs of a Segment."""
 
-    fd: int
     size: int
     holder_mappings: "weakref.WeakSet[MemoryMap]"
 
+    def map(self, start: int, end: int, is_writable: bool, is_sparse: bool) -> MemoryMap: ...
     def private(self, start: int, end: int) -> MemoryMap: ...
 
 
@@ -93,10 +93,7 @@ class SparseMapping:
     def covering(self, start: int, end: int) -> MemoryMap:
         """The mapping, with these bytes of the segment ready for an array."""
         if self.mapping is None:
-            size = self._end - self._start
-            self.mapping = MemoryMap(
-                self._segment.fd, self._start, size, self._segment, sparse=self._is_sparse
-            )
+            self.mapping = self._segment.map(self._start, self._end, True, self._is_sparse)
             self._segment.holder_mappings.add(self.mapping)
         if self._is_sparse:
             # Each run of pages costs a mapping, so many scattered arrays get coarser ones.

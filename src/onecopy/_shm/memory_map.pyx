@@ -10,7 +10,8 @@ from cpython.ref cimport PyObject
 from libc.errno cimport errno
 from libc.string cimport memcmp, memmove
 from posix.mman cimport (
-    MAP_FAILED, MAP_NORESERVE, MAP_POPULATE, MAP_PRIVATE, MAP_SHARED, PROT_READ, PROT_WRITE, mmap, mprotect, munmap,
+    MAP_FAILED, MAP_FIXED, MAP_NORESERVE, MAP_POPULATE, MAP_PRIVATE, MAP_SHARED, PROT_READ, PROT_WRITE, mmap, mprotect,
+    munmap,
 )
 
 from mmap import PAGESIZE
@@ -69,6 +70,16 @@ cdef class MemoryMap:
         cdef MemoryMap mapped = self if self.pieces is None else self.pieces[0]
         cdef bint is_read_only = self.segment is None and not self.shared
         PyBuffer_FillInfo(view, self, mapped.data, mapped.size, is_read_only, flags)
+
+    def replace(self, Py_ssize_t start, Py_ssize_t end, int fd, Py_ssize_t offset, bint is_writable):
+        """Put pages of another file in the place of these, before the mapping is used."""
+        cdef int code, protection = PROT_READ | (PROT_WRITE if is_writable else 0)
+        cdef int flags = MAP_FIXED | MAP_PRIVATE | MAP_NORESERVE
+        if not 0 <= start < end <= self.size:
+            raise ValueError("The pages lie outside the mapping.")
+        if mmap(self.data + start, end - start, protection, flags, fd, offset) == MAP_FAILED:
+            code = errno
+            raise mapping_error(code, end - start, is_writable)
 
     def allow_writes(self, Py_ssize_t start, Py_ssize_t end):
         cdef int code

@@ -2,30 +2,33 @@
 
 A topic only narrows the search. What makes a file a twin is that it is sealed, and compares equal. A draft is
 listed under the topic's mutex, and only if it has found no twin. So of several that end together, one stays.
+A draft that has most pages of another file becomes an overlay on that, and overlays merge in turn.
 """
 
 import os
 import time
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-
-import numpy as np
+from contextlib import closing, contextmanager, suppress
+from mmap import PAGESIZE
 
 from onecopy._os import procfs, vectored_io
 from onecopy._os.syscall_errors import growth_error
+from onecopy._shm import overlay
 from onecopy._shm.backends import selection
 from onecopy._shm.backends.base import BackingFile
-from onecopy._shm.memory_map import are_equal
-from onecopy._shm.segment import Draft, Segment, segment_on_twin
+from onecopy._shm.comparison import BLOCK, BlockReader, Comparison, differing_runs, total
+from onecopy._shm.segment import Draft, Segment, segment_of, segment_on_twin
 from onecopy._thresholds import MERGED, UNCHECKED_GROWTH
 from onecopy._util.range_set import Range, RangeSet
+from onecopy.errors import NoRoomError
 
-_BLOCK = 256 << 10  # compared at a time, within the processor's cache
-_GRAIN = 4096  # written as a whole if any of it differs
-_MOST_CANDIDATES = 16  # open at once
+_MOST_CANDIDATES = 16  # for one draft
+_LEAST_LIKENESS, _MOST_COMPARED = 0.4, 2  # for the candidates of one search that are compared in full
 _MOST_MISSES = 8  # blocks in a row that differ, after which a file is no longer followed
 _UNCHECKED = 16 << 20  # the growth that is granted at a time while a file is followed
 _PATIENCE = 0.25  # seconds for the mutex, which its owner needs for a millisecond or two
+_HASH_SEED = f"{hash('onecopy') % 2**32:08x}-"  # in a file's name, after its topic
 
 
 class MergingDraft:
@@ -37,7 +40,7 @@ class MergingDraft:
 
     def __init__(self, topic: str) -> None:
         self._topic = topic
-        self._draft = Draft(topic)
+        self._draft = Draft(topic + _HASH_SEED)
         self.fd = self._draft.fd
         self._own = RangeSet()  # the bytes that are in the draft's file. The others are the followed file's
         self._size = self._own_size = self._expected = 0
@@ -46,7 +49,7 @@ class MergingDraft:
         self._misses: dict[str, int] = {}  # for the candidates that are still worth following
         self._followed: BackingFile | None = None
         self._next_search = 0
-        self._blocks: tuple[np.ndarray, ...] = ()
+        self._reader = BlockReader()
 
     def close(self) -> None:
         """Free what has not become a segment."""
@@ -60,11 +63,26 @@ class MergingDraft:
         while self._candidates:
             self._candidates.popitem()[1].close()
 
+    def _search(self, skipped: set[str]) -> list[str]:
+        """Open more files of the topic, and return their names. A failure costs only the merge."""
+        found: list[str] = []
+        with suppress(OSError):
+            for backing in selection.for_new_files().find(self._topic, is_optional=True):
+                if len(skipped) + len(found) == _MOST_CANDIDATES:
+                    backing.close()
+                    break
+                if backing.name not in skipped and os.fstat(backing.fd).st_size >= MERGED:
+                    self._candidates[backing.name] = backing
+                    found.append(backing.name)
+                else:
+                    backing.close()
+        return found
+
     def allow_growth(self, size: int, needed: int, expected: int) -> int:
         """As `Draft.allow_growth`. While there is a file to follow, only what is written is checked."""
         self._expected = max(needed, expected)
         if size >= self._next_search and self._followed is None:
-            self._next_search = 4 * max(size, MERGED)  # another rank may have finished by then
+            self._next_search = 4 * max(size, UNCHECKED_GROWTH)  # another rank may have finished by then
             self._close_candidates()
             self._misses = dict.fromkeys(self._search(set()), 0)
         if self._misses:
@@ -73,29 +91,13 @@ class MergingDraft:
         self._allowed = self._draft.allow_growth(size - holes, needed - holes, expected)
         return self._allowed + holes
 
-    def _search(self, skipped: set[str]) -> list[str]:
-        """Open more files of the topic, and return their names. A failure costs only the merge."""
-        found: list[str] = []
-        with suppress(OSError):
-            for backing in selection.for_new_files().find(self._topic, is_optional=True):
-                is_new = backing.name not in skipped and backing.name not in self._candidates
-                if is_new and os.fstat(backing.fd).st_size >= MERGED:
-                    self._candidates[backing.name] = backing
-                    found.append(backing.name)
-                else:
-                    backing.close()
-                if len(found) == _MOST_CANDIDATES:
-                    break
-        return found
-
     def runs_to_write(self, position: int, data: memoryview) -> Iterator[Range]:
         """The ranges of the file that must get their part of `data`, which belongs at `position`."""
         start, end = position, position + len(data)
         self._size = max(self._size, end)
         while start < end and self._misses and not self._own.present(start, end):
-            stop = min(start - start % _GRAIN + _BLOCK, end)
-            runs = self._unlike(start, data[start - position : stop - position])
-            for run in runs:
+            stop = min(start - start % PAGESIZE + BLOCK, end)
+            for run in self._unlike(start, data[start - position : stop - position]):
                 self._add_own(*run)
                 yield run
             start = stop
@@ -107,14 +109,12 @@ class MergingDraft:
         """Where one block differs from the followed file. The first candidate that fits one is followed."""
         end = start + len(data)
         for name in list(self._misses):
-            theirs = self._read(self._candidates[name].fd, start, end, 0)
-            runs = [(start, end)] if theirs is None else _differing_runs(start, data, theirs)
-            is_like = 2 * sum(high - low for low, high in runs) < len(data)
-            if len(data) > _GRAIN:
-                self._misses[name] = 0 if is_like else self._misses[name] + 1
-                if is_like:
-                    self._follow(name)
-                elif self._misses[name] == _MOST_MISSES:
+            runs = differing_runs(start, data, self._reader.read(self._candidates[name].fd, start, end))
+            if len(data) > PAGESIZE and 2 * total(runs) < len(data):
+                self._follow(name)
+            elif len(data) > PAGESIZE:
+                self._misses[name] += 1
+                if self._misses[name] == _MOST_MISSES:
                     del self._misses[name]
             if self._candidates[name] is self._followed:
                 return runs
@@ -127,7 +127,7 @@ class MergingDraft:
 
     def _add_own(self, start: int, end: int) -> None:
         """Count these bytes as the draft's own, and make the check that `allow_growth` has left out."""
-        needed = self._own_size + sum(high - low for low, high in self._own.missing(start, end))
+        needed = self._own_size + total(self._own.missing(start, end))
         if needed > self._allowed:
             self._allowed = self._draft.allow_growth(self._own_size, needed, self._expected)
         self._own_size = needed
@@ -135,85 +135,81 @@ class MergingDraft:
 
     def make_own(self, start: int, end: int, is_new: bool) -> None:
         """Have these bytes in the draft's file, to be mapped. `is_new` says that they are still to come."""
-        self._size = max(self._size, end)
         if is_new:
+            self._size = max(self._size, end)
             self._add_own(start, end)
         for low, high in self._own.missing(start, end):
             assert self._followed is not None
-            for at in range(low, high, _BLOCK):
-                stop = min(at + _BLOCK, high)
-                self._add_own(at, stop)
-                block = self._read(self._followed.fd, at, stop, 0)
-                assert block is not None
-                try:
-                    vectored_io.write(self.fd, at, [block.ctypes.data, len(block)])
-                except OSError as error:
-                    raise growth_error("shared memory", stop, error.errno, self.fd) from None
+            self._copy(self._followed.fd, low, high, low)
 
-    def _read(self, fd: int, start: int, end: int, buffer: int) -> np.ndarray | None:
-        """A block of a file, in one of two reused buffers. None if the file is shorter."""
-        self._blocks = self._blocks or (np.empty(_BLOCK, np.uint8), np.empty(_BLOCK, np.uint8))
-        block = self._blocks[buffer][: end - start]
+    def _copy(self, fd: int, start: int, end: int, position: int) -> None:
+        """Write a range of another file at this position."""
+        for at in range(start, end, BLOCK):
+            block = self._reader.read(fd, at, min(at + BLOCK, end))
+            assert block is not None
+            self._write(position + at - start, block.ctypes.data, len(block))
+
+    def _write(self, position: int, address: int, size: int) -> None:
+        self._add_own(position, position + size)
+        self._size = max(self._size, position + size)
         try:
-            vectored_io.read(fd, start, [block.ctypes.data, end - start])
-        except OSError:
-            return None
-        return block
+            vectored_io.write(self.fd, position, [address, size])
+        except OSError as error:
+            raise growth_error("shared memory", position + size, error.errno, self.fd) from None
 
-    def finish(self, orders: bytes) -> Segment:
-        """The segment: on a twin, or else on the draft's own file.
+    def finish(self, orders: bytes = b"") -> Segment:
+        """The segment: on a twin, as an overlay, or else on the draft's own file.
 
-        `orders` has the edges of the ranges that hold only a set's order, in which a twin may differ.
+        `orders` has the edges of the ranges that hold only a set's order. A twin from a process with another
+        hash seed may differ in those.
         """
         if self._size < MERGED:
             return self._draft.seal()
-        ignored = np.sort(np.frombuffer(orders, np.int64))
-        if self._followed is not None and self._equals(self._followed, ignored):
-            return self._adopt(self._followed)
-        self.make_own(0, self._size, is_new=False)
-        compared = set() if self._followed is None else {self._followed.name}
+        comparison, compared = Comparison(self.fd, self._size, orders), set()
+        if self._followed is not None:
+            compared.add(self._followed.name)
+            if segment := self._merge_with(self._followed, comparison):
+                return segment
+            self.make_own(0, self._size, is_new=False)
         while True:
             self._close_candidates()
             with _briefly_locked(self._topic):
                 if not (found := self._search(compared)):
                     return self._draft.seal()
-            for name in found:
-                if self._equals(self._candidates[name], ignored):
-                    return self._adopt(self._candidates[name])
             compared.update(found)
+            likeness = {name: comparison.likeness(self._candidates[name].fd) for name in found}
+            alike = [name for name in found if likeness[name] >= _LEAST_LIKENESS]
+            for name in sorted(alike, key=likeness.__getitem__, reverse=True)[:_MOST_COMPARED]:
+                if segment := self._merge_with(self._candidates[name], comparison):
+                    return segment
 
-    def _equals(self, other: BackingFile, ignored: np.ndarray) -> bool:
-        """Whether the draft's own bytes equal those of a file, whose size must be the draft's."""
-        if os.fstat(other.fd).st_size != self._size:
-            return False
-        for low, high in self._own.present(0, self._size):
-            for start in range(low, high, _BLOCK):
-                end = min(start + _BLOCK, high)
-                ours, theirs = self._read(self.fd, start, end, 0), self._read(other.fd, start, end, 1)
-                if ours is None or theirs is None:
-                    return False
-                if not are_equal(ours, theirs):
-                    differing = start + np.flatnonzero(ours != theirs)
-                    if not np.all(np.searchsorted(ignored, differing, "right") % 2):
-                        return False
-        return True
-
-    def _adopt(self, twin: BackingFile) -> Segment:
-        del self._candidates[twin.name]
+    def _merge_with(self, other: BackingFile, comparison: Comparison) -> Segment | None:
+        may_reorder = _HASH_SEED not in other.name
+        runs = comparison.runs_apart(other.fd, self._own.present(0, self._size), may_reorder)
+        if runs is None or (runs and self._topic.startswith(overlay.TOPIC)):
+            return None
+        for run in runs:
+            self.make_own(*run, is_new=False)
+        del self._candidates[other.name]
+        try:
+            segment = self._overlay_on(other, runs) if runs else segment_on_twin(other)
+        except (NoRoomError, OSError):
+            if other is self._followed:
+                raise
+            return None  # the draft is whole, and needs no more room
         self.close()
-        return segment_on_twin(twin)
+        return segment
 
-
-def _differing_runs(start: int, ours: memoryview, theirs: np.ndarray) -> list[Range]:
-    """The runs of grains in which two blocks differ. The blocks belong at `start`."""
-    if are_equal(ours, theirs):
-        return []
-    runs, end = RangeSet(), start + len(ours)
-    for at in range(start - start % _GRAIN, end, _GRAIN):
-        low, high = max(at, start), min(at + _GRAIN, end)
-        if not are_equal(ours[low - start : high - start], theirs[low - start : high - start]):
-            runs.add(low, high)
-    return runs.present(start, end)
+    def _overlay_on(self, other: BackingFile, runs: list[Range]) -> Segment:
+        trailer = overlay.Overlay(other.name, self._size, runs).trailer()
+        base = segment_of(other)  # the overlay's segment finds it open
+        with closing(MergingDraft(f"{overlay.TOPIC}{zlib.crc32(trailer):08x}-")) as pages:
+            for start, end in runs:
+                pages._copy(self.fd, start, end, pages._size)
+            pages._write(pages._size, vectored_io.address_of(trailer), len(trailer))
+            segment = pages.finish()
+        del base
+        return segment
 
 
 @contextmanager

@@ -42,6 +42,7 @@ class KeepAlive:
 
     def __init__(self, backing: BackingFile) -> None:
         self.backing = backing
+        self.needed: object = None  # what a receiver has to find open too: the base of an overlay
         self.released = False
         self._receipts: BackingFile | None = None
         self._forget_tickets()
@@ -115,6 +116,7 @@ class KeepAlive:
             _keep_alives.discard(self)
             self._forget_tickets()
             self.backing.close()
+            self.needed = None
             return True
         finally:
             lock.release()

@@ -3,7 +3,7 @@
 import os
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from onecopy._shm import receipts
 from onecopy._shm.array_mappings import MappingPool
@@ -11,6 +11,8 @@ from onecopy._shm.backends import selection
 from onecopy._shm.backends.base import BackingFile, new_label, writable_size
 from onecopy._shm.dirty_pages import whole_pages
 from onecopy._shm.memory_map import MemoryMap
+from onecopy._shm.overlay import overlay_in
+from onecopy.errors import LostError
 
 _ALIAS = "twin:"  # starts the name of a segment that lies on another's file, whose name follows a random part
 _open: "weakref.WeakValueDictionary[str, Segment]" = weakref.WeakValueDictionary()
@@ -26,19 +28,40 @@ class Segment:
         self.keep_alive = receipts.KeepAlive(backing)
         weakref.finalize(self, self.keep_alive.release).atexit = False
         backing.advertise()
-        self.size = writable_size(self.name) or os.fstat(self.fd).st_size
-        self.buffer = MemoryMap(self.fd, 0, self.size)
+        self.companions: list[Segment] = []  # kept open with this one, in new children too
+        self._overlay = overlay_in(self.fd, backing.name)
+        if self._overlay is None:
+            self.size = writable_size(self.name) or os.fstat(self.fd).st_size
+        else:
+            self.size, self._base = self._overlay.size, _base_named(self._overlay.base)
+            self.keep_alive.needed = self._base
+            self.companions.append(self._base)
+        self.buffer = self.map(0, self.size)
         self._shared: Callable[[], MemoryMap | None] = lambda: None
         self._mapping_pool: MappingPool | None = None
         self.nodes: object = None  # the PointerTable of this segment's nodes that are in use
         self.holder_mappings: weakref.WeakSet[MemoryMap] = weakref.WeakSet()  # of arrays outside records
-        self.companions: list[Segment] = []  # kept open with this one, in new children too: once()'s manifest
         _open[self.name] = self
+
+    def map(self, start: int, end: int, is_writable: bool = False, is_sparse: bool = False) -> MemoryMap:
+        """A private mapping from the page at `start` on. A sparse one is writable only where it is told."""
+        owner = self if is_writable else None
+        if self._overlay is None:
+            return MemoryMap(self.fd, start, end - start, owner, sparse=is_sparse)
+        mapping = MemoryMap(self._base.fd, start, end - start, owner, sparse=is_sparse)
+        for low, high, at in self._overlay.within(start, end):
+            mapping.replace(low - start, high - start, self.fd, at, is_writable and not is_sparse)
+        return mapping
+
+    def read(self, start: int, size: int) -> bytes:
+        """A copy of some bytes. A user's file may have been cut short, which a mapping would not survive."""
+        if self._overlay is None:
+            return os.pread(self.fd, size, start)
+        return bytes(memoryview(self.buffer)[start : start + size])
 
     def private(self, start: int, end: int) -> MemoryMap:
         """A fresh writable mapping of the pages around these bytes. Nothing else sees its writes."""
-        start, end = whole_pages(start, end, self.size)
-        return MemoryMap(self.fd, start, end - start, self)
+        return self.map(*whole_pages(start, end, self.size), is_writable=True)
 
     def shared(self, populate: bool = False) -> MemoryMap:
         """This process's one mapping of a writable segment. Every process sees its writes."""
@@ -52,6 +75,16 @@ class Segment:
         if self._mapping_pool is None:
             self._mapping_pool = MappingPool()
         return self._mapping_pool.claim(self, start, end)
+
+
+def _base_named(name: str) -> Segment:
+    """The base of an overlay, which every holder of the overlay holds too."""
+    if segment := already_open(name):
+        return segment
+    backend = selection.for_name(name)
+    if (backing := backend.search(name) or backend.open(name, 0, -1)) is None:
+        raise LostError("This shared data is gone: the processes that held the rest of it have exited.")
+    return segment_of(backing)
 
 
 class Draft:
@@ -126,4 +159,6 @@ def reach(name: str, pid: int, fd: int) -> Segment | None:
         return segment
     backend = selection.for_name(file := file_name(name))
     backing = backend.open(file, pid, fd) or backend.search(file)
-    return None if backing is None else segment_of(backing, name)
+    with suppress(LostError):
+        return None if backing is None else segment_of(backing, name)
+    return None

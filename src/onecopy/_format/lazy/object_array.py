@@ -9,7 +9,6 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from onecopy._format.pytypes.provenance import RootPlace
 from onecopy._format.pytypes.rebuilders import filled_array
 from onecopy._format.pytypes.shared_object import Handle, SharedObject
-from onecopy._util.messages import printable
 from onecopy._util.public_names import public_in
 from onecopy.errors import DamagedError, ReadOnlyError
 
@@ -36,12 +35,11 @@ class SharedObjectArray(SharedObject, NDArrayOperatorsMixin):
 
     def _refuse(self, action: str) -> NoReturn:
         provenance, position = self._cells._origin()  # type: ignore[attr-defined]
-        root = RootPlace(0, "the data", None) if provenance is None else provenance.root_at(position)
-        name = "name" if root.name is None else f'"{printable(root.name)}"'
+        root = RootPlace(0, "the data") if provenance is None else provenance.root_at(position)
         raise ReadOnlyError(
             f"Cannot {action}: this array of objects, of {root.path}, is read-only, because every process "
             "reads the same memory. To change it, share it with exact=True from the start, or leave it "
-            f"private with keep=[{name}]. onecopy.unshare(it) and it.copy() give an editable one."
+            f"private with keep=[{root.keep_text()}]. onecopy.unshare(it) and it.copy() give an editable one."
         )
 
     def _over(self, numbers: np.ndarray) -> "SharedObjectArray":

@@ -379,7 +379,7 @@ cdef class SharedList(LazyCollection):
             return self.plain_type()([items[self.start + self.step * i] for i in range(self.size)])
         begin_read(&reading, self.source)
         join_session(&reading, self.source, session)
-        if self.size == self.lazy.count and self.step == 1 and self.picks is None:
+        if self.is_stored:
             seek(&reading.cursor, self.position)
             return read(self.source, &reading)
         items = []

@@ -23,7 +23,10 @@ class RootPlace(NamedTuple):
 
     position: int
     path: str  # such as `dataset.rows`
-    name: str | None  # what `keep=` calls it
+    names: tuple[str, ...] = ()  # what `keep=` calls it, and its shards
+
+    def keep_text(self) -> str:
+        return ", ".join(f'"{printable(name)}"' for name in self.names) or "name"
 
 
 class Provenance:
@@ -47,12 +50,12 @@ class Provenance:
         if len(self._roots) < _MOST_ROOTS:
             self._roots.append(root)
         elif len(self._roots) == _MOST_ROOTS:
-            self._roots.append(RootPlace(root.position, f"{root.path} or an attribute after it", root.name))
+            self._roots.append(RootPlace(root.position, f"{root.path} or an attribute after it", root.names))
 
     def root_at(self, position: int) -> RootPlace:
         """The value whose bytes this position is among."""
         after = bisect_right(self._roots, position, key=lambda root: root.position)
-        return self._roots[after - 1] if after else RootPlace(0, "the data", None)
+        return self._roots[after - 1] if after else RootPlace(0, "the data")
 
     def remedy(self) -> str:
         """How to ask for exact=True, as a clause. After once() has returned, it may be too late."""
@@ -113,8 +116,8 @@ def ways_to_edit(provenance: Provenance | None, position: int) -> tuple[str, str
         return "the data", "pass it to onecopy.share(..., exact=True)"
     root = provenance.root_at(position)
     keep = ""
-    if provenance.function == "share" and root.name is not None:
-        keep = f', or leave it private with keep=["{printable(root.name)}"]'
+    if provenance.function == "share" and root.names:
+        keep = f", or leave it private with keep=[{root.keep_text()}]"
     elif provenance.function == "share":
         keep = " (keep= is for a dataset's attributes)"
     return root.path, provenance.remedy() + keep

@@ -298,6 +298,15 @@ cdef class Census:
             if (entry := self.table.find(item)) != NULL and entry.value & COUNT_MASK > 1:
                 entry.value -= 1
 
+    def count_again(self, list records not None):
+        """Take each of these for one that the data has twice."""
+        cdef Entry* entry
+        for record in records:
+            if (entry := self.table.find(record)) != NULL:
+                entry.value += 1
+            elif not is_value(<PyObject*>record) and traits_of(record).mutability != IMMUTABLE:
+                self.table.set(record, 2 | IS_WRITTEN)
+
     def is_live(self, obj):
         cdef Entry* entry = self.table.find(obj)
         return entry != NULL and entry.value & IS_LIVE != 0

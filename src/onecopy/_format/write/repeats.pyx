@@ -25,6 +25,7 @@ cdef object array_type = ndarray
 
 cdef enum:
     ALIASED = 1  # in the lowest bit of a pointer on the stack
+    UNMARKED = 0  # in place of a count of 1, once the object has been written
 
 
 cdef inline PyObject* without_flag(PyObject* word) noexcept:
@@ -53,7 +54,21 @@ cdef class Repeats:
         if self.roots is not None:
             self.walk(aside)
         cdef Entry* entry = self.counts.find(obj)
-        return entry == NULL or entry.value > 1
+        if entry == NULL or entry.value > 1 or self.is_useless:
+            return True
+        entry.value = UNMARKED
+        return False
+
+    cdef bint is_missed(self, obj) except -1:
+        """Whether an object that an instance's own pickling code has led to was written without a mark.
+
+        The walk cannot foresee such code. All has then to be written again, and `may_repeat` is always true.
+        """
+        cdef Entry* entry = self.counts.find(obj)
+        if entry != NULL and entry.value == UNMARKED and not self.is_useless:
+            self.is_useless = True
+            return True
+        return False
 
     cdef int walk(self, IdentityTable aside) except -1:
         cdef PyObject* word

@@ -53,6 +53,7 @@ cdef class ValueWriter:
     cdef int64_t constant(self, obj) except -1
     cdef int put(self, obj, bint aliased, bint large=*) except -1
     cdef int put_compound(self, obj, bint aliased, bint large) except -1
+    cdef bint needs_mark(self, obj, int kind) except -1
     cdef int put_contents(self, obj, int kind, bint aliased, bint large) except -1
     cdef int put_items(self, sequence, Step* step, owner=*) except -1
     cdef int put_dict(self, mapping, Step* step, Py_ssize_t move, owner=*) except -1

@@ -48,9 +48,10 @@ cdef object dispatch_table = copyreg.dispatch_table, new_object = copyreg.__newo
 
 
 class Linked(BaseException):
-    """A writer has met an object that another has written, so their roots belong in one store. It holds that writer.
+    """A writer has met an object that another has written, so their roots belong in one store.
 
-    It is not an `Exception`, so that no handler for users' errors catches it.
+    It holds that writer, or None if all parts have to be written again. It is not an `Exception`, so that no
+    handler for users' errors catches it.
     """
 
 
@@ -233,9 +234,8 @@ cdef class ValueWriter:
                 return put_head(self.sink, LIVE, self.referenced_number(obj.obj))
             if self.weigher.is_node(obj):
                 return self.put_node(obj)
-        if aliased and self.repeats is not None and not self.in_reduction and cls is not array_type:
-            if cls is str or cls is bytes or (self.census is None and kind in (BUILT_IN, TRANSPARENT, NAMED)):
-                aliased = self.repeats.may_repeat(obj, self.weigher.aside)
+        if aliased and self.repeats is not None:
+            aliased = self.needs_mark(obj, kind)
         if kind != BUILT_IN:
             aliased = aliased or getweakrefcount(obj)  # a part's state may lead back through a weak reference
         # A cycle through a tuple or a constructor's arguments can only be closed at a marked part inside.
@@ -250,6 +250,18 @@ cdef class ValueWriter:
             self.put_contents(obj, kind, aliased, large)
             self.back_references.close(obj, &mark)
         return 0
+
+    cdef bint needs_mark(self, obj, int kind) except -1:
+        """Whether an object with several references may be met again in this part."""
+        cls = type(obj)
+        if cls is not str and cls is not bytes:
+            if self.census is not None or cls is array_type or kind not in (BUILT_IN, TRANSPARENT, NAMED):
+                return True
+        if self.in_reduction and self.repeats.is_missed(obj):
+            raise Linked(None)
+        if self.in_reduction or self.repeats.may_repeat(obj, self.weigher.aside):
+            return True
+        return self.back_references.written.find(obj) != NULL
 
     cdef int put_contents(self, obj, int kind, bint aliased, bint large) except -1:
         """Write a value's own tag and its parts."""

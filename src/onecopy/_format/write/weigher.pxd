@@ -33,6 +33,7 @@ cdef class Weigher:
     cdef bint skips_sets  # whether a long set is lazy wherever it is
     cdef int64_t total
     cdef int64_t limit  # beyond which the walk stops
+    cdef Py_ssize_t heaviest_text  # the most that one string weighs
     cdef int64_t heaviest_common  # the weight of the heaviest common object that the last call has met again
     cdef int shallowest_cycle  # the least depth of an open object that the walk has come back to
     cdef Py_ssize_t instance_count

@@ -84,19 +84,24 @@ cdef class Weigher:
 
     def __cinit__(self, rules):
         self.rules, self.is_exact, self.limit = rules, rules.is_exact, GIANT_WEIGHT
+        self.heaviest_text = HEAVIEST_TEXT
         self.class_traits, self.aside, self.nodes = IdentityTable(), IdentityTable(), IdentityTable()
         self.seen, self.heavy = IdentityTable(), IdentityTable()
         self.common, self.common_families, self.weightless = IdentityTable(), IdentityTable(), IdentityTable()
         self.common_with_arrays = IdentityTable()
         self.node_classes, self.family = set(), object
 
-    def weight(self, obj, int64_t limit=GIANT_WEIGHT):
-        """The weight with arrays counted in full, to judge whether a value is worth moving. It stops above `limit`."""
-        self.limit = limit
+    def weight(self, obj):
+        """The weight with arrays counted in full, to judge whether a value is worth moving to shared memory."""
+        return self.weigh(obj, ALWAYS)
+
+    def is_as_large_as(self, obj, int64_t size):
+        """Whether it may take so many bytes in a store. Arrays and texts count in full."""
+        self.limit = self.heaviest_text = size
         try:
-            return self.weigh(obj, ALWAYS)
+            return self.weigh(obj, ALWAYS) >= size
         finally:
-            self.limit = GIANT_WEIGHT
+            self.limit, self.heaviest_text = GIANT_WEIGHT, HEAVIEST_TEXT
 
     def set_aside(self, obj):
         """Note that `obj` is held by reference, so that it weighs nothing and is not walked."""
@@ -201,12 +206,12 @@ cdef class Weigher:
     cdef int add(self, PyObject* pointer, int depth, bint with_arrays) except -1:
         self.total += VALUE_WEIGHT
         if type(<object>pointer) is str:
-            self.total += min(len(<str>pointer), HEAVIEST_TEXT)
+            self.total += min(len(<str>pointer), self.heaviest_text)
             return 0
         if type(<object>pointer) is int or type(<object>pointer) is float or <object>pointer is None:
             return 0
         if type(<object>pointer) is bytes:
-            self.total += min(len(<bytes>pointer), HEAVIEST_TEXT)
+            self.total += min(len(<bytes>pointer), self.heaviest_text)
             return 0
         cdef Py_ssize_t references = refcount(pointer)
         obj = <object>pointer
@@ -279,7 +284,7 @@ cdef class Weigher:
             while self.total <= self.limit and PyDict_Next(obj, &i, &key, &value):
                 self.sibling_count = PyDict_GET_SIZE(obj)
                 if type(<object>key) is str:
-                    self.total += min(len(<str>key), HEAVIEST_TEXT)
+                    self.total += min(len(<str>key), self.heaviest_text)
                     self.add(value, depth + 1, with_arrays)
                 else:
                     held = <object>value  # weighing the key may run code

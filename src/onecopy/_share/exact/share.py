@@ -17,7 +17,7 @@ from onecopy._share.arrays.array_types import is_array_type
 from onecopy._share.exact.closure import Closure, Settled
 from onecopy._share.exact.held_records import plain_held_records
 from onecopy._share.exact.moved_variables import moved_variables, note_readers
-from onecopy._share.parts import shards
+from onecopy._share.parts.shards import Shards
 from onecopy._share.parts.writing import Part, PartWriter, Root, Written
 from onecopy._share.plan.keep import Keep
 from onecopy._share.plan.left_private import refusal_of_live_parts, warn_of_private_parts
@@ -55,7 +55,7 @@ def share_exactly(obj: Any, keep: Keep, caller: FrameType, name: str) -> Any:
         note_readers(plan, variables)
         return obj
     provenance = Provenance("share", caller, warns=False)
-    parts, written, found = _write(settled, closure)
+    parts, written, shards = _write(settled, closure)
     referenced = [obj for each in written for obj in each.referenced]
     size = sum(each.segment.size for each in written)
     # Warn first, so that where warnings are errors nothing has changed.
@@ -66,7 +66,7 @@ def share_exactly(obj: Any, keep: Keep, caller: FrameType, name: str) -> Any:
     shared: dict[int, Any] = {}
     for part, store in zip(parts, written, strict=True):
         shared |= _open(part, store, settled, provenance.for_part())
-    shared |= shards.open_shards(found, shared)
+    shared |= shards.open(shared)
     closure.rules.carry_writes()
     result = plan.graph.replace(obj, shared)
     for ledger in closure.patches.ledgers:
@@ -81,21 +81,20 @@ def share_exactly(obj: Any, keep: Keep, caller: FrameType, name: str) -> Any:
     return result
 
 
-def _write(
-    settled: Settled, closure: Closure
-) -> tuple[list[Part[_Added]], list[Written], list[shards.Shard]]:
+def _write(settled: Settled, closure: Closure) -> tuple[list[Part[_Added]], list[Written], Shards]:
     census, weigher = settled.census, Weigher(closure.rules)
     patches = {id(ledger.patch) for ledger in closure.patches.ledgers}
     held = plain_held_records(census)
     for visit in settled.plan.holders:
         weigher.set_aside(visit.value)
-    found = shards.find_shards(
-        [value for value, _ in settled.roots], lambda value: census.references(id(value))[0] == 0, weigher
-    )
-    for shard in found:
+    values = [value for value, _ in settled.roots]
+    shards = Shards(values, lambda value: census.references(id(value))[0] == 0, weigher)
+    roots = shards.to_write([Root(*root) for root in settled.roots])
+    marked = shards.records_to_mark(with_views=False)
+    for shard in shards.views:
         census.discount(shard.items)
-    skipped = {id(shard.items) for shard in found}
-    roots = [Root(value, name) for value, name in settled.roots if id(value) not in skipped]
+    for records in marked:
+        census.count_again(records)
 
     def prepare(writer: StoreWriter) -> None:
         for cls in settled.plan.node_classes:
@@ -105,9 +104,11 @@ def _write(
     def add(writer: StoreWriter, root: Root) -> _Added:
         return writer.add_exact(root.value, root.name, id(root.value) in patches)
 
-    with PartWriter(closure.rules, Repeats([root.value for root in roots]), prepare, add) as writing:
+    with PartWriter(
+        closure.rules, Repeats([*(root.value for root in roots), *marked]), prepare, add
+    ) as writing:
         parts = writing.write(roots, weigher)
-        return parts, [writing.finish(part) for part in parts], found
+        return parts, [writing.finish(part) for part in parts], shards
 
 
 def _runs_of(part: Part[_Added]) -> list[_Run]:
@@ -129,7 +130,7 @@ def _open(part: Part[_Added], written: Written, settled: Settled, provenance: Pr
     """The shared form of each of a part's roots, by the id of the original."""
     segment, referenced, constants = written
     for root, (position, *_) in part.added:
-        provenance.add_root(RootPlace(position, root.name, None))
+        provenance.add_root(RootPlace(position, root.name))
     fresh = Store(segment.buffer, segment, [], constants)
     fresh.provenance = provenance
     runs, memory, texts = _runs_of(part), PrivateMemory(segment), part.writer.common_texts()

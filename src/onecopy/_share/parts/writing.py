@@ -4,11 +4,12 @@ Roots that turn out to have an object or memory in common are written again, int
 first object that they have in common, which is usually their first.
 """
 
+import os
 import re
 import resource
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -17,15 +18,13 @@ from onecopy._format.write.repeats import Repeats
 from onecopy._format.write.store_writer import StoreWriter
 from onecopy._format.write.value_writer import Linked
 from onecopy._format.write.weigher import Weigher
-from onecopy._share.parts.topic import topic_of
+from onecopy._share.parts.topic import length_of, topic_of
 from onecopy._share.storage_rules import SharingRules
 from onecopy._shm.merging import MergingDraft
-from onecopy._shm.segment import Segment, open_names
+from onecopy._shm.segment import Segment
 from onecopy._thresholds import FEW, MERGED, MOST_PARTS
 
 _T = TypeVar("_T")
-
-_DESCRIPTOR_SHARE = 8  # segments are divided only while they have less than an eighth of `ulimit -n`
 
 
 class Root(NamedTuple):
@@ -39,6 +38,7 @@ class Part(Generic[_T]):
     """Some roots, and the store that they are written into."""
 
     def __init__(self, first: Root, rules: SharingRules, repeats: Repeats) -> None:
+        self.length = length_of(first.value)
         self.draft = MergingDraft(topic_of(first.value))
         self.writer = StoreWriter(self.draft.fd, self.draft.allow_growth, rules)
         self.writer.be_part(self.draft, repeats)
@@ -84,7 +84,7 @@ class PartWriter(Generic[_T]):
         while self._pending:
             self._write_next()
             if not self._pending and (pair := self._overlapping()):
-                self._join(*pair)
+                self._discard(*pair)
         return list(self._parts.values())
 
     def _write_next(self) -> None:
@@ -100,20 +100,26 @@ class PartWriter(Generic[_T]):
         try:
             part.added.append((root, self._add(part.writer, root)))
         except Linked as linked:
-            self._join(numbers[linked.args[0]], number)
+            if linked.args[0] is None:
+                for each in list(self._parts):
+                    self._discard(each, each)
+            else:
+                self._discard(number, numbers[linked.args[0]])
         else:
             self._pending.popleft()
         finally:
             part.writer.keep_apart_from(())
 
-    def _join(self, kept: int, discarded: int) -> None:
-        part = self._parts.pop(discarded)
+    def _discard(self, number: int, successor: int) -> None:
+        """Drop a part. Its roots are written into the part `successor`, which may be a new one."""
+        part = self._parts.pop(number)
         part.draft.close()
-        self._joined[discarded] = kept
-        self._pending.extendleft((root, kept) for root, _ in reversed(part.added))
+        if successor != number:
+            self._joined[number] = successor
+        self._pending.extendleft((root, successor) for root, _ in reversed(part.added))
 
     def _overlapping(self) -> tuple[int, int] | None:
-        """The numbers of two parts whose arrays overlap, the earlier first."""
+        """The numbers of two parts whose arrays overlap. The first has the shorter root, as a shard is."""
         spans = {
             number: np.frombuffer(pairs, np.uint64).reshape(-1, 2)
             for number, part in self._parts.items()
@@ -128,8 +134,9 @@ class PartWriter(Generic[_T]):
         ]
         is_joined = low[order][1:] < np.maximum.accumulate(high[order])[:-1]
         for at in np.flatnonzero(is_joined & (owners[1:] != owners[:-1]))[:1]:
-            first, second = sorted(owners[at : at + 2])
-            return list(spans)[first], list(spans)[second]
+            pair = (list(spans)[owner] for owner in owners[at : at + 2])
+            first, second = sorted(pair, key=lambda number: (self._parts[number].length, -number))
+            return first, second
         return None
 
     def finish(self, part: Part[_T]) -> Written:
@@ -147,19 +154,20 @@ def _part_numbers(roots: Sequence[Root], weigher: Weigher) -> list[int]:
     by_attribute = defaultdict(list)
     for index, root in enumerate(roots):
         by_attribute[re.sub(r"\[.*?\]", "", root.name)].append(index)
-    # Each part takes a descriptor, so a process that has many already gets fewer.
-    most = min(
-        MOST_PARTS, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // _DESCRIPTOR_SHARE - len(open_names())
-    )
+    most = min(MOST_PARTS, _spare_descriptors())
     numbers, count = [0] * len(roots), 0
     for indices in by_attribute.values():
         for group in [indices] if len(indices) > FEW else [[index] for index in indices]:
-            if count < most and _is_large([roots[index].value for index in group], weigher):
+            if count < most and weigher.is_as_large_as([roots[index].value for index in group], MERGED):
                 count += 1
                 for index in group:
                     numbers[index] = count
     return numbers
 
 
-def _is_large(values: list[Any], weigher: Weigher) -> bool:
-    return weigher.weight(values, MERGED) >= MERGED
+def _spare_descriptors() -> int:
+    """How many parts may take one. Half of `ulimit -n` is left for the program, and for undivided data."""
+    spare = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2
+    with suppress(OSError):
+        spare -= len(os.listdir("/proc/self/fd"))
+    return spare

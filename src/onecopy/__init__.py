@@ -11,7 +11,7 @@ from onecopy._files.api import load, save
 from onecopy._format.lazy.shared_dict import SharedDict
 from onecopy._format.lazy.shared_list import SharedList
 from onecopy._format.lazy.shared_set import SharedSet
-from onecopy._once.api import once
+from onecopy._once.api import once, once_as
 from onecopy._share.adapters.registry import register
 from onecopy._share.api import share, unshare
 from onecopy._transport import forking_pickler as _forking_pickler
@@ -58,6 +58,7 @@ __all__ = [
     "full",
     "load",
     "once",
+    "once_as",
     "register",
     "save",
     "share",

@@ -49,7 +49,10 @@ class Patch(Enum):
     FORKSERVER_PRELOAD = "before a fork server starts workers: it imports their modules, to share the pages"
     DESCRIPTOR_LIMIT = "when too many descriptors are in transit: the soft `ulimit -n` rises to the hard one"
     CSV_FIELD_LIMIT = "while load() reads a table: a cell may have 1 GiB"
-    SEEDERS = "while once() builds: calls that seed a global generator are noted"
+    TRACER = "while once() builds: a profile hook and an audit hook see what it reads. The latter stays, idle"
+    UNAUDITED_CALLS = (
+        "while once() builds: `os.stat` and its kin, and NumPy's `seed` and `get_state`, are noted"
+    )
     COLLECTIVES = "while once() builds: torch.distributed's ranks and collectives raise"
     THREAD_START = "while once() builds: threads that the build starts are watched too"
 
@@ -100,6 +103,7 @@ class Probe(Enum):
     DATASETS_BATCHES = "the list of record batches through which a table of `datasets` reads its rows"
     SPARSE_REBUILDER = "the one function of torch's pickles that obeys the default device"
     PYG_BATCH_FIELDS = "where a graph keeps its fields, and what a batch needs to take itself apart"
+    NOTED_CALLS = "the functions through which a build reads the environment, a generator or a file in C"
     WORKER_NAMES = "the names that torch gives to loader workers and to a rank's threads, for `watch`"
 
 

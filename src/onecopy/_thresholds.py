@@ -65,7 +65,6 @@ UNCHECKED_REFILL = 256 * _KIB  # less, because many workers each have such a fil
 
 # What is worth telling the user.
 NOTABLE = 1 * _MIB  # data that share() left private, or that audit() finds multiplied
-NOTABLE_IN_EACH_RANK = 4 * _MIB  # data that every rank shares by itself
 
 # The first reads of fresh copies that are all watched for edits. Large records count for more.
 WATCHED_READS = 1024

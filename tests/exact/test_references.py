@@ -472,7 +472,7 @@ def build_windows():
 
 
 def test_a_result_of_once_switches_without_copying_and_alone():
-    data, twin = onecopy.once(build_windows), onecopy.once(build_windows)
+    data, twin = (onecopy.once_as("windows", build_windows) for _ in range(2))
     rows, tail, size = data.rows, data.rows[5:], stored_bytes()
     data.volume[0] = 50
     share(Holder(data=data, tail=tail), exact=True)
@@ -498,7 +498,7 @@ def test_a_build_may_share_exactly():
     def build():
         return share(indexed(), exact=True)
 
-    data, twin = onecopy.once(build), onecopy.once(build)
+    data, twin = (onecopy.once_as("exact", build) for _ in range(2))
     data.rows[0]["id"] = "edited"
     assert (data.by_id[0]["id"], twin.by_id[0]["id"]) == ("edited", 0)
 

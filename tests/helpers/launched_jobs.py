@@ -17,8 +17,6 @@ from collections import defaultdict
 from importlib.util import find_spec
 from pathlib import Path
 
-import numpy as np
-
 import onecopy
 from helpers.processes import environment
 from onecopy._launch.jobs import cores_per_rank
@@ -61,7 +59,7 @@ def report(*settings):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         rows = onecopy.once(_rows, *settings)
-        _held.extend([rows, onecopy.once(_shard, name), *(onecopy.share(np.ones(10**6)) for _ in range(2))])
+        _held.extend([rows, onecopy.once(_shard, name)])
     ring.refill(draw, 1, workers=0, seed=0)
     found = {
         "node": os.readlink("/proc/self/ns/pid"),
@@ -133,7 +131,7 @@ def launch(folder, script, command):
 
 
 def assert_one_job(reports, *ranks_by_node):
-    """One build on each node, each warning once on a node with several ranks, and no stream twice."""
+    """One build on each node, one warning on a node with several ranks, and no stream twice."""
     nodes = defaultdict(list)
     for found in reports:
         nodes[found["node"]].append(found)
@@ -144,9 +142,8 @@ def assert_one_job(reports, *ranks_by_node):
         if len(ranks) == 1:
             assert said == []
         else:
-            assert len(said) == 2, said
-            assert "that calls share()" in said[0]
-            assert "own _shard, because they differ in" in said[1]
+            assert len(said) == 1, said
+            assert "each run _shard, because they differ in argument 1" in said[0]
     assert len({found["draw"] for found in reports}) == len(reports), reports
 
 

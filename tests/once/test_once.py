@@ -1,11 +1,13 @@
 """once() between plain processes. A build counts itself by making a file in the folder that it is given."""
 
+import cProfile
+import io
 import multiprocessing
 import os
-import queue
 import random
 import select
 import signal
+import sqlite3
 import subprocess
 import sys
 import tempfile
@@ -21,19 +23,19 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from helpers import memory
+from helpers.holding_processes import Children, attached
 from helpers.memory import stored_bytes
 from helpers.optional import optional
-from helpers.processes import run_python
 from helpers.sample_data import records
-from onecopy import OneCopyError, SharedList, once, share
-from onecopy._once.build import _recent
+from onecopy import OneCopyError, SharedList, once, once_as, share, zeros
+from onecopy._once.manifest import _recent
 
 SCRIPTS = Path(__file__).with_name("scripts")
 
 torch = optional("torch")
 
-SCALE = 2
+FOLD = 0
+NUMBERS = {}
 FORK = multiprocessing.get_context("fork")
 
 
@@ -107,6 +109,11 @@ def await_waiters(folder, number):
     return log.read_text()
 
 
+def in_child(work, describe=list):
+    with Children() as children:
+        return children.run(work, describe)
+
+
 def test_one_process_builds_and_a_late_one_attaches_through_any_holder(tmp_path, context):
     with ExitStack() as builder:
         (first,) = builder.enter_context(holders(1, partial(once, records, 777), context)).values()
@@ -167,12 +174,37 @@ def test_the_same_script_started_twice_although_its_builder_ends_at_once(tmp_pat
     assert third
 
 
-def test_threads_build_once(tmp_path):
+def test_each_call_of_a_process_gets_its_own_result_and_meets_the_same_call_of_others():
+    def two_calls():
+        return [once(lambda: np.random.default_rng().random(10**5)) for _ in range(2)]
+
+    with Children() as children:
+        first, second = (children.run(two_calls, lambda both: [x[0] for x in both]) for _ in range(2))
+    assert first == second
+    assert first[0] != first[1]
+
+
+def test_a_second_call_does_not_get_the_live_state_of_the_first():
+    kept = []
+    for _ in range(2):
+        kept.append(once(zeros, 2000, int))
+        kept[-1] += 1
+    assert [counts[0] for counts in kept] == [1, 1]
+
+
+def test_threads_get_a_result_each(tmp_path):
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(lambda _: once(Dataset, tmp_path), range(4)))
     results[0].x += 1
-    assert builds(tmp_path) == 1
     assert [result.x[0] for result in results] == [1, 0, 0, 0]
+
+
+def test_a_worker_attaches_to_its_parents_latest_call(tmp_path, context):
+    for _ in range(3):
+        dataset = once(Dataset, tmp_path)
+    with holders(1, partial(once, Dataset, tmp_path), context) as workers:
+        assert next(iter(workers.values())).recv() == dataset.rows[-1]
+    assert builds(tmp_path) == 3
 
 
 def test_equal_requests_meet_and_different_ones_do_not(tmp_path):
@@ -200,40 +232,26 @@ def test_equal_requests_meet_and_different_ones_do_not(tmp_path):
     shared = share(records(50))
     kept = [once(describe, value) for value in arguments()]
     assert builds(tmp_path) == len(kept)
-    assert [once(describe, value) for value in arguments()] == kept
+    assert in_child(lambda: [once(describe, value)[0] for value in arguments()]) == [rows[0] for rows in kept]
     assert builds(tmp_path) == len(kept)
 
 
-def scaled():
-    return helper()
-
-
-def helper():
-    return [SCALE, os.environ.get("SPLIT")] * 50
-
-
-def test_the_key_covers_code_globals_closures_and_the_folder(tmp_path, monkeypatch):
-    kept = [once(scaled)]
-    monkeypatch.setitem(globals(), "SCALE", 3)
-    kept.append(once(scaled))
-    monkeypatch.setenv("SPLIT", "val")
-    assert [rows[:2] for rows in (*kept, once(scaled))] == [[2, None], [3, None], [3, "val"]]
-    kept = [once((lambda n: lambda: [n] * 50)(number)) for number in range(3)]
+def test_a_loop_over_folds_gets_each_fold(monkeypatch):
+    kept = []
+    for fold in range(3):
+        monkeypatch.setitem(globals(), "FOLD", fold)
+        kept.append(once(lambda: [FOLD] * 50))
     assert [rows[0] for rows in kept] == [0, 1, 2]
-    for source in "lambda: [1] * 50", "lambda: [2] * 50", "lambda: [2] * 50 + [2]":
-        kept.append(once(eval(source)))
-        assert kept[-1] == eval(source)()
-    for folder in tmp_path, tmp_path.parent:
-        monkeypatch.chdir(folder)
-        kept.append(once(lambda: [os.getcwd()] * 50))
-        assert kept[-1][0] == str(folder)
 
 
 def test_the_key_covers_the_kinds_of_parameter():
-    kept = [once(lambda *given: [given] * 50), once(lambda **given: [given] * 50)]
-    assert [rows[0] for rows in kept] == [(), {}]
-    kept = [once(lambda a=0, **rest: [a] * 50, a=1), once(lambda a=0, /, **rest: [a] * 50, a=1)]
-    assert [rows[0] for rows in kept] == [1, 0]
+    pairs = [
+        (lambda *given: [given] * 50, lambda **given: [given] * 50),
+        (partial(lambda a=0, **rest: [a] * 50, a=1), partial(lambda a=0, /, **rest: [a] * 50, a=1)),
+    ]
+    for first, second in pairs:
+        kept = once(first)
+        assert in_child(partial(once, second)) == second() != kept
 
 
 def test_only_the_settings_that_the_build_reads_count(tmp_path):
@@ -248,18 +266,19 @@ def test_only_the_settings_that_the_build_reads_count(tmp_path):
         def rows(self):
             return records(self.settings.size)
 
-    kept = [once(Module(rank, size).build) for rank, size in [(0, 50), (1, 50), (0, 60)]]
-    assert list(map(len, kept)) == [50, 50, 60]
+    kept = once(Module(0, 50).build)
+    assert in_child(lambda: once(Module(1, 50).build)) == kept
+    assert in_child(lambda: once(Module(1, 60).build), len) == 60
     assert builds(tmp_path) == 2
 
 
 def test_a_changed_file_is_read_again(tmp_path):
     path, kept = tmp_path / "labels.txt", []
+    call = partial(once, lambda: [path.read_text()] * 50)
     for text in "abcd":  # of one size, and faster than the file system's clock
         path.write_text(text)
-        kept += [once(lambda files: [Path(files["train"]).read_text()] * 50, {"train": str(path)})]
-        kept += [once(lambda: [path.read_text()] * 50)]
-    assert [rows[0] for rows in kept] == list("aabbccdd")
+        assert in_child(call)[0] == text
+        kept.append(call())
 
 
 def test_a_file_that_the_build_makes_does_not_part_the_ranks(tmp_path):
@@ -268,7 +287,7 @@ def test_a_file_that_the_build_makes_does_not_part_the_ranks(tmp_path):
         path.write_text("data")
         return records(50)
 
-    assert once(download, tmp_path / "a") == once(download, tmp_path / "a")
+    assert attached(partial(once, download, tmp_path / "a")) == records(50)
     assert builds(tmp_path) == 1
 
 
@@ -280,7 +299,7 @@ def test_a_folder_that_is_made_during_the_build_or_later_does_not_part_the_ranks
 
     first = once(extract, tmp_path / "images", tmp_path / "run")
     (tmp_path / "run").mkdir(), (tmp_path / "images" / "1.png").touch()
-    assert once(extract, tmp_path / "images", tmp_path / "run") == first
+    assert in_child(partial(once, extract, tmp_path / "images", tmp_path / "run")) == first
     assert builds(tmp_path) == 1
 
 
@@ -289,32 +308,50 @@ def test_a_link_that_leads_to_another_folder_now(tmp_path):
     for name in "ab":
         (tmp_path / name / name).mkdir(parents=True)
         link.unlink(missing_ok=True), link.symlink_to(name)
-        kept += [once(lambda root: os.listdir(root) * 50, link), once(lambda: os.listdir(link) * 50)]
-    assert [rows[0] for rows in kept] == list("aabb")
+        assert in_child(partial(once, os.listdir, link)) == [name]
+        kept.append(once(os.listdir, link))
+    _recent.clear()
 
 
-def test_each_process_uses_its_own_lambdas(tmp_path):
-    first, second = (once(Dataset, tmp_path, transform=[lambda x: x + 1]) for _ in range(2))
+@pytest.mark.parametrize("call", [once, partial(once_as, "name")], ids=["once", "once_as"])
+def test_each_process_uses_its_own_lambdas(tmp_path, call):
+    transform = [lambda x: x + 1]
+    dataset = attached(partial(call, Dataset, tmp_path, transform=transform))
     assert builds(tmp_path) == 1
-    assert second.transform[0](1) == 2
-    assert second.transform[0] is not first.transform[0]
+    assert dataset.transform[0] is transform[0]
+
+
+def hdf5_file():
+    return pytest.importorskip("h5py").File(io.BytesIO(), "w")
 
 
 @pytest.mark.parametrize(
     "make",
-    [lambda: lambda: 0, threading.Lock, lambda: FORK.Value("i"), lambda: torch.ones(2).share_memory_()],
-    ids=["lambda", "lock", "value", "tensor"],
+    [
+        lambda: lambda: 0,
+        threading.Lock,
+        lambda: FORK.Value("i"),
+        lambda: torch.ones(2).share_memory_(),
+        lambda: sqlite3.connect(":memory:"),
+        hdf5_file,
+    ],
+    ids=["lambda", "lock", "value", "tensor", "database", "hdf5"],
 )
-def test_a_part_that_cannot_reach_another_process_is_named(make):
-    with pytest.raises(TypeError, match=r'result\.helpers\["f"\] is a'):
-        once(lambda: SimpleNamespace(rows=records(5000), helpers={"a": [1], "f": make()}))
+def test_each_process_builds_a_result_that_cannot_reach_another(tmp_path, make):
+    def build():
+        count(tmp_path)
+        return SimpleNamespace(rows=records(2000), helpers={"f": make()})
+
+    kind = type(make())
+    result = attached(partial(once, build))
+    assert (type(result.rows), type(result.helpers["f"]), builds(tmp_path)) == (SharedList, kind, 2)
 
 
 def test_bad_calls():
     with pytest.raises(OneCopyError, match=r"not once\(MyDataset\(path\)\)"):
         once(records(3))
-    with pytest.raises(TypeError, match="argument 1 is or holds a generator"):
-        once(list, (i for i in range(3)))
+    with pytest.raises(ValueError, match="needs a string as the name"):
+        once_as(records, 3)
 
     def endless():
         return once(endless)
@@ -324,8 +361,7 @@ def test_bad_calls():
 
 
 def test_a_build_may_share_with_keep(tmp_path):
-    kept = [once(lambda: share(Dataset(tmp_path), keep="rows")) for _ in range(2)]
-    assert [type(dataset.rows) for dataset in kept] == [list, list]
+    assert type(attached(lambda: once(lambda: share(Dataset(tmp_path), keep="rows"))).rows) is list
     assert builds(tmp_path) == 1
 
 
@@ -338,79 +374,48 @@ def draws():
 
 
 @pytest.mark.parametrize("own_seed", [None, 7])
-@pytest.mark.guards("Patch.SEEDERS")
 def test_random_states_are_as_if_each_process_had_built(own_seed):
     def build():
         if own_seed is not None:
             seed_all(own_seed)
-        return draws() * 50
+        return [os.getpid(), *draws()] * 50
 
-    def call(seed):
+    def call(seed, run):
         seed_all(seed)
-        return [*once(build)[:3], *draws()]
+        return [*run(build)[:4], *draws()]
 
     seed_all(0)
-    kept, later = once(build), draws()
+    kept = once(build)
     for seed in 0, 1:
-        with holders(1, partial(call, seed)) as waiters:
-            got = next(iter(waiters.values())).recv()
-        seed_all(seed)
-        assert got == [*kept[:3], *(later if own_seed or seed == 0 else draws())]
-
-
-def test_two_calls_that_draw_give_two_results_and_the_same_two_everywhere():
-    def both():
-        return [once(np.random.rand, 10**5), once(np.random.rand, 10**5)]
-
-    train, val = both()
-    with holders(1, lambda: (np.random.seed(), [array[0] for array in both()])[1]) as waiters:
-        assert next(iter(waiters.values())).recv() == [train[0], val[0]] != [val[0], train[0]]
+        builder, *got = in_child(partial(call, seed, once))
+        assert got == call(seed, lambda build: build())[1:]
+        assert (builder == kept[0]) == (own_seed is not None or seed == 0)
 
 
 @pytest.mark.parametrize(
     "make", [np.random.default_rng, random.Random, lambda seed: torch.Generator().manual_seed(seed)]
 )
-def test_a_generator_that_the_build_uses_advances_in_waiters_too(tmp_path, make):
+def test_a_generator_that_the_build_is_given_advances_in_each_process(make):
     def draw(rng):
-        count(tmp_path)
-        return [
-            torch.rand(1, generator=rng).item() if isinstance(rng, torch.Generator) else rng.random()
-        ] * 50
+        is_of_torch = isinstance(rng, torch.Generator)
+        return [torch.rand(1, generator=rng).item() if is_of_torch else rng.random()] * 50
 
-    builder, waiter = ([once(draw, rng), once(draw, rng)] for rng in (make(0), make(0)))
-    assert builder == waiter
-    assert builder[0] != builder[1]
-    assert builds(tmp_path) == 2
+    def two_calls(run):
+        rng = make(0)
+        return run(draw, rng), draw(rng)
 
-
-def test_a_build_that_reads_what_cannot_be_compared_never_gets_other_data():
-    def rest_of(items):
-        with pytest.warns(UserWarning, match="reads a generator"):
-            return once(lambda: list(items))
-
-    assert [rest_of(letter for letter in word) for word in ("ab", "cd")] == [["a", "b"], ["c", "d"]]
+    assert attached(partial(two_calls, once)) == two_calls(lambda build, rng: build(rng))
 
 
-def test_settings_that_are_reached_indirectly_count(tmp_path, monkeypatch):
-    settings, split = SimpleNamespace(n_train=40), "train"
-    monkeypatch.setenv("HOME", str(tmp_path))
+def test_each_process_gets_the_changes_to_an_argument_or_a_global(monkeypatch):
+    def number(word):
+        return [NUMBERS.setdefault(word, len(NUMBERS))] * 50
 
-    def results():
-        return [
-            once(lambda: [getattr(settings, f"n_{split}")] * 50),
-            once(lambda module: [module.MIB] * 50, memory),
-            once(lambda name: [int(os.environ[name])] * 50, "COUNT"),
-            once(lambda path: [int(Path(path).expanduser().read_text())] * 50, "~/count"),
-        ]
-
-    kept = []
-    for number in 1, 2:
-        settings.n_train = number
-        monkeypatch.setattr(memory, "MIB", number)
-        monkeypatch.setenv("COUNT", str(number))
-        (tmp_path / "count").write_text(str(number))
-        kept.append(results())
-        assert [rows[0] for rows in kept[-1]] == [number] * 4
+    vocabulary = {}
+    assert attached(lambda: once(lambda given: [given.setdefault("a", 0)] * 50, vocabulary))
+    assert vocabulary == {"a": 0}
+    monkeypatch.setitem(globals(), "NUMBERS", {})
+    assert attached(lambda: [once(number, word) for word in "ab"])[1][0] == 1
 
 
 def test_a_result_that_nobody_can_be_seen_to_hold_is_not_kept(tmp_path):
@@ -420,9 +425,33 @@ def test_a_result_that_nobody_can_be_seen_to_hold_is_not_kept(tmp_path):
     _recent.clear()
 
 
-def test_a_build_that_changes_its_argument_warns():
-    with pytest.warns(UserWarning, match="changed its argument 1"):
-        once(lambda vocabulary: [vocabulary.setdefault("a", 0)] * 50, {})
+@pytest.mark.guards("Patch.TRACER")
+def test_a_profiler_goes_on_through_a_build():
+    def build():
+        return records(50)
+
+    called = set()
+    sys.setprofile(listener := lambda frame, event, argument: called.add(frame.f_code))
+    try:
+        once(build)
+        assert sys.getprofile() is listener
+    finally:
+        sys.setprofile(None)
+    assert build.__code__ in called
+    with cProfile.Profile() as profile:
+        once(build)
+    assert build.__code__ in {entry.code for entry in profile.getstats()}
+
+
+def test_a_thread_that_outlives_the_build_is_no_longer_traced():
+    def build():
+        pool = ThreadPoolExecutor(1)
+        return SimpleNamespace(rows=records(2000), pool=pool, hook=repr(pool.submit(sys.getprofile).result()))
+
+    result = once(build)
+    with result.pool as pool:
+        assert "Tracer" in result.hook
+        assert pool.submit(sys.getprofile).result() is None
 
 
 class BuildsLate:
@@ -439,10 +468,6 @@ def test_building_in_a_loader_worker_warns():
     assert list(torch.utils.data.DataLoader(BuildsLate(), None, num_workers=1)) == [1]
 
 
-def test_plain_share_under_several_ranks_warns_once():
-    run_python(SCRIPTS / "share_under_ranks.py")
-
-
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can become another user")
 def test_another_user_neither_reads_nor_plants_a_result(monkeypatch):
     def as_stranger():
@@ -450,7 +475,7 @@ def test_another_user_neither_reads_nor_plants_a_result(monkeypatch):
         return once(lambda: [os.getuid()] * 50)
 
     # Both get one key, as a forger would arrange.
-    monkeypatch.setattr("onecopy._once.key.request.key_of", lambda *parts: "same")
+    monkeypatch.setattr("onecopy._once.request.key_of", lambda *parts: "same")
     if "ONECOPY_DIR" in os.environ:
         monkeypatch.setenv("ONECOPY_DIR", tempfile.gettempdir())
     with holders(1, as_stranger) as strangers:
@@ -462,17 +487,13 @@ def test_another_user_neither_reads_nor_plants_a_result(monkeypatch):
             assert next(iter(strangers.values())).recv()[0] == 65534
 
 
-def test_data_in_queues_thread_locals_and_shared_memory_counts():
-    kept = []
-    for number in 1, 2:
-        local, waiting, listed = threading.local(), queue.Queue(), ShareableList([number])
-        local.number = number
-        waiting.put(number)
-        kept.append(once(lambda given: [given.number] * 2000, local))
-        kept.append(once(lambda given: [given.queue[0]] * 2000, waiting))
-        kept.append(once(lambda given: [given[0]] * 2000, listed))
-        listed.shm.unlink()
-    assert [each[0] for each in kept] == [1, 1, 1, 2, 2, 2]
+def test_data_in_shared_memory_counts():
+    listed = ShareableList([1])
+    call = partial(once, lambda given: [given[0]] * 2000, listed)
+    kept = call()
+    listed[0] = 2
+    assert (kept[0], in_child(call)[0]) == (1, 2)
+    listed.shm.unlink()
 
 
 def test_a_class_whose_module_is_no_string():
@@ -489,6 +510,10 @@ def test_a_configs_own_resolvers_are_not_run_and_its_settings_still_count():
     configs, calls = pytest.importorskip("omegaconf").OmegaConf, []
     configs.register_new_resolver("noted", lambda: calls.append(1), replace=True)
     settings = {"unread": "${noted:}", "data": {"size": "${size}", "other": "${unread}"}}
-    kept = [once(lambda data: [data.size] * 50, configs.create(settings | {"size": n}).data) for n in (1, 2)]
-    assert [rows[0] for rows in kept] == [1, 2]
+    calls_of = [
+        partial(once, lambda data: [data.size] * 50, configs.create(settings | {"size": n}).data)
+        for n in (1, 2)
+    ]
+    kept = calls_of[0]()
+    assert (kept[0], in_child(calls_of[1])[0]) == (1, 2)
     assert not calls

@@ -10,7 +10,7 @@ from scipy import sparse
 from helpers.compare import assert_same
 from helpers.processes import sent
 from helpers.record_classes import Holder
-from onecopy import load, once, save, share, unshare, verify
+from onecopy import load, once, once_as, save, share, unshare, verify
 from onecopy.errors import LeftPrivateWarning, ReadOnlyError
 
 pytestmark = pytest.mark.filterwarnings("error:share")
@@ -195,7 +195,7 @@ def test_a_write_reaches_later_workers_and_theirs_stay_private(cls, context):
 
 @formats
 def test_each_result_of_once_has_its_own_writes(cls):
-    first, second = once(Ratings, cls), once(Ratings, cls)
+    first, second = (once_as("ratings", Ratings, cls) for _ in range(2))
     first.matrix[7, 3] = 9
     assert sent(first)[1].matrix[7, 3] == 9
     assert_same(contents(second.matrix), contents(matrix(cls)))

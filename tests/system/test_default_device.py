@@ -5,6 +5,7 @@ import pytest
 
 import onecopy
 from helpers.compare import assert_same
+from helpers.holding_processes import attached
 from helpers.processes import sent
 from helpers.record_classes import Holder
 
@@ -56,7 +57,7 @@ def through_a_ring(tensors):
         lambda tensors: onecopy.share([tensors])[0],
         lambda tensors: sent(onecopy.share([tensors]))[1][0],
         lambda tensors: onecopy.unshare(onecopy.share([tensors]))[0],
-        lambda tensors: [vars(onecopy.once(Holder, **tensors)) for _ in range(2)][1],
+        lambda tensors: vars(attached(lambda: onecopy.once(Holder, **tensors))),
         lambda tensors: onecopy.cached([tensors], 1 << 20)[0],
         through_a_ring,
     ],

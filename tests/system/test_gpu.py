@@ -104,8 +104,7 @@ def test_cuda_tensors_are_left_alone():
     assert onecopy.share(tensor) is onecopy.share(Holder(t=tensor)).t is onecopy.share([tensor])[0] is tensor
     with pytest.raises(TypeError, match="move whole batches"):
         onecopy.Ring(1).append({"x": tensor})
-    with pytest.raises(TypeError, match="each rank has a device of its own"):
-        onecopy.once(lambda: Holder(rows=records(5000), t=torch.ones(2, device="cuda")))
+    assert onecopy.once(lambda: Holder(rows=records(5000), t=torch.ones(2, device="cuda"))).t.is_cuda
 
 
 def test_with_cuda_as_the_default_device(tmp_path):

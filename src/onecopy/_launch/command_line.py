@@ -6,16 +6,13 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from onecopy._launch.jobs import job_name
+from onecopy._launch.jobs import job_name, ray_job
 from onecopy._launch.ranks import place, uses_lightning
 
 _RANK_OPTION = re.compile(r"--local[-_]rank(?P<value>=.*)?")
 
 # Lightning adds these to the command line of each rank but the first, under Hydra.
 _HYDRA_RANK = re.compile(r"hydra\.(job\.name=train_ddp_process_\d+|run\.dir=.*|output_subdir=.*)")
-
-# The options of a Ray worker that name its node, its cluster, and its own packages and variables.
-_RAY_OPTIONS = "--raylet-name=", "--cluster-id=", "--runtime-env-hash="
 
 
 def working_directory() -> str:
@@ -53,21 +50,11 @@ def _each_rank_runs_hydra() -> bool:
 
 def command_line() -> list[str]:
     """The script and its arguments, less what differs by rank. In a Ray worker, what names its job."""
-    line = _ray_job() or [_script(), *_common_arguments()]
+    line = ray_job() or [_script(), *_common_arguments()]
     if (hydra := _hydra_run()) is not None and _each_rank_runs_hydra():
         # These keep apart what the run directory would have: other jobs, and the runs of a sweep.
         line += [job_name(place()), str(hydra.job.get("num"))]
     return line
-
-
-def _ray_job() -> list[str]:
-    """What identifies a Ray worker's job and node. Empty in any other process."""
-    ray = sys.modules.get("ray")
-    options = [argument for argument in sys.argv[1:] if argument.startswith(_RAY_OPTIONS)]
-    if not options or ray is None or not ray.is_initialized():
-        return []
-    # RAY_JOB_ID will not do: a worker that was started ahead of its job has a placeholder there.
-    return ["ray", ray.get_runtime_context().get_job_id(), *options]
 
 
 def _script() -> str:

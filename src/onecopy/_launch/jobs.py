@@ -22,7 +22,12 @@ _JOB_VARIABLES: dict[str | None, tuple[str, ...]] = {
     "torch": ("MASTER_PORT", "MASTER_ADDR", "TORCHELASTIC_RUN_ID"),
 }
 
+# The options of a Ray worker that name its node, its cluster, and its own packages and variables.
+_RAY_OPTIONS = "--raylet-name=", "--cluster-id=", "--runtime-env-hash="
+
 _LOOPBACK = "localhost", "127.0.0.1", "::1"
+
+_IMPORTER = os.getpid()  # forked children inherit it
 
 
 def job_names() -> set[str]:
@@ -36,6 +41,32 @@ def job_names() -> set[str]:
         elif own.local_size is None and own.launcher == "torch":
             names.add(f"lightning {os.getppid()}")
     return names
+
+
+def parent_pid() -> int | None:
+    """The process that started this one by a fork or through multiprocessing, if one did."""
+    process = sys.modules.get("multiprocessing.process")
+    if process is not None and (parent := process.parent_process()) is not None:
+        return int(parent.pid)
+    return None if os.getpid() == _IMPORTER else os.getppid()
+
+
+def family_names() -> list[str]:
+    """`job_names`, and names that join a process to its own children. The most widely known comes first."""
+    names = sorted(job_names(), key=lambda name: name.startswith("lightning") == bool(place().local_size))
+    if job := ray_job():
+        names.append(str(job))
+    return names + [f"process {pid}" for pid in (parent_pid(), _IMPORTER, os.getpid()) if pid]
+
+
+def ray_job() -> list[str]:
+    """What identifies a Ray worker's job and node. Empty in any other process."""
+    ray = sys.modules.get("ray")
+    options = [argument for argument in sys.argv[1:] if argument.startswith(_RAY_OPTIONS)]
+    if not options or ray is None or not ray.is_initialized():
+        return []
+    # RAY_JOB_ID will not do: a worker that was started ahead of its job has a placeholder there.
+    return ["ray", ray.get_runtime_context().get_job_id(), *options]
 
 
 def job_name(own: Place) -> str:

@@ -1,173 +1,270 @@
-"""The work of once(): build a result and publish its manifest, or attach to one that is published."""
+"""The work of once() and once_as(): build a result and publish it, or attach to one that is published."""
 
 import os
 import pickle
 import warnings
-import weakref
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable
-from functools import partial
+from contextlib import nullcontext, suppress
 from types import FrameType
 from typing import Any, NamedTuple
 
-from onecopy._launch import ranks
+from onecopy._hooks import fork_lock
+from onecopy._launch import jobs, ranks
 from onecopy._once import manifest_pickle
-from onecopy._once.guards import key_mismatch, rng_replay
+from onecopy._once.guards import miss_warning
 from onecopy._once.guards.collectives import forbidding_collectives
-from onecopy._once.key.inputs import InputStamps
-from onecopy._once.key.request import Request
-from onecopy._os.file_stamps import let_settle
-from onecopy._share import rank_warning
+from onecopy._once.inputs import tracer
+from onecopy._once.inputs.folder_stamps import view_of
+from onecopy._once.inputs.recorder import Recorder
+from onecopy._once.manifest import Manifest, keep_open
+from onecopy._once.request import Call, Request
+from onecopy._share.build_scope import building_for_all
 from onecopy._share.share import share_object
-from onecopy._shm import notices
-from onecopy._shm.rendezvous import Outdated, obtain
-from onecopy._shm.segment import Segment, open_names, reach
-from onecopy._util import messages, rng_state
-from onecopy._util.messages import type_text
-from onecopy.errors import ArgumentError, DuplicateWarning
+from onecopy._shm.rendezvous import Outdated, key_of, obtain, waits_for_itself
+from onecopy._shm.segment import Segment, already_open, find, open_names
+from onecopy._util import remote_errors, rng_state
+from onecopy._util.messages import stack_level, type_text
+from onecopy.errors import ArgumentError, DuplicateWarning, NoRoomError
 
-# The latest manifests of results whose lifetime cannot be followed, such as numbers.
-_recent: deque[Segment] = deque(maxlen=16)
-# How many results each process has had for each key, by (pid, key). Only random and untracked ones count.
-_repeats: Counter[tuple[int, str]] = Counter()
+_DEEPEST = 20  # calls of once() inside one another's builds
+
+# Both are by process id, so that a forked child starts afresh.
+_calls: Counter[tuple[int, str]] = Counter()  # by the request's key
+_had: set[tuple[int, str]] = set()  # the names of the manifests whose results this process has had
 
 
-class Manifest(NamedTuple):
-    """What a builder publishes: the pickled result, and what others check before they may use it."""
+class _Failure(NamedTuple):
+    """An error of the build, which is raised once its waiters have seen it."""
 
-    result: bytes  # from `manifest_pickle.dumps`
-    segment_places: list[tuple[str, int, int]]  # each segment's name, and the builder's pid and descriptor
-    new_segments: list[str]  # the names of those that the builder did not have open before the build
-    stamps: InputStamps
-    ignored_files: set[str]  # named files whose changes do not count, such as logs
-    random_changes: dict[str, rng_replay.Change]  # what the build did to the global generators
-    generator_states: list[object]  # of the generators that the request leads to, after the build
-    repeat: int  # the builder's count in `_repeats` before this result
-    is_untracked: bool  # the result has no segments and takes no weak references, so its end cannot be seen
+    error: Exception
+    published: Segment | None = None
 
 
 def build_once(
     build: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], caller: FrameType
 ) -> Any:
+    call = _checked_call(build, args, kwargs)
+    if tracer.is_traced():  # inside another build, whose record must cover this one's inputs
+        if _depth_at(caller) > _DEEPEST:
+            raise waits_for_itself(f"build {call.name}")
+        with building_for_all() as scope:
+            result = call.run()
+        return result if result is scope.last_shared else share_object(result, (), None, caller, "once")
+    return _unless_failed(_CheckedMeeting(call, caller).result())
+
+
+def build_named(
+    name: str, build: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], caller: FrameType
+) -> Any:
+    if not isinstance(name, str):
+        raise ArgumentError(
+            f"once_as() needs a string as the name, and got a {type_text(name)}. "
+            'Write once_as("train", MyDataset, path).'
+        )
+    tracer.report("onecopy.once_as", ())
+    meeting = _Meeting(_checked_call(build, args, kwargs), caller)
+    return _unless_failed(meeting.obtain(key_of("once_as", name), jobs.family_names()[0]))
+
+
+def _checked_call(build: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
     if not callable(build):
         raise ArgumentError(
             f"once() needs the function or class that builds the data, and got a {type_text(build)}. "
             "Write once(MyDataset, path), and not once(MyDataset(path))."
         )
-    request = Request(build, args, kwargs)
-    make = partial(_build, request, key_mismatch.count_call(request), partial(build, *args, **kwargs), caller)
-    return obtain(request.key, f"build {request.name}", make, partial(_attach, request))
+    return Call(build, args, kwargs)
 
 
-def _build(request: Request, call: int, build: Callable[[], Any], caller: FrameType, topic: str) -> Any:
-    """Run the build, share its result, and publish the manifest under `topic`."""
-    _warn_of_copies(request)
-    stamps = request.stamps()
-    announcements = [] if ranks.in_loader_worker() else key_mismatch.announce_build(request, call, stamps)
-    let_settle(stamps.files.values())
-    open_before, digests = open_names(), request.argument_digests()
-    with rank_warning.building_for_all() as scope:
-        with (
-            rng_replay.recording(request.fingerprint.mentions) as random_changes,
-            forbidding_collectives(request.name),
-        ):
-            result = build()
-        # A result that the build has shared itself is not shared again, which would override its keep=.
-        if result is not scope.last_shared:
-            result = share_object(result, (), None, caller, "once")
-    if changed := [name for name, digest in request.argument_digests().items() if digest != digests[name]]:
-        warnings.warn(
-            f"{request.name} changed its {changed[0]}. "
-            "Other processes do not run it, so theirs stays as it was. "
-            "Return what it changes as part of the result.",
-            stacklevel=messages.stack_level(),
-        )
-    data, segments = manifest_pickle.dumps(result, request.fingerprint.unnamed)
-    stamps_after, ignored_files = request.stamps_after_build(stamps.files)
-    manifest = Manifest(
-        result=data,
-        segment_places=[(segment.name, os.getpid(), segment.fd) for segment in segments],
-        new_segments=[segment.name for segment in segments if segment.name not in open_before],
-        stamps=stamps_after,
-        ignored_files=ignored_files,
-        random_changes=random_changes,
-        generator_states=list(map(rng_state.state_of, request.fingerprint.generators)),
-        repeat=_repeats[os.getpid(), request.key],
-        is_untracked=not type(result).__weakrefoffset__ and not segments,
-    )
-    published = notices.post(topic, pickle.dumps(manifest))
-    published.companions += announcements
-    _keep_published(request, published, manifest, result, segments)
-    return result
+def _depth_at(frame: FrameType | None) -> int:
+    depth = 0
+    while frame is not None:
+        depth, frame = depth + (frame.f_code is build_once.__code__), frame.f_back
+    return depth
 
 
-def _warn_of_copies(request: Request) -> None:
-    if ranks.in_loader_worker():
-        message = (
-            f"onecopy.once() is building {request.name} inside a DataLoader worker, so the data goes with "
-            "the workers, and is built again in each epoch. Call it in the main process, in the dataset's "
-            "__init__."
-        )
-    elif request.fingerprint.incomparable:
-        message = (
-            f"Each process builds its own {request.name}, because that reads a "
-            f"{request.fingerprint.incomparable} from outside, which onecopy.once() cannot compare. "
-            "Make it inside the function, from a path."
-        )
-    else:
-        return
-    warnings.warn(message, DuplicateWarning, messages.stack_level())
+def _unless_failed(outcome: Any) -> Any:
+    if type(outcome) is not _Failure:
+        return outcome
+    error, outcome = outcome.error, None  # the traceback must not keep the manifest open
+    try:
+        raise error
+    finally:
+        del error
 
 
-def _attach(request: Request, published: Segment) -> Any:
-    """Open the result that a published manifest describes. Raises `Outdated` if it does not fit the call."""
-    manifest: Manifest = pickle.loads(published.buffer)
-    # `train, val = once(draw), once(draw)` must give two results, and the same two in every rank.
-    is_new_call = manifest.repeat != _repeats[os.getpid(), request.key]
-    if is_new_call and (manifest.is_untracked or rng_replay.depends_on_other_states(manifest.random_changes)):
-        raise Outdated
-    stamps, built_from = request.stamps(), manifest.stamps
-    files = (stamps.files.keys() | built_from.files.keys()) - manifest.ignored_files
-    if any(stamps.files.get(path) != built_from.files.get(path) for path in files):
-        raise Outdated
-    if built_from.other_folder(stamps) is not None:
-        raise Outdated
-    if not built_from.view.may_be_trusted_by(stamps.view):
-        if not stamps.view.jobs:
-            warnings.warn(
-                f"This process builds its own {request.name}, because its holder has other mounts. "
-                "If they are ranks of one job, let the launcher's variables into their containers.",
-                DuplicateWarning,
-                messages.stack_level(),
-            )
-        raise Outdated
-    segments = []
-    for name, pid, fd in manifest.segment_places:
-        if (segment := reach(name, pid, fd)) is None:
+def _is_held_by_parent(published: Segment) -> bool:
+    parent = jobs.parent_pid()
+    return parent is not None and published.keep_alive.backing.is_held_by(parent)
+
+
+class _Meeting:
+    """One call of once_as(), which takes any result of its own job."""
+
+    def __init__(self, call: Call, caller: FrameType) -> None:
+        self.call, self.caller = call, caller
+        self.what = f"build {call.name}"
+        self.number = miss_warning.count_call(call.full_name)
+        self.parts: dict[str, str] = {}
+        self.reason: str | None = None  # why this process cannot attach
+
+    def obtain(self, key: str, group: str = "") -> Any:
+        return obtain(key, self.what, self.build, self.attach, group)
+
+    def recorder(self) -> Recorder | None:
+        return None
+
+    def conclude(self, manifest: Manifest, recorder: Recorder | None) -> Manifest:
+        """Add what others must check to the manifest."""
+        return manifest
+
+    def check(self, manifest: Manifest, published: Segment) -> None:
+        """Raise `Outdated` unless this process may use the manifest."""
+        if not manifest.is_of_this_job() and not _is_held_by_parent(published):
             raise Outdated
-        segments.append(segment)
-    result = manifest_pickle.loads(manifest.result, request.fingerprint.unnamed, segments)
-    rng_replay.replay(manifest.random_changes)
-    for generator, state in zip(request.fingerprint.generators, manifest.generator_states, strict=True):
-        rng_state.restore(generator, state)
-    _keep_published(request, published, manifest, result, segments)
-    return result
 
+    def unnamed(self) -> manifest_pickle.Unnamed:
+        return Request(self.call).fingerprint.unnamed
 
-def _keep_published(
-    request: Request, published: Segment, manifest: Manifest, result: object, segments: list[Segment]
-) -> None:
-    """Keep the manifest open for as long as this process has the result, so that later ones find it here."""
-    if manifest.is_untracked or manifest.random_changes:
-        _repeats[os.getpid(), request.key] += 1
-    own = [segment for segment in segments if segment.name in manifest.new_segments]
-    for segment in own:
-        if published not in segment.companions:
-            segment.companions.append(published)
-    if not own:
+    def build(self, topic: str) -> Any:
+        """Run the build, share its result, and publish the manifest under `topic`."""
+        if ranks.in_loader_worker():
+            warnings.warn(
+                f"onecopy.once() is building {self.call.name} inside a DataLoader worker, so the data goes "
+                "with the workers, and is built again in each epoch. Call it in the main process, in the "
+                "dataset's __init__.",
+                DuplicateWarning,
+                stack_level(),
+            )
+        announcements = miss_warning.announce_build(self.call.full_name, self.number, self.parts, self.reason)
+        manifest, older, recorder = Manifest(jobs.family_names()), open_names(), self.recorder()
         try:
-            # The finalizer does nothing but hold `published` until the result is freed.
-            weakref.finalize(result, id, published).atexit = False
-        except TypeError:
-            if published not in _recent:
-                _recent.append(published)
+            with building_for_all() as scope:
+                try:
+                    with (
+                        forbidding_collectives(self.call.name),
+                        recorder.listening() if recorder else nullcontext(),
+                    ):
+                        result = self.call.run()
+                finally:
+                    manifest = self.conclude(manifest, recorder)
+                # A result that the build has shared itself is not shared again, which would override keep=.
+                if result is not scope.last_shared:
+                    result = share_object(result, (), None, self.caller, "once")
+        except Exception as error:
+            announcements.clear()
+            with suppress(OSError, NoRoomError):
+                return _Failure(
+                    error, manifest._replace(error=remote_errors.describe(error, self.what)).post(topic)
+                )
+            return _Failure(error)
+        manifest, segments = self._with_result(manifest, result, older)
+        published = manifest.post(topic)
+        published.companions += announcements
+        _had.add((os.getpid(), published.name))
+        keep_open(published, result, [segment for segment in segments if segment.name not in older])
+        return result
+
+    def _with_result(
+        self, manifest: Manifest, result: object, older: set[str]
+    ) -> tuple[Manifest, list[Segment]]:
+        """The manifest with the pickled result, or else with an obstacle, and the result's segments."""
+        if manifest.obstacle is None:
+            try:
+                try:
+                    data, segments = manifest_pickle.dumps(result, {})
+                except manifest_pickle.Unreachable:
+                    manifest = manifest._replace(has_unnamed=True)
+                    data, segments = manifest_pickle.dumps(result, self.unnamed())
+                return manifest.with_result(data, segments, older), segments
+            except manifest_pickle.Unreachable as part:
+                manifest = manifest._replace(
+                    obstacle=f"its result holds a {part}, which cannot reach another process"
+                )
+        return manifest._replace(record=None), list(filter(None, map(already_open, open_names() - older)))
+
+    def attach(self, published: Segment) -> Any:
+        """Open the result that a manifest describes. Raises `Outdated` if it does not fit the call."""
+        manifest: Manifest = pickle.loads(published.buffer)
+        self.check(manifest, published)
+        if manifest.obstacle is not None:
+            raise self.alone(manifest.obstacle)
+        if manifest.error is not None:
+            return _Failure(remote_errors.revive(manifest.error))
+        try:
+            result = manifest.open(published, self.unnamed() if manifest.has_unnamed else {})
+        except LookupError:
+            raise Outdated from None
+        except Exception as error:
+            raise self.alone(f"its result cannot be opened in another process ({error})") from None
+        for generator, state in manifest.record.generators.items() if manifest.record else ():
+            rng_state.set_global_state(generator, state)
+        _had.add((os.getpid(), published.name))
+        return result
+
+    def alone(self, reason: str) -> Outdated:
+        """The refusal of a process that waits for no other."""
+        self.reason = reason
+        return Outdated(os.urandom(16))
+
+
+class _CheckedMeeting(_Meeting):
+    """One call of once(), which takes a result only if it would have read the same."""
+
+    def __init__(self, call: Call, caller: FrameType) -> None:
+        super().__init__(call, caller)
+        self.request = Request(call)
+        self.parts, self.reason = self.request.parts, self.request.obstacle
+
+    def result(self) -> Any:
+        key = self.request.key
+        with fork_lock:
+            _calls[os.getpid(), key] += 1
+            number = _calls[os.getpid(), key]
+        if self.request.obstacle is not None:
+            return self.obtain(key_of(os.urandom(16)))
+        if jobs.parent_pid() is not None:  # a worker does not repeat its parent's earlier calls
+            held = filter(_is_held_by_parent, find(f"result-{key}-"))
+            for published in sorted(held, key=lambda each: abs(int(each.name.split("-")[-2]) - number)):
+                with suppress(Outdated):
+                    return self.attach(published)
+        return self.obtain(f"{key}-{number}")
+
+    def recorder(self) -> Recorder | None:
+        if self.request.obstacle is not None:
+            return None
+        self.request.note_states()
+        return Recorder(self.request.fingerprint, self.request.paths)
+
+    def conclude(self, manifest: Manifest, recorder: Recorder | None) -> Manifest:
+        if recorder is None:
+            return manifest._replace(obstacle=self.request.obstacle)
+        record = recorder.finish()
+        changed = self.request.changed_part()
+        return manifest._replace(
+            record=record, obstacle=f"it changes {changed}" if changed else recorder.obstacle
+        )
+
+    def unnamed(self) -> manifest_pickle.Unnamed:
+        return self.request.fingerprint.unnamed
+
+    def check(self, manifest: Manifest, published: Segment) -> None:
+        if (os.getpid(), published.name) in _had:
+            raise Outdated
+        if (record := manifest.record) is None or manifest.obstacle is not None:
+            return
+        if not manifest.is_of_this_job() and not _is_held_by_parent(published):
+            if not record.view.has_mounts_of(view := view_of(())):
+                if not jobs.job_names() and record.view.other_folder(view_of(self.request.paths)) is None:
+                    warnings.warn(
+                        f"This process builds its own {self.call.name}, because its holder has other mounts. "
+                        "If they are ranks of one job, let the launcher's variables into their containers.",
+                        DuplicateWarning,
+                        stack_level(),
+                    )
+                raise Outdated(min(jobs.job_names(), default=view.mounts))
+            if record.doubt is not None:
+                raise Outdated(jobs.family_names()[0])
+        if differences := record.differences(self.request.fingerprint, self.request.paths):
+            self.reason = f"they differ in {differences[0].name}"
+            raise Outdated(*differences)

@@ -16,7 +16,7 @@ from onecopy._format.pytypes.shared_object import Collection
 from onecopy._format.write.laziness import can_be_lazy
 from onecopy._format.write.store_writer import StoreWriter
 from onecopy._os import malloc_trim, small_blocks
-from onecopy._share import differences, rank_warning
+from onecopy._share import build_scope, differences
 from onecopy._share.adapters.registry import adapter_for
 from onecopy._share.arrays.array_types import DenseArray, is_array_type
 from onecopy._share.arrays.dense import as_dense
@@ -47,7 +47,7 @@ def share_object(
         result = share_exactly(obj, Keep(keep), caller, name)
     else:
         result = _share_copies(obj, Keep(keep), caller, name, Provenance(function, caller, exact is None))
-    rank_warning.note_shared(result)
+    build_scope.note_shared(result)
     return result
 
 
@@ -64,7 +64,6 @@ def _share_copies(obj: Any, keep: Keep, caller: FrameType, name: str, provenance
     if not plan.moves:
         return obj
     shared, size, has_nodes = _write_segment(plan, name, rules, provenance)
-    rank_warning.warn_if_shared_by_each_rank(size)
     copies = plan.graph.copy_owners(set(shared), lambda owner: id(owner) in plan.given)
     result = plan.graph.replace(obj, shared | copies)
     for holder in plan.graph.ancestors(set(shared)).values():

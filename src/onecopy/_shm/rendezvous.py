@@ -2,16 +2,17 @@
 
 A result is a sealed segment whose name starts with the request's topic, so half a result is never seen.
 Whoever finds none acquires the topic's mutex and builds. If that process dies, the kernel releases the mutex,
-and a waiter acquires it.
+and a waiter acquires it. Processes that refuse a result for the same reason have a mutex of their own.
 """
 
 import os
 import sys
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from enum import Enum, auto
+from functools import partial
 from typing import Final, TypeVar
 
 from onecopy._shm import notices
@@ -42,56 +43,81 @@ _NO_RESULT: Final = _Missing.RESULT
 
 
 class Outdated(Exception):
-    """Raised by `attach` for a result that this request cannot use."""
+    """Raised by `attach` for a result that this process cannot use.
+
+    Processes that give equal arguments expect to want one result, and wait for each other.
+    """
 
 
-def obtain(key: str, what: str, build: Callable[[str], _T], attach: Callable[[Segment], _T]) -> _T:
+def obtain(
+    key: str, what: str, build: Callable[[str], _T], attach: Callable[[Segment], _T], group: str = ""
+) -> _T:
     """The result for `key`: `attach(segment)` if a process has published one, and otherwise `build(topic)`.
 
     `build` must draft its segment with the topic that it is given. `what` names the work in messages, as in
-    "load a.json".
+    "load a.json". Only processes of one `group` wait for each other.
     """
-    topic = f"{key}-"
+    topic = f"result-{key}-"
+    refused: dict[str, str] = {}  # the reason, by the segment's name
 
-    def existing() -> _T | _Missing:
-        for segment in find(f"result-{topic}"):
-            with suppress(Outdated):
+    def unseen() -> list[Segment]:
+        return [segment for segment in find(topic) if segment.name not in refused]
+
+    def first_usable(segments: list[Segment]) -> _T | _Missing:
+        for segment in segments:
+            try:
                 return attach(segment)
+            except Outdated as refusal:
+                refused[segment.name] = ascii(refusal.args)
         return _NO_RESULT
 
-    if (found := existing()) is not _NO_RESULT:
-        return found
+    found = first_usable(unseen())
     builder = os.getpid(), threading.get_ident(), topic
-    if builder in _building:
-        raise ArgumentError(
-            f"The call to {what} leads to the same call again, and would wait for itself. "
-            "Call onecopy.once() outside the function that it builds with."
-        )
-    mutex = selection.mutex_for(topic)
-    try:
-        if (found := _wait_for(mutex, what, existing)) is not _NO_RESULT:
-            return found
-        _building.add(builder)
+    if found is _NO_RESULT and builder in _building:
+        raise waits_for_itself(what)
+    while found is _NO_RESULT:
+        mutex = selection.mutex_for(f"{key_of(key, group, sorted(set(refused.values())))}-")
         try:
-            result = build(f"result-{topic}")
-        except Exception as error:
-            with (
-                suppress(OSError, NoRoomError),
-                notices.posted(f"failed-{topic}", remote_errors.describe(error, what)),
-            ):
-                _hand_over(mutex)
-            raise
-        _hand_over(mutex)
-        return result
-    finally:
-        _building.discard(builder)
-        mutex.release()
+            with _acquired(mutex, what):
+                if segments := unseen():
+                    mutex.release()  # so that the waiters look at the same time
+                    found = first_usable(segments)
+                    continue
+            _building.add(builder)
+            return _build_for_waiters(mutex, what, partial(build, topic))
+        finally:
+            _building.discard(builder)
+            mutex.release()
+    return found
 
 
-def _wait_for(mutex: NamedMutex, what: str, existing: Callable[[], _T | _Missing]) -> _T | _Missing:
-    """Acquire the mutex, and then look for the result again. Raises the error of a build that failed."""
+def waits_for_itself(what: str) -> ArgumentError:
+    return ArgumentError(
+        f"The call to {what} leads to the same call again, and would wait for itself. "
+        "Call onecopy.once() outside the function that it builds with."
+    )
+
+
+def _build_for_waiters(mutex: NamedMutex, what: str, build: Callable[[], _T]) -> _T:
+    try:
+        result = build()
+    except Exception as error:
+        with (
+            suppress(OSError, NoRoomError),
+            notices.posted(f"failed-{mutex.topic}", remote_errors.describe(error, what)),
+        ):
+            _hand_over(mutex)
+        raise
+    _hand_over(mutex)
+    return result
+
+
+@contextmanager
+def _acquired(mutex: NamedMutex, what: str) -> Iterator[None]:
+    """Acquire the mutex. Its last owner stays until the block ends. Raises the error of a failed build."""
     if mutex.acquire(0):
-        return existing()
+        yield
+        return
     old_failures = notices.read(f"failed-{mutex.topic}")
     started = time.monotonic()
     report_at = started + _SILENT_WAIT
@@ -107,7 +133,7 @@ def _wait_for(mutex: NamedMutex, what: str, existing: Callable[[], _T | _Missing
         for name, text in notices.read(f"failed-{mutex.topic}").items():
             if name not in old_failures:
                 raise remote_errors.revive(text)
-        return existing()
+        yield
 
 
 def _hand_over(mutex: NamedMutex) -> None:

@@ -4,6 +4,7 @@ import random
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -58,7 +59,7 @@ def set_global_state(generator: str, state: Any) -> None:
     elif generator == "numpy":
         np.random.set_state(state)
     else:
-        torch = sys.modules["torch"]
+        torch = import_module("torch")
         torch.set_rng_state(torch.frombuffer(bytearray(state), dtype=torch.uint8))
 
 

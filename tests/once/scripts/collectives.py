@@ -1,6 +1,7 @@
 """Two gloo ranks, which call each collective that torch has inside a build."""
 
 import inspect
+import os
 import sys
 import threading
 import warnings
@@ -120,14 +121,19 @@ def check_other_threads():
         assert result.result() == 12
 
 
+def watched_functions():
+    owners = dist.ProcessGroup, torch._ops.OpOverload, threading.Thread, os
+    return [{name: member for name, member in vars(owner).items() if callable(member)} for owner in owners]
+
+
 def main(rank, address):
     warnings.simplefilter("ignore")
     start = partial(dist.init_process_group, "gloo", address, timedelta(seconds=20), 2, rank)
     start()
-    before = dict(vars(dist.ProcessGroup)), dict(vars(torch._ops.OpOverload)), threading.Thread.start
+    before = watched_functions()
     check_refused()
     check_other_threads()
-    assert before == (vars(dist.ProcessGroup), vars(torch._ops.OpOverload), threading.Thread.start)
+    assert before == watched_functions()
     dist.barrier()
     dist.destroy_process_group()
     calls["start"] = start

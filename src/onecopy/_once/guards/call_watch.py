@@ -52,13 +52,8 @@ def _hooked(entry: Patch, owner: Any, name: str, hook: _Hook) -> Iterator[None]:
 
 
 @contextmanager
-def watching_calls(
-    entry: Patch, owner: Any, name: str, listener: Callable[[], None], when: Callable[..., bool] | None = None
-) -> Iterator[None]:
-    """Call `listener` before each call of `owner.name` in this thread, or in one that it starts meanwhile.
-
-    `when` picks the calls by their arguments.
-    """
+def watching_calls(entry: Patch, owner: Any, name: str, listener: _Hook) -> Iterator[None]:
+    """Give `listener` the arguments of each call of `owner.name` in this thread, and in those it starts."""
     if owner is None or not callable(vars(owner).get(name)):
         yield
         return
@@ -69,8 +64,8 @@ def watching_calls(
             watched.add(thread)
 
     def on_call(*args: Any, **kwargs: Any) -> None:
-        if threading.current_thread() in watched and (when is None or when(*args, **kwargs)):
-            listener()
+        if threading.current_thread() in watched:
+            listener(*args, **kwargs)
 
     with (
         _hooked(Patch.THREAD_START, threading.Thread, "start", on_start),

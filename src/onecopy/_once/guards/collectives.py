@@ -42,7 +42,7 @@ def forbidding_collectives(name: str) -> Iterator[None]:
     """Raise `RankError` if the build called `name` asks for its rank, runs a collective or starts a group."""
     first_error: str | None = None
 
-    def refuse(fault: str) -> None:
+    def refuse(fault: str, /, *args: object, **kwargs: object) -> None:
         nonlocal first_error
         if first_error is None:
             first_error = f"{name}, which was given to onecopy.once(), {fault}"
@@ -51,6 +51,11 @@ def forbidding_collectives(name: str) -> Iterator[None]:
     asks, waits, joins = (
         partial(refuse, fault) for fault in (_ASKS_FOR_RANK, _WAITS_FOR_RANKS, _STARTS_GROUP)
     )
+
+    def on_operator(operator: object, /, *args: object, **kwargs: object) -> None:
+        if _takes_group(str(operator)):
+            waits()
+
     distributed = sys.modules.get("torch.distributed")
     with ExitStack() as stack:
         if hasattr(distributed, "ProcessGroup") and (native := sys.modules.get("torch._C._distributed_c10d")):
@@ -65,7 +70,7 @@ def forbidding_collectives(name: str) -> Iterator[None]:
                 stack.enter_context(_watching(distributed, function, waits))
             operators = sys.modules["torch._ops"]
             for kind in operators.OpOverloadPacket, operators.OpOverload:
-                stack.enter_context(_watching(kind, "__call__", waits, _is_collective_operator))
+                stack.enter_context(_watching(kind, "__call__", on_operator))
             stack.enter_context(_watching(distributed, "get_node_local_rank", asks))
             c10d = sys.modules.get("torch.distributed.distributed_c10d")
             stack.enter_context(_watching(c10d, "rendezvous", joins))
@@ -99,10 +104,6 @@ def _collective_functions(native: Any) -> list[str]:
         for name, member in vars(native).items()
         if callable(member) and _TAKES_GROUP_AND_TENSORS.match(member.__doc__ or "")
     ]
-
-
-def _is_collective_operator(operator: Any, /, *args: object, **kwargs: object) -> bool:
-    return _takes_group(str(operator))
 
 
 @cache

@@ -9,7 +9,6 @@ from onecopy._format.pytypes.provenance import Provenance, Root
 from onecopy._format.read.private_memory import PrivateMemory
 from onecopy._format.write.store_writer import StoreWriter
 from onecopy._os import malloc_trim
-from onecopy._share import rank_warning
 from onecopy._share.adapters.registry import adapter_for
 from onecopy._share.arrays.array_types import is_array_type
 from onecopy._share.exact.closure import Closure, Settled
@@ -54,7 +53,6 @@ def share_exactly(obj: Any, keep: Keep, caller: FrameType, name: str) -> Any:
     # Warn first, so that where warnings are errors nothing has changed.
     live = refusal_of_live_parts(referenced, settled.census.unstorable + settled.census.guarded, name)
     warn_of_private_parts(plan, name, settled.refusals + live, {id(value) for value, _ in settled.roots})
-    rank_warning.warn_if_shared_by_each_rank(segment.size)
     closure.switch.add(referenced)
     fresh = Store(segment.buffer, segment, [], constants)
     fresh.provenance = provenance

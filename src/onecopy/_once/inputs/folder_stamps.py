@@ -7,15 +7,17 @@ one job, a folder on those is known by its path within the file system.
 
 import os
 import re
-from collections.abc import Mapping
+import stat
+import time
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
-from onecopy._launch import jobs
 from onecopy._os import namespaces, procfs
+from onecopy._os.file_stamps import CLOCK_TICK_NS, status_of
 from onecopy._util.digests import digest_of_repr
 
-_SYSTEM = re.compile(r"/(proc|sys|dev(?!/shm))(/|$)")
+SYSTEM_FOLDERS = re.compile(r"/(proc|sys|dev(?!/shm))(/|$)")
 _IMAGES = re.compile(r"squashfs|erofs|fuse\.squashfuse.*")
 _PER_INSTANCE = re.compile(r"overlay|fuse\.fuse-overlayfs|tmpfs|ramfs|devtmpfs|devpts|proc|sysfs|cgroup2?")
 
@@ -35,35 +37,44 @@ class FolderStamp(NamedTuple):
 
 
 class View(NamedTuple):
-    """A summary of a process's mounts: all the file systems that it sees, and where."""
+    """Which folders some paths led a process to at one time, and a summary of all its mounts."""
 
+    folders: dict[str, FolderStamp]
+    taken: int  # when, in nanoseconds since the epoch
     namespace: int  # its mount namespace
-    digest: str  # of the mounts that may hold data
-    jobs: set[str]  # the names of the jobs that the process belongs to
+    mounts: str  # a digest of those that may hold data
 
-    def may_be_trusted_by(self, other: "View") -> bool:
-        """Whether a result built under this view is valid under `other`.
+    def has_mounts_of(self, other: "View") -> bool:
+        return self.namespace == other.namespace or self.mounts == other.mounts
 
-        Different mounts may hide different data or code anywhere. But one job's ranks are set up alike.
+    def other_folder(self, later: "View") -> str | None:
+        """A path that leads to another folder in `later`, which may be another process's.
+
+        A folder that was made in between, as for a run's output, does not count. One that is older was hidden
+        from the first process.
         """
-        return (
-            self.namespace == other.namespace or self.digest == other.digest or bool(self.jobs & other.jobs)
-        )
+        for path, stamp in self.folders.items():
+            if path not in later.folders or not stamp.is_same(later.folders[path]):
+                return path
+        for path, stamp in later.folders.items():
+            if path not in self.folders and stamp.changed < self.taken - CLOCK_TICK_NS:
+                return path
+        return None
 
 
-def stamps_of(folders: Mapping[str, os.stat_result]) -> tuple[dict[str, FolderStamp], View]:
-    mounts = procfs.mounts()
-    stamps = {
+def view_of(paths: Iterable[str]) -> View:
+    taken, mounts = time.time_ns(), procfs.mounts()
+    folders = {
         path: FolderStamp(status.st_dev, status.st_ino, _alias(path, status, mounts), status.st_ctime_ns)
-        for path, status in folders.items()
+        for path in paths
+        if (status := status_of(path)) is not None and stat.S_ISDIR(status.st_mode)
     }
     with_data = sorted(
         (mount.point, mount.root, mount.type, mount.device)
         for mount in mounts
-        if not _SYSTEM.match(mount.point)
+        if not SYSTEM_FOLDERS.match(mount.point)
     )
-    digest = digest_of_repr(with_data)
-    return stamps, View(namespaces.namespace("mnt"), digest, jobs.job_names())
+    return View(folders, taken, namespaces.namespace("mnt"), digest_of_repr(with_data))
 
 
 def _alias(path: str, status: os.stat_result, mounts: list[procfs.Mount]) -> str | None:

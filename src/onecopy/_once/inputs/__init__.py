@@ -1,0 +1,1 @@
+"""Records what a build reads, and tells whether another process would read the same."""

@@ -1,1 +1,0 @@
-"""Decides whether two calls of once() ask for the same data."""

@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE := $(shell find src -name '*.pyx' -o -name '*.pxd')
-BENCHMARKS := reading building workers exact_reading exact_memory cliffs scaling alternatives windows tree \
+BENCHMARKS := reading building recording workers exact_reading exact_memory cliffs scaling alternatives windows tree \
 	ranks loading batches idle_workers ring cache projection watching surroundings overhead
 
 PYTEST = $(BIN)/python -m pytest -q $(PYTEST_OPTIONS)

@@ -4,6 +4,7 @@ A way is a function that sets an input to `n`, and returns a reader of it, with 
 """
 
 import argparse
+import builtins
 import configparser
 import csv
 import dataclasses
@@ -14,6 +15,7 @@ import importlib
 import json
 import multiprocessing
 import os
+import pickle
 import queue
 import random
 import sqlite3
@@ -270,6 +272,18 @@ def attribute_of_a_base_class(n):
 def global_of_a_property(n):
     set_fold(n)
     return lambda: Config().current
+
+
+@way()
+def attribute_of_an_unpickled_class(n):
+    Config.fold = n
+    return lambda data: pickle.loads(data).fold, pickle.dumps(Config())
+
+
+@way()
+def added_builtin(n):
+    builtins.ADDED = n
+    return lambda: eval("ADDED")
 
 
 @way()

@@ -166,7 +166,7 @@ def graphs(root):
 
 
 def build(read, root):
-    return [os.getpid()] * 50, read(root)
+    return [os.getpid()] * 2000, read(root)
 
 
 @pytest.mark.parametrize(("read", "libraries"), BUILDS)

@@ -263,7 +263,7 @@ class _CheckedMeeting(_Meeting):
                         stack_level(),
                     )
                 raise Outdated(min(jobs.job_names(), default=view.mounts))
-            if record.doubt is not None:
+            if record.doubt is not None or manifest.has_live_memory():
                 raise Outdated(jobs.family_names()[0])
         if differences := record.differences(self.request.fingerprint, self.request.paths):
             self.reason = f"they differ in {differences[0].name}"

@@ -10,6 +10,7 @@ from onecopy._launch import jobs
 from onecopy._once import manifest_pickle
 from onecopy._once.inputs.record import Record
 from onecopy._shm import notices
+from onecopy._shm.backends.base import writable_size
 from onecopy._shm.segment import Segment, reach
 
 # The latest notices of results whose lifetime cannot be followed, such as numbers.
@@ -30,6 +31,10 @@ class Manifest(NamedTuple):
 
     def is_of_this_job(self) -> bool:
         return not set(self.family).isdisjoint(jobs.family_names())
+
+    def has_live_memory(self) -> bool:
+        """Whether the result holds a `zeros`, `Ring` or `Cache`, to which its job may have written since."""
+        return any(writable_size(name) for name, _, _ in self.segment_places)
 
     def with_result(self, data: bytes, segments: list[Segment], older: set[str]) -> "Manifest":
         return self._replace(

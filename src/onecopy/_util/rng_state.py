@@ -20,25 +20,6 @@ def is_generator_type(cls: type) -> bool:
     return issubclass(cls, of_numpy) or derives_from(cls, "torch", "Generator")
 
 
-def state_of(generator: Any) -> Any:
-    if isinstance(generator, np.random.Generator):
-        generator = generator.bit_generator
-    if isinstance(generator, np.random.BitGenerator):
-        return generator.state
-    return generator.getstate() if isinstance(generator, random.Random) else generator.get_state()
-
-
-def restore(generator: Any, state: Any) -> None:
-    if isinstance(generator, np.random.Generator):
-        generator = generator.bit_generator
-    if isinstance(generator, np.random.BitGenerator):
-        generator.state = state
-    elif isinstance(generator, random.Random):
-        generator.setstate(state)
-    else:
-        generator.set_state(state)
-
-
 def global_states() -> dict[str, Any]:
     """The state of each global generator as plain values, by the name that `set_global_state` takes."""
     states = {"random": random.getstate(), "numpy": _without_arrays(np.random.get_state(legacy=False))}

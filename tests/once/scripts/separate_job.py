@@ -36,6 +36,7 @@ def build(read):
 
 np.random.seed(int(os.environ["SEED"]))
 held = {name: onecopy.once(build, read) for name, read in READERS.items()}
+held["live"] = onecopy.once(lambda: (os.getpid(), onecopy.zeros(9)))
 held["named"] = onecopy.once_as("rows", build, int)
 print(json.dumps([name for name, rows in held.items() if rows[0] != os.getpid()]), flush=True)
 sys.stdin.read()

@@ -62,6 +62,9 @@ _new_program = _always(("doubt", "it starts a child process"), ("state", ENVIRON
 EVENTS: dict[str, _Notes] = {
     "open": _open,
     "sqlite3.connect": _connect_to_database,
+    "pickle.find_class": lambda module, name: iter(
+        [("variable", Variable(module, None, (*name.split("."),)))]
+    ),
     "os.mkdir": _make_folder,
     "os.remove": lambda path, *rest: _file("write", path),
     "os.chdir": lambda path: iter([("move", os.getpid())]),

@@ -1,13 +1,15 @@
 """The files and folders that a build looked at, and whether they still look the same."""
 
 import os
+import posix
 import stat
+import time
 import zlib
 from array import array
 from contextlib import suppress
 from typing import NamedTuple
 
-from onecopy._os.file_stamps import let_settle, stamp_from, status_of
+from onecopy._os.file_stamps import CLOCK_TICK_NS, let_settle, stamp_from
 from onecopy._util.digests import digest_of_repr
 
 # An entry is a path after one of these letters, which says what the build learnt of it.
@@ -25,14 +27,15 @@ def _state_of(entry: str, settles: bool = False) -> int:
         with suppress(OSError, ValueError), os.scandir(path) as found:
             return int(digest_of_repr(sorted((each.name, each.is_dir()) for each in found))[:15], 16)
         return _NOTHING
-    if (status := status_of(path)) is None:
+    try:
+        status = posix.stat(path)  # `os.stat` is wrapped during a build, and slower
+    except (OSError, ValueError):
         return _NOTHING
     if not stat.S_ISREG(status.st_mode):
         return _NOTHING if kind == _NAMED else stat.S_IFMT(status.st_mode)
-    stamp = stamp_from(status)
-    if settles:
-        let_settle([stamp])
-    return hash(stamp)
+    if settles and time.time_ns() - status.st_ctime_ns < CLOCK_TICK_NS:
+        let_settle([stamp_from(status)])
+    return hash((status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
 
 
 class FileStates(NamedTuple):

@@ -289,9 +289,12 @@ class Fingerprint:
             return cls.__name__, [value()]
         if cls in (MappingProxyType, *_DICT_VIEWS):
             return cls.__name__, value.items() if cls is MappingProxyType else value
-        self.packages.add(
-            package_of(getattr(value, "__module__", None) if callable(value) else cls.__module__)
-        )
+        self.packages.add(package_of(cls.__module__))
+        if callable(value) and _may_have_hidden_state(cls):  # perhaps a compiled function
+            module, name = (str(getattr(value, part, "")) for part in ("__module__", "__name__"))
+            self.packages.add(package_of(module))
+            if not is_library(module) and dict_of(sys.modules.get(module)).get(name) is value:
+                return f"{module}.{name}", _settings_of_compiled(module)
         # `__getstate__` may leave out what the build reads. A library's own attributes are often caches.
         attributes = [] if is_library(cls.__module__) else [cls, attributes_of(value)]
         if attributes and not any(map(_may_have_hidden_state, cls.__mro__[:-1])):
@@ -339,6 +342,14 @@ def _may_have_hidden_state(cls: type) -> bool:
         return True
     is_made_in_c = "__new__" in vars(cls) and type(vars(cls)["__new__"]) is not staticmethod
     return is_made_in_c or MethodDescriptorType in map(type, vars(cls).values())
+
+
+def _settings_of_compiled(module: str) -> list[object]:
+    """The simple globals of an extension module. The recorder cannot see which of them its code reads."""
+    members = dict_of(sys.modules.get(module))
+    if not str(members.get("__file__")).endswith(".so") or is_library(module):
+        return []
+    return [item for item in members.items() if type(item[1]) in (*_PLAIN, int) and item[0][:2] != "__"]
 
 
 def _memo_of(function: Any) -> list[object]:
@@ -407,7 +418,7 @@ def follow_attributes(value: object, attributes: tuple[str, ...]) -> object:
 
 
 def _class_parts(cls: type) -> list[object]:
-    parts: list[object] = [type(cls), cls.__bases__]
+    parts: list[object] = [type(cls), cls.__bases__, *_settings_of_compiled(str(cls.__module__))]
     for name, member in vars(cls).copy().items():
         if isinstance(member, (staticmethod, classmethod)):
             member = member.__func__

@@ -9,6 +9,10 @@ from libc.string cimport strcmp
 cdef extern from "Python.h":
     """
     #include "frameobject.h"
+    #if PY_VERSION_HEX < 0x030B0000
+    #define PyThreadState_EnterTracing(thread)
+    #define PyThreadState_LeaveTracing(thread)
+    #endif
     """
     ctypedef struct PyFrameObject
     ctypedef int (*Py_tracefunc)(PyObject*, PyFrameObject*, int, PyObject*) except -1
@@ -19,6 +23,8 @@ cdef extern from "Python.h":
 
     enum: PyTrace_CALL, PyTrace_RETURN
     PyThreadState* PyThreadState_Get()
+    void PyThreadState_EnterTracing(PyThreadState*)
+    void PyThreadState_LeaveTracing(PyThreadState*)
     void PyEval_SetProfile(Py_tracefunc, PyObject*)
     int PySys_AddAuditHook(Py_AuditHookFunction, void*) except -1
     object code_of "(PyObject*)PyFrame_GetCode"(PyFrameObject*)
@@ -125,9 +131,11 @@ cpdef report(event, arguments):
     cdef Tracer tracer = of_this_thread()
     if tracer is not None and tracer.is_listening() and event in tracer.listener.events:
         tracer.is_reporting = True
+        PyThreadState_EnterTracing(PyThreadState_Get())  # so that the listener runs at full speed
         try:
             tracer.listener.on_event(event, arguments)
         finally:
+            PyThreadState_LeaveTracing(PyThreadState_Get())
             tracer.is_reporting = False
 
 

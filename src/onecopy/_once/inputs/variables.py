@@ -1,5 +1,6 @@
 """The variables of modules that a piece of code reads, in terms by which any process can find its own."""
 
+import builtins
 import dis
 import importlib
 import sys
@@ -69,7 +70,11 @@ def read_by(code: CodeType, namespace: dict[str, Any], fingerprint: Fingerprint)
     if number is not None or getattr(sys.modules.get(module), "__dict__", None) is namespace:
         for use in uses:
             if use.is_global and use.name != "__name__":
-                yield Variable(module, number, (use.name, *use.attributes))
+                is_added_builtin = use.name not in namespace and not callable(
+                    vars(builtins).get(use.name, id)
+                )
+                owner = ("builtins", None) if is_added_builtin else (module, number)
+                yield Variable(*owner, (use.name, *use.attributes))
         if number is None and (own := getattr(code, "co_qualname", code.co_name).split(".")[0]) in namespace:
             yield Variable(module, None, (own,))  # a callback, which no digested value has led to
         looks_up_modules = any(use[1:] == ("sys", ("modules",)) for use in uses)

@@ -11,5 +11,5 @@ import onecopy  # noqa: E402
 from helpers.memory import held  # noqa: E402
 from helpers.sample_data import records  # noqa: E402
 
-rows = onecopy.once(records, 3000)
-print(rows == onecopy.once(records, 3000), {"/memfd:" in entry for entry in held()})
+rows = onecopy.once_as("rows", records, 3000)
+print(rows == onecopy.once_as("rows", records, 3000), {"/memfd:" in entry for entry in held()})

@@ -5,20 +5,8 @@ import sys
 
 # Their private globals are caches, which differ between a process that has built and one that has attached.
 _LIBRARIES = frozenset(
-    {
-        "onecopy",
-        "numpy",
-        "torch",
-        "pandas",
-        "scipy",
-        "pyarrow",
-        "polars",
-        "h5py",
-        "PIL",
-        "omegaconf",
-        "tqdm",
-        "networkx",
-    }
+    {"onecopy", "numpy", "torch", "pandas", "scipy", "pyarrow", "polars", "h5py", "PIL", "networkx"}
+    | {"omegaconf", "tqdm", "filelock"}
 )
 # Their compiled code reads only the files that Python opens for it.
 _OPEN_THROUGH_PYTHON = frozenset({"onecopy", "numpy", "torch", "pandas", "PIL", "pycocotools", "yaml"})

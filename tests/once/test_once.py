@@ -207,6 +207,17 @@ def test_a_worker_attaches_to_its_parents_latest_call(tmp_path, context):
     assert builds(tmp_path) == 3
 
 
+def test_a_worker_attaches_for_each_task_unless_the_results_could_differ(tmp_path):
+    def draw():
+        return np.random.default_rng().random(10**5)
+
+    dataset, drawn = once(Dataset, tmp_path), once(draw)
+    assert in_child(lambda: [once(Dataset, tmp_path).rows[-1] for _ in range(3)]) == [dataset.rows[-1]] * 3
+    assert builds(tmp_path) == 1
+    first, second = in_child(lambda: [once(draw)[0] for _ in range(2)])
+    assert drawn[0] == first != second
+
+
 def test_equal_requests_meet_and_different_ones_do_not(tmp_path):
     def describe(value, folder=tmp_path):
         count(folder)

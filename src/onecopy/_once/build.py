@@ -1,7 +1,6 @@
 """The work of once() and once_as(): build a result and publish it, or attach to one that is published."""
 
 import os
-import pickle
 import warnings
 from collections import Counter
 from collections.abc import Callable
@@ -17,7 +16,7 @@ from onecopy._once.guards.collectives import forbidding_collectives
 from onecopy._once.inputs import tracer
 from onecopy._once.inputs.folder_stamps import view_of
 from onecopy._once.inputs.recorder import Recorder
-from onecopy._once.manifest import Manifest, keep_open
+from onecopy._once.manifest import Manifest, keep_open, read
 from onecopy._once.request import Call, Request
 from onecopy._share.build_scope import building_for_all
 from onecopy._share.share import share_object
@@ -93,11 +92,6 @@ def _unless_failed(outcome: Any) -> Any:
         del error
 
 
-def _is_held_by_parent(published: Segment) -> bool:
-    parent = jobs.parent_pid()
-    return parent is not None and published.keep_alive.backing.is_held_by(parent)
-
-
 class _Meeting:
     """One call of once_as(), which takes any result of its own job."""
 
@@ -120,7 +114,7 @@ class _Meeting:
 
     def check(self, manifest: Manifest, published: Segment) -> None:
         """Raise `Outdated` unless this process may use the manifest."""
-        if not manifest.is_of_this_job() and not _is_held_by_parent(published):
+        if not manifest.is_of_this_job(published):
             raise Outdated
 
     def unnamed(self) -> manifest_pickle.Unnamed:
@@ -137,7 +131,7 @@ class _Meeting:
                 stack_level(),
             )
         announcements = miss_warning.announce_build(self.call.full_name, self.number, self.parts, self.reason)
-        manifest, older, recorder = Manifest(jobs.family_names()), open_names(), self.recorder()
+        manifest, older, recorder = Manifest(jobs.family_names(), os.getpid()), open_names(), self.recorder()
         try:
             with building_for_all() as scope:
                 try:
@@ -185,7 +179,7 @@ class _Meeting:
 
     def attach(self, published: Segment) -> Any:
         """Open the result that a manifest describes. Raises `Outdated` if it does not fit the call."""
-        manifest: Manifest = pickle.loads(published.buffer)
+        manifest = read(published)
         self.check(manifest, published)
         if manifest.obstacle is not None:
             raise self.alone(manifest.obstacle)
@@ -224,7 +218,7 @@ class _CheckedMeeting(_Meeting):
         if self.request.obstacle is not None:
             return self.obtain(key_of(os.urandom(16)))
         if jobs.parent_pid() is not None:  # a worker does not repeat its parent's earlier calls
-            held = filter(_is_held_by_parent, find(f"result-{key}-"))
+            held = (each for each in find(f"result-{key}-") if read(each).is_of_parent(each))
             for published in sorted(held, key=lambda each: abs(int(each.name.split("-")[-2]) - number)):
                 with suppress(Outdated):
                     return self.attach(published)
@@ -250,10 +244,13 @@ class _CheckedMeeting(_Meeting):
 
     def check(self, manifest: Manifest, published: Segment) -> None:
         if (os.getpid(), published.name) in _had:
-            raise Outdated
+            # A worker may call once() for each task or sample, and must not build each time.
+            is_inherited = manifest.builder != os.getpid() and manifest.is_of_parent(published)
+            if not (is_inherited and manifest.is_certain()):
+                raise Outdated
         if (record := manifest.record) is None or manifest.obstacle is not None:
             return
-        if not manifest.is_of_this_job() and not _is_held_by_parent(published):
+        if not manifest.is_of_this_job(published):
             if not record.view.has_mounts_of(view := view_of(())):
                 if not jobs.job_names() and record.view.other_folder(view_of(self.request.paths)) is None:
                     warnings.warn(
@@ -263,7 +260,7 @@ class _CheckedMeeting(_Meeting):
                         stack_level(),
                     )
                 raise Outdated(min(jobs.job_names(), default=view.mounts))
-            if record.doubt is not None or manifest.has_live_memory():
+            if not manifest.is_certain():
                 raise Outdated(jobs.family_names()[0])
         if differences := record.differences(self.request.fingerprint, self.request.paths):
             self.reason = f"they differ in {differences[0].name}"

@@ -21,6 +21,7 @@ class Manifest(NamedTuple):
     """The outcome of a build: a result, an error, or the reason why each process must build."""
 
     family: list[str]  # the names of the builder's job
+    builder: int  # its process id
     record: Record | None = None  # once_as() has none
     obstacle: str | None = None
     error: bytes | None = None  # from `remote_errors.describe`
@@ -29,12 +30,20 @@ class Manifest(NamedTuple):
     segment_places: tuple[tuple[str, int, int], ...] = ()  # each one's name, and the builder's pid and fd
     new_segments: frozenset[str] = frozenset()  # those that the builder did not have before the build
 
-    def is_of_this_job(self) -> bool:
-        return not set(self.family).isdisjoint(jobs.family_names())
+    def is_of_parent(self, published: Segment) -> bool:
+        """Whether the process that started this one built the result or holds it."""
+        parent = jobs.parent_pid()
+        return parent is not None and (
+            parent == self.builder or published.keep_alive.backing.is_held_by(parent)
+        )
 
-    def has_live_memory(self) -> bool:
-        """Whether the result holds a `zeros`, `Ring` or `Cache`, to which its job may have written since."""
-        return any(writable_size(name) for name, _, _ in self.segment_places)
+    def is_of_this_job(self, published: Segment) -> bool:
+        return not set(self.family).isdisjoint(jobs.family_names()) or self.is_of_parent(published)
+
+    def is_certain(self) -> bool:
+        """Whether the record decides the result. Its job may have written to a `zeros`, `Ring` or `Cache`."""
+        has_live_memory = any(writable_size(name) for name, _, _ in self.segment_places)
+        return self.record is not None and self.record.doubt is None and not has_live_memory
 
     def with_result(self, data: bytes, segments: list[Segment], older: set[str]) -> "Manifest":
         return self._replace(
@@ -56,6 +65,11 @@ class Manifest(NamedTuple):
         result = manifest_pickle.loads(self.result, unnamed, segments)
         keep_open(published, result, [segment for segment in segments if segment.name in self.new_segments])
         return result
+
+
+def read(published: Segment) -> Manifest:
+    manifest: Manifest = pickle.loads(published.buffer)
+    return manifest
 
 
 def keep_open(published: Segment, result: object, segments: list[Segment]) -> None:

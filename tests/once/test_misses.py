@@ -39,7 +39,7 @@ def test_separate_jobs_build_again_on_any_doubt():
 def test_ranks_overlook_the_doubts_in_which_no_rank_can_hide():
     _, second = attached_in_jobs(*({"SEED": "1", "RANK": rank, "MASTER_PORT": "1"} for rank in "01"))
     unseeded = {"unseeded numpy", "unseeded python", "reseeded"}
-    assert second == {"plain", "seeded", "split", "socket", "live", "named", *unseeded}
+    assert second == {"plain", "seeded", "split", "socket", "compiled", "live", "named", *unseeded}
 
 
 def wait_until(condition):

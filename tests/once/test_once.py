@@ -454,6 +454,13 @@ def test_a_profiler_goes_on_through_a_build():
     assert build.__code__ in {entry.code for entry in profile.getstats()}
 
 
+@pytest.mark.guards("Patch.UNAUDITED_CALLS")
+def test_stat_keeps_its_features_during_a_build():
+    before = set(os.supports_dir_fd)
+    assert once(lambda: [os.stat in os.supports_dir_fd] * 2000)[0]
+    assert os.supports_dir_fd == before
+
+
 def test_a_thread_that_outlives_the_build_is_no_longer_traced():
     def build():
         pool = ThreadPoolExecutor(1)

@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 import numpy as np
+import psutil
 
 import onecopy
 
@@ -26,6 +27,7 @@ READERS = {
     "reseeded": lambda: np.random.seed(),
     "child": lambda: subprocess.run("true").returncode,
     "socket": connects,
+    "compiled": lambda: psutil.cpu_count(),
 }
 
 

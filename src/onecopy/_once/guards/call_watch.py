@@ -1,6 +1,7 @@
 """Watches the building thread's calls of other libraries' functions, by wrapping them for a while."""
 
 import functools
+import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,6 +10,8 @@ from typing import Any
 from onecopy._hooks import ForkHook, Patch, on_fork, patch
 
 _Hook = Callable[..., None]
+# `shutil` and others look `os.stat` up in these, to see which arguments it takes.
+_OS_FEATURES = os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks, os.supports_effective_ids
 
 
 class _CallWatcher:
@@ -26,10 +29,15 @@ class _CallWatcher:
             return function(*args, **kwargs)
 
         self.wrapper = wrapper
+        for functions in _OS_FEATURES if owner is os else ():
+            if function in functions:
+                functions.add(wrapper)
         patch(entry, owner, name, wrapper)
 
     def remove(self) -> None:
         """Put the original back, unless the build has put a patch of its own on top."""
+        for functions in _OS_FEATURES:
+            functions.discard(self.wrapper)
         if vars(self.owner).get(self.name) is self.wrapper:
             setattr(self.owner, self.name, self.original)
 

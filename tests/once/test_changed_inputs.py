@@ -313,6 +313,15 @@ def global_of_an_installed_package(n):
 
 
 @way()
+def global_of_a_package_named_as_a_library(n):
+    for name in [name for name in sys.modules if name.partition(".")[0] == "datasets"]:
+        del sys.modules[name]
+    project = importlib.import_module(module("datasets", "_folds = []\ndef read(): return _folds[0]"))
+    project._folds.append(n)
+    return project.read
+
+
+@way()
 def module_as_argument(n):
     (project := importlib.import_module(module("given", "FOLD = 0"))).FOLD = n
     return lambda given: vars(given)["FOLD"], project

@@ -6,7 +6,7 @@ import sys
 # Their private globals are caches, which differ between a process that has built and one that has attached.
 _LIBRARIES = frozenset(
     {"onecopy", "numpy", "torch", "pandas", "scipy", "pyarrow", "polars", "h5py", "PIL", "networkx"}
-    | {"omegaconf", "tqdm", "filelock"}
+    | {"omegaconf", "tqdm", "filelock", "fsspec", "dill", "huggingface_hub"}
 )
 # Their compiled code reads only the files that Python opens for it.
 _OPEN_THROUGH_PYTHON = frozenset({"onecopy", "numpy", "torch", "pandas", "PIL", "pycocotools", "yaml"})
@@ -31,7 +31,10 @@ def is_standard(module: object) -> bool:
 
 
 def is_library(module: object) -> bool:
-    return package_of(module) in _LIBRARIES or is_standard(module)
+    package = package_of(module)
+    if package == "datasets":  # Hugging Face's, and not one of the many projects' own packages of that name
+        return "datasets.arrow_dataset" in sys.modules
+    return package in _LIBRARIES or is_standard(module)
 
 
 def may_open_files_unseen(packages: set[str]) -> list[str]:

@@ -77,12 +77,15 @@ def let_settle(stamps: Iterable[FileStamp]) -> None:
         time.sleep((CLOCK_TICK_NS - age) / 1e9)
 
 
-def version_of(path: str) -> FileVersion | None:
-    """The version of a regular file, or None for anything else. It reads all of a file that is in memory."""
+def version_of(path: str, most_read: float = float("inf")) -> FileVersion | None:
+    """The version of a regular file, or None for anything else.
+
+    It reads all of a file that is in memory, unless that has over `most_read` bytes.
+    """
     if (stamp := stamp_of(path)) is None:
         return None
     with suppress(FileNotFoundError, PermissionError), io.FileIO(path) as file:
-        is_dated = _write_back(file.fileno())
+        is_dated = _write_back(file.fileno()) or stamp.size > most_read
         return FileVersion(stamp_from(os.fstat(file.fileno())), None if is_dated else _digest(file))
     return FileVersion(stamp, None)
 

@@ -4,6 +4,7 @@ import random
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -17,25 +18,6 @@ def is_generator_type(cls: type) -> bool:
         return not issubclass(cls, random.SystemRandom)
     of_numpy = np.random.Generator, np.random.RandomState, np.random.BitGenerator
     return issubclass(cls, of_numpy) or derives_from(cls, "torch", "Generator")
-
-
-def state_of(generator: Any) -> Any:
-    if isinstance(generator, np.random.Generator):
-        generator = generator.bit_generator
-    if isinstance(generator, np.random.BitGenerator):
-        return generator.state
-    return generator.getstate() if isinstance(generator, random.Random) else generator.get_state()
-
-
-def restore(generator: Any, state: Any) -> None:
-    if isinstance(generator, np.random.Generator):
-        generator = generator.bit_generator
-    if isinstance(generator, np.random.BitGenerator):
-        generator.state = state
-    elif isinstance(generator, random.Random):
-        generator.setstate(state)
-    else:
-        generator.set_state(state)
 
 
 def global_states() -> dict[str, Any]:
@@ -58,7 +40,7 @@ def set_global_state(generator: str, state: Any) -> None:
     elif generator == "numpy":
         np.random.set_state(state)
     else:
-        torch = sys.modules["torch"]
+        torch = import_module("torch")
         torch.set_rng_state(torch.frombuffer(bytearray(state), dtype=torch.uint8))
 
 

@@ -11,7 +11,6 @@ from onecopy._format.write.repeats import Repeats
 from onecopy._format.write.store_writer import StoreWriter
 from onecopy._format.write.weigher import Weigher
 from onecopy._os import malloc_trim
-from onecopy._share import rank_warning
 from onecopy._share.adapters.registry import adapter_for
 from onecopy._share.arrays.array_types import is_array_type
 from onecopy._share.exact.closure import Closure, Settled
@@ -61,7 +60,6 @@ def share_exactly(obj: Any, keep: Keep, caller: FrameType, name: str) -> Any:
     # Warn first, so that where warnings are errors nothing has changed.
     live = refusal_of_live_parts(referenced, settled.census.unstorable + settled.census.guarded, name)
     warn_of_private_parts(plan, name, settled.refusals + live, {id(value) for value, _ in settled.roots})
-    rank_warning.warn_if_shared_by_each_rank(size)
     closure.switch.add(referenced)
     shared: dict[int, Any] = {}
     for part, store in zip(parts, written, strict=True):
@@ -104,9 +102,8 @@ def _write(settled: Settled, closure: Closure) -> tuple[list[Part[_Added]], list
     def add(writer: StoreWriter, root: Root) -> _Added:
         return writer.add_exact(root.value, root.name, id(root.value) in patches)
 
-    with PartWriter(
-        closure.rules, Repeats([*(root.value for root in roots), *marked]), prepare, add
-    ) as writing:
+    repeats = Repeats([*(root.value for root in roots), *marked])
+    with PartWriter(closure.rules, repeats, prepare, add) as writing:
         parts = writing.write(roots, weigher)
         return parts, [writing.finish(part) for part in parts], shards
 

@@ -543,4 +543,4 @@ def test_a_file_that_is_rewritten_through_a_memmap_is_read_again(tmp_path):
     with Children() as children:
         for number in 1, 2, 3:
             labels[:] = number
-            assert children.run(lambda: once(lambda: np.load(path).tolist()))[0][0] == number
+            assert children.run(lambda: once(lambda: np.load(path).tolist()))[0] == number

@@ -1,4 +1,4 @@
-"""Shares arrays that do not fit twice in the cgroup: one that the parent holds, and one that is nearly so."""
+"""Shares arrays that do not fit twice in the cgroup: one that the parent holds, and one that starts alike."""
 
 import os
 import sys
@@ -16,7 +16,7 @@ if (child := os.fork()) == 0:
     array = np.arange(COUNT)
     assert onecopy.share(array)[-1] == COUNT - 1
     print("merged")
-    array[-1] = 0
+    array[COUNT // 10 : COUNT // 2] = array[COUNT * 6 // 10 :] = 0
     try:
         onecopy.share(array)
     except MemoryError as error:

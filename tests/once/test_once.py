@@ -4,6 +4,7 @@ import cProfile
 import io
 import multiprocessing
 import os
+import pickle
 import random
 import select
 import signal
@@ -544,3 +545,84 @@ def test_a_file_that_is_rewritten_through_a_memmap_is_read_again(tmp_path):
         for number in 1, 2, 3:
             labels[:] = number
             assert children.run(lambda: once(lambda: np.load(path).tolist()))[0] == number
+
+
+class Resize:
+    def __init__(self, size):
+        self.size, self.table = size, records(2000)
+
+
+MISSING = object()
+
+
+class Transformed:
+    def __init__(self, transform):
+        self.rows, self.transform, self.default = records(5000), transform, MISSING
+        self.builder, self.vocabulary = os.getpid(), {"a": 1}
+
+    def __getstate__(self):
+        return vars(self) | {"vocabulary": None}
+
+
+def test_an_attached_result_is_whole_and_holds_the_processes_own_inputs():
+    transform = Resize(128)
+    dataset = attached(lambda: once(Transformed, transform))
+    assert dataset.builder != os.getpid()
+    assert dataset.transform is transform
+    assert dataset.default is MISSING
+    assert dataset.vocabulary == {"a": 1}
+    assert type(transform.table) is type(dataset.rows) is SharedList
+
+
+class DataModule:
+    def __init__(self):
+        self.names = []
+
+    def count(self):
+        self.size = 10
+        return records(50)
+
+    def name(self):
+        self.names.append("cat")
+        return records(50)
+
+
+def test_a_method_that_writes_to_its_instance_runs_in_each_process():
+    module = DataModule()
+    attached(lambda: once(module.count)), attached(lambda: once(module.name))
+    assert (module.size, module.names) == (10, ["cat"])
+
+
+def test_a_link_that_is_resolved_counts(tmp_path):
+    with Children() as children:
+        for name in "ab":
+            (tmp_path / name).mkdir()
+            (tmp_path / "latest").unlink(missing_ok=True), (tmp_path / "latest").symlink_to(name)
+            assert children.run(lambda: once(lambda: [(tmp_path / "latest").resolve().name] * 50))[0] == name
+
+
+def test_a_wrapped_function_can_be_pickled():
+    assert once(lambda: [pickle.loads(pickle.dumps(os.stat))(".").st_ino] * 50)[0] == os.stat(".").st_ino
+
+
+def test_a_signal_handlers_error_reaches_the_build():
+    def time_out(*_):
+        raise TimeoutError
+
+    class SlowPath:
+        """The recorder is the first to ask for its path."""
+
+        calls = 0
+
+        def __fspath__(self):
+            self.calls += 1
+            if self.calls == 1:
+                os.kill(os.getpid(), signal.SIGUSR1)
+            return "."
+
+    earlier = signal.signal(signal.SIGUSR1, time_out)
+    try:
+        with pytest.raises(TimeoutError):
+            once(lambda: [os.stat(SlowPath()).st_ino] * 50)
+    finally:
+        signal.signal(signal.SIGUSR1, earlier)

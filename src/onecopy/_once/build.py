@@ -117,6 +117,10 @@ class _Meeting:
         if not manifest.is_of_this_job(published):
             raise Outdated
 
+    def inputs(self) -> manifest_pickle.Unnamed:
+        """The objects of which each process has an equal one, which its result is to hold."""
+        return {}
+
     def unnamed(self) -> manifest_pickle.Unnamed:
         return Request(self.call).fingerprint.unnamed
 
@@ -145,6 +149,7 @@ class _Meeting:
                 # A result that the build has shared itself is not shared again, which would override keep=.
                 if result is not scope.last_shared:
                     result = share_object(result, (), None, self.caller, "once")
+                    manifest = manifest._replace(is_shared_again=True)
         except Exception as error:
             announcements.clear()
             with suppress(OSError, NoRoomError):
@@ -166,10 +171,13 @@ class _Meeting:
         if manifest.obstacle is None:
             try:
                 try:
-                    data, segments = manifest_pickle.dumps(result, {})
+                    data, segments, holds_inputs = manifest_pickle.dumps(result, self.inputs())
                 except manifest_pickle.Unreachable:
                     manifest = manifest._replace(has_unnamed=True)
-                    data, segments = manifest_pickle.dumps(result, self.unnamed())
+                    data, segments, holds_inputs = manifest_pickle.dumps(
+                        result, self.inputs() | self.unnamed()
+                    )
+                manifest = manifest._replace(is_shared_again=manifest.is_shared_again and holds_inputs)
                 return manifest.with_result(data, segments, older), segments
             except manifest_pickle.Unreachable as part:
                 manifest = manifest._replace(
@@ -186,7 +194,9 @@ class _Meeting:
         if manifest.error is not None:
             return _Failure(remote_errors.revive(manifest.error))
         try:
-            result = manifest.open(published, self.unnamed() if manifest.has_unnamed else {})
+            result = manifest.open(
+                published, self.inputs() | (self.unnamed() if manifest.has_unnamed else {})
+            )
         except LookupError:
             raise Outdated from None
         except Exception as error:
@@ -194,7 +204,7 @@ class _Meeting:
         for generator, state in manifest.record.generators.items() if manifest.record else ():
             rng_state.set_global_state(generator, state)
         _had.add((os.getpid(), published.name))
-        return result
+        return share_object(result, (), None, self.caller, "once") if manifest.is_shared_again else result
 
     def alone(self, reason: str) -> Outdated:
         """The refusal of a process that waits for no other."""
@@ -238,6 +248,9 @@ class _CheckedMeeting(_Meeting):
         return manifest._replace(
             record=record, obstacle=f"it changes {changed}" if changed else recorder.obstacle
         )
+
+    def inputs(self) -> manifest_pickle.Unnamed:
+        return self.request.fingerprint.objects
 
     def unnamed(self) -> manifest_pickle.Unnamed:
         return self.request.fingerprint.unnamed

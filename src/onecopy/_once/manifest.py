@@ -27,6 +27,7 @@ class Manifest(NamedTuple):
     error: bytes | None = None  # from `remote_errors.describe`
     result: bytes = b""  # from `manifest_pickle.dumps`
     has_unnamed: bool = False  # whether once_as() must look for lambdas in its arguments
+    is_shared_again: bool = False  # by each process, since share() may have changed the inputs that it holds
     segment_places: tuple[tuple[str, int, int], ...] = ()  # each one's name, and the builder's pid and fd
     new_segments: frozenset[str] = frozenset()  # those that the builder did not have before the build
 

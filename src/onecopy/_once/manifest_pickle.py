@@ -5,7 +5,10 @@ import pickle
 from functools import partial
 from typing import Any
 
+from onecopy._format.pytypes.mutability import RAW, raw_reduction
 from onecopy._format.pytypes.rebuilders import SPARSE_REBUILDER, on_cpu
+from onecopy._format.wire.parts import traits_of
+from onecopy._once.inputs.libraries import is_library
 from onecopy._share.arrays.array_types import is_tensor_type
 from onecopy._share.storage_rules import is_of_multiprocessing
 from onecopy._shm.segment import Segment
@@ -13,7 +16,7 @@ from onecopy._transport.adapted_objects import reduce_parts, reduce_whole
 from onecopy._transport.message import Message
 from onecopy._util.messages import type_text
 
-# Functions and classes that pickle cannot name, by keys under which each process has its own equivalents.
+# Objects by keys under which each process has its own equivalents, such as arguments and lambdas.
 Unnamed = dict[object, object]
 
 
@@ -27,6 +30,7 @@ class _Pickler(pickle.Pickler):
     def __init__(self, file: io.BytesIO, unnamed: Unnamed) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
         self.segments: dict[str, Segment] = {}
+        self.has_own_objects = False  # whether it has written any by its key
         self.latest: object = None  # the object that is being reduced
         self._unnamed = {id(obj): key for key, obj in unnamed.items()}
         self._message = Message()
@@ -35,6 +39,7 @@ class _Pickler(pickle.Pickler):
         if type(obj) is Segment:
             self.segments[obj.name] = obj
             return obj.name
+        self.has_own_objects |= id(obj) in self._unnamed
         return self._unnamed.get(id(obj))
 
     def reducer_override(self, obj: Any) -> Any:
@@ -46,7 +51,18 @@ class _Pickler(pickle.Pickler):
         is_shared_by_torch = is_tensor_type(cls) and str(obj.layout) == "torch.strided" and obj.is_shared()
         if is_shared_by_torch or is_of_multiprocessing(cls):
             raise TypeError("only this process's children can share it")
+        # Such code is written for checkpoints and workers, and may drop what the builder's result has.
+        if (
+            not is_library(cls.__module__)
+            and (traits := traits_of(obj)).storage == RAW
+            and _has_state_hook(cls)
+        ):
+            return raw_reduction(obj, traits.base)
         return NotImplemented
+
+
+def _has_state_hook(cls: type) -> bool:
+    return any("__getstate__" in vars(base) or "__setstate__" in vars(base) for base in cls.__mro__[:-1])
 
 
 class _Unpickler(pickle.Unpickler):
@@ -64,15 +80,15 @@ class _Unpickler(pickle.Unpickler):
         return self._segments[name] if isinstance(name, str) else self._unnamed[name]
 
 
-def dumps(result: object, unnamed: Unnamed) -> tuple[bytes, list[Segment]]:
-    """Pickle `result`, and return the segments that it refers to as well."""
+def dumps(result: object, unnamed: Unnamed) -> tuple[bytes, list[Segment], bool]:
+    """Pickle `result`. Returns its segments too, and whether it holds any of the `unnamed`."""
     file = io.BytesIO()
     pickler = _Pickler(file, unnamed)
     try:
         pickler.dump(result)
     except Exception:
         raise Unreachable(type_text(pickler.latest)) from None
-    return file.getvalue(), list(pickler.segments.values())
+    return file.getvalue(), list(pickler.segments.values()), pickler.has_own_objects
 
 
 def loads(data: bytes, unnamed: Unnamed, segments: list[Segment]) -> Any:

@@ -1,8 +1,10 @@
 """What one call of once() asks for, as far as that is known before the build runs."""
 
 import functools
+from types import MethodType
 from typing import Any
 
+from onecopy._format.pytypes.attributes import attributes_of
 from onecopy._launch import command_line
 from onecopy._once.inputs.fingerprint import Fingerprint, Incomparable, name_of, state_of
 from onecopy._shm.rendezvous import key_of
@@ -37,6 +39,7 @@ class Request:
         self.parts: dict[str, str] = {}
         self._values = call.values
         self._states: dict[str, str] = {}
+        self._owner: dict[str, object] = {}
         for name, value in call.values.items():
             try:
                 self.parts[name] = self.fingerprint.digest_of(value, name)
@@ -54,8 +57,22 @@ class Request:
             name: state_of(value) if name in self.fingerprint.with_memos else self.parts[name]
             for name, value in self._values.items()
         }
+        self._owner = _outline(self._values[_FUNCTION])
 
     def changed_part(self) -> str | None:
+        if _outline(self._values[_FUNCTION]) != self._owner:
+            return "the object that it is a method of"
         return next(
             (name for name, state in self._states.items() if state_of(self._values[name]) != state), None
         )
+
+
+def _outline(build: object) -> dict[str, object]:
+    """Which objects the attributes of a method's instance are, with their lengths.
+
+    The digest has only the attributes that the method reads, and the others may lead to a whole model.
+    """
+    if type(build) is not MethodType or isinstance(build.__self__, type):
+        return {}
+    attributes = attributes_of(build.__self__).items()
+    return {name: (id(value), type(value) in (list, dict, set) and len(value)) for name, value in attributes}

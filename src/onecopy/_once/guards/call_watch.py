@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from types import ModuleType
 from typing import Any
 
 from onecopy._hooks import ForkHook, Patch, on_fork, patch
@@ -28,6 +29,8 @@ class _CallWatcher:
                 hook(*args, **kwargs)
             return function(*args, **kwargs)
 
+        if isinstance(owner, ModuleType):
+            wrapper.__module__ = owner.__name__  # where pickle finds it
         self.wrapper = wrapper
         for functions in _OS_FEATURES if owner is os else ():
             if function in functions:

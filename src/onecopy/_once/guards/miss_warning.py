@@ -45,7 +45,7 @@ def announce_build(full_name: str, call: int, parts: dict[str, str], reason: str
     """
     if not (job_names := jobs.job_names()) or ranks.in_loader_worker():
         return []
-    topic = f"builds-{key_of(full_name, call)}-"
+    topic = f"announced-{key_of(full_name, call)}-"
     own = Announcement(job_names, ranks.place(), parts)
     mutex = selection.mutex_for(topic)
     try:

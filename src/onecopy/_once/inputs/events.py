@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from importlib.util import resolve_name
-from types import FrameType, ModuleType
+from types import CodeType, FrameType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ import numpy as np
 from onecopy._once.inputs.libraries import is_library
 from onecopy._once.inputs.record import ENVIRONMENT, GENERATOR, PROCESS, VARIABLE
 from onecopy._once.inputs.variables import Variable
+from onecopy._util.bytecode import names_in
 
 Note = tuple[Any, ...]  # the name of one of the recorder's `note_` methods, and its arguments
 _Notes = Callable[..., Iterator[Note]]
@@ -80,7 +81,8 @@ EVENTS: dict[str, _Notes] = {
     ),
     **dict.fromkeys(("ctypes.dlopen", "ctypes.dlsym"), _always(("doubt", "it uses ctypes"))),
     # The recorder raises these itself.
-    **dict.fromkeys(("os.stat", "os.lstat", "os.access"), lambda path: _file("look", path)),
+    **dict.fromkeys(("os.stat", "os.access"), lambda path: _file("look", path)),
+    **dict.fromkeys(("os.lstat", "os.readlink"), lambda path: _file("look_at_link", path)),
     "numpy.random.seed": lambda seed: iter([("seed", "numpy"), *([_UNSEEDED] if seed is None else [])]),
     "onecopy.once_as": _always(("doubt", "it calls once_as()")),
     "numpy.random.get_state": _always(("state", GENERATOR + "numpy")),
@@ -90,9 +92,16 @@ EVENTS: dict[str, _Notes] = {
 def unaudited_calls() -> list[tuple[ModuleType, str, Note]]:
     """The compiled functions that the recorder wraps, each with what to assume of an unseen call."""
     return [
-        *((os, name, ("doubt", f"it calls {name}()")) for name in ("stat", "lstat", "access")),
+        *((os, name, ("doubt", f"it calls {name}()")) for name in ("stat", "lstat", "readlink", "access")),
         *((np.random, name, ("state", GENERATOR + "numpy")) for name in ("seed", "get_state")),
     ]
+
+
+def doubts_of(code: CodeType) -> Iterator[Note]:
+    """A doubt if the user's code names a way of reading that nothing reports."""
+    for names in {"from_file"}, {"scandir", "stat"}, {"getmtime"}, {"st_mtime"}:
+        if names <= names_in(code):
+            yield "doubt", f"it uses {min(names)}"
 
 
 def _is_global_generator(frame: FrameType) -> bool:

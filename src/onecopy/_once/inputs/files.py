@@ -16,6 +16,7 @@ from onecopy._util.digests import digest_of_repr
 _SEEN = "s"  # what is there, and a file's stamp
 _NAMED = "n"  # a file's stamp. It is only named in a value, but compiled code may have opened it
 _LISTED = "l"  # the names in a folder
+_LINK = "k"  # where a symbolic link leads
 _OPENED = "o"  # a file's version, which also shows a write through a memmap
 
 _MOST_VERSIONS, _MOST_HASHED = 256, 1 << 30  # files, and the bytes of one that lies in memory
@@ -29,6 +30,10 @@ def _state_of(entry: str, settles: bool = False) -> int:
     if kind == _LISTED:
         with suppress(OSError, ValueError), os.scandir(path) as found:
             return int(digest_of_repr(sorted((each.name, each.is_dir()) for each in found))[:15], 16)
+        return _NOTHING
+    if kind == _LINK:
+        with suppress(OSError, ValueError):
+            return int(digest_of_repr(posix.readlink(path))[:15], 16)
         return _NOTHING
     if kind == _OPENED:
         with suppress(OSError):
@@ -85,6 +90,11 @@ class FileLog:
         if self._states.get(entry, _NOTHING) == _NOTHING:  # it may be waiting for the path to appear
             self._states[entry] = _state_of(entry, settles=not self._is_made(path))
             self._unread.add(entry)
+
+    def look_at_link(self, path: str) -> None:
+        self.look(path)
+        if (state := _state_of(_LINK + path)) != _NOTHING:
+            self._states.setdefault(_LINK + path, state)
 
     def read(self, path: str) -> bool:
         """Returns whether it can be read again with the same outcome, which a pipe cannot."""

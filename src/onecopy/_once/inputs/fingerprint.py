@@ -41,6 +41,7 @@ from onecopy._util.bytecode import body_of, uses_in
 from onecopy._util.digests import sha256
 from onecopy._util.messages import type_text
 from onecopy._util.optional import derives_from
+from onecopy._util.signals import is_from_signal_handler
 
 _PLAIN = frozenset({str, bytes, float, bool, complex, type(None)})
 _WRITE_ONLY_METHODS = frozenset({"append", "add", "extend"})  # as in `calls.append(1)`
@@ -58,6 +59,7 @@ _USERS_RESOLVER = re.compile(r"\$\{\s*(?!oc\.|hydra:|now:)[\w.-]+\s*:")
 _MISSING = object()
 _HEAP_TYPE = 1 << 9  # Py_TPFLAGS_HEAPTYPE
 _SEALED_TYPE = 1 << 7 | 1 << 8  # Py_TPFLAGS_DISALLOW_INSTANTIATION and Py_TPFLAGS_IMMUTABLETYPE
+_FOUND_BY_NAME = type, FunctionType, ModuleType
 _MEMOIZED = type(functools.cache(id))
 
 
@@ -106,6 +108,7 @@ class Fingerprint:
         self.namespaces: dict[str, list[dict[str, Any]]] = {}  # the functions' globals, by module name
         # Lambdas, local functions and local classes, by the place of their value and their number in it.
         self.unnamed: dict[object, object] = {}
+        self.objects: dict[object, object] = {}  # the same for all others, which a result may hold too
         self._unnamed: list[object] = []
         # By id: the number of each object that has been met, and the object, so that its id is not reused.
         self._seen: dict[object, tuple[int, object]] = {}
@@ -118,10 +121,14 @@ class Fingerprint:
             return self._digest(value)
         except (Incomparable, MemoryError):
             raise
-        except Exception:  # an object's own code has failed, or another thread has changed it
+        except Exception as error:  # an object's own code has failed, or another thread has changed it
+            if is_from_signal_handler(error):
+                raise
             raise Incomparable(type_text(value)) from None
         finally:
             self.unnamed.update(((place, number), code) for number, code in enumerate(self._unnamed))
+            met = (each for each in self._seen.values() if not isinstance(each[1], _FOUND_BY_NAME))
+            self.objects.update((((place, number),), obj) for number, obj in met)
             self._seen, self._unnamed = {}, []
 
     def _digest(self, value: object) -> str:
@@ -190,6 +197,8 @@ class Fingerprint:
             return "method", [value.__func__, value.__self__]
         if cls is _BoundFunction:
             return name_of(value.function), self._function_parts(value.function, value.owner)
+        if cls is classmethod or cls is staticmethod:
+            return cls.__name__, [value.__func__]
         if cls is functools.partial:
             return "partial", (value.func, value.args, value.keywords)
         if cls is _MEMOIZED and not is_library(value.__module__):
@@ -419,7 +428,10 @@ def follow_attributes(value: object, attributes: tuple[str, ...]) -> object:
 
 def _class_parts(cls: type) -> list[object]:
     parts: list[object] = [type(cls), cls.__bases__, *_settings_of_compiled(str(cls.__module__))]
-    for name, member in vars(cls).copy().items():
+    members = vars(cls).copy()
+    # A class that is written in Rust has its members in another order in each process.
+    for name in sorted(members) if _may_have_hidden_state(cls) else members:
+        member = members[name]
         if isinstance(member, (staticmethod, classmethod)):
             member = member.__func__
         elif isinstance(member, (property, functools.cached_property)):

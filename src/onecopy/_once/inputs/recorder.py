@@ -14,7 +14,15 @@ from typing import Any
 from onecopy._hooks import Patch
 from onecopy._once.guards.call_watch import watching_calls
 from onecopy._once.inputs import libraries, record, tracer, variables
-from onecopy._once.inputs.events import CALLS, EVENTS, SKIPPED_CALLS, SKIPPED_MODULES, Note, unaudited_calls
+from onecopy._once.inputs.events import (
+    CALLS,
+    EVENTS,
+    SKIPPED_CALLS,
+    SKIPPED_MODULES,
+    Note,
+    doubts_of,
+    unaudited_calls,
+)
 from onecopy._once.inputs.files import FileLog
 from onecopy._once.inputs.fingerprint import Absent, Fingerprint, Incomparable, state_of
 from onecopy._once.inputs.folder_stamps import SYSTEM_FOLDERS, view_of
@@ -23,6 +31,7 @@ from onecopy._once.inputs.variables import Variable
 from onecopy._os import syscalls
 from onecopy._os.descriptors import Descriptor
 from onecopy._util import rng_state
+from onecopy._util.signals import is_from_signal_handler
 
 _ADD_SEALS, _NO_GROWING = 1033, 4  # F_ADD_SEALS and F_SEAL_GROW, which some builds of `fcntl` lack
 _RANK_LIBRARIES = {"mpi4py", "horovod"}  # they keep the rank in compiled code
@@ -98,6 +107,7 @@ class Recorder:
             yield "variable", variable
         if not libraries.is_library(module):
             yield from (("constant", text) for text in frame.f_code.co_consts if type(text) is str)
+            yield from doubts_of(frame.f_code)
 
     def _take(self, notes: Callable[..., Iterator[Note]], *arguments: Any) -> None:
         """Apply some notes. A failure here must not become the build's."""
@@ -106,6 +116,8 @@ class Recorder:
                 self._apply(note)
         except Exception as error:
             self._apply(("obstacle", f"what it reads could not be recorded ({type(error).__name__})"))
+            if is_from_signal_handler(error):
+                raise
 
     def _apply(self, note: Note) -> None:
         if os.getpid() == self._pid:

@@ -210,6 +210,13 @@ def test_a_reduction_may_lead_to_an_object_that_nothing_shows(order):
     assert record[0] is record[1].items
 
 
+def test_an_object_among_numbers_stays_one():
+    rows = share([[items := [number], [1, items, 2]] for number in range(2000)], exact=False)
+    first, (_, second, _) = rows[5]
+    assert first is second
+    assert items == rows[-1][0]
+
+
 LISTS = []
 
 

@@ -13,7 +13,7 @@ from cpython.module cimport PyModule_Check
 from cpython.ref cimport Py_XDECREF, Py_XINCREF, PyObject
 from cpython.type cimport PyType_Check
 
-from onecopy._format.wire.cpython cimport refcount
+from onecopy._format.wire.cpython cimport item_at, item_count, refcount
 from onecopy._format.wire.parts cimport is_flat_tuple, is_scalar, push, push_referents
 from onecopy._format.write.state.constant_table cimport LONGEST_RECENT
 from onecopy._format.write.state.identity_table cimport Entry
@@ -22,10 +22,10 @@ from onecopy._format.write.weigher cimport BY_REFERENCE
 from numpy import ndarray
 
 cdef object array_type = ndarray
+cdef uint64_t UNMARKED = 1ULL << 62  # with a writer's number, in place of a count of 1
 
 cdef enum:
     ALIASED = 1  # in the lowest bit of a pointer on the stack
-    UNMARKED = 0  # in place of a count of 1, once the object has been written
 
 
 cdef inline PyObject* without_flag(PyObject* word) noexcept:
@@ -38,10 +38,18 @@ cdef inline bint is_never_marked(PyObject* obj) noexcept:
     return is_scalar(obj) or is_flat_tuple(obj) or PyType_Check(<object>obj)
 
 
+cdef inline bint seems_numbers(obj) noexcept:
+    """To look at each number would take nearly as long as to write it."""
+    if type(obj) is not list or item_count(obj) == 0:
+        return False
+    cls = type(<object>item_at(obj, 0))
+    return (cls is int or cls is float) and type(<object>item_at(obj, item_count(obj) - 1)) is cls
+
+
 @cython.final
 cdef class Repeats:
     def __cinit__(self, list roots not None):
-        self.roots, self.counts = roots, IdentityTable()
+        self.roots, self.counts, self.discarded = roots, IdentityTable(), set()
 
     def __dealloc__(self):
         cdef Py_ssize_t i
@@ -49,26 +57,34 @@ cdef class Repeats:
             Py_XDECREF(without_flag(self.stack.items[i]))
         PyMem_Free(self.stack.items)
 
-    cdef bint may_repeat(self, obj, IdentityTable aside) except -1:
-        """Whether an object with several references may be met again. `aside` is the weigher's table."""
+    cdef bint may_repeat(self, obj, IdentityTable aside, uint64_t writer) except -1:
+        """Whether an object with several references may be met again. If not, it is noted as this writer's.
+
+        `aside` is the weigher's table, and `writer` is from `new_writer`.
+        """
         if self.roots is not None:
             self.walk(aside)
         cdef Entry* entry = self.counts.find(obj)
-        if entry == NULL or entry.value > 1 or self.is_useless:
+        if entry == NULL or self.is_useless or 1 < entry.value < UNMARKED:
             return True
-        entry.value = UNMARKED
+        entry.value = UNMARKED | writer
         return False
 
     cdef bint is_missed(self, obj) except -1:
-        """Whether an object that an instance's own pickling code has led to was written without a mark.
+        """Whether the object has been written without a mark, because the walk missed a way to it.
 
-        The walk cannot foresee such code. All has then to be written again, and `may_repeat` is always true.
+        It does not see what an instance's pickling code leads to, nor into a list that seems to hold numbers.
+        All has then to be written again, and `may_repeat` is always true.
         """
-        cdef Entry* entry = self.counts.find(obj)
-        if entry != NULL and entry.value == UNMARKED and not self.is_useless:
-            self.is_useless = True
-            return True
-        return False
+        cdef Entry* entry = NULL if self.is_useless else self.counts.find(obj)
+        if entry == NULL or entry.value < UNMARKED or entry.value - UNMARKED in self.discarded:
+            return False
+        self.is_useless = True
+        return True
+
+    cdef uint64_t new_writer(self) noexcept:
+        self.writer_count += 1
+        return self.writer_count
 
     cdef int walk(self, IdentityTable aside) except -1:
         cdef PyObject* word
@@ -88,7 +104,7 @@ cdef class Repeats:
                 self.counts.set(obj, 1)
                 if (entry := aside.find(obj)) != NULL and entry.value == BY_REFERENCE:
                     continue
-            if not PyFunction_Check(obj) and not PyModule_Check(obj):
+            if not PyFunction_Check(obj) and not PyModule_Check(obj) and not seems_numbers(obj):
                 self.push_parts(obj)
         return 0
 

@@ -1,1 +1,1 @@
-cdef list common_order(list members)
+cdef bint sort_members(list members, list companions, Py_ssize_t start) except -1

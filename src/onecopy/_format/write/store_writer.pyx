@@ -22,7 +22,7 @@ from onecopy._format.write.census cimport Census
 from onecopy._format.write.laziness cimport NOT_A_COLLECTION, OF_OBJECTS, OF_SUBCLASS, Laziness, plain_kind_of
 from onecopy._format.write.node_writer cimport NodeWriter
 from onecopy._format.write.repeats cimport Repeats
-from onecopy._format.write.set_order cimport common_order
+from onecopy._format.write.set_order cimport sort_members
 from onecopy._format.write.state.back_references cimport Mark, note_built
 from onecopy._format.write.state.error_path cimport INTO_ATTRIBUTE, INTO_ITEM, INTO_KEY, Step, descend
 from onecopy._format.write.state.identity_table cimport Entry, IdentityTable
@@ -78,6 +78,11 @@ cdef class StoreWriter(NodeWriter):
     def be_part(self, merging, Repeats repeats not None):
         """Write the same bytes for the same values in every process, and only those that `merging` asks for."""
         self.sink.merging, self.repeats, self.orders = merging, repeats, bytearray()
+        self.number = repeats.new_writer()
+
+    def discard(self):
+        """Note that what it has written will not be used."""
+        self.repeats.discarded.add(self.number)
 
     def keep_apart_from(self, others):
         """Raise `Linked` at an object that one of these writers has written by now."""
@@ -377,23 +382,23 @@ cdef class StoreWriter(NodeWriter):
         cdef Step* step = descend(self.path, members)
         cdef list listed
         listed, layout = members_and_layout(members)
-        cdef list order = None if self.orders is None else common_order(listed)
-        cdef Py_ssize_t i, done, count = len(listed)
+        cdef Py_ssize_t i, count = len(listed)
+        cdef list places = list(range(count))  # each member's in the set's own order
+        cdef bint varies = self.orders is not None and sort_members(listed, places, 0)
         cdef int64_t position, slots = slots_for(count) if self.has_stable_keys(listed, step) else 0
         cdef uint64_t digest = 0
         self.put_header(LAZY_SET, plain_kind, UNPACKED, count, slots)
-        if order is not None:
+        if varies:
             self.note_order(tell(self.sink), tell(self.sink) + POSITION * count)
         cdef Window index = self.sink.reserve(POSITION * count + SLOT * slots)
         cdef uint8_t* table = index.data + POSITION * count
-        self.put_layout(layout, order is not None)
+        self.put_layout(layout, varies)
         del layout
         cdef int64_t first = tell(self.sink)
-        for done in range(count):
-            i = done if order is None else order[done]
-            self.estimate_size(first, done, count)
+        for i in range(count):
+            self.estimate_size(first, i, count)
             position = tell(self.sink)
-            store_position(index.data + POSITION * i, position)
+            store_position(index.data + POSITION * <Py_ssize_t>places[i], position)
             if slots:
                 digest = stable_hash(listed[i])
                 prefetch(table + SLOT * first_slot(digest, slots))

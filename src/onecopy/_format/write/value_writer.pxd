@@ -1,5 +1,5 @@
 from cpython.ref cimport PyObject
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint64_t
 
 from onecopy._format.wire.sink cimport Sink
 from onecopy._format.write.array_writer cimport ArrayWriter
@@ -29,6 +29,7 @@ cdef class ValueWriter:
     cdef set branches  # the census's, less those that have been written
     # Only where the store is one part of what share() moves, and so is to have the same bytes in every process.
     cdef Repeats repeats
+    cdef uint64_t number  # by which `repeats` knows this writer
     cdef bytearray orders  # the start and end of each range that holds only a set's order, as 64-bit numbers
     cdef list claims  # (table, writer) for each table of what another part has written
     cdef int in_reduction  # how many instances with pickling code of their own are being written

@@ -15,7 +15,7 @@ from onecopy._format.wire.tags cimport (
     PACKED_LIST, PLACED_SET, REDUCED, SCALAR, SET, SHAPED_DICT, STATE_FOR_SETSTATE, STATE_FOR_SETTER,
     STATE_IS_ATTRIBUTES, TRUE, TUPLE, UNPACKED, WIDTH_MASK,
 )
-from onecopy._format.write.set_order cimport common_order
+from onecopy._format.write.set_order cimport sort_members
 from onecopy._format.write.state.back_references cimport Mark, is_under_construction, note_built
 from onecopy._format.write.state.constant_table cimport LONGEST_RECENT
 from onecopy._format.write.state.error_path cimport INTO_ATTRIBUTE, INTO_ITEM, INTO_KEY, INTO_STATE, descend
@@ -257,9 +257,9 @@ cdef class ValueWriter:
         if cls is not str and cls is not bytes:
             if self.census is not None or cls is array_type or kind not in (BUILT_IN, TRANSPARENT, NAMED):
                 return True
-        if self.in_reduction and self.repeats.is_missed(obj):
+        if self.repeats.is_missed(obj):
             raise Linked(None)
-        if self.in_reduction or self.repeats.may_repeat(obj, self.weigher.aside):
+        if self.in_reduction or self.repeats.may_repeat(obj, self.weigher.aside, self.number):
             return True
         return self.back_references.written.find(obj) != NULL
 
@@ -310,21 +310,17 @@ cdef class ValueWriter:
     cdef int put_set(self, members) except -1:
         if len(members) >= SLOW_SET:
             self.note_slow("set" if len(members) < FEW * SLOW_SET else "large set")
-        cdef list listed, layout, order = None
+        cdef list listed, layout
         listed, layout = members_and_layout(members)
-        if self.orders is not None:
-            order = common_order(listed)
-        if order is not None:
-            layout[LAYOUT_HEAD : LAYOUT_HEAD + len(order)] = [layout[LAYOUT_HEAD + index] for index in order]
-            listed = [listed[index] for index in order]
-        if not listed or (not self.places_sets and (order is None or len(listed) == 1)):
+        cdef bint varies = self.orders is not None and sort_members(listed, layout, LAYOUT_HEAD)
+        if not listed or (not self.places_sets and (not varies or len(listed) == 1)):
             layout = None
         if layout is not None:
             put_byte(self.sink, PLACED_SET)
         put_byte(self.sink, SET if type(members) is set else FROZENSET)
         self.put_items(listed, descend(self.path, members))
         if layout is not None:
-            self.put_layout(layout, order is not None)
+            self.put_layout(layout, varies)
         self.path.depth -= 1
         return 0
 

@@ -113,6 +113,7 @@ class PartWriter(Generic[_T]):
     def _discard(self, number: int, successor: int) -> None:
         """Drop a part. Its roots are written into the part `successor`, which may be a new one."""
         part = self._parts.pop(number)
+        part.writer.discard()
         part.draft.close()
         if successor != number:
             self._joined[number] = successor

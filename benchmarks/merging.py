@@ -28,6 +28,7 @@ class Data:
     def __init__(self, kind, is_tiny=False):
         self.kind = kind
         if kind == "cities":
+            inputs.cities_file()  # so that the tiny job imports the same
             self.rows = [{"name": "a"}] if is_tiny else inputs.cities()
         elif kind == "tree":
             self.root = tree.build(2 if is_tiny else tree.NODES, 4)

@@ -96,6 +96,7 @@ class Probe(Enum):
     TORCH_GENERATOR_STATE = "the layout of torch's generator state, to seed it with more than 32 bits"
     TENSOR_USE_COUNT = "whether C++ holds a tensor, whose reference count then has one that no search finds"
     PANDAS_REFERENCES = "whether other tables have a table's memory, so that a write has to copy it"
+    FREE_POOLS = "the size of the pools in Python's arenas, whose free ones no call gives back"
     SET_TABLE = "the slots of a set's members, which no call gives or sets, and on which their order depends"
     COPY_STEPS = "`copy` has no public call that copies one object from the reduction of another"
     PANDAS_INDEX_ENGINE = "where an index caches its hash table, so that a shared one can take its place"

@@ -10,6 +10,7 @@ from posix.dlfcn cimport dlsym
 import gc
 
 from onecopy._hooks import ForkHook, on_fork
+from onecopy._os import free_pools
 
 cdef extern from "<dlfcn.h>":
     void* RTLD_DEFAULT
@@ -90,6 +91,7 @@ def trim_for_workers():
         is_armed = False
         gc.callbacks[:] = [callback for callback in gc.callbacks if callback is not _after_collection]
         collect_and_trim()
+        free_pools.drop()
 
 
 on_fork(ForkHook.MALLOC_TRIM, before=trim_for_workers)

@@ -16,7 +16,9 @@ def is_generator_type(cls: type) -> bool:
     """Whether its instances are random generators that have a state."""
     if issubclass(cls, random.Random):
         return not issubclass(cls, random.SystemRandom)
-    of_numpy = np.random.Generator, np.random.RandomState, np.random.BitGenerator
+    # To import `np.random` inside share() would leave its objects in the original's memory, and keep that.
+    names = ("Generator", "RandomState", "BitGenerator") if "numpy.random" in sys.modules else ()
+    of_numpy = tuple(getattr(np.random, name) for name in names)
     return issubclass(cls, of_numpy) or derives_from(cls, "torch", "Generator")
 
 

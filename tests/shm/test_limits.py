@@ -2,6 +2,7 @@
 
 import os
 import random
+import resource
 import sys
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from helpers.record_classes import Holder
 from helpers.sample_data import records
 from onecopy._os.memory_limits import headrooms
 from onecopy._shm.memory_map import mapping_at
+from onecopy._util.messages import size_text
 
 SCRIPTS = Path(__file__).with_name("scripts")
 
@@ -25,6 +27,15 @@ def run_in_cgroup(small_cgroup):
     if os.environ.get("ONECOPY_DIR"):
         pytest.skip("it is about memory, and the data is on a disk")
     return lambda *job: run_python(SCRIPTS / "in_cgroup.py", small_cgroup, *job)
+
+
+@pytest.fixture
+def small_files():
+    """A test that writes what it should have refused fails, and does not fill the machine's memory."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (64 * MIB, limits[1]))
+    yield
+    resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 @pytest.mark.measures
@@ -231,13 +242,15 @@ def test_two_loaders_with_a_low_hard_limit_on_descriptors(in_namespace):
 
 
 @pytest.mark.memfd
-def test_more_than_free_memory_is_refused_with_both_numbers():
+@pytest.mark.parametrize("exact", [False, True])
+def test_more_than_free_memory_is_refused_before_any_of_it_is_written(exact, small_files):
     count = min(headrooms()).free // 2**30 + 2
     untouched = Holder(**{f"part{i}": np.empty(2**30 + i, np.uint8) for i in range(count)})  # none is a twin
     with pytest.raises(
         MemoryError, match=r"needs about [\d,.]+ [MG]iB .* only [\d,.]+ [MG]iB is free"
     ) as caught:
-        onecopy.share(untouched)
+        onecopy.share(untouched, exact=exact)
+    assert f"needs about {size_text(count * 2**30)[:-5]}" in str(caught.value)
     assert isinstance(caught.value, onecopy.OneCopyError)
     assert held() == set()
 

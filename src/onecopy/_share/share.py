@@ -185,7 +185,7 @@ def _write(
             warn_of_slow_reads(slow, provenance)
             differences.warn_of_generators(rules.classes, plan, provenance)
             differences.warn_of_lossy_pickles(rules, provenance)
-        written = [writing.finish(part) for part in parts]
+        written = writing.finish()
     for shard in shards.views[:_MOST_NAMED_SHARDS]:  # a shard's records are at the positions of the whole's
         whole, own = labels[id(shard.whole)], labels[id(shard.items)]
         labels[id(shard.whole)] = RootPlace(0, f"{whole.path} or {own.path}", whole.names + own.names)

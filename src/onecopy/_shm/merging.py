@@ -78,6 +78,13 @@ class MergingDraft:
                     backing.close()
         return found
 
+    def _may_have_twin(self) -> bool:
+        with suppress(OSError):
+            for backing in selection.for_new_files().find(self._topic, is_optional=True):
+                backing.close()
+                return True
+        return False
+
     def allow_growth(self, size: int, needed: int, expected: int) -> int:
         """As `Draft.allow_growth`. While there is a file to follow, only what is written is checked."""
         self._expected = max(needed, expected)
@@ -210,6 +217,20 @@ class MergingDraft:
             segment = pages.finish()
         del base
         return segment
+
+
+def check_room(growths: dict[MergingDraft, int]) -> None:
+    """Raise now if the drafts cannot all grow by so many bytes, and not when some have filled the memory."""
+
+    def check(drafts: list[MergingDraft]) -> None:
+        if (growth := sum(growths[each] for each in drafts)) > UNCHECKED_GROWTH:
+            size = sum(each._own_size for each in growths)
+            drafts[0]._draft.allow_growth(size, size + growth, 0)
+
+    with suppress(NoRoomError):
+        check(list(growths))
+        return
+    check([each for each in growths if not each._may_have_twin()])  # only now is a search worth its time
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Shares arrays that do not fit twice in the cgroup: one that the parent holds, and one that starts alike."""
+"""Shares arrays that do not fit twice in the cgroup: some that the parent holds, and one that differs."""
 
 import os
 import sys
@@ -10,11 +10,18 @@ import onecopy
 
 COUNT = 30_000_000
 
-held = onecopy.share(np.arange(COUNT))
+
+class Halves:
+    def __init__(self, array):
+        self.first, self.second = array[: COUNT // 2 - 1], array[COUNT // 2 :]
+
+
+held = onecopy.share(np.arange(COUNT)), onecopy.share(Halves(np.arange(COUNT)))
 if (child := os.fork()) == 0:
     Path(sys.argv[1], "cgroup.procs").write_text(str(os.getpid()))
     array = np.arange(COUNT)
     assert onecopy.share(array)[-1] == COUNT - 1
+    assert onecopy.share(Halves(array)).second[-1] == COUNT - 1
     print("merged")
     array[COUNT // 10 : COUNT // 2] = array[COUNT * 6 // 10 :] = 0
     try:

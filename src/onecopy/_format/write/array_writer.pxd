@@ -29,6 +29,7 @@ cdef class ArrayWriter:
     cdef Group* groups
     cdef Py_ssize_t count
     cdef Py_ssize_t capacity
+    cdef Py_ssize_t group_count  # zero until `plan`
     cdef list owners  # keeps the views' memory alive; starts with None, so that there is always a last one
     cdef bint keeps_overlaps  # under exact=True: every view that may overlap another still does
 
@@ -39,4 +40,5 @@ cdef class ArrayWriter:
     cdef int put_group(self, Cursor* written, Group group) except -1
     cdef Py_ssize_t list_groups(self, Cursor* written) except -1
     cdef bytes spans(self)
+    cdef int64_t plan(self) except -1
     cdef int finish(self) except -1

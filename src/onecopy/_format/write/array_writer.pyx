@@ -179,20 +179,31 @@ cdef class ArrayWriter:
             window.commit()
         return 0
 
+    cdef int64_t plan(self) except -1:
+        """Group the views, and return the size of their data. No value may be written after this."""
+        cdef Py_ssize_t i
+        cdef int64_t size = 0
+        cdef Window window
+        cdef Cursor written
+        if self.count and not self.group_count:
+            self.sink.put(b"\0\0\0\0\0\0\0\0", TAIL)
+            self.sink.flush()
+            window = self.sink.window(0, tell(self.sink))
+            written = Cursor(window.data, window.data, window.data + window.size - TAIL)
+            self.group_count = self.list_groups(&written)
+        for i in range(self.group_count):
+            size += self.groups[i].span if self.groups[i].whole else self.groups[i].cost
+        return size
+
     cdef int finish(self) except -1:
+        cdef Py_ssize_t i
+        cdef int64_t size = self.plan()
         if self.count == 0:
             return 0
-        self.sink.put(b"\0\0\0\0\0\0\0\0", TAIL)
-        self.sink.flush()
+        self.sink.expected = tell(self.sink) + size
+        self.sink.will_reach(self.sink.expected)  # so that a lack of memory shows before any data is written
         cdef Window window = self.sink.window(0, tell(self.sink))
         cdef Cursor written = Cursor(window.data, window.data, window.data + window.size - TAIL)
-        cdef Py_ssize_t i, count = self.list_groups(&written)
-        # Add up the size first, so that a lack of memory shows before any data is written.
-        cdef int64_t final_size = tell(self.sink)
-        for i in range(count):
-            final_size += self.groups[i].span if self.groups[i].whole else self.groups[i].cost
-        self.sink.expected = final_size
-        self.sink.will_reach(final_size)
-        for i in range(count):
+        for i in range(self.group_count):
             self.put_group(&written, self.groups[i])
         return window.commit()

@@ -98,6 +98,10 @@ cdef class StoreWriter(NodeWriter):
         """The addresses of the arrays whose data `finish` is to write, as pairs of 64-bit numbers."""
         return self.arrays.spans()
 
+    def view_bytes(self):
+        """The size of the data that `finish` is to write for them. Nothing may be added after this."""
+        return self.arrays.plan()
+
     def set_orders(self):
         """The ranges of the store that hold only the order of a set, as pairs of 64-bit numbers."""
         return bytes(self.orders)

@@ -105,7 +105,7 @@ def _write(settled: Settled, closure: Closure) -> tuple[list[Part[_Added]], list
     repeats = Repeats([*(root.value for root in roots), *marked])
     with PartWriter(closure.rules, repeats, prepare, add) as writing:
         parts = writing.write(roots, weigher)
-        return parts, [writing.finish(part) for part in parts], shards
+        return parts, writing.finish(), shards
 
 
 def _runs_of(part: Part[_Added]) -> list[_Run]:

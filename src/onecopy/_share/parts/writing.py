@@ -20,7 +20,7 @@ from onecopy._format.write.value_writer import Linked
 from onecopy._format.write.weigher import Weigher
 from onecopy._share.parts.topic import length_of, topic_of
 from onecopy._share.storage_rules import SharingRules
-from onecopy._shm.merging import MergingDraft
+from onecopy._shm.merging import MergingDraft, check_room
 from onecopy._shm.segment import Segment
 from onecopy._thresholds import FEW, MERGED, MOST_PARTS
 
@@ -34,6 +34,14 @@ class Root(NamedTuple):
     name: str  # its path, such as `dataset.rows`
 
 
+class Written(NamedTuple):
+    """A finished part's store, for `Store` to open."""
+
+    segment: Segment
+    referenced: list[object]
+    constants: list[object]
+
+
 class Part(Generic[_T]):
     """Some roots, and the store that they are written into."""
 
@@ -44,13 +52,9 @@ class Part(Generic[_T]):
         self.writer.be_part(self.draft, repeats)
         self.added: list[tuple[Root, _T]] = []  # in the order of their positions
 
-
-class Written(NamedTuple):
-    """A finished part's store, for `Store` to open."""
-
-    segment: Segment
-    referenced: list[object]
-    constants: list[object]
+    def finish(self) -> Written:
+        referenced, constants = self.writer.finish()
+        return Written(self.draft.finish(self.writer.set_orders()), referenced, constants)
 
 
 class PartWriter(Generic[_T]):
@@ -130,9 +134,8 @@ class PartWriter(Generic[_T]):
             return None
         low, high = np.concatenate(list(spans.values())).T
         order = np.argsort(low)
-        owners = np.repeat(np.arange(len(spans), dtype=np.uint8), [len(each) for each in spans.values()])[
-            order
-        ]
+        counts = [len(each) for each in spans.values()]
+        owners = np.arange(len(spans), dtype=np.uint8).repeat(counts)[order]
         is_joined = low[order][1:] < np.maximum.accumulate(high[order])[:-1]
         for at in np.flatnonzero(is_joined & (owners[1:] != owners[:-1]))[:1]:
             pair = (list(spans)[owner] for owner in owners[at : at + 2])
@@ -140,9 +143,12 @@ class PartWriter(Generic[_T]):
             return first, second
         return None
 
-    def finish(self, part: Part[_T]) -> Written:
-        referenced, constants = part.writer.finish()
-        return Written(part.draft.finish(part.writer.set_orders()), referenced, constants)
+    def finish(self) -> list[Written]:
+        """Write the data of views, and make a segment of each part that `write` has returned."""
+        parts = self._parts.values()
+        if len(parts) > 1:
+            check_room({part.draft: part.writer.view_bytes() for part in parts})
+        return [part.finish() for part in parts]
 
 
 def _part_numbers(roots: Sequence[Root], weigher: Weigher) -> list[int]:

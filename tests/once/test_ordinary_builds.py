@@ -1,6 +1,7 @@
 """Builds of the usual kinds run once, although each library keeps caches and each rank has its own state."""
 
 import csv
+import gc
 import json
 import logging
 import os
@@ -189,3 +190,27 @@ def test_ranks_build_once(tmp_path, read, libraries):
         first = children.run(as_rank(0, partial(rank, *roots)), builders)
         # It has not warmed the libraries' caches, as the first rank had by its second build.
         assert children.run(as_rank(1, partial(rank, *roots)), builders) == first
+
+
+collections_seen = 0
+
+
+def count_collection(phase, info):
+    global collections_seen
+    collections_seen += 1
+
+
+def collect_garbage():
+    gc.collect()
+    return [os.getpid()] * 2000
+
+
+def test_a_callback_of_the_garbage_collector_is_no_part_of_the_build():
+    def rank():
+        gc.callbacks.append(count_collection)
+        return once(collect_garbage), collections_seen
+
+    with Children() as children:
+        builder, count = children.run(as_rank(0, rank), lambda outcome: (outcome[0][0], outcome[1]))
+        assert count >= 2
+        assert children.run(as_rank(1, rank), lambda outcome: outcome[0][0]) == builder

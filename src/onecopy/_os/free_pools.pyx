@@ -62,6 +62,14 @@ cdef int take_free_blocks(size_t* blocks) noexcept:
     return count
 
 
+POOL_SIZE = POOL
+
+
+def droppable(size):
+    """How much `drop` gives back of free pools that have this size together."""
+    return min(size / POOL, MOST_POOLS) * (POOL - PAGE) if PAGESIZE == PAGE else 0
+
+
 def drop():
     """Returns how many bytes it has dropped."""
     global taken_count

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onecopy._format.pytypes import libraries
+from onecopy._os import free_pools
 from onecopy._share.deep_size.sizer import is_data
 
 _ARENA = 1 << 20
@@ -90,7 +91,12 @@ def bytes_in_pages(addresses: np.ndarray) -> int:
     return len(np.unique(addresses // mmap.PAGESIZE)) * mmap.PAGESIZE
 
 
-def fraction_pinned(moving: np.ndarray, staying: np.ndarray) -> float:
-    """How much of the moving objects' memory lies in arenas that staying objects keep in use."""
-    moving = np.setdiff1d(moving, staying)
-    return float(np.isin(moving // _ARENA, staying // _ARENA).mean()) if len(moving) else 0.0
+def bytes_pinned(freed: float, moving: np.ndarray, staying: np.ndarray) -> float:
+    """How much of the moving objects' `freed` bytes the staying objects keep from the system."""
+    if not len(moving := np.setdiff1d(moving, staying)):
+        return 0.0
+    in_arenas, in_pools = (
+        freed * float(np.isin(moving // size, staying // size).mean())
+        for size in (_ARENA, free_pools.POOL_SIZE)
+    )
+    return in_arenas - free_pools.droppable(in_arenas - in_pools)

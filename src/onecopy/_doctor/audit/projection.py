@@ -68,7 +68,7 @@ class Survey:
         kept = heap_pages.addresses_under(staying, self._ids, _MOST_STAYING)
         sample = heap_pages.addresses_under(moving, self._ids, _MOVING_SAMPLE)
         freed = max(_object_bytes(self.parts) - _object_bytes(parts), 0)
-        pinned = freed * heap_pages.fraction_pinned(sample.reached, kept.reached)
+        pinned = heap_pages.bytes_pinned(freed, sample.reached, kept.reached)
         walked = (part.contents.sums for part in parts if not part.is_index)
         spread = heap_pages.bytes_in_pages(kept.touched) - sum(sums.touched for sums in walked)
         return _Remainder(parts, spread if kept.is_complete else max(spread, 0), pinned)

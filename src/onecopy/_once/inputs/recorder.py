@@ -1,6 +1,7 @@
 """Notes what a build reads while it runs: in its thread, in the threads that it starts, and in its forks."""
 
 import fcntl
+import gc
 import os
 import pickle
 import sys
@@ -8,7 +9,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 from onecopy._hooks import Patch
@@ -91,7 +92,7 @@ class Recorder:
         if (notes := CALLS.get((module, code.co_name))) is not None:
             self._take(notes, frame)
             return tracer.REPEAT
-        if (module, code.co_name) in SKIPPED_CALLS or SKIPPED_MODULES.match(module):
+        if (module, code.co_name) in SKIPPED_CALLS or SKIPPED_MODULES.match(module) or _is_gc_callback(code):
             return tracer.SKIP
         if not libraries.is_standard(module) and libraries.package_of(module) != "onecopy":
             self._take(self._notes_of_code, frame)
@@ -260,6 +261,11 @@ class Recorder:
         return Record(
             states, self._variables, self._files.finish(), view_of(self._paths), self._doubt, changed
         )
+
+
+def _is_gc_callback(code: CodeType) -> bool:
+    """Profilers and JAX have one. It interrupts the build, and is no part of it."""
+    return any(getattr(callback, "__code__", None) is code for callback in gc.callbacks)
 
 
 def _report(event: str, /, *args: object, **kwargs: object) -> None:

@@ -95,8 +95,7 @@ def bytes_pinned(freed: float, moving: np.ndarray, staying: np.ndarray) -> float
     """How much of the moving objects' `freed` bytes the staying objects keep from the system."""
     if not len(moving := np.setdiff1d(moving, staying)):
         return 0.0
-    in_arenas, in_pools = (
-        freed * float(np.isin(moving // size, staying // size).mean())
-        for size in (_ARENA, free_pools.POOL_SIZE)
-    )
-    return in_arenas - free_pools.droppable(in_arenas - in_pools)
+    in_arenas = freed * float(np.isin(moving // _ARENA, staying // _ARENA).mean())
+    pinning = staying[np.isin(staying // _ARENA, moving // _ARENA)]
+    in_pools = len(np.unique(pinning // free_pools.POOL_SIZE)) * free_pools.POOL_SIZE
+    return in_arenas - free_pools.droppable(max(in_arenas - in_pools, 0))

@@ -4,6 +4,7 @@ import csv
 import gc
 import json
 import logging
+import multiprocessing
 import os
 import pickle
 import random
@@ -157,6 +158,12 @@ def yaml_with_a_progress_bar(root):
     from tqdm import tqdm
 
     return list(tqdm(yaml.safe_load((root / "rows.json").read_text())))
+
+
+@kind("joblib")
+def lock_after_importing_joblib(root):
+    with multiprocessing.get_context("fork").Lock():
+        return (root / "rows.json").read_text()
 
 
 @kind("networkx", "scipy")

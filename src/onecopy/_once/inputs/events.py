@@ -176,6 +176,7 @@ SKIPPED_CALLS = {
     ("onecopy._share.share", "share_object"),
     ("tempfile", "_get_default_tempdir"),
     ("tempfile", "rng"),
+    ("multiprocessing.synchronize", "__init__"),  # draws a name for a lock, in code that joblib replaces
     ("logging", "handle"),
     ("urllib.request", "getproxies_environment"),
 }

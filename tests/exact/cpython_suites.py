@@ -27,8 +27,9 @@ class UsersDict(dict):
     pass
 
 
-def shared(collection):
+def shared(box):
     """A short instance of a subclass is a holder to `share`, but is lazy beside a long one."""
+    collection = box.pop()  # in Python 3.10 a caller holds its arguments, which would keep this one private
     if type(collection).__module__ in ("builtins", "collections"):
         return _count(onecopy.share(collection, exact=True))
     long = dict.fromkeys(range(9000), 1) if isinstance(collection, dict) else [""] * 9000
@@ -61,10 +62,10 @@ class _Rewriter(ast.NodeTransformer):
 
     @staticmethod
     def _shared(node):
-        call = ast.parse(f"{_MOVED}(...)", mode="eval").body
+        call = ast.parse(f"{_MOVED}([...])", mode="eval").body
         for part in ast.walk(call):
             ast.copy_location(part, node)
-        call.args[0] = node
+        call.args[0].elts[0] = node
         return call
 
 
@@ -109,7 +110,7 @@ def cases_of(suite):
 
 def _full_mapping(self, data):
     """CPython's own fills an empty mapping, which would leave nothing in shared memory."""
-    return shared(self.type2test(data))
+    return shared([self.type2test(data)])
 
 
 def load_suites():

@@ -103,7 +103,9 @@ def test_sets_keep_their_order_where_the_hash_seed_is_the_same():
 def test_many_parts_under_a_low_limit_on_descriptors():
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     data = Holder(**{f"x{number}": np.full(40_000, number) for number in range(30)})
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(map(int, os.listdir("/proc/self/fd"))) + 12, limits[1]))
+    taken = set(map(int, os.listdir("/proc/self/fd")))
+    free = sorted(set(range(len(taken) + 13)) - taken)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (free[12], limits[1]))
     try:
         assert share(data).x29[-1] == 29
     finally:

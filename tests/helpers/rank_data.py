@@ -1,5 +1,6 @@
 """Data as one rank builds it: mostly what the others have too, at other addresses and in other orders."""
 
+import os
 import random
 from collections import defaultdict
 from dataclasses import dataclass
@@ -8,7 +9,8 @@ import numpy as np
 
 from helpers.sample_data import coco_annotations, records
 
-COUNT = 30_000
+# Each of pytest's processes has its own length, or tests that run at once would merge with each other.
+COUNT = 30_000 + 8 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
 
 
 class Holder:

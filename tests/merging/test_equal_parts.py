@@ -1,6 +1,7 @@
 """Equal parts of one process lie on one file, and still behave as two. So do parts that were divided."""
 
 import copy
+import gc
 import os
 import pickle
 import random
@@ -89,6 +90,21 @@ def test_an_overlay_outlives_its_base_and_goes_wherever_a_segment_does(exact, co
 
 def ends_of(data):
     return data["seed"], data["rows"][-1]["id"], data["features"][-1]
+
+
+@both_modes
+def test_a_small_part_does_not_keep_a_large_file_alive(exact):
+    def build(others):
+        rows, more = records(COUNT), records(others)
+        rows[-1]["common"] = more[-1]["common"] = {"kind": "a"}  # so both lie in one file
+        return Holder(rows=rows, more=more)
+
+    large = share(build(5 * COUNT), exact=exact)
+    small = share(build(1), exact=exact)
+    del large
+    gc.collect()
+    assert stored_bytes() < 2.5 * MIB
+    assert small.rows == build(1).rows
 
 
 def test_sets_keep_their_order_where_the_hash_seed_is_the_same():

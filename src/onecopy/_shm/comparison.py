@@ -66,20 +66,22 @@ class Comparison:
         return not np.all(np.searchsorted(self._orders, start + np.flatnonzero(ours != theirs), "right") % 2)
 
     def likeness(self, other: int) -> float:
-        """The share of a few pages that the other file has too."""
+        """About what share of the longer file both have, by a few pages."""
         starts = [(2 * number + 1) * self._size // (2 * _PROBES) for number in range(_PROBES)]
         differing = sum(
             self._differ_in_values(start, *self._blocks(other, start, min(start + PAGESIZE, self._size)))
             for start in starts
         )
-        return 1 - differing / _PROBES
+        return (1 - differing / _PROBES) * self._size / max(self._size, os.fstat(other).st_size)
 
     def runs_apart(self, other: int, ranges: list[Range], may_reorder: bool) -> list[Range] | None:
-        """The runs of pages in which these ranges differ from the other file. None if they are over half.
+        """The runs of pages in which these ranges differ from the other file.
 
+        None unless both have half of the longer file. An overlay keeps all of its base alive.
         With `may_reorder`, there are none if the files differ only in the order of sets.
         """
-        is_twin = may_reorder and os.fstat(other).st_size == self._size
+        other_size = os.fstat(other).st_size
+        is_twin = may_reorder and other_size == self._size
         pages, differing = RangeSet(), 0
         for low, high in ranges:
             for start in range(low, high, BLOCK):
@@ -93,10 +95,10 @@ class Comparison:
                     return None
         if is_twin:
             return []
-        if os.fstat(other).st_size != self._size:  # the sizes in their headers differ anyway
+        if other_size != self._size:  # the sizes in their headers differ anyway
             pages.add(0, PAGESIZE)
         gaps = sorted(pages.missing(0, self._size), key=lambda gap: gap[0] - gap[1])
         for gap in gaps[_MOST_RUNS:]:
             pages.add(*gap)
         runs = pages.present(0, self._size)
-        return runs if 2 * total(runs) <= self._size else None
+        return runs if 2 * (self._size - total(runs)) >= max(self._size, other_size) else None

@@ -153,7 +153,7 @@ def test_nobody_waits_for_a_stopped_holder_or_for_the_owner_of_the_mutex():
 def test_a_file_that_can_still_change_is_no_twin():
     array = unique_array()
     shared = share(array)
-    ((fd, (_, size)),) = stored_files().items()
+    fd, (_, size) = stored_files().popitem()
     data = os.pread(fd, size, 0)
     del shared
     with draft(topic_of(array)) as unsealed:
@@ -184,6 +184,7 @@ def test_a_latecomer_needs_no_room_for_a_copy(small_cgroup):
     assert run_python(SCRIPTS / "late_in_cgroup.py", small_cgroup).split() == ["merged", "NoRoomError"]
 
 
+@pytest.mark.memfd  # the two would have a folder and a host name in common
 def test_each_of_two_nodes_has_one_copy(tmp_path):
     needs_modules("torch")
     command = f"{TORCHRUN} --nnodes=2 --node-rank=$NODE --nproc-per-node=2 train.py"

@@ -69,6 +69,7 @@ def sharing(array, before=lambda: None):
 
 
 @pytest.mark.parametrize("exact", [False, True])
+@pytest.mark.measures
 def test_ranks_with_other_hash_seeds_addresses_and_own_parts(exact):
     with ExitStack() as stack:
         ranks = [

@@ -11,15 +11,20 @@ import numpy as np
 
 from onecopy._util.optional import derives_from
 
+# By name, since to import `np.random` inside share() would leave its objects in the original's memory.
+_GENERATOR_TYPES = (
+    ("numpy.random", "Generator"),
+    ("numpy.random", "RandomState"),
+    ("numpy.random", "BitGenerator"),
+    ("torch", "Generator"),
+)
+
 
 def is_generator_type(cls: type) -> bool:
     """Whether its instances are random generators that have a state."""
     if issubclass(cls, random.Random):
         return not issubclass(cls, random.SystemRandom)
-    # To import `np.random` inside share() would leave its objects in the original's memory, and keep that.
-    names = ("Generator", "RandomState", "BitGenerator") if "numpy.random" in sys.modules else ()
-    of_numpy = tuple(getattr(np.random, name) for name in names)
-    return issubclass(cls, of_numpy) or derives_from(cls, "torch", "Generator")
+    return any(derives_from(cls, module, name) for module, name in _GENERATOR_TYPES)
 
 
 def global_states() -> dict[str, Any]:

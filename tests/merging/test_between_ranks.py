@@ -154,7 +154,7 @@ def test_nobody_waits_for_a_stopped_holder_or_for_the_owner_of_the_mutex():
 def test_a_file_that_can_still_change_is_no_twin():
     array = unique_array()
     shared = share(array)
-    fd, (_, size) = stored_files().popitem()
+    (((_, size), fd),) = {file: fd for fd, file in stored_files().items()}.items()  # it may be open twice
     data = os.pread(fd, size, 0)
     del shared
     with draft(topic_of(array)) as unsealed:

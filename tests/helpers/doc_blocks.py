@@ -25,20 +25,19 @@ DATASET = """
     dataset = CocoDetection(root, annotations)
     np.save("features.npy", np.ones((9, 3), "f2"))
 """
+TREE = """
+    class Node:
+        def __init__(self, parent, depth):
+            self.parent, self.children = parent, [Node(self, depth - 1) for _ in range(3 if depth else 0)]
+
+    tree = Node(None, 4)
+"""
 GIVEN = {
     "README": DATASET,
     "ranks": DATASET,
     "doctor": DATASET,
-    "sharing": DATASET,
-    "graphs": """
-        import onecopy
-
-        class Node:
-            def __init__(self, parent, depth):
-                self.parent, self.children = parent, [Node(self, depth - 1) for _ in range(3 if depth else 0)]
-
-        root = Node(None, 4)
-    """,
+    "api": DATASET,
+    "sharing": DATASET + TREE,
     "libraries": """
         import onecopy
 

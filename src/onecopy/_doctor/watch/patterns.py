@@ -1,4 +1,4 @@
-"""Finds the patterns that memory problems leave in a job's samples. docs/doctor.md states the thresholds."""
+"""Finds the patterns that memory problems leave in a job's samples. docs/doctor.md has the main sizes."""
 
 import mmap
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""Walks the holders around the data, and chooses what moves. docs/sharing.md states these rules."""
+"""Walks the holders around the data, and chooses what moves. docs/sharing.md has the main rules."""
 
 import types
 from collections import Counter, defaultdict, deque

@@ -10,7 +10,7 @@ PYTEST = $(BIN)/python -m pytest -q $(PYTEST_OPTIONS)
 SUITE = $(PYTEST) -n 3 -m 'not large and not long and not alone' && $(PYTEST) -m alone
 
 .PHONY: build demo lint bench clean fuzz sanitized soak
-.PHONY: test-arm64 test-gpu test-launchers test-systems
+.PHONY: test-arm64 test-ecosystem test-gpu test-launchers test-systems
 .PHONY: test test-doctor test-files test-install test-kills test-large test-python test-sanitized test-vision
 
 build: $(VENV)/.built
@@ -73,6 +73,11 @@ test-install: build
 test-vision: .venv-vision/.installed build
 	YOLO_OFFLINE=true YOLO_CONFIG_DIR=$(CURDIR)/.venv-vision .venv-vision/bin/python -m pytest -q tests/vision
 
+test-ecosystem: .venv-ecosystem/.installed build
+	.venv-ecosystem/bin/python -m compileall -q src  # as an installed package is
+	.venv-ecosystem/bin/python -m pytest -q $(PYTEST_OPTIONS) tests/ecosystem
+	PYTHONPATH=tests .venv-ecosystem/bin/python -m ecosystem.table
+
 # An installed copy under PYTHON, without torch. Or with TORCH=2.6.0, the whole suite on that release.
 test-python: BIN = build/env-$(notdir $(PYTHON))$(TORCH)/bin
 test-python: PYTEST_OPTIONS += $(if $(TORCH),,--skip-missing)
@@ -108,7 +113,7 @@ bench: $(VENV)/.bench build
 	set -e; for name in $(BENCHMARKS); do echo; echo "## $$name"; $(BIN)/python benchmarks/$$name.py; done
 
 clean:
-	rm -rf $(VENV) .venv-vision build src/*.egg-info
+	rm -rf $(VENV) .venv-ecosystem .venv-vision build src/*.egg-info
 	find src -name '*.so' -delete
 
 $(VENV)/.installed: pyproject.toml
@@ -120,9 +125,9 @@ $(VENV)/.bench $(VENV)/.fuzz $(VENV)/.test-launchers: $(VENV)/.installed
 	$(BIN)/python -m pip install --quiet --editable ".[dev,$(subst .,,$(@F))]"
 	touch $@
 
-.venv-vision/.installed: pyproject.toml
-	$(PYTHON) -m venv .venv-vision
-	.venv-vision/bin/python -m pip install --quiet --editable ".[vision]"
+.venv-ecosystem/.installed .venv-vision/.installed: .venv-%/.installed: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --editable ".[$*]"
 	touch $@
 
 $(VENV)/.built: $(VENV)/.installed setup.py $(NATIVE)

@@ -7,7 +7,7 @@ Other sizes are in bytes.
 
 _KIB, _MIB = 1 << 10, 1 << 20
 
-# What share() moves, and what is lazy inside it. docs/sharing.md states these.
+# What share() moves, and what is lazy inside it. docs/sharing.md has the main ones.
 FEW = 32  # up to this many items are judged one by one, as attributes are
 SEVERAL = 8  # under exact=True: the references of a common object, and the members of a set, that are more
 MANY = 1024  # a list or dict of so many items moves, however light they are
@@ -56,7 +56,7 @@ COPIED_PER_MESSAGE = 4 * _MIB  # up to this much of each mapping in one message
 # Batches.
 OWN_SLAB = 2 * _MIB  # an array of this size has a slab to itself, which the trainer maps and does not copy
 MOST_OWN_SLABS = 8  # in one batch
-TINY_ARRAY = 256  # NumPy's own allocator serves these from a cache
+TINY_ARRAY = 1000  # an ndarray of up to this size owns its memory, as after NumPy's own unpickling
 
 # Files.
 STREAMED_TENSOR = 1 * _MIB  # is copied from its file in parts
@@ -66,6 +66,11 @@ ALWAYS_VERIFIED = 4 * _MIB  # load() checks a saved file's checksum up to this s
 # Growth that needs no look at the free memory. The interpreter itself allocates more without asking.
 UNCHECKED_GROWTH = 1 * _MIB
 UNCHECKED_REFILL = 256 * _KIB  # less, because many workers each have such a file
+
+# What `onecopy run` moves. docs/run.md states these.
+WORTH_CHECKING = 2 * _MIB  # all that would move for one loader or pool
+COPIED_ONE_IN = 8  # under fork alone, a part stays unless reading it copies one of so many of its pages
+EXPANSION = 4  # a view that pickles to so many times its memory, as windows do
 
 # What is worth telling the user.
 NOTABLE = 1 * _MIB  # data that share() left private, or that audit() finds multiplied

@@ -59,6 +59,9 @@ class BatchQueue:
         if not (self.is_in_worker and any(type(file) is DirectSlab for file in files)):
             self.send_deferred()
 
+    def put_nowait(self, obj: Any) -> None:
+        self.put(obj)
+
     def send_deferred(self) -> None:
         deferred, self._deferred = self._deferred, None
         if deferred is not None:
@@ -96,6 +99,9 @@ class BatchQueue:
                     raise queue.Empty  # upon which the loader looks, and raises its own error
         return unpack(*received, self.slab_pool)
 
+    def get_nowait(self) -> Any:
+        return self.get(block=False)
+
     def _has_lost_a_worker(self) -> bool:
         """Whether one has failed since the last look. No signal tells of the end of a fork server's child."""
         dead = [] if self.is_in_worker else [worker for worker in list(self.workers) if worker.exitcode]
@@ -118,6 +124,8 @@ class BatchQueue:
     def cancel_join_thread(self) -> None:
         """Does nothing: no thread waits at exit, because a loader ends only once it wants no more."""
 
+    join_thread = cancel_join_thread
+
 
 class DoneEvent:
     """The Event by which a loader ends its workers. multiprocessing's needs semaphores, in /dev/shm."""
@@ -130,6 +138,9 @@ class DoneEvent:
 
     def is_set(self) -> bool:
         return self._outlet.wait(0)
+
+    def clear(self) -> None:
+        self._outlet.drain()
 
 
 def _discard(owner_pid: int, slab_pool: SlabPool, inlet: Channel, outlet: Channel) -> None:

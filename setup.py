@@ -1,4 +1,4 @@
-"""Builds one extension per .pyx file. Everything else is in pyproject.toml."""
+"""Builds one extension per .pyx file, and installs `onecopy.pth`. All else is in pyproject.toml."""
 
 import os
 from pathlib import Path
@@ -35,5 +35,7 @@ if __name__ == "__main__":  # Cython's workers may import this file
                 "binding": False,
             },
         ),
+        # The wheel's `platlib` is site-packages, also in an editable install.
+        data_files=[("../platlib", ["src/onecopy.pth"])],
         options={"build_ext": {"parallel": os.cpu_count()}},
     )

@@ -30,6 +30,7 @@ if _TYPE_CHECKING:
     from onecopy._mutable.cache.api import Cache, cached
     from onecopy._mutable.locks import Locks
     from onecopy._mutable.ring.api import Ring
+    from onecopy._run.api import enable
     from onecopy._verify.api import verify
 
 # Imported on first use, because every spawned worker pays for each import.
@@ -41,6 +42,7 @@ _ON_DEMAND = {
     "Ring": "onecopy._mutable.ring.api",
     "audit": "onecopy._doctor.audit.api",
     "usage": "onecopy._doctor.measure.job",
+    "enable": "onecopy._run.api",
     "verify": "onecopy._verify.api",
     "pyg": "onecopy.pyg",
 }
@@ -55,6 +57,7 @@ __all__ = [
     "SharedList",
     "SharedSet",
     "cached",
+    "enable",
     "full",
     "load",
     "once",

@@ -55,6 +55,15 @@ class Patch(Enum):
     )
     COLLECTIVES = "while once() builds: torch.distributed's ranks and collectives raise"
     THREAD_START = "while once() builds: threads that the build starts are watched too"
+    # Under `onecopy run` and enable(), from `_onecopy_startup`.
+    IMPORT_HOOK = "from the start: a finder waits for torch, multiprocessing and the modules of `--once`"
+    LOADER_START = "with torch: a loader's iterator first shares its data"
+    LOADER_CONTEXT = "with torch: a loader's iterator, and no other caller, gets onecopy's context from it"
+    ARRAY_LOADS = "with torch: `np.load` and `torch.load` note the function that a large array goes to"
+    LINE_TRACER = "in a rank, after such a load: that function is traced until its first loop"
+    PROCESS_START = "with multiprocessing: `Process.start` first shares what the process will read"
+    POOL_TASKS = "with multiprocessing: a pool or an executor first shares what its tasks have in common"
+    ROUTED_CALLS = "for `--once`: the function, or the class's `__init__`, is wrapped"
 
 
 class ForkHook(Enum):
@@ -86,6 +95,9 @@ class Probe(Enum):
     RAY_AND_JOBLIB = "their picklers may be set up after share(), and `joblib.dump` must still get values"
     YAML_REDUCTION = "PyYAML asks for a reduction as any pickler does, and would write it out as a call"
     LOADER_QUEUES = "a loader asks its context for queues just as any other caller does"
+    RUN_CALLERS = (
+        "`onecopy run` has only the stack to find the user's code, and the variables that have the data"
+    )
     # These read a name or an attribute.
     POOL_CHUNKS = "the function that runs a chunk shows that one message holds several tasks"
     SENDING_THREAD = "a thread's target shows which pool or queue its handles go to"
@@ -105,6 +117,8 @@ class Probe(Enum):
     SPARSE_REBUILDER = "the one function of torch's pickles that obeys the default device"
     PYG_BATCH_FIELDS = "where a graph keeps its fields, and what a batch needs to take itself apart"
     NOTED_CALLS = "the functions through which a build reads the environment, a generator or a file in C"
+    WORKER_INFO = "where torch keeps what `get_worker_info` gives, so that a check can act as a worker"
+    PROCESS_TARGET = "where a process keeps its function and arguments, and a pool its start method"
     WORKER_NAMES = "the names that torch gives to loader workers and to a rank's threads, for `watch`"
 
 

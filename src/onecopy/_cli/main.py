@@ -9,6 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from _onecopy_startup import command
 from onecopy._cli import pack
 from onecopy._util.messages import printable
 from onecopy._util.optional import missing, require
@@ -35,6 +36,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="onecopy", description="One copy of a dataset per machine.")
     parser.add_argument("--version", action="version", version=f"onecopy {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("run", help=command.ABOUT)  # it has a parser of its own
     about = "Read a dataset through a DataLoader, plain and shared, and compare memory and speed."
     demo = commands.add_parser("demo", help=about, description=about)
     demo.add_argument("file", nargs="?", type=Path, help="JSON or JSON Lines (default: GeoNames' cities)")
@@ -86,6 +88,9 @@ def _demo(options: argparse.Namespace) -> int:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    if arguments[:1] == ["run"]:
+        return command.run(arguments[1:])
     options = _parser().parse_args(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a file's name may not fit the terminal's encoding

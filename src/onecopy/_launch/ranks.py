@@ -198,6 +198,18 @@ def rank_key() -> tuple[int, int]:
     return (own.local_rank, own.node) if own.rank is None else (own.rank, 0)
 
 
+def may_have_siblings() -> bool:
+    """Whether the job has other ranks that may be on this node. mp.spawn does not say how many it starts."""
+    own, distributed = place(), process_group()
+    if own.has_siblings:
+        return True
+    if distributed:
+        return own.local_size != 1 and int(distributed.get_world_size()) > 1
+    return own.launcher == "spawn" or (
+        own.local_size is None and (number_in(os.environ, "WORLD_SIZE") or 1) > 1
+    )
+
+
 def uses_lightning() -> bool:
     return "lightning.fabric" in sys.modules or "lightning_fabric" in sys.modules
 

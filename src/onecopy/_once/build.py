@@ -50,7 +50,7 @@ def build_once(
         with building_for_all() as scope:
             result = call.run()
         return result if result is scope.last_shared else share_object(result, (), None, caller, "once")
-    return _unless_failed(_CheckedMeeting(call, caller).result())
+    return unless_failed(_CheckedMeeting(call, caller).result())
 
 
 def build_named(
@@ -62,8 +62,8 @@ def build_named(
             'Write once_as("train", MyDataset, path).'
         )
     tracer.report("onecopy.once_as", ())
-    meeting = _Meeting(_checked_call(build, args, kwargs), caller)
-    return _unless_failed(meeting.obtain(key_of("once_as", name), jobs.family_names()[0]))
+    meeting = Meeting(_checked_call(build, args, kwargs), caller)
+    return unless_failed(meeting.obtain(key_of("once_as", name), jobs.family_names()[0]))
 
 
 def _checked_call(build: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
@@ -82,7 +82,7 @@ def _depth_at(frame: FrameType | None) -> int:
     return depth
 
 
-def _unless_failed(outcome: Any) -> Any:
+def unless_failed(outcome: Any) -> Any:
     if type(outcome) is not _Failure:
         return outcome
     error, outcome = outcome.error, None  # the traceback must not keep the manifest open
@@ -92,7 +92,7 @@ def _unless_failed(outcome: Any) -> Any:
         del error
 
 
-class _Meeting:
+class Meeting:
     """One call of once_as(), which takes any result of its own job."""
 
     def __init__(self, call: Call, caller: FrameType) -> None:
@@ -212,7 +212,7 @@ class _Meeting:
         return Outdated(os.urandom(16))
 
 
-class _CheckedMeeting(_Meeting):
+class _CheckedMeeting(Meeting):
     """One call of once(), which takes a result only if it would have read the same."""
 
     def __init__(self, call: Call, caller: FrameType) -> None:

@@ -11,6 +11,7 @@ from onecopy._util.optional import derives_from
 from onecopy._util.public_names import public_in
 from onecopy._verify.reader import access_to
 from onecopy._verify.result import Verification, announce
+from onecopy._verify.trial import Trial
 from onecopy._verify.verdict import check
 from onecopy.errors import ArgumentError
 
@@ -45,7 +46,7 @@ def verify(dataset: Any, *, exact: bool | None = True, samples: int = 100) -> Ve
         )
     samples = whole_number(samples, "samples")
     _check_dataset(dataset)
-    result = check(dataset, partial(share, exact=exact), samples)
+    result = check(Trial(dataset, partial(share, exact=exact), samples))
     if result.verdict == "different":
         keep = "name the attribute behind this value in keep="
         remedy = f"To leave it private, {keep}." if exact else f"Share with exact=True, or {keep}."

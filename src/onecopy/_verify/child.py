@@ -11,6 +11,7 @@ import select
 import signal
 import socket
 import sys
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NoReturn
@@ -26,6 +27,10 @@ _POLL_SECONDS = 0.1
 
 class ChildError(Exception):
     """A child could not do its work. The text is a whole sentence for the report."""
+
+
+class ChildTimeout(ChildError):
+    """A child was still at work at its deadline."""
 
 
 class Connection:
@@ -54,9 +59,14 @@ class Connection:
 
 
 class Child:
-    """The parent's side of a child that reads `subject`. Leaving its `with` block kills and reaps it."""
+    """The parent's side of a child that reads `subject`. Leaving its `with` block kills and reaps it.
 
-    def __init__(self, subject: str) -> None:
+    One that `is_cut_off` can use none of its parent's connections and locks.
+    """
+
+    def __init__(self, subject: str, is_cut_off: bool = False) -> None:
+        self.deadline = float("inf")  # on the monotonic clock, for each wait
+        self._is_cut_off = is_cut_off
         self.activity = ""  # what it is doing, for the report of a crash
         self._subject = subject
         self._pid = 0  # 0 unless there is a process to reap
@@ -95,7 +105,7 @@ class Child:
             _end_with(parent)
             _drop_signal_handlers()
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-            isolate(self._childs_socket.fileno())
+            isolate(self._childs_socket.fileno(), self._is_cut_off)
             work(connection)
         except BaseException as error:
             connection.send(ChildError(error_text(error)))
@@ -122,6 +132,8 @@ class Child:
         while not is_ready(self._socket.fileno(), select.POLLIN, _POLL_SECONDS):
             if not self._pid:
                 raise EOFError
+            if time.monotonic() > self.deadline:
+                raise ChildTimeout(f"The process that read {self._subject} ran out of time {self.activity}.")
             self._reap(os.WNOHANG)
 
     def _kill(self) -> None:

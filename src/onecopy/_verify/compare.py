@@ -16,6 +16,7 @@ _LONGEST_VALUE = 100
 _BEFORE_DIFFERENCE = 30  # the characters that a long value shows before the first that differs
 _NUMBER = re.compile(r"\d\d+")
 _LAYOUT = "<layout>"  # ends the field of a difference in which children a container has
+_RAISES = "<raises>"  # the field of a difference in errors, which no random value explains
 _END: Entry = (-1, "", -1, None)
 
 
@@ -33,7 +34,12 @@ class Difference(NamedTuple):
 
     def with_errors(self, left: str, right: str) -> "Difference":
         """With the whole text of each error. Only their classes are compared."""
-        return self._replace(left=left or self.left, right=right or self.right)
+        field = (self.read.kind, _RAISES) if left or right else self.field
+        return self._replace(field=field, left=left or self.left, right=right or self.right)
+
+    @property
+    def is_error(self) -> bool:
+        return self.field[1:] == (_RAISES,)
 
 
 class Entries:

@@ -2,6 +2,7 @@
 
 import random
 import sys
+import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
@@ -52,6 +53,8 @@ class Reply(NamedTuple):
     has_ended: bool = False
     warnings: tuple[str, ...] = ()
     segments: tuple[str, ...] = ()  # the names of those that sharing made
+    seconds: float = 0.0  # that the read took
+    cpu_seconds: float = 0.0
 
 
 def access_to(dataset: object) -> Access:
@@ -74,16 +77,15 @@ def access_to(dataset: object) -> Access:
     return Access(by_index, has("__getitems__"), has("__iter__") and not is_sequence)
 
 
-def serve(dataset: Any, share: Callable[[Any], Any] | None, samples: int, parent: Connection) -> None:
+def serve(reader: "Reader", share: Callable[[Any], Any] | None, parent: Connection) -> None:
     """Answer the parent's requests until it closes the connection."""
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)  # as a loader's workers do: OpenMP's threads do not survive a fork
     log = _WarningLog()
-    reader = _Reader(dataset, samples)
     segments = open_names()
     try:
         if share is not None:
-            reader.dataset = share(dataset)
+            reader.dataset = share(reader.dataset)
     except BaseException as error:
         parent.send(tuple(Reply(error=f"raised {error_text(error, None)}", warnings=log.take())))
         return
@@ -101,11 +103,12 @@ def _seed() -> None:
         torch.default_generator.manual_seed(_SEED)
 
 
-def _answer(reader: "_Reader", read: Read, log: "_WarningLog", parent: Connection) -> None:
+def _answer(reader: "Reader", read: Read, log: "_WarningLog", parent: Connection) -> None:
     """Send a read's path, its reply, and the description of its value, which is then dropped."""
     reply = Reply(reader.path_of(read))
     parent.send(reply.path)
     entries: Iterator[Entry]
+    started, cpu_started = time.perf_counter(), time.thread_time()
     try:
         value = reader.make(read)
     except BaseException as error:
@@ -114,6 +117,9 @@ def _answer(reader: "_Reader", read: Read, log: "_WarningLog", parent: Connectio
         entries = iter([(0, "", VALUE, text)])
         reply = reply._replace(has_ended=has_ended, error="" if has_ended else f"raises {error_text(error)}")
     else:
+        reply = reply._replace(
+            seconds=time.perf_counter() - started, cpu_seconds=time.thread_time() - cpu_started
+        )
         entries = describe(value, reader.dataset)
         reply = reply._replace(length=value if read.kind == "len" else 0)
     parent.send(tuple(reply._replace(warnings=log.take())))
@@ -121,7 +127,7 @@ def _answer(reader: "_Reader", read: Read, log: "_WarningLog", parent: Connectio
         parent.send(frame)
 
 
-class _Reader:
+class Reader:
     """Reads one dataset as a loader would."""
 
     def __init__(self, dataset: Any, samples: int) -> None:

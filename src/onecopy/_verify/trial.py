@@ -12,7 +12,7 @@ from typing import Any
 from onecopy._shm.backends import selection
 from onecopy._verify.child import Child, ChildError
 from onecopy._verify.compare import Difference, Entries, differences_in
-from onecopy._verify.reader import Access, Read, Reply, access_to, serve
+from onecopy._verify.reader import Access, Read, Reader, Reply, access_to, serve
 
 _PASSES = 1, 2
 _REPEATS = 1, 2
@@ -36,6 +36,10 @@ class Trial:
         self.segments: list[str] = []  # the names of those that sharing made
         self.warnings: list[str] = []
 
+    def again(self, with_sharing: bool) -> "Trial":
+        """A new trial that makes the same reads."""
+        return Trial(self._dataset, self._share if with_sharing else None, self._samples)
+
     def run(self, until: Difference | None = None) -> None:
         """Make all reads, or stop once `until` has come again. Raises `ChildError` if a child fails."""
         with ExitStack() as stack:
@@ -50,14 +54,20 @@ class Trial:
 
     def _start(self, stack: ExitStack, share: Callable[[Any], Any] | None) -> Child:
         name = "plain" if share is None else "shared"
-        child = stack.enter_context(Child(f"the {name} dataset"))
+        child = stack.enter_context(self._new_child(f"the {name} dataset"))
         child.activity = "at its start" if share is None else "in share()"
-        child.start(partial(serve, self._dataset, share, self._samples))
+        child.start(partial(serve, self._new_reader(), share))
         reply = self._reply_of(child)
         if reply.error:
             raise ChildError(f"share() {reply.error}")
         self.segments += reply.segments
         return child
+
+    def _new_child(self, subject: str) -> Child:
+        return Child(subject)
+
+    def _new_reader(self) -> Reader:
+        return Reader(self._dataset, self._samples)
 
     def _remove_files(self) -> None:
         """A killed child leaves its segments' files in a folder. Whoever closes one last removes it."""
@@ -97,12 +107,13 @@ class Trial:
         child.activity = f"at {child.receive()}{read.occasion}"
         return self._reply_of(child)
 
-    def _compare(self, read: Read, left: Child, right: Child) -> None:
+    def _compare(self, read: Read, left: Child, right: Child) -> tuple[Reply, Reply]:
         one, other = self._ask(left, read), self._ask(right, read)
         entries = Entries(left.receive), Entries(right.receive)
         for difference in differences_in(read, one.path, *entries):
             if len(self.differences) < _MOST_DIFFERENCES:
-                self.differences.setdefault(difference.field, difference.with_errors(one.error, other.error))
+                whole = difference.with_errors(one.error, other.error)
+                self.differences.setdefault(whole.field, whole)
         self.first_opaque = self.first_opaque or entries[0].first_opaque
         self._has_ended = one.has_ended or other.has_ended
         if read.kind == "len":
@@ -112,3 +123,4 @@ class Trial:
             self.first_error = self.first_error or f"{one.path} {one.error}"
         elif read.kind != "len" and not self._has_ended and not entries[0].is_all_opaque:
             self.compared += 1
+        return one, other

@@ -4,9 +4,6 @@ One trial of plain against shared settles agreement. If they differ, a trial of 
 fields that are random anyway. A difference in any other field counts once a third trial has repeated it.
 """
 
-from collections.abc import Callable
-from typing import Any
-
 from onecopy._verify.child import ChildError
 from onecopy._verify.compare import Difference
 from onecopy._verify.result import Verdict, Verification
@@ -15,18 +12,17 @@ from onecopy._verify.trial import Trial
 _MOST_NAMED = 5  # random fields in a report
 
 
-def check(dataset: Any, share: Callable[[Any], Any], samples: int) -> Verification:
-    """verify() with any sharing function, and without printing. Every wait for a child is `Child.receive`."""
-    first = Trial(dataset, share, samples)
+def check(first: Trial) -> Verification:
+    """Run a trial, and those that its differences call for. Every wait for a child is `Child.receive`."""
     try:
         first.run()
         if not first.differences:
             return _judge_agreement(first)
-        control = Trial(dataset, None, samples)
+        control = first.again(with_sharing=False)
         control.run()
         random = list(control.differences.values())
         suspects = [each for each in first.differences.values() if not any(map(each.lies_in, random))]
-        if suspects and (confirmed := _repeated(suspects, Trial(dataset, share, samples))) is not None:
+        if suspects and (confirmed := _repeated(suspects, first.again(with_sharing=True))) is not None:
             return _different(first, confirmed, random)
         return _too_random(first, random or suspects)
     except ChildError as error:

@@ -38,7 +38,7 @@ _watching = partial(watching_calls, Patch.COLLECTIVES)
 
 
 @contextmanager
-def forbidding_collectives(name: str) -> Iterator[None]:
+def forbidding_collectives(name: str, may_ask_rank: bool = False) -> Iterator[None]:
     """Raise `RankError` if the build called `name` asks for its rank, runs a collective or starts a group."""
     first_error: str | None = None
 
@@ -62,7 +62,8 @@ def forbidding_collectives(name: str) -> Iterator[None]:
             groups = {*_with_subclasses(native.ProcessGroup), *_with_subclasses(native.Backend)}
             methods = {method for group in groups for method in _collective_methods(group)}
             for group in groups:
-                stack.enter_context(_watching(group, "rank", asks))
+                if not may_ask_rank:
+                    stack.enter_context(_watching(group, "rank", asks))
                 for method in methods & vars(group).keys():
                     stack.enter_context(_watching(group, method, waits))
             for function in _collective_functions(native):
@@ -71,7 +72,8 @@ def forbidding_collectives(name: str) -> Iterator[None]:
             operators = sys.modules["torch._ops"]
             for kind in operators.OpOverloadPacket, operators.OpOverload:
                 stack.enter_context(_watching(kind, "__call__", on_operator))
-            stack.enter_context(_watching(distributed, "get_node_local_rank", asks))
+            if not may_ask_rank:
+                stack.enter_context(_watching(distributed, "get_node_local_rank", asks))
             c10d = sys.modules.get("torch.distributed.distributed_c10d")
             stack.enter_context(_watching(c10d, "rendezvous", joins))
         yield

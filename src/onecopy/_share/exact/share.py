@@ -1,5 +1,6 @@
 """The work of share(exact=True): settle what moves, write it, and give every reference the shared value."""
 
+from collections.abc import Container
 from types import FrameType
 from typing import Any
 
@@ -43,39 +44,57 @@ class _Run:
         return all(is_array_type(type(value)) for value, _ in self.roots)
 
 
-def share_exactly(obj: Any, keep: Keep, caller: FrameType, name: str) -> Any:
-    closure = Closure(obj, keep, caller, name)
-    settled = closure.settle()
-    plan = settled.plan
-    variables = moved_variables(plan, {id(value) for value, _ in settled.roots})
-    if not settled.roots:
-        warn_of_private_parts(plan, name, settled.refusals)
+class ExactShare:
+    """The shared form of all that moves, written and open. Nothing of the user's changes before `swap`."""
+
+    def __init__(self, closure: Closure) -> None:
+        self._closure, self._settled = closure, closure.settle()
+        settled = self._settled
+        self.plan, self.refusals = settled.plan, list(settled.refusals)
+        self.shared: dict[int, Any] = {}  # by the id of the original
+        self.size = 0  # of the segments
+        self.has_nodes = False
+        self.variables = moved_variables(self.plan, {id(value) for value, _ in settled.roots})
+        if settled.roots:
+            self._write()
+
+    def _write(self) -> None:
+        closure, settled = self._closure, self._settled
+        provenance = Provenance("share", closure.caller, warns=False)
+        parts, written, shards = _write(settled, closure)
+        referenced = [obj for each in written for obj in each.referenced]
+        self.size = sum(each.segment.size for each in written)
+        self.has_nodes = any(part.writer.has_nodes() for part in parts)
+        unstorable = settled.census.unstorable + settled.census.guarded
+        self.refusals += refusal_of_live_parts(referenced, unstorable, closure.root_name)
+        closure.switch.add(referenced)
+        for part, store in zip(parts, written, strict=True):
+            self.shared |= _open(part, store, settled, provenance.for_part())
+        self.shared |= shards.open(self.shared)
+
+    def swap(self, but: Container[int] = ()) -> Any:
+        """Give every reference the shared value, and return the root. `but` is for trials in a child."""
+        closure, graph = self._closure, self.plan.graph
+        shared = {key: value for key, value in self.shared.items() if key not in but}
+        closure.rules.carry_writes()
+        result = graph.replace(closure.obj, shared)
+        for ledger in closure.patches.ledgers:
+            ledger.patch = shared.get(id(ledger.patch), ledger.patch)
         closure.switch.finish()
-        note_readers(plan, variables)
-        return obj
-    provenance = Provenance("share", caller, warns=False)
-    parts, written, shards = _write(settled, closure)
-    referenced = [obj for each in written for obj in each.referenced]
-    size = sum(each.segment.size for each in written)
+        for holder in graph.ancestors(set(shared)).values():
+            if after_share := adapter_for(type(holder)).after_share:
+                after_share(holder, True)
+        return result
+
+
+def share_exactly(obj: Any, keep: Keep, caller: FrameType, name: str) -> Any:
+    prepared = ExactShare(Closure(obj, keep, caller, name))
     # Warn first, so that where warnings are errors nothing has changed.
-    live = refusal_of_live_parts(referenced, settled.census.unstorable + settled.census.guarded, name)
-    warn_of_private_parts(plan, name, settled.refusals + live, {id(value) for value, _ in settled.roots})
-    closure.switch.add(referenced)
-    shared: dict[int, Any] = {}
-    for part, store in zip(parts, written, strict=True):
-        shared |= _open(part, store, settled, provenance.for_part())
-    shared |= shards.open(shared)
-    closure.rules.carry_writes()
-    result = plan.graph.replace(obj, shared)
-    for ledger in closure.patches.ledgers:
-        ledger.patch = shared.get(id(ledger.patch), ledger.patch)
-    closure.switch.finish()
-    note_readers(plan, variables)
-    for holder in plan.graph.ancestors(set(shared)).values():
-        if after_share := adapter_for(type(holder)).after_share:
-            after_share(holder, True)
-    if size >= WORTH_MOVING:
-        malloc_trim.trim_soon(caller, any(part.writer.has_nodes() for part in parts))
+    warn_of_private_parts(prepared.plan, name, prepared.refusals, prepared.shared)
+    result = prepared.swap()
+    note_readers(prepared.plan, prepared.variables)
+    if prepared.size >= WORTH_MOVING:
+        malloc_trim.trim_soon(caller, prepared.has_nodes)
     return result
 
 

@@ -9,7 +9,7 @@ from onecopy.errors import ArgumentError
 class Keep:
     """The names in `keep=`, such as `cache` or `dataset.cache`. Each matches any path that ends with it."""
 
-    def __init__(self, names: str | Iterable[str]) -> None:
+    def __init__(self, names: str | Iterable[str], must_match: bool = True) -> None:
         if isinstance(names, str) or not isinstance(names, Iterable):
             names = [names]
         self._names: dict[str, list[str]] = {}
@@ -20,7 +20,7 @@ class Keep:
                     'Write keep=["cache"] rather than keep=[dataset.cache].'
                 )
             self._names[name] = name.split(".")
-        self._unmatched = set(self._names)
+        self._unmatched = set(self._names if must_match else ())
         self._seen_names: set[str] = set()
 
     def __bool__(self) -> bool:

@@ -34,7 +34,7 @@ from onecopy.errors import LeftPrivateWarning
 _MOST_LINES = 10
 
 
-class _PrivatePart(NamedTuple):
+class PrivatePart(NamedTuple):
     """A value that stays private, with its rough size in bytes."""
 
     size: int
@@ -42,10 +42,13 @@ class _PrivatePart(NamedTuple):
     reason: str | None = None  # None leaves it to `why_left`
     is_always_said: bool = False
 
-    def text(self, root: str, exact: bool) -> str:
-        path, reason = self.visit, self.reason
+    def path_and_reason(self, root: str, exact: bool) -> tuple[str, str]:
         if isinstance(self.visit, Visit):
-            path, reason = self.visit.text(root), reason or why_left(self.visit, exact)
+            return self.visit.text(root), self.reason or why_left(self.visit, exact)
+        return self.visit, str(self.reason)
+
+    def text(self, root: str, exact: bool) -> str:
+        path, reason = self.path_and_reason(root, exact)
         return f"  {path} (about {size_text(self.size)}): {reason}."
 
 
@@ -157,27 +160,34 @@ def refusal_of_live_parts(referenced: list[object], unstorable: list[object], ro
     return [Refusal(live, f"{count:,} {name} objects in the records of {root}", reason, len(live) >= MANY)]
 
 
-def warn_of_private_parts(
-    plan: Plan, root: str, refusals: Iterable[Refusal] = (), followed: Container[int] = ()
-) -> None:
-    """`followed` has the ids of the values to which every reference is about to follow."""
+def private_parts(plan: Plan, refusals: Iterable[Refusal], followed: Container[int]) -> list[PrivatePart]:
+    """The parts that stay and are worth telling, largest first.
+
+    `followed` has the ids of the values to which every reference is about to follow.
+    """
     with closing(_PlanSizer(plan)) as sizer:
         for visit in plan.holders:
             sizer.set_aside(visit.value)
         found = [
-            _PrivatePart(sizer.sums_of(visit.value).private_bytes, visit, reason)
+            PrivatePart(sizer.sums_of(visit.value).private_bytes, visit, reason)
             for visit, reason in _candidates(plan)
             if id(visit.value) not in followed
         ]
-        found += [_PrivatePart(sizer.sums_of(each.value).private_bytes, *each[1:]) for each in refusals]
-    found += [_PrivatePart(size, visit) for size, visit in memory_in_c(plan)]
-    found += [_PrivatePart(size, visit, why_scattered(visit, plan.exact)) for size, visit in plan.scattered]
+        found += [PrivatePart(sizer.sums_of(each.value).private_bytes, *each[1:]) for each in refusals]
+    found += [PrivatePart(size, visit) for size, visit in memory_in_c(plan)]
+    found += [PrivatePart(size, visit, why_scattered(visit, plan.exact)) for size, visit in plan.scattered]
     found.sort(key=lambda part: -part.size)
     # Many small parts, one in each of a thousand datasets, are as bad as one large one.
     notable = [part for part in found if part.size >= NOTABLE // 64 or part.is_always_said]
     if sum(part.size for part in notable) < NOTABLE:
         notable = [part for part in notable if part.is_always_said]
-    if not notable:
+    return notable
+
+
+def warn_of_private_parts(
+    plan: Plan, root: str, refusals: Iterable[Refusal] = (), followed: Container[int] = ()
+) -> None:
+    if not (notable := private_parts(plan, refusals, followed)):
         return
     lines = [part.text(root, plan.exact) for part in notable[:_MOST_LINES]]
     if rest := notable[_MOST_LINES:]:

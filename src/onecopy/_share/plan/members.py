@@ -5,6 +5,7 @@ import enum
 import types
 from collections import OrderedDict, deque
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -146,6 +147,8 @@ def set_member(obj: Any, member: Member, value: object) -> None:
         set_variable(obj, member.name, value)
     elif type(obj) is types.CellType:
         obj.cell_contents = value
+    elif type(obj) is partial and member.name == "args":
+        obj.__setstate__((obj.func, value, obj.keywords, vars(obj)))  # type: ignore[attr-defined]
     elif issubclass(type(obj), type):
         type.__setattr__(obj, member.name, value)
     elif member.is_attribute:

@@ -4,6 +4,7 @@ import gc
 import sys
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import partial
 from types import CellType, FrameType
 from typing import Any, NamedTuple
 
@@ -12,8 +13,14 @@ from onecopy._share.plan import variables
 from onecopy._share.plan.members import Member, can_open, members
 from onecopy._share.plan.referrers import Found, search
 from onecopy._util.messages import printable, type_text
+from onecopy._util.optional import derives_from
 
 NEARBY = 50_000  # references that a quick search looks at
+_HOLDERS_OF_ARGUMENTS = (
+    ("multiprocessing.process", "BaseProcess"),
+    ("multiprocessing.pool", "Pool"),
+    ("concurrent.futures.process", "ProcessPoolExecutor"),
+)
 
 
 class Reference(NamedTuple):
@@ -135,7 +142,12 @@ def _places_in(parent: Any, frame: FrameType | None, values: dict[int, Any]) -> 
         for owner in gc.get_referrers(parent):
             if issubclass(type(owner), type):
                 return [(owner, Member(name, True), value) for name, value in parent.items()]
-    if not can_open(cls) or id(dict_of(parent)) in values:  # only a real dict can be an instance's
+    if cls is partial:
+        return [(parent, Member("args", True), parent.args)]
+    holds_arguments = any(derives_from(cls, *name) for name in _HOLDERS_OF_ARGUMENTS)
+    if not (can_open(cls) or holds_arguments):
+        return []
+    if id(dict_of(parent)) in values:  # only a real dict can be an instance's
         return []
     # An instance's attributes are given as its dict's items, because the search may meet either.
     own = [

@@ -8,6 +8,7 @@ from typing import Any
 from onecopy._share.plan.referrers import write_back
 
 _IS_FUNCTION = 0x1  # CO_OPTIMIZED: its variables are not in a dict
+_STARRED = 0x4 | 0x8  # CO_VARARGS and CO_VARKEYWORDS
 _CALLED_FROM_C = ("__init__", "__new__", "__call__")
 
 
@@ -38,6 +39,10 @@ def arguments_held_by_calls(caller: FrameType) -> set[int]:
             values = variables_of(frame)
             names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
             found |= {id(values[name]) for name in names if name in values}
+            starred = code.co_varnames[len(names) :][: (code.co_flags & _STARRED).bit_count()]
+            for rest in map(values.get, starred):
+                if type(rest) in (tuple, dict):
+                    found |= set(map(id, rest.values() if type(rest) is dict else rest or ()))
     return found
 
 

@@ -1,0 +1,63 @@
+"""What the wrappers of `_onecopy_startup` call. An error in here is a warning, and the job goes on."""
+
+import os
+import threading
+from collections import defaultdict
+from collections.abc import Callable
+from functools import wraps
+from types import FrameType
+from typing import Any, ParamSpec
+
+from onecopy._launch.ranks import in_loader_worker
+from onecopy._run import loaded_arrays, loaders, pools, report, routed_calls
+
+_P = ParamSpec("_P")
+
+
+class _ThreadState(threading.local):
+    is_busy = False  # inside a hook, as a check's children are for their whole life
+
+
+_thread = _ThreadState()
+_locks: defaultdict[int, threading.Lock] = defaultdict(threading.Lock)  # by process, since a fork copies one
+
+
+def _guarded(work: Callable[_P, object]) -> Callable[_P, None]:
+    @wraps(work)
+    def hook(*args: _P.args, **kwargs: _P.kwargs) -> None:
+        if _thread.is_busy or in_loader_worker():
+            return
+        try:
+            _thread.is_busy = True
+            with _locks[os.getpid()], report.errors_as_warnings():
+                work(*args, **kwargs)
+        finally:
+            _thread.is_busy = False
+
+    return hook
+
+
+before_loader = _guarded(loaders.before_loader)
+before_process = _guarded(pools.before_process)
+before_task = _guarded(pools.before_task)
+
+
+def context_for(given: Any, caller: FrameType) -> Any:
+    with report.errors_as_warnings():
+        return loaders.context_for(given, caller)
+    return given
+
+
+@_guarded
+def after_load(caller: FrameType) -> None:
+    loaded_arrays.after_load(caller, _guarded(loaded_arrays.share_variables))
+
+
+def call_once(
+    name: str, build: Callable[..., Any], instance: object, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    """A call that `--once` routes. For a class, `build` is the bound `__init__` of `instance`."""
+    if _thread.is_busy or in_loader_worker():
+        return build(*args, **kwargs)
+    call = routed_calls.RoutedCall(name, build, instance, args, kwargs)
+    return call.result(_guarded(routed_calls.share_result))

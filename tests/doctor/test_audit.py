@@ -88,6 +88,14 @@ def test_what_is_shared_or_small_is_not_reported():
     assert "nothing large" in str(audit(dataset))
 
 
+def test_run_is_advised_only_where_it_could_help(monkeypatch):
+    dataset = Holder(rows=strings(300_000))
+    assert "onecopy run" in str(audit(dataset))
+    assert "onecopy run" not in str(audit(dataset, workers=0))
+    monkeypatch.setenv("ONECOPY_RUN", "on")
+    assert "onecopy run" not in str(audit(dataset))
+
+
 def test_findings_are_largest_first_and_scale_with_the_job():
     dataset = Holder(few=strings(30_000), many=strings(300_000), array=np.ones(MIB))
     result = audit(dataset, workers=2, ranks=3)

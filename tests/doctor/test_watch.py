@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import shlex
 import signal
 import subprocess
 import sys
@@ -183,6 +184,7 @@ def test_workers_that_copy(tmp_path, method, kind):
     lines = (SCRIPTS / "copying_workers.py").read_text().splitlines()
     (starts,) = (number for number, line in enumerate(lines, 1) if "context.Process(" in line)
     verdict = watch_script(tmp_path, SCRIPTS / "copying_workers.py", method)[2]
+    assert verdict[kind]["command"] == f"onecopy run {SCRIPTS / 'copying_workers.py'} {method}"
     assert "onecopy.share" in verdict[kind]["line"]
     assert f"copying_workers.py, line {starts}" in verdict[kind]["place"]
 
@@ -232,7 +234,9 @@ def test_descriptors_that_run_out(tmp_path):
         while True:
             os.dup(0), time.sleep(0.02)
     """
-    assert "of a limit of 100" in watch_script(tmp_path, job)[2]["descriptors"]["evidence"]
+    found = watch_script(tmp_path, job)[2]["descriptors"]
+    assert "of a limit of 100" in found["evidence"]
+    assert found["command"] == ""  # it has no loader, so `onecopy run` would not help
 
 
 @pytest.mark.measures
@@ -286,6 +290,47 @@ def test_the_report_stands_alone_and_commands_stay_text(tmp_path):
     assert page.tags.count("polygon") == 4
     assert "Nothing is wrong" in page.text
     assert "the machine's memory" in page.text or "the cgroup's limit" in page.text
+
+
+@pytest.mark.measures
+def test_run_is_advised_first_with_the_jobs_own_words_as_text(tmp_path):
+    trap = "<script>[bold] \x1b[2J"
+    job = "env", sys.executable, SCRIPTS / "copying_workers.py", "fork", trap
+    done = watch("--interval", 0.2, "--report", tmp_path / "run.html", "--", *job)
+    command = shlex.join(["onecopy", "run", "--", *map(str, job)]).replace("\x1b", r"\x1b")
+    assert done.stderr.index(f"Run: {command}\n") < done.stderr.index("Or write: dataset = onecopy.share")
+    page = Page((tmp_path / "run.html").read_text("utf-8"))
+    assert command in page.text
+    assert "script" not in page.tags
+
+
+@pytest.mark.measures
+@pytest.mark.parametrize("outermost", ["watch", "run"])
+def test_a_job_under_run_is_not_told_to_use_it(tmp_path, outermost):
+    run = [sys.executable, "-m", "onecopy", "run", "--keep", "rows"]
+    watching = [*WATCH, "--interval", "0.2", "--json", tmp_path / "run.jsonl", "--"]
+    start = [*watching, *run] if outermost == "watch" else [*run, "--", *watching, sys.executable]
+    subprocess.run([*start, SCRIPTS / "copying_loader.py"], check=True, timeout=100)
+    (found,) = json.loads((tmp_path / "run.jsonl").read_text().splitlines()[-1])["verdict"]
+    assert (found["kind"], found["command"]) == ("copying", "")
+    assert "under onecopy run already" in found["advice"]
+    assert "audit" in found["line"]
+    assert "copying_loader.py, line" in found["place"]
+
+
+@pytest.mark.measures
+def test_the_children_of_a_check_are_not_taken_for_workers(tmp_path):
+    job = """
+        import time, onecopy
+        class Rows(list):
+            def __getitem__(self, index):
+                return sum(map(len, self)), time.sleep(0.5)
+        rows = Rows(b"%2000d" % number for number in range(130_000))
+        time.sleep(2), onecopy.verify(rows, samples=3), time.sleep(3)
+    """
+    _, samples, verdict = watch_script(tmp_path, job)
+    assert {process["role"] for each in samples for process in each["processes"]} == {"main", "helper"}
+    assert list(verdict) == ["clean"]
 
 
 def test_on_a_terminal_the_job_keeps_it_and_ctrl_c_comes_once():

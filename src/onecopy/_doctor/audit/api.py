@@ -12,8 +12,9 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
+from _onecopy_startup import options
 from onecopy._doctor.audit import loader_costs
-from onecopy._doctor.audit.findings import Finding, findings_in
+from onecopy._doctor.audit.findings import Finding, findings_in, is_cured_by_sharing
 from onecopy._doctor.audit.listing import Placement, placements
 from onecopy._doctor.audit.parts import Part
 from onecopy._doctor.audit.projection import STATES, JobShape, Survey, cost_of
@@ -203,6 +204,8 @@ def audit(dataset: Any, *, workers: int = 4, ranks: int = 1) -> Audit:
         notes.append(f"{len(findings) - _MOST_SHOWN:,} smaller findings are in .findings.")
     if len(listed := placements(parts)) > _MOST_SHOWN:
         notes.append(f"{len(listed) - _MOST_SHOWN:,} smaller parts are in .parts.")
+    if any(map(is_cured_by_sharing, findings)) and not os.environ.get(options.VARIABLE):
+        notes.append("With no change to the code, `onecopy run train.py` shares what a loader reads.")
     if job.ranks > 1 and any_open():
         notes.append("What is shared already is not counted. Ranks have one copy of each part that is equal.")
     return Audit(findings, data, totals, _heading_for(job, findings), notes, listed)

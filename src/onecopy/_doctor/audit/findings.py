@@ -26,6 +26,11 @@ class Finding(NamedTuple):
     fix: str
 
 
+def is_cured_by_sharing(finding: Finding) -> bool:
+    """Whether one call of `share` is its whole fix."""
+    return finding.fix.startswith((_PLAINLY, _EXACTLY, "onecopy.share("))
+
+
 def _fix(part: Part, job: JobShape, root: str) -> str:
     if root != "dataset" and part.exact.moves and job.method == "fork":
         return f"onecopy.share({root}, exact=True)"

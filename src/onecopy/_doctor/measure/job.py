@@ -161,6 +161,10 @@ class Job:
     def _headroom(self) -> memory_limits.Headroom | None:
         return min(memory_limits.headrooms(cgroups=self._cgroups), default=None)
 
+    def is_under_run(self) -> bool:
+        """Whether `onecopy run` started any of the members, as of the last sample."""
+        return any(member.invocation and member.invocation.is_under_run for member in self._members.values())
+
     def is_running(self) -> bool:
         with suppress(*_GONE):
             root = self._members.get(self.pid)

@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 import psutil
 
+from _onecopy_startup import options
 from onecopy._doctor.measure import process_memory
 from onecopy._launch import ranks
 
 LOADER_WORKER = "pt_data_worker"  # torch gives its workers this name (Probe.WORKER_NAMES)
+CHECK = "onecopy-check"  # the name of the children in which `verify` and `onecopy run` compare samples
 
 _RANK_THREADS = "pt_gloo", "gloo_", "pt_nccl"  # mp.spawn's ranks have no variable to go by
 _SPAWNED = "multiprocessing.spawn", "popen_loky_posix"
@@ -21,16 +23,17 @@ class Invocation(NamedTuple):
 
     arguments: list[str]
     place: ranks.Place
+    is_under_run: bool
 
     def mentions(self, *words: str) -> bool:
         return any(word in argument for argument in self.arguments for word in words)
 
 
 def invocation_of(process: psutil.Process) -> Invocation:
-    environment = {}
+    arguments, environment = process.cmdline(), {}  # first, so that an exec in between shows as a change
     with suppress(psutil.AccessDenied):
         environment = process.environ()
-    return Invocation(process.cmdline(), ranks.place_in(environment))
+    return Invocation(arguments, ranks.place_in(environment), bool(environment.get(options.VARIABLE)))
 
 
 def start_method_of(invocation: Invocation, status: process_memory.ProcessStatus) -> str | None:
@@ -46,6 +49,8 @@ def role_of(
     """A Python process's role. `python_above` is its nearest Python ancestor in the job."""
     if status.name == LOADER_WORKER:
         return "worker"
+    if status.name == CHECK:
+        return "helper"
     start = start_method_of(invocation, status)
     if start is None and invocation.mentions(*_HELPERS):
         return "helper"

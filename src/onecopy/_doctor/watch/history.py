@@ -27,7 +27,7 @@ class History:
         self.samples: list[Sample] = []
         self.seconds = 0.0
         self.status: int | None = None  # negative for a signal, and None while it is not known
-        self.has_ended = self.had_loader = False
+        self.has_ended = self.had_loader = self.is_under_run = False
         self.most_descriptors = DescriptorUse(0, 0, 0, 0)
         self.most_shm = self.shm_size = 0
         self._oom_kills, self._last_oom_kill = process_memory.oom_kills(), -math.inf

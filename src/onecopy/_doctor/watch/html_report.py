@@ -6,9 +6,9 @@ from html import escape
 from itertools import count
 
 from onecopy._doctor.measure.usage import command_text
+from onecopy._doctor.watch.diagnosis import Diagnosis
 from onecopy._doctor.watch.history import History, Sample
-from onecopy._doctor.watch.terminal import COLUMNS, cells_of, parts_of
-from onecopy._doctor.watch.verdict import Diagnosis
+from onecopy._doctor.watch.terminal import COLUMNS, cells_of
 from onecopy._util.messages import printable, size_text
 
 _WIDTH, _HEIGHT, _LEFT, _TOP = 860, 320, 76, 24
@@ -148,8 +148,8 @@ def _at_the_peak(peak: Sample) -> str:
 
 def _section(diagnosis: Diagnosis) -> str:
     items = "".join(
-        f"<dt>{label}<dd>" + (f"<code>{escape(text)}</code>" if label in ("Write", "Near") else escape(text))
-        for label, text in parts_of(diagnosis)
+        f"<dt>{label}<dd>" + (f"<code>{escape(text)}</code>" if is_code else escape(text))
+        for label, text, is_code in diagnosis.parts()
     )
     return (
         f'<section class="{diagnosis.kind}"><h2>{escape(diagnosis.headline)}</h2><dl>{items}</dl></section>'

@@ -7,7 +7,7 @@ from itertools import groupby, pairwise
 from statistics import median
 from typing import NamedTuple
 
-from onecopy._doctor.measure.roles import LOADER_WORKER
+from onecopy._doctor.measure.roles import CHECK, LOADER_WORKER
 from onecopy._doctor.measure.usage import Process, Usage
 from onecopy._doctor.watch.history import Sample
 from onecopy._thresholds import LEAST_COPIED, LEAST_GROWTH, LEAST_REPEATED, LEAST_SPIKE
@@ -45,6 +45,21 @@ class Growth(NamedTuple):
     is_slowing: bool
     is_reserved: bool  # it goes into memory that was allocated before
     fastest: str  # a role, or "shared"
+
+
+def is_checking(sample: Sample) -> bool:
+    """Whether `verify` or `onecopy run` had its children, whose copies are brief and are not the job's."""
+    return any(process._status.name == CHECK for process in sample.usage.processes)
+
+
+def since_sharing(samples: list[Sample]) -> list[Sample]:
+    """The samples from the first with shared data on, or all if there is none."""
+    sharing = (
+        at
+        for at, sample in enumerate(samples)
+        if any(process._pages.has_shared_data for process in sample.usage.processes)
+    )
+    return samples[next(sharing, 0) :]
 
 
 def _families(usage: Usage, *starts: str) -> Iterator[tuple[Process, list[Process]]]:
@@ -154,7 +169,7 @@ def _without_files(usage: Usage) -> int:
     return usage.shared + sum(process._pages.pss_anonymous for process in usage.processes)
 
 
-def spike(samples: list[Sample], was_killed: bool) -> Spike | None:
+def spike(samples: list[Sample], was_killed: bool, is_under_run: bool) -> Spike | None:
     """The largest spike, if there is one."""
     pools = [_pool_of(sample.usage) for sample in samples]
     totals = [_without_files(sample.usage) for sample in samples]
@@ -172,6 +187,8 @@ def spike(samples: list[Sample], was_killed: bool) -> Spike | None:
         base = max(before, after)
         imports = sum(worker._pages.libraries for worker in pools[at].values() if worker._start != "fork")
         rise = totals[at] - base - imports
+        if is_under_run:  # as a pool starts, its parent holds the original and the shared copy for a moment
+            rise = min(rise, sum(worker.private for worker in pools[at].values()) - imports)
         high = [samples[other].seconds for other in (at, *alive) if totals[other] > base + rise // 2]
         if rise >= max(LEAST_SPIKE, base // 4) and max(high) - min(high) < samples[-1].seconds / 2:
             copied = sum(_copied_by(*family) for family in _families(sample.usage, "fork"))

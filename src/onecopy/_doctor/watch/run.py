@@ -108,6 +108,7 @@ class _Watch:
             spent = time.process_time()
             if (usage := job.sample()).processes:
                 self._history.add_sample(seconds, usage)
+                self._history.is_under_run |= job.is_under_run()
                 self._write(self._json, {"seconds": round(seconds, 3)} | usage._as_json())
                 self.screen.show(seconds, usage)
             self._pacer.note_sample(quick, time.process_time() - spent)

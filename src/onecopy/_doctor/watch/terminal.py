@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Table
 
 from onecopy._doctor.measure.usage import Process, Usage
-from onecopy._doctor.watch.verdict import Diagnosis
+from onecopy._doctor.watch.diagnosis import Diagnosis
 from onecopy._util.messages import printable, size_text
 
 COLUMNS = "process", "role", "private", "PSS", "RSS", "descriptors", "mappings", "command"
@@ -54,24 +54,13 @@ class PlainScreen:
     def conclude(self, outcome: str, verdict: list[Diagnosis]) -> None:
         self.say(outcome)
         for diagnosis in verdict:
-            self.say(diagnosis.headline, *(f"  {label}: {text}" for label, text in parts_of(diagnosis)))
+            self.say(diagnosis.headline, *(f"  {label}: {text}" for label, text, _ in diagnosis.parts()))
 
     def suspend(self) -> None:
         """Leave the terminal as it was found."""
 
     def close(self) -> None:
         self.suspend()
-
-
-def parts_of(diagnosis: Diagnosis) -> list[tuple[str, str]]:
-    """The labels and texts that stand under a diagnosis's headline."""
-    parts = {
-        "Evidence": diagnosis.evidence,
-        "Remedy": diagnosis.advice,
-        "Write": diagnosis.line,
-        "Near": diagnosis.place,
-    }
-    return [(label, text) for label, text in parts.items() if text]
 
 
 class TerminalScreen(PlainScreen):
@@ -150,8 +139,8 @@ class TerminalScreen(PlainScreen):
                 table = Table.grid(padding=(0, 2))
                 table.add_column(style="dim", no_wrap=True)
                 table.add_column(overflow="fold")
-                for label, text in parts_of(diagnosis):
-                    table.add_row(label, text, style="bold" if label == "Write" else None)
+                for label, text, is_code in diagnosis.parts():
+                    table.add_row(label, text, style="bold" if is_code and label != "Near" else None)
                 console.print(table)
 
 

@@ -1,11 +1,11 @@
 """Puts a job's history into words: what is wrong, how that shows, and what to change."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from onecopy._doctor.measure import process_memory
-from onecopy._doctor.watch import patterns
-from onecopy._doctor.watch.history import History
+from onecopy._doctor.watch import patterns, run_advice
+from onecopy._doctor.watch.diagnosis import AUDIT_LINE, Diagnosis
+from onecopy._doctor.watch.history import History, Sample
 from onecopy._doctor.watch.script import calls_like, find_call
 from onecopy._thresholds import SMALL_SHM
 from onecopy._util.messages import size_text
@@ -15,19 +15,7 @@ _ENDED_ON_PURPOSE = None, 0, -2, -15, 128 + 2, 128 + 15  # by SIGINT or SIGTERM
 _LOADER, _POOL = r"DataLoader\(", r"\b(Pool|Process|ProcessPoolExecutor)\("
 _WORKERS = f"{_LOADER}|{_POOL}"
 _SHARE, _ONCE = (rf"^(?:(?:onecopy|oc)\.)?{name}\(" for name in ("share", "once"))
-_AUDIT_LINE = "print(onecopy.audit(dataset))"
-_AUDIT = f"{_AUDIT_LINE} names the attributes."
-
-
-class Diagnosis(NamedTuple):
-    """One finding of the verdict. The fields' names are the keys in `--json`'s output."""
-
-    kind: str
-    headline: str
-    evidence: str
-    advice: str = ""
-    line: str = ""  # of code
-    place: str = ""  # in the user's script
+_AUDIT = f"{AUDIT_LINE} names the attributes."
 
 
 def _each_of(number: int, noun: str) -> str:
@@ -55,7 +43,7 @@ def _limits(history: History) -> Iterator[Diagnosis]:
         )
     is_full = history.most_shm >= _NEARLY * size > 0
     is_suspect = has_failed and history.status == 1 and history.had_loader and size <= SMALL_SHM
-    if is_full or (is_suspect and not lacks_descriptors):
+    if is_full or (is_suspect and not lacks_descriptors and not history.is_under_run):
         evidence = f"It holds {size_text(size)}, of which {size_text(history.most_shm)} was seen in use."
         if not is_full:
             evidence += (
@@ -97,7 +85,7 @@ def _spike(history: History, spike: patterns.Spike) -> Diagnosis:
             advice = "Share what the workers read, with data = onecopy.share(data)."
         advice += " If they make samples, let them write straight to a ring."
     workers = "1 new worker" if len(spike.workers) == 1 else f"{len(spike.workers)} new workers"
-    return Diagnosis(
+    found = Diagnosis(
         "spike",
         "Memory spikes when a pool starts.",
         f"At {spike.sample.seconds:,.0f} s the job stood at {size_text(spike.sample.usage.total)}, which is "
@@ -106,6 +94,13 @@ def _spike(history: History, spike: patterns.Spike) -> Diagnosis:
         line,
         find_call(history, _POOL) or find_call(history, _LOADER),
     )
+    is_cured_by_sharing = spike.is_copying or spike.workers[0]._start != "fork"
+    return _advised(history, found) if is_cured_by_sharing else found
+
+
+def _advised(history: History, found: Diagnosis) -> Diagnosis:
+    """A diagnosis of copies, with the advice that fits what the job does already."""
+    return run_advice.for_copies(history, _once_shared(history, found))
 
 
 def _once_shared(history: History, found: Diagnosis) -> Diagnosis:
@@ -127,17 +122,14 @@ def _once_shared(history: History, found: Diagnosis) -> Diagnosis:
     plain = next((call for call in calls_like(history, _SHARE) if not call.is_exact), None)
     if plain is None or any(call.is_exact for call in calls):
         advice += " This lists each part, and why it stays:"
-        return found._replace(advice=advice, line=_AUDIT_LINE, place=calls[0].place if calls else found.place)
+        return found._replace(advice=advice, line=AUDIT_LINE, place=calls[0].place if calls else found.place)
     advice += f" Sets, globals and many small objects move only with exact=True. {_AUDIT}"
     return found._replace(
         advice=advice, line="dataset = onecopy.share(dataset, exact=True)", place=plain.place
     )
 
 
-def _copies(history: History) -> Iterator[Diagnosis]:
-    samples = history.samples
-    if spike := patterns.spike(samples, history.was_killed):
-        yield _spike(history, spike)
+def _copies(history: History, samples: list[Sample], spike: patterns.Spike | None) -> Iterator[Diagnosis]:
     explained = {worker.pid for worker in spike.workers} if spike else set()
     alive = [
         each.seconds for each in samples if explained & {process.pid for process in each.usage.processes}
@@ -188,8 +180,8 @@ def _copies(history: History) -> Iterator[Diagnosis]:
         )
 
 
-def _growth(history: History) -> Iterator[Diagnosis]:
-    if (found := patterns.growth(history.samples, history.status == 0)) is None:
+def _growth(history: History, samples: list[Sample]) -> Iterator[Diagnosis]:
+    if (found := patterns.growth(samples, history.status == 0)) is None:
         return
     rate = found.size / (found.last.seconds - found.first.seconds)
     where = {
@@ -278,6 +270,13 @@ def _without_findings(history: History) -> Diagnosis:
             "Look for a scheduler's limit on time or memory, or a daemon such as earlyoom or systemd-oomd.",
         )
     limit = f" {usage._limit_name.capitalize()} is {size_text(usage.limit)}." if usage.limit else ""
+    if history.is_under_run and any(map(patterns.is_checking, history.samples[-2:])):
+        return Diagnosis(
+            "full",
+            "The job ran out of memory while onecopy run was checking its samples.",
+            f"{evidence}{limit} The check shares the data in a child process, beside the original.",
+            "Add --no-verify, or --once so that one rank loads for all.",
+        )
     return Diagnosis(
         "full",
         "The job ran out of memory, and no copies, spikes or leaks were seen.",
@@ -288,7 +287,12 @@ def _without_findings(history: History) -> Diagnosis:
 
 
 def verdict_on(history: History) -> list[Diagnosis]:
-    copies = _copies(history) if process_memory.divides_shared_pages() else ()
-    return [*_limits(history), *(_once_shared(history, each) for each in copies), *_growth(history)] or [
-        _without_findings(history)
-    ]
+    samples = [sample for sample in history.samples if not patterns.is_checking(sample)]
+    # Under `onecopy run`, each rank holds its original until a loader starts, and that is no fault.
+    settled = patterns.since_sharing(samples) if history.is_under_run else samples
+    verdict = [run_advice.for_a_limit(history, each) for each in _limits(history)]
+    if process_memory.divides_shared_pages():
+        if spike := patterns.spike(samples, history.was_killed, history.is_under_run):
+            verdict.append(_spike(history, spike))
+        verdict += (_advised(history, each) for each in _copies(history, settled, spike))
+    return [*verdict, *_growth(history, settled)] or [_without_findings(history)]

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 
@@ -10,6 +11,7 @@ import pytest
 
 from helpers.sample_data import records
 from onecopy._cli.demo.job import InputError, records_in
+from onecopy._cli.demo.runner import Trial, measure
 
 
 def demo(*arguments):
@@ -31,6 +33,29 @@ def test_on_the_real_cities():
     assert 20 < shared < 70
     assert len(set(cells(done.stdout, "checksum of all batches"))) == 1
     assert "GeoNames" in done.stdout
+    lines = done.stdout.splitlines()
+    (at,) = (number for number, line in enumerate(lines) if line.startswith("$ python "))
+    assert lines[at + 1] == lines[at].replace("$ python", "$ onecopy run")
+    assert lines[at + 2].startswith("onecopy")
+    assert "records" in lines[at + 2]
+
+
+def test_the_command_that_is_shown_runs_and_never_imports_onecopy(tmp_path):
+    (path := tmp_path / "my data.json").write_text(json.dumps(records(300)))
+    shown = demo(path, "--workers", 1, "--epochs", 1).stdout
+    _, _, *words = shlex.split(next(line for line in shown.splitlines() if line.startswith("$ python ")))
+    command = [sys.executable, "-X", "importtime", *words]
+    done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+    checksum = json.loads(done.stdout.splitlines()[-1])["checksum"]
+    assert cells(shown, "checksum of all batches") == [f"{checksum:08x}"] * 2
+    assert "onecopy" not in done.stderr
+
+
+def test_the_benchmarks_can_convert_the_records(tmp_path):
+    (path := tmp_path / "a.json").write_text(json.dumps(records(300)))
+    plain, shared = (measure(Trial(str(path), store=store, workers=1)) for store in (None, "onecopy:share"))
+    assert plain.checksum == shared.checksum
+    assert plain.store_seconds == 0 < shared.store_seconds
 
 
 def test_on_a_users_file_whose_names_stay_text(tmp_path):

@@ -1,8 +1,9 @@
 """A job to be measured: it reads a JSON file's records through a DataLoader, and reports on stdout.
 
-It runs as a script and imports onecopy only to share, so that a baseline pays nothing for the library.
+It is an ordinary script, which knows nothing of onecopy. Only the benchmarks have it convert its records.
 """
 
+import argparse
 import gc
 import json
 import pkgutil
@@ -138,10 +139,22 @@ def run(
             if number % 32 == 0:
                 report(done=done)
     report(done=done, checksum=total, seconds=time.perf_counter() - started)
-    sys.stdin.readline()  # the workers stay alive while they are measured
+    if not sys.stdin.isatty():
+        sys.stdin.readline()  # the workers stay alive while they are measured
     del loader
     for thread in threading.enumerate()[1:]:
         thread.join(1)  # the queues' threads free semaphores, and complain if they are cut short
+
+
+def _arguments() -> dict[str, Any]:
+    parser = argparse.ArgumentParser(description="Read a JSON file's records through a DataLoader.")
+    parser.add_argument("path", nargs="?")
+    parser.add_argument("--count", type=int, default=0, help="of empty records, in place of a file")
+    parser.add_argument("--store", metavar="MODULE:FUNCTION", help="converts the list of records")
+    parser.add_argument("--workers", type=int, default=4)
+    parser.add_argument("--epochs", type=int, default=3)
+    parser.add_argument("--start-method", default="fork")
+    return vars(parser.parse_args())
 
 
 if __name__ == "__main__":
@@ -149,7 +162,7 @@ if __name__ == "__main__":
 
     warnings.filterwarnings("ignore", "This DataLoader will create")
     try:
-        run(**json.loads(sys.argv[1]))
+        run(**_arguments())
     except Exception as error:
         if not any(cls.__name__ in ("InputError", "OneCopyError") for cls in type(error).__mro__):
             raise

@@ -1,5 +1,6 @@
-"""`onecopy demo`: runs the same job on plain and on shared data, and prints the comparison."""
+"""`onecopy demo`: runs one unchanged script plain and under `onecopy run`, and prints the comparison."""
 
+import shlex
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -29,13 +30,19 @@ def demo(file: Path | None, workers: int, epochs: int, start_method: str) -> Non
             )
 
         plain = run("plain", base)
-        shared = run("shared", replace(base, store="onecopy:share"))
+        shared = run("onecopy run", replace(base, is_under_run=True))
         empty = run("no data", replace(base, path=None, count=plain.count))
     if shared.checksum != plain.checksum:
         raise TrialError(
             "the shared records differ from the plain ones. Unless the file changed, this is a bug."
         )
 
+    script = printable(shlex.join(base.script_line()))
+    console.print("\nThe same script, which never imports onecopy, was started in two ways:")
+    for launcher in "python", "onecopy run":
+        console.print(f"$ {launcher} {script}", style="bold", soft_wrap=True)
+    for line in shared.messages.splitlines():
+        console.print(printable(line), soft_wrap=True)
     place = printable(path.name) + "".join(map(item_step, plain.keys))
     console.print(
         f"\n{place}: {plain.count:,} records, {workers} workers ({start_method}), {epochs} shuffled epochs"
@@ -43,12 +50,13 @@ def demo(file: Path | None, workers: int, epochs: int, start_method: str) -> Non
     rows: dict[str, Callable[[Outcome], str]] = {
         "memory for the data": lambda run: size_text(max(run.memory - empty.memory, 0)),
         "memory of the whole job": lambda run: size_text(run.memory),
-        "time to share": lambda run: f"{run.store_seconds:.2f} s" if run.store_seconds else "",
-        "first batch": lambda run: f"{run.first_batch_seconds:.2f} s",
-        "records per second": lambda run: f"{run.done / run.seconds:,.0f}",
+        "time to the first batch": lambda run: f"{run.first_batch_seconds:.2f} s",
+        "records per second after it": lambda run: (
+            f"{run.done / (run.seconds - run.first_batch_seconds):,.0f}"
+        ),
         "checksum of all batches": lambda run: f"{run.checksum:08x}",
     }
-    table = Table("", "plain", "shared")
+    table = Table("", "python", "onecopy run")
     for column in table.columns[1:]:
         column.justify = "right"
     for label, cell in rows.items():

@@ -1,17 +1,21 @@
 """Runs the loader job in a fresh process, and measures it from outside."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
+from typing import IO
 
 import psutil
 
+from _onecopy_startup import options
 from onecopy._doctor.measure.job import job_memory
 from onecopy.errors import OneCopyError
 
@@ -22,7 +26,7 @@ class TrialError(OneCopyError, RuntimeError):
 
 @dataclass(frozen=True)
 class Trial:
-    """The arguments of `job.run`."""
+    """The arguments of `job.run`, and how the job is started."""
 
     path: str | None = None
     count: int = 0
@@ -30,6 +34,19 @@ class Trial:
     workers: int = 4
     epochs: int = 3
     start_method: str = "fork"
+    is_under_run: bool = False
+
+    def script_line(self) -> list[str]:
+        """The job's script and its arguments."""
+        words = [str(Path(__file__).with_name("job.py"))]
+        if self.path is None:
+            words += "--count", str(self.count)
+        else:
+            words.append(f"./{self.path}" if self.path.startswith("-") else self.path)
+        if self.store is not None:
+            words += "--store", self.store
+        words += "--workers", str(self.workers), "--epochs", str(self.epochs)
+        return [*words, "--start-method", self.start_method]
 
 
 @dataclass
@@ -44,6 +61,7 @@ class Outcome:
     store_seconds: float = 0.0
     first_batch_seconds: float = 0.0
     seconds: float = 0.0
+    messages: str = ""  # its stderr, if it ran under `onecopy run`
 
 
 def cities_file() -> Path:
@@ -54,11 +72,31 @@ def cities_file() -> Path:
 
 
 def measure(trial: Trial, on_progress: Callable[[Outcome], None] = lambda _: None) -> Outcome:
-    command = [sys.executable, str(Path(__file__).with_name("job.py")), json.dumps(asdict(trial))]
+    if not trial.is_under_run:
+        return _measure(trial, on_progress, None)
+    with tempfile.TemporaryFile("w+", errors="backslashreplace") as log:
+        try:
+            outcome = _measure(trial, on_progress, log)
+        except TrialError:
+            log.seek(0)
+            sys.stderr.write(log.read())
+            raise
+        log.seek(0)
+        outcome.messages = log.read()
+    return outcome
+
+
+def _measure(trial: Trial, on_progress: Callable[[Outcome], None], log: IO[str] | None) -> Outcome:
+    launcher = ["-m", "onecopy", "run"] if trial.is_under_run else []
+    environment = {name: value for name, value in os.environ.items() if name != options.VARIABLE}
     outcome = Outcome(count=trial.count)
-    # Its own session, so that Ctrl-C reaches only this process, which then ends the job quietly.
     with subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
+        [sys.executable, *launcher, *trial.script_line()],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=log,
+        env=environment,
+        start_new_session=True,  # so that Ctrl-C reaches only this process, which then ends the job quietly
     ) as child:
         assert child.stdout is not None
         try:

@@ -6,6 +6,18 @@ from pathlib import Path
 import numpy
 from Cython.Build import cythonize
 from setuptools import Extension, setup
+from setuptools.command.build_py import build_py
+
+
+class BuildWithPathFile(build_py):
+    """Puts `onecopy.pth` at the top of the wheel, and so into site-packages."""
+
+    def run(self) -> None:
+        super().run()
+        # An editable wheel takes nothing from the build folder.
+        top = self.get_finalized_command("install").install_lib if self.editable_mode else self.build_lib
+        self.copy_file("src/onecopy.pth", top)
+
 
 is_sanitized = "-fsanitize" in os.environ.get("CFLAGS", "")
 extensions = [
@@ -35,7 +47,6 @@ if __name__ == "__main__":  # Cython's workers may import this file
                 "binding": False,
             },
         ),
-        # The wheel's `platlib` is site-packages, also in an editable install.
-        data_files=[("../platlib", ["src/onecopy.pth"])],
+        cmdclass={"build_py": BuildWithPathFile},
         options={"build_ext": {"parallel": os.cpu_count()}},
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from functools import cache, wraps
 from importlib import import_module
@@ -30,9 +31,11 @@ def hooks() -> Any:
 def _may_have_data() -> bool:
     if "numpy" in sys.modules:
         return True
-    import resource
-
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10 > _BARE_PROCESS
+    try:  # not `ru_maxrss`, which a new process inherits
+        with open("/proc/self/statm", "rb") as file:
+            return int(file.read().split()[1]) * os.sysconf("SC_PAGESIZE") > _BARE_PROCESS
+    except OSError:
+        return True
 
 
 def _call_first(owner: type, name: str, hook: str) -> None:

@@ -309,6 +309,14 @@ def test_writes_to_an_outside_array_or_its_views_reach_the_dataset():
     assert lies_in_a_segment(labels)
 
 
+def test_windows_follow_with_the_series_under_them():
+    series = np.zeros(20_000)
+    data = share(Holder(windows=np.lib.stride_tricks.sliding_window_view(series, 100)), exact=True)
+    series[50] = 1
+    assert data.windows[0, 50] == data.windows[50, 0] == 1
+    assert lies_in_a_segment(series)
+
+
 @pytest.mark.guards("Probe.TENSOR_USE_COUNT")
 def test_tensors_follow_with_their_views_and_the_array_under_them():
     array, whole = np.zeros(20_000), torch.zeros(40_000)

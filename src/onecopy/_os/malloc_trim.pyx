@@ -69,6 +69,13 @@ def trim_now():
     trim()
 
 
+def trim_at_once(bint cyclic):
+    """All that follows a share whose original has gone already, for workers that start next."""
+    global has_cycles, is_armed
+    has_cycles, is_armed = cyclic or (is_armed and has_cycles), True
+    trim_for_workers()
+
+
 def trim_soon(frame, bint cyclic):
     """Schedule the trims that follow a call to share() from `frame`.
 

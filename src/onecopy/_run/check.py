@@ -69,11 +69,11 @@ class Check:
         self._spent += time.monotonic() - started
         if result.verdict == "different" and SpawnedWrite.__name__ in str(result.shared):
             return (
-                "its reads write to tensors or overlapping views, which spawned workers get otherwise",
+                "its reads write to tensors or overlapping views, and sharing changes who sees that",
                 True,
             )
         if result.verdict == "different":
-            return f"once shared, {result.path} gives {result.shared} in place of {result.plain}", True
+            return f"sharing changes {result.path} (plain: {result.plain}; shared: {result.shared})", True
         if result.verdict == "failed" or not trial.compared:
             cause = result.summary[0].lower() + result.summary[1:].rstrip(".")
             return f"the check failed: {cause}; {_OVERRIDE}", "read the shared dataset" in cause

@@ -1,7 +1,9 @@
 """Shares one subject's data: chooses the parts, writes them, has them checked, and only then swaps."""
 
 import sys
+import weakref
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 from _onecopy_startup import options
@@ -24,9 +26,8 @@ from onecopy._thresholds import NOTABLE, WORTH_CHECKING
 from onecopy._util.signals import is_from_signal_handler
 from onecopy.errors import NoRoomError, OneCopyError
 
-_MOST_REMEMBERED = 4096
-
-# Why values had to stay, by their id and class, so that the next epoch does not try them again.
+# Why values had to stay for a loader, by their id and class, so that nothing tries them again. A list takes
+# no weak reference, so an entry goes with the dataset instead.
 _failed: dict[tuple[int, type], str] = {}
 
 
@@ -35,9 +36,13 @@ def share_checked(subject: Subject, explains: bool) -> Outcome:
     sharing = _Sharing(subject, explains)
     sharing.run()
     if sharing.outcome.moved:
-        malloc_trim.trim_soon(sys._getframe(), sharing.has_cycles)
-        malloc_trim.trim_for_workers()
+        malloc_trim.trim_at_once(sharing.has_cycles)
     return sharing.outcome
+
+
+def _forget(keys: dict[int, type]) -> None:
+    for key in keys.items():
+        _failed.pop(key, None)
 
 
 class _Sharing:
@@ -107,7 +112,8 @@ class _Sharing:
 
     def _explain(self, plan: Plan) -> None:
         """List what cannot move, and what `--keep` holds back."""
-        for part in private_parts(plan, (), {id(visit.value) for visit in plan.moves}):
+        partials = {id(root) for root in vars(self._subject.roots).values() if type(root) is partial}
+        for part in private_parts(plan, (), partials | {id(visit.value) for visit in plan.moves}):
             path, reason = part.path_and_reason("", exact=True)
             self._note(Stay(path.removeprefix("."), part.size, reason))
         if self._options.keep:
@@ -127,15 +133,17 @@ class _Sharing:
         self._note(Stay(part.path, part.size_for(self._subject), reason))
 
     def _fail(self, parts: Iterable[Part], reason: str) -> None:
-        if len(_failed) > _MOST_REMEMBERED:
-            _failed.clear()
         for part in list(parts):
             self._parts.remove(part)
             self._leave(part, reason)
-            _failed.update(dict.fromkeys(part.keys.items(), reason))
+            if (loader := self._subject.loader) is not None:
+                _failed.update(dict.fromkeys(part.keys.items(), reason))
+                anchor = loader.dataset if type(loader.dataset).__weakrefoffset__ else loader
+                weakref.finalize(anchor, _forget, part.keys).atexit = False
 
     def _prepare(self) -> ExactShare:
-        closure = Closure(self._subject.roots, self._keep(), sys._getframe(), "")
+        """The search for references starts at the caller's frame, so that it does not find the closure's."""
+        closure = Closure(self._subject.roots, self._keep(), sys._getframe(1), "")
         closure.refused |= self._subject.kept | self._values_that_stay()
         return ExactShare(closure)
 

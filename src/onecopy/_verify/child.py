@@ -10,7 +10,6 @@ import pickle
 import select
 import signal
 import socket
-import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -20,7 +19,7 @@ from onecopy._os.descriptors import is_ready
 from onecopy._verify.entries import error_text
 from onecopy._verify.isolation import isolate
 
-_PR_SET_PDEATHSIG = 1
+_PR_SET_PDEATHSIG, _PR_SET_NAME = 1, 15
 _HEADER_SIZE = 8
 _POLL_SECONDS = 0.1
 
@@ -72,7 +71,6 @@ class Child:
         self._pid = 0  # 0 unless there is a process to reap
         self._ending = "ended"
         self._socket, self._childs_socket = socket.socketpair()
-        self._connection = Connection(self._socket, self._wait)
 
     def __enter__(self) -> "Child":
         return self
@@ -103,6 +101,7 @@ class Child:
         try:
             self._socket.close()
             _end_with(parent)
+            ctypes.CDLL(None).prctl(_PR_SET_NAME, b"onecopy-check")  # by which `watch` tells it from a worker
             _drop_signal_handlers()
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             isolate(self._childs_socket.fileno(), self._is_cut_off)
@@ -114,11 +113,11 @@ class Child:
 
     def send(self, message: object) -> None:
         with suppress(ConnectionError):  # `receive` then tells how it ended
-            self._connection.send(message)
+            Connection(self._socket).send(message)
 
     def receive(self) -> Any:
         try:
-            message = self._connection.receive()
+            message = Connection(self._socket, self._wait).receive()
         except (EOFError, ConnectionError):
             self._kill()
         else:
@@ -164,8 +163,7 @@ def _ending_text(code: int) -> str:
 
 def _end_with(parent: int) -> None:
     """Have the kernel kill this process with its parent, also while it holds the GIL in C code."""
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
     if os.getppid() != parent:
         os._exit(1)
 

@@ -23,6 +23,7 @@ from numpy import ndarray
 
 from onecopy import _thresholds
 from onecopy._format.pytypes import mutability
+from onecopy._format.pytypes.attributes import dict_of
 
 cdef extern from "Python.h":
     object PyObject_GenericGetDict(object, void*)
@@ -209,7 +210,9 @@ cdef class Census:
         cdef Traits traits = traits_of(obj)
         cdef bint is_array = traits.mutability == ARRAY or traits.mutability == TENSOR
         if flags & AS_BASE and not is_array:
-            return 0
+            # `as_strided` puts an object between a view and the array that it was made from.
+            base = dict_of(obj).get("base")
+            return self.visit(base, AS_BASE | ALIASED, guard) if traits_of(base).mutability == ARRAY else 0
         if entry != NULL:
             entry = self.table.find(obj)
             entry.value = (entry.value | value & IS_WRITTEN) + 1

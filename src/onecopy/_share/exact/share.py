@@ -57,6 +57,7 @@ class ExactShare:
         self.variables = moved_variables(self.plan, {id(value) for value, _ in settled.roots})
         if settled.roots:
             self._write()
+        del closure.caller  # whose variables may have this object, and that cycle would keep the original
 
     def _write(self) -> None:
         closure, settled = self._closure, self._settled

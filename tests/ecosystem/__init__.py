@@ -1,0 +1,1 @@
+"""Other people's dataset classes, plain and under `onecopy run`. `make test-ecosystem` runs these."""

@@ -1,0 +1,92 @@
+"""Loaders under `onecopy run`. `compare` proves that each case's result is that of the plain job."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from helpers.unchanged_jobs import compare
+
+CASES = Path(__file__).with_name("scripts") / "loader_cases.py"
+
+
+@pytest.mark.guards("Patch.LOADER_START")
+@pytest.mark.guards("Patch.LOADER_CONTEXT")
+@pytest.mark.guards("Probe.RUN_CALLERS")
+@pytest.mark.guards("Probe.WORKER_INFO")
+def test_each_kind_of_loader_shares_its_data():
+    seen = compare(
+        CASES,
+        *("records", "bare_list", "spawned", "sampler_and_collate", "iterable", "needs_worker_init"),
+        *("keys_from_the_sampler", "random_streams", "unseeded", "stateful_loader", "inner_loader"),
+    )
+    assert [name for name, each in seen.items() if not each.notes["moved"]] == []
+    sizes = r"\([\d.]+ MiB -> [\d.]+ [KM]iB\)"
+    assert re.fullmatch(
+        rf"onecopy: Loader of Rows, 2 workers\. Moved dataset\.rows {sizes}\.", seen["records"].line
+    )
+    assert not seen["records"].notes["by_torch"]
+    assert not seen["stateful_loader"].notes["by_torch"]
+
+
+def test_what_would_gain_nothing_is_left_alone():
+    seen = compare(CASES, "small", "no_workers", "array_under_fork")
+    assert not any(each.notes["moved"] for each in seen.values())
+    assert "Nothing moved: it holds under 2" in seen["small"].line
+    assert "only this process reads it" in seen["no_workers"].line
+    assert "forked workers read large arrays without copying them" in seen["array_under_fork"].line
+
+
+def test_what_differs_or_fails_stays_and_is_named():
+    seen = compare(
+        CASES,
+        *("one_part_differs", "crashes_once_shared", "unseeded_and_failing", "slow_part"),
+        "spawned_workers_write_to_tensors",
+    )
+    assert seen["one_part_differs"].notes["moved"] == seen["slow_part"].notes["moved"] == [True, False]
+    assert re.search(r"Left dataset\.picky .*plain: True; shared: False", seen["one_part_differs"].line)
+    assert re.search(r"Left dataset\.rows .*signal 6", seen["crashes_once_shared"].line)
+    assert re.search(r"Left dataset\.heap .*TypeError", seen["unseeded_and_failing"].line)
+    assert re.search(r"Left dataset\.scanned .*times as long", seen["slow_part"].line)
+    assert re.search(r"Left dataset\.marks .*write to tensors", seen["spawned_workers_write_to_tensors"].line)
+
+
+def test_the_check_leaves_no_trace_in_what_the_job_has_open():
+    seen = compare(CASES, "side_effects", "reads_a_socket", "hangs_in_the_check")
+    assert seen["side_effects"].notes["moved"]
+    assert "the check failed" in seen["reads_a_socket"].line
+    assert "the check failed" in seen["hangs_in_the_check"].line
+
+
+def test_replaced_or_edited_data_is_shared_again_and_the_old_copy_freed():
+    seen = compare(CASES, "replaced", "all_edited", "some_edited", "edited_under_an_iterator")
+    assert seen["replaced"].notes == {"moved": True, "first": 1, "left": 0}
+    assert seen["all_edited"].notes == {"moved": True, "first": 1, "left": 0, "now": 1}
+    assert seen["some_edited"].notes == {"moved": True, "first": 1, "left": 1, "now": 2}
+    assert len(seen["replaced"].lines) == 1
+
+
+def test_only_a_thread_that_can_reach_the_data_keeps_it_from_moving():
+    seen = compare(CASES, "editing_thread", "unrelated_thread")
+    assert "the thread 'busy' ran" in seen["editing_thread"].line
+    assert seen["unrelated_thread"].notes["moved"]
+
+
+def test_an_error_inside_is_a_warning_and_names_stay_text():
+    seen = compare(CASES, "error_inside", "names_stay_text")
+    assert seen["error_inside"].line.startswith("onecopy: warning: the job goes on")
+    assert "splits" in seen["names_stay_text"].line
+    assert all(each.line.isprintable() for each in seen.values())
+
+
+def test_keep_and_no_verify():
+    seen = compare(CASES, "records", "slow_part", flags=["--keep", "rows", "--no-verify"])
+    assert re.search(r"Left dataset\.rows .*: --keep names it", seen["records"].line)
+    assert seen["slow_part"].notes["moved"] == [False, True]
+
+
+def test_quiet():
+    seen = compare(CASES, "records", "error_inside", flags=["--quiet"])
+    assert seen["records"].notes["moved"]
+    assert seen["records"].lines == []
+    assert "warning" in seen["error_inside"].line

@@ -39,14 +39,16 @@ def _may_have_data() -> bool:
 
 
 def _call_first(owner: type, name: str, hook: str) -> None:
-    """Have a method call a hook first. That may give `args` and `kwargs` shared values, through the stack."""
+    """Have a method call a hook first. That may put shared values among its arguments."""
     stock = getattr(owner, name)
 
     @wraps(stock)
     def wrapper(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        given = list(args)  # whose items can be replaced
+        del args
         if _may_have_data() and hooks() is not None:
-            getattr(hooks(), hook)(self, name, args, kwargs)
-        return stock(self, *args, **kwargs)
+            getattr(hooks(), hook)(self, name, given, kwargs)
+        return stock(self, *given, **kwargs)
 
     setattr(owner, name, wrapper)
 

@@ -11,9 +11,9 @@ from onecopy._hooks import ForkHook, Patch, Probe
 
 SCRIPTS = Path(__file__).with_name("scripts")
 SOURCE = {
-    str(path.relative_to(ROOT / "src" / "onecopy")): path.read_text()
+    str(path.relative_to(ROOT / "src")).removeprefix("onecopy/"): path.read_text()
     for pattern in ("*.py", "*.pyx")
-    for path in (ROOT / "src" / "onecopy").rglob(pattern)
+    for path in (ROOT / "src").rglob(pattern)
     if path.name != "_hooks.py"
 }
 
@@ -49,6 +49,9 @@ def test_no_fork_hook_or_walk_of_the_stack_bypasses_the_list():
         "_format/lazy/forwarders.py",
         "_format/lazy/subclass_types.py",
         "_share/plan/outside.py",
+        "_run/routed_calls.py",
+        "_run/sharing.py",
+        "_onecopy_startup/patches.py",
     }
     assert files_with(r"register_after_fork|pthread_atfork") <= files_with(r"(Patch|ForkHook)\.")
 

@@ -33,13 +33,12 @@ def test_what_tasks_have_in_common_is_shared():
         CASES, "bound_by_a_partial", "common_to_the_items", "edited_between_tasks", "submitted", "windows"
     )
     assert unmoved(seen) == []
-    assert re.search(r"Moved windows \([\d.]+ MiB -> [\d.]+ KiB\)", seen["windows"].line)
+    assert re.search(r"Moved windows.* \([\d.]+ MiB -> 0\.2 MiB\)", seen["windows"].line)
 
 
 def test_what_a_task_could_tell_apart_stays():
-    seen = compare(
-        CASES, "windows_that_are_written", "compares_the_type", "needs_a_real_list", "small_arguments"
-    )
+    seen = compare(CASES, "windows_that_are_written", "small_arguments")
+    seen |= compare(CASES.with_name("picky_pool_cases.py"), "compares_the_type", "needs_a_real_list")
     assert unmoved(seen) == list(seen)
     assert "may write to them" in seen["windows_that_are_written"].line
     assert "may need a real list" in seen["compares_the_type"].line
@@ -48,4 +47,4 @@ def test_what_a_task_could_tell_apart_stays():
 
 
 def test_a_tensor_that_a_task_fills_stays_torchs():
-    assert "see each other's writes" in compare(CASES, "tensor_that_a_task_fills").popitem()[1].line
+    assert "torch sends a tensor" in compare(CASES, "tensor_that_a_task_fills").popitem()[1].line

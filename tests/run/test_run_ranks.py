@@ -46,7 +46,8 @@ def test_ranks_get_one_copy_of_what_is_equal_and_one_of_them_speaks(tmp_path):
 @pytest.mark.guards("Patch.ROUTED_CALLS")
 def test_once_calls_once_where_every_rank_would_get_the_same(tmp_path):
     names = [
-        f"builders.{name}" for name in ("Table", "shuffled", "shard", "shard_by_variable", "fill", "fail")
+        f"builders.{name}"
+        for name in ("Table", "shuffled", "shard", "shard_by_variable", "synchronised", "fill", "fail")
     ]
     flags = " ".join(f"--once {name}" for name in [*names, "train.Own", "__main__.Own.named"])
     ranks, lines = compare_ranks(
@@ -54,8 +55,24 @@ def test_once_calls_once_where_every_rank_would_get_the_same(tmp_path):
     )
     assert all(each["moved"] for each in ranks)
     calls = Counter((tmp_path / "run" / "calls.txt").read_text().split())
-    assert calls == {"Table": 2, "Derived": 2, "Own": 1, "named": 2, "shuffled100": 1, "shuffled50": 2}
-    assert any("seeds differ" in line for line in lines), lines
+    assert calls == {
+        "Table": 2,
+        "Derived": 2,
+        "Own": 1,
+        "named": 2,
+        "shuffled100": 1,
+        "shuffled50": 2,
+        "synchronised": 2,
+    }
+    reasons = [line.partition("itself, because ")[2] for line in lines if "warning" in line]
+    assert reasons == [
+        "it asks for its rank.",
+        "it waits for other ranks.",
+        "they differ in the environment variable RANK.",
+        "they differ in the random state of random.",
+        "it changes its arguments.",
+        "it raises.",
+    ]
 
 
 @pytest.mark.parametrize(

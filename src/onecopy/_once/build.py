@@ -4,7 +4,7 @@ import os
 import warnings
 from collections import Counter
 from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -105,8 +105,17 @@ class Meeting:
     def obtain(self, key: str, group: str = "") -> Any:
         return obtain(key, self.what, self.build, self.attach, group)
 
+    def announce(self) -> list[Segment]:
+        return miss_warning.announce_build(self.call.full_name, self.number, self.parts, self.reason)
+
+    def guard(self, topic: str) -> AbstractContextManager[None]:
+        return forbidding_collectives(self.call.name)
+
     def recorder(self) -> Recorder | None:
         return None
+
+    def shared(self, result: Any, manifest: Manifest) -> tuple[Any, Manifest]:
+        return share_object(result, (), None, self.caller, "once"), manifest._replace(is_shared_again=True)
 
     def conclude(self, manifest: Manifest, recorder: Recorder | None) -> Manifest:
         """Add what others must check to the manifest."""
@@ -134,22 +143,18 @@ class Meeting:
                 DuplicateWarning,
                 stack_level(),
             )
-        announcements = miss_warning.announce_build(self.call.full_name, self.number, self.parts, self.reason)
+        announcements = self.announce()
         manifest, older, recorder = Manifest(jobs.family_names(), os.getpid()), open_names(), self.recorder()
         try:
             with building_for_all() as scope:
                 try:
-                    with (
-                        forbidding_collectives(self.call.name),
-                        recorder.listening() if recorder else nullcontext(),
-                    ):
+                    with self.guard(topic), recorder.listening() if recorder else nullcontext():
                         result = self.call.run()
                 finally:
                     manifest = self.conclude(manifest, recorder)
                 # A result that the build has shared itself is not shared again, which would override keep=.
                 if result is not scope.last_shared:
-                    result = share_object(result, (), None, self.caller, "once")
-                    manifest = manifest._replace(is_shared_again=True)
+                    result, manifest = self.shared(result, manifest)
         except Exception as error:
             announcements.clear()
             with suppress(OSError, NoRoomError):

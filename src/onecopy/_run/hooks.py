@@ -9,6 +9,7 @@ from types import FrameType
 from typing import Any, ParamSpec
 
 from onecopy._launch.ranks import in_loader_worker
+from onecopy._once.inputs import tracer
 from onecopy._run import loaded_arrays, loaders, pools, report, routed_calls
 
 _P = ParamSpec("_P")
@@ -25,7 +26,9 @@ _locks: defaultdict[int, threading.Lock] = defaultdict(threading.Lock)  # by pro
 def _guarded(work: Callable[_P, object]) -> Callable[_P, None]:
     @wraps(work)
     def hook(*args: _P.args, **kwargs: _P.kwargs) -> None:
-        if _thread.is_busy or in_loader_worker():
+        if (
+            _thread.is_busy or in_loader_worker() or tracer.is_traced()
+        ):  # once() would take it for the build's
             return
         try:
             _thread.is_busy = True
@@ -57,7 +60,7 @@ def call_once(
     name: str, build: Callable[..., Any], instance: object, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
     """A call that `--once` routes. For a class, `build` is the bound `__init__` of `instance`."""
-    if _thread.is_busy or in_loader_worker():
+    if _thread.is_busy or in_loader_worker() or tracer.is_traced():  # the last is inside another build
         return build(*args, **kwargs)
-    call = routed_calls.RoutedCall(name, build, instance, args, kwargs)
-    return call.result(_guarded(routed_calls.share_result))
+    share = _guarded(routed_calls.share_result)
+    return routed_calls.RoutedCall(name, build, instance, (args, kwargs), share).result()

@@ -19,7 +19,7 @@ _paces: defaultdict[type, Pace] = defaultdict(Pace)  # by the dataset's class
 _named: dict[int, set[tuple[str, bool]]] = {}
 
 
-def before_loader(iterator: Any, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+def before_loader(iterator: Any, method: str, args: list[Any], kwargs: dict[str, Any]) -> None:
     loader = args[0] if args else kwargs["loader"]
     is_new = id(loader) not in _named
     if is_new:

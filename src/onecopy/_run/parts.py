@@ -94,7 +94,7 @@ def why_no_gain(part: Part, subject: Subject) -> str | None:
         return "a spawned process builds its own globals; pass it as an argument" * subject.is_spawned
     if subject.is_pickled and not part.is_variable:
         is_few_tensors = 0 < part.sums.storages <= FEW and 2 * part.sums.tensors > part.size
-        return "torch gives spawned workers one copy of a tensor" if is_few_tensors else None
+        return "torch sends a tensor without copying it" if is_few_tensors else None
     if COPIED_ONE_IN * part.sums.count * mmap.PAGESIZE < part.size:
         return "forked workers read large arrays without copying them"
     return None

@@ -26,6 +26,7 @@ from onecopy._util.bytecode import is_user_module
 
 # The loop of each kind of pool's workers, and the place of the initializer among its arguments.
 _POOL_LOOPS = {("multiprocessing.pool", "worker"): 2, ("concurrent.futures.process", "_process_worker"): 2}
+_OF_ANY_PROCESS = "_target", "_args", "_kwargs", "_config"
 _RANK_WRAPPER = "torch.multiprocessing.spawn", "_wrap"
 
 _paces: defaultdict[tuple[str, str], Pace] = defaultdict(Pace)  # by the kind of call, and the function's name
@@ -41,7 +42,7 @@ def _full_name(function: Any) -> tuple[str, str]:
     return str(_innermost(function).__module__), _innermost(function).__qualname__
 
 
-def before_process(process: Any, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+def before_process(process: Any, method: str, args: list[Any], kwargs: dict[str, Any]) -> None:
     """Probe.PROCESS_TARGET."""
     target = vars(process).get("_target")
     module, name = _full_name(process if target is None else target)
@@ -71,7 +72,8 @@ def _subject_of_process(process: Any, module: str, name: str) -> Subject:
     else:
         _add_task(subject, process._target, process._args, process._kwargs)
         if type(process).run is not multiprocessing.process.BaseProcess.run:
-            _add_task(subject, process.run, (), {})
+            own = {f"self.{key}": value for key, value in vars(process).items() if key not in _OF_ANY_PROCESS}
+            _add_task(subject, process.run, (), own)
     return subject
 
 
@@ -105,12 +107,12 @@ def _later_tasks() -> list[Any]:
     return list(found.values())
 
 
-def before_task(pool: Any, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+def before_task(pool: Any, method: str, args: list[Any], kwargs: dict[str, Any]) -> None:
     if args and (pace := _paces[method, _full_name(args[0])[1]]).is_due():
         _share(_subject_of_task(pool, method, args, kwargs), pace)
 
 
-def _subject_of_task(pool: Any, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Subject:
+def _subject_of_task(pool: Any, method: str, args: list[Any], kwargs: dict[str, Any]) -> Subject:
     function, *given = args
     is_executor = "_mp_context" in vars(pool)  # Probe.PROCESS_TARGET
     forks = start_method_of(pool._mp_context if is_executor else pool._ctx) == "fork"

@@ -77,9 +77,14 @@ def _is_new(line: str, most_times: int = 1) -> bool:
     return _said[line] <= most_times
 
 
+def warn_once(text: str) -> None:
+    """It writes to stderr, because the job's filters may turn `warnings.warn` into an error."""
+    if _is_new(text):
+        warn(printable(text))
+
+
 @contextmanager
 def errors_as_warnings() -> Iterator[None]:
-    """It writes to stderr, because the job's filters may turn `warnings.warn` into an error."""
     try:
         yield
     except Exception as error:
@@ -88,5 +93,4 @@ def errors_as_warnings() -> Iterator[None]:
         frame, line = list(traceback.walk_tb(error.__traceback__))[-1]
         place = f"{Path(frame.f_code.co_filename).name}, line {line}"
         cause = traceback.format_exception_only(error)[-1].strip()
-        if _is_new(text := printable(f"the job goes on without this step, which failed in {place}: {cause}")):
-            warn(text)
+        warn_once(f"the job goes on without this step, which failed in {place}: {cause}")

@@ -1,18 +1,22 @@
-"""A call that `--once` routes: one process of the job makes it, and the others take its result."""
+"""A call that `--once` routes: one process of the job makes it, and the others take its result.
+
+Where they cannot have one result, each makes the call as it would have. None ever makes it twice.
+"""
 
 import os
 import sys
 from collections import Counter
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
-from _onecopy_startup.import_hook import warn
 from onecopy._format.pytypes import mutability
-from onecopy._format.pytypes.attributes import attributes_of, dict_of, with_attributes
+from onecopy._format.pytypes.attributes import attributes_of, with_attributes
 from onecopy._format.wire.parts import traits_of
 from onecopy._launch import jobs
 from onecopy._once import manifest_pickle
 from onecopy._once.build import Meeting, unless_failed
+from onecopy._once.guards.collectives import ASKS_FOR_RANK, watching_collectives
 from onecopy._once.inputs.fingerprint import Fingerprint, Incomparable, state_of
 from onecopy._once.inputs.recorder import Recorder
 from onecopy._once.manifest import Manifest
@@ -20,144 +24,143 @@ from onecopy._once.request import Call
 from onecopy._run import report
 from onecopy._run.sharing import share_checked
 from onecopy._run.subject import Subject
-from onecopy._share import build_scope
 from onecopy._share.plan.heuristics import is_dataset
-from onecopy._shm.rendezvous import key_of
-from onecopy._util import rng_state
+from onecopy._shm import rendezvous
+from onecopy._shm.segment import Segment
 from onecopy._util.messages import printable
-from onecopy._util.signals import is_from_signal_handler
-from onecopy.errors import RankError
 
 _calls: Counter[tuple[int, str]] = Counter()  # by process id, and the key of the name and arguments
 
 
-class _Meeting(Meeting):
-    """That of once_as(), but the result holds each process's own arguments, and its own new instance."""
+class RoutedCall(Meeting):
+    """That of once_as(), but a process takes the result only if its own call would have read the same.
 
-    def __init__(self, call: Call, own: manifest_pickle.Unnamed, why_alone: Callable[[], str | None]) -> None:
-        super().__init__(call, sys._getframe(1))
-        self._own, self._why_alone = own, why_alone
-
-    def inputs(self) -> manifest_pickle.Unnamed:
-        return self._own
-
-    def unnamed(self) -> manifest_pickle.Unnamed:
-        return {}
-
-    def conclude(self, manifest: Manifest, recorder: Recorder | None) -> Manifest:
-        return manifest._replace(obstacle=self._why_alone())
-
-
-class RoutedCall:
-    """Where the processes cannot have one result, each makes the call as it would have."""
+    For a class, `build` is the bound `__init__` of `instance`. `share` never raises.
+    """
 
     def __init__(
         self,
         name: str,
         build: Callable[..., Any],
         instance: Any,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
+        arguments: tuple[tuple[Any, ...], dict[str, Any]],
+        share: Callable[[Subject], None],
     ) -> None:
-        self._name, self._build, self._instance, self._args, self._kwargs = (
-            name,
-            build,
-            instance,
-            args,
-            kwargs,
-        )
-        self._inputs: manifest_pickle.Unnamed = {}
+        call = Call(self._make, (), {})
+        call.full_name, call.name = name, printable(name.rpartition(".")[2])
+        super().__init__(call, sys._getframe(1))
+        self._build, self._instance, self._arguments, self._share = build, instance, arguments, share
+        self._fingerprint, self._paths, self._state = Fingerprint(), set[str](), ""
+        self._subject = Subject(f"Call of {name}", has_ranks=True)
         self._obstacle: str | None = None
-        self._own_result: list[Any] = []  # has it once this process has made the call
-        self._own_error: Exception | None = None
+        self._error: Exception | None = None  # that the call has raised
+        self._refusals: list[Segment] = []
 
-    def result(self, share: Callable[[Subject], None]) -> Any:
-        attributes, generators = attributes_of(self._instance), rng_state.global_states()
+    def result(self) -> Any:
+        roots = vars(self._subject.roots)
         try:
-            value, draws = self._meet(share)
-            if not self._own_result:
-                return self._adopt(value, draws, generators)
-        except Exception as error:
-            if is_from_signal_handler(error) or (
-                error is self._own_error and not isinstance(error, RankError)
-            ):
-                raise
-            if self._own_result and not isinstance(error, RankError):
-                return self._own_result[0]
-            warn(printable(f"each process calls {self._name} itself: {_cause(error)}."))
-            if self._instance is not None:
-                dict_of(self._instance).clear()
-                with_attributes(self._instance, attributes)
-            for generator, state in generators.items():
-                rng_state.set_global_state(generator, state)
-        else:
-            return self._own_result[0]
-        return self._build(*self._args, **self._kwargs)
+            with report.errors_as_warnings():
+                self._meet()
+            if "result" not in roots and self._error is None:
+                self._make()
+            if self._error is not None:
+                raise self._error
+            return roots["result"]
+        finally:  # this object is in cycles, and must not keep the data
+            roots.clear()
+            vars(self).clear()
 
-    def _meet(self, share: Callable[[Subject], None]) -> Any:
+    def _meet(self) -> None:
         if self._instance is not None and not _is_only_attributes(self._instance):
-            raise TypeError("its instances have more than attributes")
-        fingerprint, arguments = Fingerprint(), (self._args, self._kwargs)
-        key = key_of("run", self._name, fingerprint.digest_of(arguments, "arguments"))
+            return self._say_alone("its instances have more than attributes")
+        try:
+            digest = self._fingerprint.digest_of(self._arguments, "arguments")
+        except Incomparable as error:
+            return self._say_alone(f"an argument is or holds a {error}, which cannot be compared")
+        self._paths, key = set(self._fingerprint.texts), rendezvous.key_of("run", self.call.full_name, digest)
         _calls[os.getpid(), key] += 1
-        self._inputs = fingerprint.objects | fingerprint.unnamed
-        own = self._inputs if self._instance is None else self._inputs | {("instance",): self._instance}
-        call = Call(self._make, (share,), {})
-        call.full_name, call.name = self._name, printable(self._name.rpartition(".")[2])
-        meeting = _Meeting(call, own, lambda: self._obstacle)
-        return unless_failed(meeting.obtain(f"{key}-{_calls[os.getpid(), key]}", jobs.family_names()[0]))
+        outcome = self.obtain(f"{key}-{_calls[os.getpid(), key]}", jobs.family_names()[0])
+        if self._error is None:
+            value = unless_failed(outcome)
+            if "result" not in vars(self._subject.roots):
+                if self._instance is not None:
+                    with_attributes(self._instance, value)
+                self._subject.roots.result = value if self._instance is None else None
 
-    def _make(self, share: Callable[[Subject], None]) -> Any:
-        """The build: the shared value, and the two states of each generator that it drew from."""
-        before, state = rng_state.global_states(), state_of((self._args, self._kwargs))
-        subject = Subject(f"Call of {self._name}", has_ranks=True)
+    def _make(self) -> None:
         try:
-            subject.add("result", self._build(*self._args, **self._kwargs))
+            self._subject.roots.result = self._build(*self._arguments[0], **self._arguments[1])
         except Exception as error:
-            self._own_error = error
-            raise
-        self._own_result.append(None)
-        try:
-            after = rng_state.global_states()
-            if state_of((self._args, self._kwargs)) != state:
-                self._obstacle = "it changes its arguments"
-            subject.kept = {id(value): value for value in self._inputs.values()}
-            if self._instance is not None:
-                subject.add("self", self._instance)
-            share(subject)
-        finally:
-            self._own_result[0] = vars(subject.roots)["result"]
-        value = self._own_result[0] if self._instance is None else attributes_of(self._instance)
-        built = (
-            value,
-            {name: (before.get(name), after[name]) for name in after if before.get(name) != after[name]},
-        )
-        build_scope.note_shared(built)
-        return built
+            self._error = error
 
-    def _adopt(self, value: Any, draws: dict[str, tuple[Any, Any]], generators: dict[str, Any]) -> Any:
-        """Take another process's result, and leave the generators where the call would have."""
-        if any(generators.get(name) != before for name, (before, _) in draws.items()):
-            raise ValueError("it draws random numbers, and the processes' seeds differ")
-        for name, (_, after) in draws.items():
-            rng_state.set_global_state(name, after)
-        if self._instance is None:
-            return value
-        with_attributes(self._instance, value)
-        return None
+    def _say_alone(self, reason: str | None) -> None:
+        if reason is not None:
+            report.warn_once(f"each process calls {self.call.full_name} itself, because {reason}.")
+
+    def announce(self) -> list[Segment]:
+        self._say_alone(self.reason)
+        return []
+
+    def recorder(self) -> Recorder:
+        self._state = state_of(self._arguments)
+        return Recorder(self._fingerprint, self._paths)
+
+    def guard(self, topic: str) -> AbstractContextManager[None]:
+        """A call that has to do with other ranks goes on, and lets those that wait for it make their own."""
+        give_way = rendezvous.release_of(topic)
+
+        def on_use(fault: str) -> None:
+            if self._obstacle is None:
+                self._obstacle = (
+                    "it asks for its rank" if fault == ASKS_FOR_RANK else "it waits for other ranks"
+                )
+                self._refusals.append(
+                    Manifest(jobs.family_names(), os.getpid(), None, self._obstacle).post(topic)
+                )
+                give_way()
+
+        return watching_collectives(on_use)
+
+    def conclude(self, manifest: Manifest, recorder: Recorder | None) -> Manifest:
+        assert recorder is not None
+        record = recorder.finish()
+        if self._error is not None:
+            self._obstacle = "it raises"
+        elif state_of(self._arguments) != self._state:
+            self._obstacle = "it changes its arguments"
+        return manifest._replace(record=record, obstacle=self._obstacle or recorder.obstacle)
+
+    def shared(self, result: Any, manifest: Manifest) -> tuple[Any, Manifest]:
+        if self._error is not None:
+            return None, manifest
+        self._subject.kept = {id(value): value for value in self._fingerprint.objects.values()}
+        if self._instance is not None:
+            self._subject.add("self", self._instance)
+        self._share(self._subject)
+        return self._subject.roots.result if self._instance is None else attributes_of(
+            self._instance
+        ), manifest
+
+    def check(self, manifest: Manifest, published: Segment) -> None:
+        super().check(manifest, published)
+        if manifest.error is not None:  # of onecopy's own
+            raise self.alone("it could not be shared")
+        record = manifest.record if manifest.obstacle is None else None
+        if record is not None and (differences := record.differences(self._fingerprint, self._paths)):
+            self.reason = f"they differ in {differences[0].name}"
+            raise rendezvous.Outdated(*differences)
+
+    def inputs(self) -> manifest_pickle.Unnamed:
+        own = {} if self._instance is None else {("instance",): self._instance}
+        return self._fingerprint.objects | own
+
+    def unnamed(self) -> manifest_pickle.Unnamed:
+        return self._fingerprint.unnamed
 
 
 def _is_only_attributes(instance: Any) -> bool:
     traits = traits_of(instance)
-    return traits.storage == mutability.RAW and traits.base is object
-
-
-def _cause(error: Exception) -> str:
-    if isinstance(error, RankError):
-        return "it asks for its rank, or waits for other ranks"
-    if isinstance(error, Incomparable):
-        return f"an argument is or holds a {error}, which cannot be compared"
-    return str(error).partition("\n")[0].rstrip(".") or type(error).__name__
+    return traits.storage in (mutability.BY_PICKLE, mutability.RAW) and traits.base is object
 
 
 def share_result(subject: Subject) -> None:

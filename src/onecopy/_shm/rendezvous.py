@@ -30,7 +30,7 @@ _SILENT_WAIT = 1.0  # seconds before a waiter says what it waits for
 _REMINDER = 60.0  # the fewest seconds before it says so again
 _LINGER = 5.0  # the most seconds that a builder waits for its waiters
 
-_building: set[tuple[int, int, str]] = set()  # the process, thread and topic of each build under way
+_building: dict[tuple[int, int, str], NamedMutex] = {}  # by the process, thread and topic of each build
 
 
 class _Missing(Enum):
@@ -83,12 +83,17 @@ def obtain(
                     mutex.release()  # so that the waiters look at the same time
                     found = first_usable(segments)
                     continue
-            _building.add(builder)
+            _building[builder] = mutex
             return _build_for_waiters(mutex, what, partial(build, topic))
         finally:
-            _building.discard(builder)
+            _building.pop(builder, None)
             mutex.release()
     return found
+
+
+def release_of(topic: str) -> Callable[[], None]:
+    """The function by which this thread's build lets its waiters go on before it has ended."""
+    return _building[os.getpid(), threading.get_ident(), topic].release
 
 
 def waits_for_itself(what: str) -> ArgumentError:

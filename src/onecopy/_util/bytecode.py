@@ -76,7 +76,7 @@ def is_user_module(module_name: str | None) -> bool:
     if library in ("__main__", "__mp_main__"):
         return True
     path = str(getattr(sys.modules.get(str(module_name)), "__file__", ""))
-    if library == "onecopy" or "-packages" + os.sep in path:
+    if library in ("onecopy", "_onecopy_startup") or "-packages" + os.sep in path:
         return False
     is_standard = not path or path.startswith(os.path.dirname(os.__file__) + os.sep)
     return not (library in sys.stdlib_module_names and is_standard)

@@ -58,7 +58,7 @@ def stack_level(through: tuple[str, ...] = ()) -> int:
 
     The frames of the libraries in `through` are passed over too.
     """
-    passed = ("onecopy", *through)
+    passed = ("onecopy", "_onecopy_startup", *through)
     level = 1
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and str(frame.f_globals.get("__name__")).partition(".")[0] in passed:

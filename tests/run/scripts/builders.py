@@ -32,6 +32,11 @@ def shard_by_variable():
     return list(range(10))[int(os.environ["RANK"]) :: 2]
 
 
+def synchronised():
+    log("synchronised")
+    torch.distributed.barrier()
+
+
 def fill(target):
     target.append("filled")
 

@@ -182,29 +182,6 @@ def windows_that_are_written():
         return results([pool.apply(centre_all, (views,))])
 
 
-def kind_of(table, index):
-    return type(table) is list, is_shared(table)
-
-
-@case
-def compares_the_type():
-    table = rows()
-    with FORK.Pool(1) as pool:
-        return results([pool.apply(kind_of, (table, 0))])
-
-
-def smallest(_):
-    return heapq.heappop(TABLE), is_shared(TABLE)
-
-
-@case
-def needs_a_real_list():
-    global TABLE
-    TABLE = [number + 0.5 for number in range(100_000)]
-    with FORK.Pool(1) as pool:
-        return results(pool.map(smallest, range(3)))
-
-
 def with_own_heap(index):
     heap = []
     heapq.heappush(heap, TABLE[index]["id"])

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from torch.utils.data import DataLoader
 
 from helpers.memory import stored_files
 from helpers.unchanged_jobs import is_shared, rows
@@ -20,11 +21,10 @@ def main():
     for step in range(3):
         running[step] += rank
         total += features[step + rank].item() + running[step]
-    common, own = rows(), [{**row, "id": row["id"] + rank} for row in rows()]
+    common, own = rows(), [{**row, "id": row["id"] + rank + 1} for row in rows()]
     arrays = set(stored_files().values())
-    for data in common, own:
-        total += sum(batch["id"].sum().item() for batch in torch.utils.data.DataLoader(data, 5000))
-    del data
+    for loader in DataLoader(common, 5000), DataLoader(own, 5000):
+        total += sum(batch["id"].sum().item() for batch in loader)
     torch.distributed.barrier()
     report = {
         "rank": rank,

@@ -41,6 +41,7 @@ def main():
         "same_seed": [shuffled, random.random()],
         "by_argument": Own.named(f"shard {rank}"),
         "by_rank": builders.shard(),
+        "synchronised": builders.synchronised(),
         "by_variable": builders.shard_by_variable(),
     }
     random.seed(rank)

@@ -8,7 +8,7 @@ miss the calls after `from torch.distributed import barrier`.
 
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 from typing import Any
@@ -21,7 +21,7 @@ from onecopy.errors import RankError
 _RETURNS_WORK = re.compile(r"\) -> \S*\bWork$", re.MULTILINE)
 _TAKES_GROUP_AND_TENSORS = re.compile(r"\w+\((?=.*\bProcessGroup\b.*\) ->)(?=.*\bTensor\b.*\) ->)")
 
-_ASKS_FOR_RANK = (
+ASKS_FOR_RANK = (
     "asks torch.distributed for its rank. One rank builds for all, so every rank would get that rank's "
     "shard. Build the whole dataset, and split it afterwards with DistributedSampler."
 )
@@ -42,14 +42,28 @@ def forbidding_collectives(name: str, may_ask_rank: bool = False) -> Iterator[No
     """Raise `RankError` if the build called `name` asks for its rank, runs a collective or starts a group."""
     first_error: str | None = None
 
-    def refuse(fault: str, /, *args: object, **kwargs: object) -> None:
+    def refuse(fault: str) -> None:
         nonlocal first_error
         if first_error is None:
             first_error = f"{name}, which was given to onecopy.once(), {fault}"
         raise RankError(first_error)
 
+    with watching_collectives(refuse, may_ask_rank):
+        yield
+    # Raise again if the build swallowed the error, perhaps to fall back on rank 0.
+    if first_error is not None:
+        raise RankError(first_error)
+
+
+@contextmanager
+def watching_collectives(on_use: Callable[[str], None], may_ask_rank: bool = False) -> Iterator[None]:
+    """Call `on_use` before each such step, with the words for it."""
+
+    def report(fault: str, /, *args: object, **kwargs: object) -> None:
+        on_use(fault)
+
     asks, waits, joins = (
-        partial(refuse, fault) for fault in (_ASKS_FOR_RANK, _WAITS_FOR_RANKS, _STARTS_GROUP)
+        partial(report, fault) for fault in (ASKS_FOR_RANK, _WAITS_FOR_RANKS, _STARTS_GROUP)
     )
 
     def on_operator(operator: object, /, *args: object, **kwargs: object) -> None:
@@ -77,9 +91,6 @@ def forbidding_collectives(name: str, may_ask_rank: bool = False) -> Iterator[No
             c10d = sys.modules.get("torch.distributed.distributed_c10d")
             stack.enter_context(_watching(c10d, "rendezvous", joins))
         yield
-    # Raise again if the build swallowed the error, perhaps to fall back on rank 0.
-    if first_error is not None:
-        raise RankError(first_error)
 
 
 def _with_subclasses(cls: type) -> Iterator[type]:

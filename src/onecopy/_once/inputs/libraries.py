@@ -14,7 +14,8 @@ _STANDARD_FOLDER = os.path.dirname(os.__file__) + os.sep
 
 
 def package_of(module: object) -> str:
-    return str(module).partition(".")[0]
+    package = str(module).partition(".")[0]
+    return "onecopy" if package == "_onecopy_startup" else package
 
 
 def _file_of(module: object) -> str:

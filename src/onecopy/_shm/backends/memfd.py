@@ -162,8 +162,7 @@ class SocketMutex(NamedMutex):
         return False
 
     def may_have_waiters(self) -> bool:
-        assert self._file is not None
-        return is_ready(self._file.fileno(), select.POLLIN)
+        return self._file is not None and is_ready(self._file.fileno(), select.POLLIN)
 
     def _listen_or_connect(self) -> bool:
         """Acquire the mutex and return True, or else try to connect to its owner and return False."""

@@ -54,7 +54,7 @@ def _call_first(owner: type, name: str, hook: str) -> None:
 
 
 def patch_torch(torch: Any) -> None:
-    """Patch.LOADER_START, Patch.LOADER_CONTEXT and Patch.ARRAY_LOADS."""
+    """Patch.LOADER_START, Patch.LOADER_CONTEXT, Patch.ARRAY_LOADS and Patch.TORCH_SAVE."""
     module = import_module("torch.utils.data.dataloader")
     _call_first(module._BaseDataLoaderIter, "__init__", "before_loader")
     stock = vars(module.DataLoader)["multiprocessing_context"]
@@ -68,6 +68,21 @@ def patch_torch(torch: Any) -> None:
     module.DataLoader.multiprocessing_context = stock.getter(multiprocessing_context)
     for library in filter(None, [torch, sys.modules.get("numpy")]):
         _watch_load(library)
+    _watch_save(torch)
+
+
+def _watch_save(torch: Any) -> None:
+    stock = torch.save
+
+    @wraps(stock)
+    def save(*args: Any, **kwargs: Any) -> Any:
+        given = list(args)
+        if "onecopy._run.hooks" in sys.modules:
+            hooks().before_save(given, kwargs)
+        return stock(*given, **kwargs)
+
+    save.__module__ = torch.__name__
+    torch.save = save
 
 
 def _watch_load(library: Any) -> None:

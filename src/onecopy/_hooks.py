@@ -8,8 +8,9 @@ at the end take an entry only as that label. Each patch and probe has a test tha
 changes, and `pytest -m guards` runs those.
 
 Some looks at the stack concern only the user's own frames, and so are not probes: a warning finds the line to
-blame, `plain += rows` is told from `+`, a stand-in tells `super()` from `.__class__`, and share() and once()
-note their caller, to find the variables that refer to the data, and to trim the heap after its statement.
+blame, `plain += rows` is told from `+`, a stand-in tells `super()` from `.__class__`, a list tells
+`torch.LongTensor` from torch's functions, and share() and once() note their caller, to find the variables
+that refer to the data, and to trim the heap after its statement.
 """
 
 import os
@@ -46,6 +47,7 @@ class Patch(Enum):
     TORCH_NEW_SHARED = "in a loader's worker: collation takes its memory from slabs, and not from /dev/shm"
     COLLATE_FUNCTIONS = "in a loader's worker: torch's and PyG's collation get memory that is not zeroed"
     TORCH_FETCHER = "in a loader's worker: a TensorDataset's batch is gathered in one step"
+    GC_FREEZE = "in a loader's forked worker: collections pass over what it inherited"
     FORKSERVER_PRELOAD = "before a fork server starts workers: it imports their modules, to share the pages"
     DESCRIPTOR_LIMIT = "when too many descriptors are in transit: the soft `ulimit -n` rises to the hard one"
     CSV_FIELD_LIMIT = "while load() reads a table: a cell may have 1 GiB"
@@ -60,6 +62,7 @@ class Patch(Enum):
     LOADER_START = "with torch: a loader's iterator first shares its data"
     LOADER_CONTEXT = "with torch: a loader's iterator, and no other caller, gets onecopy's context from it"
     ARRAY_LOADS = "with torch: `np.load` and `torch.load` note the function that a large array goes to"
+    TORCH_SAVE = "with torch: `torch.save` gets real lists and dicts in place of shared ones"
     LINE_TRACER = "in a rank, after such a load: that function is traced until its first loop"
     PROCESS_START = "with multiprocessing: `Process.start` first shares what the process will read"
     POOL_TASKS = "with multiprocessing: a pool or an executor first shares what its tasks have in common"

@@ -250,6 +250,8 @@ CONSUMERS = {
     "pa.Table.from_pylist": ("rows", lambda x: pa.Table.from_pylist(x)),
     # torch
     "torch.tensor": ("numbers pairs", lambda x: torch.tensor(x)),
+    "torch.LongTensor": ("numbers fixed", lambda x: (torch.LongTensor(x), torch.Tensor(x[:3]))),
+    "torch.split": ("numbers", lambda x: torch.arange(sum(x[:4])).split(x[:4])),
     "torch.stack": ("tensors", lambda x: (torch.stack(x), torch.cat(x))),
     "torch index": ("numbers", lambda x: torch.arange(202).reshape(101, 2)[x]),
     "torch index by a short slice": ("numbers fixed", lambda x: torch.arange(4000).reshape(40, 100)[x[:2]]),

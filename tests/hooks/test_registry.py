@@ -48,6 +48,7 @@ def test_no_fork_hook_or_walk_of_the_stack_bypasses_the_list():
         "_format/lazy/shared_set.pyx",
         "_format/lazy/forwarders.py",
         "_format/lazy/subclass_types.py",
+        "_format/lazy/torch_dispatch.py",
         "_share/plan/outside.py",
         "_run/routed_calls.py",
         "_run/sharing.py",

@@ -1,5 +1,6 @@
 """onecopy.DataLoader gives the stock loader's batches, in bounded memory."""
 
+import gc
 import inspect
 import multiprocessing
 import os
@@ -27,7 +28,7 @@ import onecopy
 from helpers import batch_datasets as kinds
 from helpers.batch_datasets import Made, Stream
 from helpers.compare import assert_same
-from helpers.memory import MIB
+from helpers.memory import MIB, private_bytes
 from helpers.processes import environment, run_python, run_script
 from helpers.sample_data import records
 from onecopy import DataLoader
@@ -420,3 +421,19 @@ def test_shared_data_that_was_lost_on_its_way_says_so():
 def test_a_forked_worker_inherits_all_its_modules():
     """What it imports for itself is private memory: 4 MiB in each worker for `numpy.random` alone."""
     assert run_python(SCRIPTS / "worker_imports.py") == "[]\n"
+
+
+def _collect(_):
+    before = private_bytes()
+    gc.collect()
+    return private_bytes() - before
+
+
+@pytest.mark.measures
+@pytest.mark.guards("Patch.GC_FREEZE")
+def test_a_collection_in_a_forked_worker_copies_nothing_that_it_inherited():
+    ours, stock = (
+        next(iter(cls(Made(_collect, 1), num_workers=1, multiprocessing_context="fork")))
+        for cls in (DataLoader, StockLoader)
+    )
+    assert ours < stock / 5

@@ -41,8 +41,9 @@ def test_what_differs_or_fails_stays_and_is_named():
     seen = compare(
         CASES,
         *("one_part_differs", "crashes_once_shared", "unseeded_and_failing", "slow_part"),
-        "spawned_workers_write_to_tensors",
+        *("spawned_workers_write_to_tensors", "spawned_workers_get_another_layout"),
     )
+    assert "sharing changes" in seen["spawned_workers_get_another_layout"].line
     assert seen["one_part_differs"].notes["moved"] == seen["slow_part"].notes["moved"] == [True, False]
     assert re.search(r"Left dataset\.picky .*plain: True; shared: False", seen["one_part_differs"].line)
     assert re.search(r"Left dataset\.rows .*signal 6", seen["crashes_once_shared"].line)
@@ -51,11 +52,30 @@ def test_what_differs_or_fails_stays_and_is_named():
     assert re.search(r"Left dataset\.marks .*write to tensors", seen["spawned_workers_write_to_tensors"].line)
 
 
-def test_the_check_leaves_no_trace_in_what_the_job_has_open():
-    seen = compare(CASES, "side_effects", "reads_a_socket", "hangs_in_the_check")
+def test_the_check_leaves_no_trace():
+    seen = compare(
+        CASES,
+        "side_effects",
+        "reads_a_socket",
+        "hangs_in_the_check",
+        "fills_a_cache_on_disk",
+        "fills_a_managers_cache",
+    )
+    assert "Read-only file system" in seen["fills_a_cache_on_disk"].line
+    assert "the check failed" in seen["fills_a_managers_cache"].line
     assert seen["side_effects"].notes["moved"]
     assert "the check failed" in seen["reads_a_socket"].line
     assert "the check failed" in seen["hangs_in_the_check"].line
+
+
+@pytest.mark.guards("Patch.TORCH_SAVE")
+def test_code_outside_the_loader_goes_on_working():
+    seen = compare(CASES, "checkpoint", "used_after_the_loader")
+    assert all(each.notes["moved"] for each in seen.values())
+    for name in "losses", "other":
+        assert re.search(
+            rf"dataset\.{name} [^:]*: loader_cases.py, line \d+, may need", seen["used_after_the_loader"].line
+        )
 
 
 def test_replaced_or_edited_data_is_shared_again_and_the_old_copy_freed():

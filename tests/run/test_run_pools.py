@@ -30,20 +30,40 @@ def test_what_a_new_process_reads_is_shared():
 @pytest.mark.guards("Patch.POOL_TASKS")
 def test_what_tasks_have_in_common_is_shared():
     seen = compare(
-        CASES, "bound_by_a_partial", "common_to_the_items", "edited_between_tasks", "submitted", "windows"
+        CASES,
+        "bound_by_a_partial",
+        "common_to_the_items",
+        "edited_between_tasks",
+        "submitted",
+        "windows",
+        "list_of_slices",
     )
     assert unmoved(seen) == []
     assert re.search(r"Moved windows.* \([\d.]+ MiB -> 0\.2 MiB\)", seen["windows"].line)
 
 
 def test_what_a_task_could_tell_apart_stays():
-    seen = compare(CASES, "windows_that_are_written", "small_arguments")
-    seen |= compare(CASES.with_name("picky_pool_cases.py"), "compares_the_type", "needs_a_real_list")
+    seen = compare(
+        CASES,
+        "windows_that_are_written",
+        "small_arguments",
+        "threads",
+        "windows_that_are_written_less_plainly",
+        "strided_argument",
+    )
+    seen |= compare(
+        CASES.with_name("picky_pool_cases.py"),
+        "compares_the_type",
+        "needs_a_real_list",
+        "scans",
+        "has_no_source",
+    )
     assert unmoved(seen) == list(seen)
     assert "may write to them" in seen["windows_that_are_written"].line
     assert "may need a real list" in seen["compares_the_type"].line
     assert "may need a real list" in seen["needs_a_real_list"].line
-    assert seen["small_arguments"].lines == []
+    assert "loops over it in a task" in seen["scans"].line
+    assert seen["small_arguments"].lines == seen["threads"].lines == []
 
 
 def test_a_tensor_that_a_task_fills_stays_torchs():

@@ -47,7 +47,16 @@ def test_ranks_get_one_copy_of_what_is_equal_and_one_of_them_speaks(tmp_path):
 def test_once_calls_once_where_every_rank_would_get_the_same(tmp_path):
     names = [
         f"builders.{name}"
-        for name in ("Table", "shuffled", "shard", "shard_by_variable", "synchronised", "fill", "fail")
+        for name in (
+            "Table",
+            "shuffled",
+            "shard",
+            "shard_by_variable",
+            "synchronised",
+            "configure",
+            "fill",
+            "fail",
+        )
     ]
     flags = " ".join(f"--once {name}" for name in [*names, "train.Own", "__main__.Own.named"])
     ranks, lines = compare_ranks(
@@ -70,6 +79,7 @@ def test_once_calls_once_where_every_rank_would_get_the_same(tmp_path):
         "it waits for other ranks.",
         "they differ in the environment variable RANK.",
         "they differ in the random state of random.",
+        "it changes the environment.",
         "it changes its arguments.",
         "it raises.",
     ]

@@ -51,7 +51,8 @@ class LoaderContext(BaseContext):
             return base.Process(*args, **options)
         if base.get_start_method() == "forkserver":
             preload("torch", worker.__name__)
-        process = base.Process(*args, **options | {"target": partial(worker.run, options["target"])})
+        target = partial(worker.run, options["target"], base.get_start_method() == "fork")
+        process = base.Process(*args, **options | {"target": target})
         tasks, results = queues
         tasks.results = results
         results.workers.add(process)

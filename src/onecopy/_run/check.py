@@ -6,7 +6,9 @@ from typing import Any
 
 from onecopy._format.lazy.stores import stores_of
 from onecopy._format.wire.ndarray import extent
-from onecopy._run.parts import Part, owner_of
+from onecopy._run.parts import Part, is_strided, owner_of
+from onecopy._run.reader import Steps
+from onecopy._run.report import OVERRIDE
 from onecopy._run.subject import Subject
 from onecopy._run.trial import TimedTrial
 from onecopy._share.arrays.dense import as_dense
@@ -16,8 +18,8 @@ from onecopy._shm.memory_map import mapping_at
 from onecopy._verify.verdict import check
 
 _BUDGET = 2.0  # seconds for all trials of one subject, unless single reads take longer
+_LARGEST_COPY = 256 << 20  # bytes of an array that the plain child lays out as a spawned worker has it
 _FIRST_SHARE = 0.6  # of what is left, for a trial of all parts
-_OVERRIDE = "--no-verify moves it anyway"
 
 
 class SpawnedWrite(Exception):
@@ -55,16 +57,26 @@ class Check:
         subject, started = self._subject, time.monotonic()
         but = _roots_of(prepared, left_out)
         watched = _roots_of(prepared, [each for each in parts if _must_not_be_written(each, subject)]) - but
+        is_swapped = False
 
         def swap(_: Any) -> Any:
+            nonlocal is_swapped
+            is_swapped = True
             prepared.swap(but)
             return getattr(subject.roots, str(subject.dataset_name))
+
+        def as_pickled() -> None:
+            values = (visit.value for visit in prepared.plan.moves if subject.is_pickled and not is_swapped)
+            strided = [value for value in values if is_strided(value) and value.nbytes <= _LARGEST_COPY]
+            prepared.plan.graph.replace(subject.roots, {id(value): value.copy() for value in strided})
 
         def after_read() -> None:
             if any(_was_written(prepared.shared[key]) for key in watched & prepared.shared.keys()):
                 raise SpawnedWrite
 
-        trial = TimedTrial(subject, swap, after_read, share * max(_BUDGET - self._spent, _BUDGET / 4))
+        trial = TimedTrial(
+            subject, swap, Steps(as_pickled, after_read), share * max(_BUDGET - self._spent, _BUDGET / 4)
+        )
         result = check(trial)
         self._spent += time.monotonic() - started
         if result.verdict == "different" and SpawnedWrite.__name__ in str(result.shared):
@@ -76,9 +88,9 @@ class Check:
             return f"sharing changes {result.path} (plain: {result.plain}; shared: {result.shared})", True
         if result.verdict == "failed" or not trial.compared:
             cause = result.summary[0].lower() + result.summary[1:].rstrip(".")
-            return f"the check failed: {cause}; {_OVERRIDE}", "read the shared dataset" in cause
+            return f"the check failed: {cause}; {OVERRIDE}", "read the shared dataset" in cause
         if slowdown := trial.slowdown():
-            return f"once shared, reading takes {slowdown:.1f} times as long; {_OVERRIDE}", True
+            return f"once shared, reading takes {slowdown:.1f} times as long; {OVERRIDE}", True
         return None, False
 
 

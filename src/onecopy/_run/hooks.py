@@ -10,7 +10,7 @@ from typing import Any, ParamSpec
 
 from onecopy._launch.ranks import in_loader_worker
 from onecopy._once.inputs import tracer
-from onecopy._run import loaded_arrays, loaders, pools, report, routed_calls
+from onecopy._run import checkpoints, loaded_arrays, loaders, pools, report, routed_calls
 
 _P = ParamSpec("_P")
 
@@ -42,6 +42,7 @@ def _guarded(work: Callable[_P, object]) -> Callable[_P, None]:
 
 before_loader = _guarded(loaders.before_loader)
 before_process = _guarded(pools.before_process)
+before_save = _guarded(checkpoints.before_save)
 before_task = _guarded(pools.before_task)
 
 

@@ -31,6 +31,8 @@ def before_loader(iterator: Any, method: str, args: list[Any], kwargs: dict[str,
             report.say(subject.title, ["Nothing moved: only this process reads it"])
         return
     if (pace := _paces[type(loader.dataset)]).is_due():
+        if loader.num_workers:
+            iterator._shutdown = True  # or after a Ctrl-C in here, its `__del__` would look for workers
         with pace.looking():
             outcome = share_checked(subject, explains=is_new)
         if outcome.moved:

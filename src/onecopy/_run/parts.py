@@ -6,6 +6,8 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from onecopy._format.wire.ndarray import lowest_address
 from onecopy._run.subject import Subject
 from onecopy._share.arrays.dense import as_dense
@@ -46,6 +48,11 @@ class Part:
     def has_overlap(self) -> bool:
         """Whether its arrays have memory in common, which a pickle would make independent copies of."""
         return self.sums.pickled > 1.01 * self.sums.arrays
+
+
+def is_strided(value: Any) -> bool:
+    """Whether it is an array that pickle would lay out anew."""
+    return type(value) is np.ndarray and not value.flags.forc
 
 
 def owner_of(visit: Visit) -> Visit:
@@ -95,6 +102,6 @@ def why_no_gain(part: Part, subject: Subject) -> str | None:
     if subject.is_pickled and not part.is_variable:
         is_few_tensors = 0 < part.sums.storages <= FEW and 2 * part.sums.tensors > part.size
         return "torch sends a tensor without copying it" if is_few_tensors else None
-    if COPIED_ONE_IN * part.sums.count * mmap.PAGESIZE < part.size:
+    if COPIED_ONE_IN * part.sums.count * mmap.PAGESIZE < part.sums.arrays + part.sums.tensors:
         return "forked workers read large arrays without copying them"
     return None

@@ -23,9 +23,11 @@ from onecopy._share.plan.heuristics import is_dataset
 from onecopy._share.plan.user_code import is_users
 from onecopy._thresholds import EXPANSION, FEW
 from onecopy._util.bytecode import is_user_module
+from onecopy._util.optional import derives_from
 
 # The loop of each kind of pool's workers, and the place of the initializer among its arguments.
 _POOL_LOOPS = {("multiprocessing.pool", "worker"): 2, ("concurrent.futures.process", "_process_worker"): 2}
+_CHUNK_OF_A_MAP = "concurrent.futures.process", "_process_chunk"
 _OF_ANY_PROCESS = "_target", "_args", "_kwargs", "_config"
 _RANK_WRAPPER = "torch.multiprocessing.spawn", "_wrap"
 
@@ -59,7 +61,7 @@ def _subject_of_process(process: Any, module: str, name: str) -> Subject:
     subject = Subject(f"Process {name}", is_forked=method == "fork")
     subject.is_pickled = subject.is_spawned = not subject.is_forked
     if (module, name) in _POOL_LOOPS:
-        subject.title = "Pool"
+        subject.title, subject.is_pool = "Pool", True
         initializer, arguments = process._args[_POOL_LOOPS[module, name] :][:2]
         _add_task(subject, initializer, tuple(arguments or ()), {})
         if subject.is_forked and module == "multiprocessing.pool":  # it forks before it is given a function
@@ -108,7 +110,10 @@ def _later_tasks() -> list[Any]:
 
 
 def before_task(pool: Any, method: str, args: list[Any], kwargs: dict[str, Any]) -> None:
-    if args and (pace := _paces[method, _full_name(args[0])[1]]).is_due():
+    has_threads = derives_from(type(pool), "multiprocessing.pool", "ThreadPool")
+    if not args or has_threads or (name := _full_name(args[0])) == _CHUNK_OF_A_MAP:
+        return
+    if (pace := _paces[method, name[1]]).is_due():
         _share(_subject_of_task(pool, method, args, kwargs), pace)
 
 
@@ -116,7 +121,9 @@ def _subject_of_task(pool: Any, method: str, args: list[Any], kwargs: dict[str, 
     function, *given = args
     is_executor = "_mp_context" in vars(pool)  # Probe.PROCESS_TARGET
     forks = start_method_of(pool._mp_context if is_executor else pool._ctx) == "fork"
-    subject = Subject(f"Tasks of {_full_name(function)[1]}", is_pickled=True, is_spawned=not forks)
+    subject = Subject(
+        f"Tasks of {_full_name(function)[1]}", is_pickled=True, is_spawned=not forks, is_pool=True
+    )
     subject.is_forked = forks and is_executor and not pool._processes
     if method == "submit":
         _add_task(subject, function, tuple(given), kwargs)
@@ -145,7 +152,7 @@ def _repeated_in(iterable: Any, names: tuple[str, ...], is_starred: bool) -> dic
     if type(iterable) not in (list, tuple) or not iterable:
         return {}
     first, second = iterable[0], iterable[min(1, len(iterable) - 1)]
-    if _expands(first) and first is not second:
+    if first is not second and (_expands(first) or _overlap(first, second)):
         return {name: iterable}
     pairs = {name: (first, second)}
     if first is not second and type(first) is type(second) in (tuple, list) and len(first) <= FEW:
@@ -165,6 +172,14 @@ def _expands(value: Any) -> bool:
         return False
     low, _, high = extent(value)
     return value.nbytes > EXPANSION * (high - low)
+
+
+def _overlap(one: Any, other: Any) -> bool:
+    """Whether two arrays are mostly the same memory, as two windows of one series are."""
+    if type(one) is not np.ndarray or type(other) is not np.ndarray:
+        return False
+    (low, _, high), (start, _, end) = extent(one), extent(other)
+    return EXPANSION * abs(start - low) < min(one.nbytes, high - low, end - start) and one.flags.forc
 
 
 def _share(subject: Subject, pace: Pace) -> None:

@@ -6,25 +6,30 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from onecopy._launch.ranks import process_group
 from onecopy._once.guards.collectives import forbidding_collectives
+from onecopy._os.read_only import forbid_writes
 from onecopy._run.subject import Subject
 from onecopy._verify.reader import Read, Reader, access_to
 
 LARGEST_READ = 16  # samples
 
 
+class Steps(NamedTuple):
+    """What each child does around its reads."""
+
+    before_reads: Callable[[], None]
+    after_read: Callable[[], None]  # raises if the reads so far have done what they must not
+
+
 class LoaderReader(Reader):
-    """Adds two kinds of read: "collated" batches, and the "sampled" batch that the sampler gives next.
+    """Adds two kinds of read: "collated" batches, and the "sampled" batch that the sampler gives next."""
 
-    `after_read` raises if the reads so far have done what they must not.
-    """
-
-    def __init__(self, subject: Subject, samples: int, after_read: Callable[[], None]) -> None:
+    def __init__(self, subject: Subject, samples: int, steps: Steps) -> None:
         super().__init__(getattr(subject.roots, str(subject.dataset_name)), samples)
-        self._loader, self._after_read = subject.loader, after_read
+        self._loader, self._steps = subject.loader, steps
         self._is_iterable = not access_to(self.dataset).by_index
         self._has_keys = self._has_keys and subject.loader is None
         self._batches: Iterator[Any] | None = None
@@ -43,16 +48,23 @@ class LoaderReader(Reader):
         else:
             value = self._sampled() if read.kind == "sampled" else super().make(read)
         if read.kind == "sampled" or (read.kind == "collated" and read.size < LARGEST_READ):
-            self._after_read()
+            self._steps.after_read()
         return value
 
     def _start(self) -> None:
         gc.freeze()  # a collection would copy every page that has an object
+        self._steps.before_reads()
         self._guards = ExitStack()
         if process_group():
             self._guards.enter_context(forbidding_collectives("A check", may_ask_rank=True))
-        if self._loader is None or not self._loader.num_workers:
-            return
+        forbid_writes()  # or a read would leave a sample of other seeds in the job's cache
+        if self._loader is not None and self._loader.num_workers:
+            self._become_a_worker()
+
+    def _become_a_worker(self) -> None:
+        from onecopy._loader.torch_internals import patch_collation
+
+        patch_collation(sys.modules["torch"].UntypedStorage)
         worker: Any = sys.modules["torch.utils.data._utils.worker"]  # Probe.WORKER_INFO
         worker._worker_info = worker.WorkerInfo(
             id=0, num_workers=self._loader.num_workers, seed=0, dataset=self.dataset

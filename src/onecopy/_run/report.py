@@ -16,6 +16,7 @@ from onecopy._thresholds import WORTH_CHECKING
 from onecopy._util.messages import printable, size_text
 from onecopy._util.signals import is_from_signal_handler
 
+OVERRIDE = "--no-verify moves it anyway"
 _MOST_NAMED = 3
 _MOST_REPEATS = 20  # of one line, since some programs make a loader for each step
 _said: Counter[str] = Counter()

@@ -13,11 +13,12 @@ from typing import Any
 from onecopy._format.pytypes import mutability
 from onecopy._format.pytypes.attributes import attributes_of, with_attributes
 from onecopy._format.wire.parts import traits_of
-from onecopy._launch import jobs
+from onecopy._launch import command_line, jobs
 from onecopy._once import manifest_pickle
 from onecopy._once.build import Meeting, unless_failed
 from onecopy._once.guards.collectives import ASKS_FOR_RANK, watching_collectives
 from onecopy._once.inputs.fingerprint import Fingerprint, Incomparable, state_of
+from onecopy._once.inputs.record import ENVIRONMENT, TORCH_SETTINGS, Snapshot
 from onecopy._once.inputs.recorder import Recorder
 from onecopy._once.manifest import Manifest
 from onecopy._once.request import Call
@@ -50,7 +51,7 @@ class RoutedCall(Meeting):
         call.full_name, call.name = name, printable(name.rpartition(".")[2])
         super().__init__(call, sys._getframe(1))
         self._build, self._instance, self._arguments, self._share = build, instance, arguments, share
-        self._fingerprint, self._paths, self._state = Fingerprint(), set[str](), ""
+        self._fingerprint, self._paths, self._states = Fingerprint(), set[str](), dict[str, str]()
         self._subject = Subject(f"Call of {name}", has_ranks=True)
         self._obstacle: str | None = None
         self._error: Exception | None = None  # that the call has raised
@@ -102,8 +103,18 @@ class RoutedCall(Meeting):
         return []
 
     def recorder(self) -> Recorder:
-        self._state = state_of(self._arguments)
+        self._states = self._surroundings()
         return Recorder(self._fingerprint, self._paths)
+
+    def _surroundings(self) -> dict[str, str]:
+        """What the call may change for the rest of its process, and the recorder does not look at."""
+        snapshot = Snapshot()
+        return {
+            "its arguments": state_of(self._arguments),
+            "the environment": snapshot.digest(ENVIRONMENT),
+            TORCH_SETTINGS: snapshot.digest(TORCH_SETTINGS),
+            "the working directory": command_line.working_directory(),
+        }
 
     def guard(self, topic: str) -> AbstractContextManager[None]:
         """A call that has to do with other ranks goes on, and lets those that wait for it make their own."""
@@ -126,8 +137,8 @@ class RoutedCall(Meeting):
         record = recorder.finish()
         if self._error is not None:
             self._obstacle = "it raises"
-        elif state_of(self._arguments) != self._state:
-            self._obstacle = "it changes its arguments"
+        elif changed := self._surroundings().items() - self._states.items():
+            self._obstacle = f"it changes {min(changed)[0]}"
         return manifest._replace(record=record, obstacle=self._obstacle or recorder.obstacle)
 
     def shared(self, result: Any, manifest: Manifest) -> tuple[Any, Manifest]:

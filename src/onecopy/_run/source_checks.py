@@ -11,23 +11,28 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from types import CodeType
 
+import numpy as np
+
 _Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
-_SCALAR_TYPES = {"int", "float", "str", "bytes", "bool", "complex"}
+_UNCHANGED_TYPES = {"int", "float", "str", "bytes", "bool", "complex", "ndarray", "Tensor", "DataFrame"}
 # C functions that take only a real list, dict or set, by their own name or by that of their owner.
 _DEMANDING = {"heapify", "heappush", "heappop", "heappushpop", "heapreplace"}
 _DEMANDING_OWNERS = {"list", "dict", "set", "frozenset", "tuple", "pa", "pyarrow"}
 _DEMANDING_OWNERS |= {"marshal", "orjson", "ujson", "rapidjson", "msgpack", "msgspec"}
+TELLING_NAMES = {"type", *_DEMANDING, *_DEMANDING_OWNERS} - {"list", "dict", "set", "frozenset", "tuple"}
 # Calls whose result may be, or have, a view of what they were given.
 _VIEWING = {"enumerate", "zip", "iter", "next", "reversed", "asarray", "from_numpy", "as_tensor", "get"}
 _VIEWING |= {"reshape", "view", "ravel", "transpose", "squeeze", "swapaxes", "items", "values", "numpy"}
+_ITERATING = {"enumerate", "zip", "reversed", "sorted", "tqdm", "items", "values"}
+_IN_PLACE = "inplace", "overwrite"  # the starts of keywords
 _WRITING = {"fill", "sort", "put", "resize", "partition", "copyto", "putmask", "place", "shuffle"}
 _POOL_METHODS = {"apply", "apply_async", "map", "map_async", "starmap", "starmap_async", "submit"}
 _POOL_METHODS |= {"imap", "imap_unordered"}
 
 
 @lru_cache(maxsize=16)
-def _parsed(source: str) -> ast.Module:
+def parsed(source: str) -> ast.Module:
     try:
         with warnings.catch_warnings():  # they were shown when it was compiled
             warnings.simplefilter("ignore")
@@ -39,8 +44,8 @@ def _parsed(source: str) -> ast.Module:
 def file_of(code: CodeType) -> ast.Module:
     """It is empty if there is no source."""
     if code.co_filename == "<string>" and "-c" in sys.orig_argv[:-1]:
-        return _parsed(sys.orig_argv[sys.orig_argv.index("-c") + 1])
-    return _parsed("".join(linecache.getlines(code.co_filename)))
+        return parsed(sys.orig_argv[sys.orig_argv.index("-c") + 1])
+    return parsed("".join(linecache.getlines(code.co_filename)))
 
 
 @lru_cache(maxsize=1024)
@@ -58,6 +63,10 @@ def tree_of(code: CodeType) -> ast.AST | None:
 
 def _name_of(function: ast.expr) -> str:
     return function.attr if isinstance(function, ast.Attribute) else getattr(function, "id", "")
+
+
+def _is_false(node: ast.expr | None) -> bool:
+    return isinstance(node, ast.Constant) and node.value is False
 
 
 def _names_in(tree: ast.AST, context: type) -> set[str]:
@@ -106,13 +115,10 @@ class Uses:
     def _calls(self) -> Iterator[ast.Call]:
         return (node for node in ast.walk(self._tree) if isinstance(node, ast.Call))
 
-    def passed_to(self) -> set[str]:
-        """The names of the functions that get them."""
-        return {
-            _name_of(call.func)
-            for call in self._calls()
-            if any(map(self._has, (*call.args, *(keyword.value for keyword in call.keywords))))
-        }
+    def is_passed_on(self) -> bool:
+        """Whether any call gets one of them."""
+        given = (each for call in self._calls() for each in (*call.args, *(k.value for k in call.keywords)))
+        return any(map(self._has, given))
 
     def first_write(self, after_line: int = 0) -> int | None:
         """The number of a line that may write to an array's elements."""
@@ -129,7 +135,11 @@ class Uses:
         name = _name_of(node.func)
         if name in _WRITING or (name.endswith("_") and not name.endswith("__")):
             return any(map(self._has, (node.func, *node.args[:1])))
-        return any(keyword.arg == "out" and self._has(keyword.value) for keyword in node.keywords)
+        keywords = {keyword.arg or "": keyword.value for keyword in node.keywords}
+        if any(word.startswith(_IN_PLACE) for word in keywords) or _is_false(keywords.get("copy")):
+            return any(map(self._has, (node.func, *node.args)))
+        inputs = 3 if name == "clip" else getattr(vars(np).get(name), "nin", len(node.args))
+        return any(map(self._has, (*node.args[inputs:], keywords.get("out", ast.Pass()))))
 
     def first_need_of_a_builtin(self) -> int | None:
         """The number of a line that compares a value's `type`, or gives it to C code that would."""
@@ -138,7 +148,7 @@ class Uses:
             sides = [node.left, *node.comparators] if isinstance(node, ast.Compare) else []
             others = [side for side in sides if not self._is_type_call(side)]
             classes = {_name_of(each) for side in others for each in getattr(side, "elts", [side])}
-            if len(others) < len(sides) and not (classes and classes <= _SCALAR_TYPES):
+            if len(others) < len(sides) and not (classes and classes <= _UNCHANGED_TYPES):
                 lines.append(sides[0].lineno)
         return min(lines, default=None)
 
@@ -153,6 +163,36 @@ class Uses:
             owner = owner.value
         is_of_owner = owner is not call.func and _name_of(owner) in _DEMANDING_OWNERS
         return is_of_owner and _name_of(call.func) != "fromkeys" and any(map(self._has, call.args))
+
+
+class NamedUses(Uses):
+    """The uses of just those variables, of any attribute of one name, and of their slices."""
+
+    def __init__(self, tree: ast.AST, names: set[str], attribute: str = "") -> None:
+        self._tree, self._names, self._attribute = tree, names, attribute
+
+    def _has(self, node: ast.AST) -> bool:
+        if isinstance(node, ast.Subscript):
+            return isinstance(node.slice, ast.Slice) and self._has(node.value)
+        if isinstance(node, ast.Attribute):
+            return node.attr == self._attribute
+        return isinstance(node, ast.Name) and node.id in self._names
+
+    def first_loop(self) -> int | None:
+        """The number of a line that loops over a whole value."""
+        loops = (node.iter for node in ast.walk(self._tree) if isinstance(node, (ast.For, ast.comprehension)))
+        return min((each.lineno for each in loops if self._is_whole(each)), default=None)
+
+    def _is_whole(self, node: ast.expr) -> bool:
+        if isinstance(node, ast.Call) and _name_of(node.func) in _ITERATING:
+            return any(map(self._is_whole, (getattr(node.func, "value", node.func), *node.args)))
+        return not isinstance(node, ast.Subscript) and self._has(node)
+
+
+def binds(tree: ast.AST, name: str) -> bool:
+    """Whether a function has a variable of its own by that name."""
+    is_global = any(isinstance(node, ast.Global) and name in node.names for node in ast.walk(tree))
+    return not is_global and name in parameters_in(tree) | _names_in(tree, ast.Store)
 
 
 def parameters_in(tree: ast.AST) -> set[str]:

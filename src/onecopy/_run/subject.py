@@ -27,6 +27,7 @@ class Subject:
     is_forked: bool = False  # whether workers are about to inherit this process's memory
     is_pickled: bool = False  # whether workers get the roots by pickle
     is_spawned: bool = False  # whether they also import the modules anew
+    is_pool: bool = False  # whether the functions run many times
     has_ranks: bool = False
     loader: Any = None
     dataset_name: str | None = None  # of the root whose samples a check can read

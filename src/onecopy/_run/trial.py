@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from onecopy._run.reader import LARGEST_READ, LoaderReader
+from onecopy._run.reader import LARGEST_READ, LoaderReader, Steps
 from onecopy._run.subject import Subject
 from onecopy._share.plan.user_code import is_users
 from onecopy._verify.child import Child, ChildTimeout
@@ -44,12 +44,12 @@ class TimedTrial(Trial):
         self,
         subject: Subject,
         share: Callable[[Any], Any] | None,
-        after_read: Callable[[], None],
+        steps: Steps,
         seconds: float,
         reads: list[Read] | None = None,
     ) -> None:
         super().__init__(getattr(subject.roots, str(subject.dataset_name)), share, sum(_SIZES))
-        self._subject, self._after_read, self._seconds, self._given = subject, after_read, seconds, reads
+        self._subject, self._steps, self._seconds, self._given = subject, steps, seconds, reads
         self._made: list[Read] = []
         self._timings: list[_Timing] = []
         self._started = self._latest_seconds = 0.0
@@ -58,7 +58,7 @@ class TimedTrial(Trial):
     def again(self, with_sharing: bool) -> Trial:
         last = max(self._made.index(each.read) for each in self.differences.values())
         share = self._share if with_sharing else None
-        return TimedTrial(self._subject, share, self._after_read, self._seconds, self._made[: last + 1])
+        return TimedTrial(self._subject, share, self._steps, self._seconds, self._made[: last + 1])
 
     def run(self, until: Difference | None = None) -> None:
         try:
@@ -81,7 +81,7 @@ class TimedTrial(Trial):
         return Child(subject, is_cut_off=True)
 
     def _new_reader(self) -> Reader:
-        return LoaderReader(self._subject, self._samples, self._after_read)
+        return LoaderReader(self._subject, self._samples, self._steps)
 
     def _reads(self, access: Access) -> Iterator[Read]:
         self._started = time.monotonic()

@@ -37,6 +37,10 @@ def synchronised():
     torch.distributed.barrier()
 
 
+def configure():
+    os.environ["SPLIT"] = "train"
+
+
 def fill(target):
     target.append("filled")
 

@@ -3,6 +3,7 @@
 import functools
 import gc
 import heapq
+import io
 import multiprocessing
 import os
 import random
@@ -259,6 +260,58 @@ def side_effects():
     return found
 
 
+class Caching(Rows):
+    def __getitem__(self, index):
+        if not os.path.exists(path := f"{self.folder}/{index}.pt"):
+            torch.save(torch.rand(1) + self.rows[index]["id"], path)
+        return torch.load(path)
+
+
+@case
+def fills_a_cache_on_disk():
+    dataset = Caching(64)
+    with tempfile.TemporaryDirectory() as dataset.folder:
+        return epoch(loader_of(dataset))
+
+
+class Managed(Rows):
+    def __getitem__(self, index):
+        return self.cache.setdefault(index, random.random())
+
+
+@case
+def fills_a_managers_cache():
+    dataset = Managed(64)
+    with multiprocessing.get_context("fork").Manager() as manager:
+        dataset.cache = manager.dict()
+        return epoch(loader_of(dataset))
+
+
+@case
+def checkpoint():
+    dataset = Rows()
+    dataset.vocabulary = {row["name"]: row["id"] for row in rows()}
+    epoch(loader_of(dataset))
+    torch.save({"step": 1, "data": [dataset.vocabulary, dataset.rows[:3]]}, file := io.BytesIO())
+    note(moved=is_shared(dataset.vocabulary))
+    return digest(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
+
+
+class Mining(Rows):
+    def hardest(self):
+        return heapq.heappop(self.losses)
+
+
+@case
+def used_after_the_loader():
+    dataset = Mining()
+    dataset.losses, dataset.other = [number + 0.5 for number in range(100_000)], rows()
+    negatives = dataset.other
+    found = epoch(loader_of(dataset)), dataset.hardest(), type(negatives) is list
+    note(moved=is_shared(dataset.rows))
+    return found
+
+
 class Receiving(Rows):
     def __getitem__(self, index):
         return self.rows[index]["id"], self.source.recv(1)
@@ -403,6 +456,29 @@ def spawned_workers_write_to_tensors():
     dataset = Marking()
     epoch(loader_of(dataset, num_workers=1, multiprocessing_context="spawn"))
     return sum(marks.sum().item() for marks in dataset.marks)
+
+
+class Summing(Dataset):
+    def __init__(self):
+        self.columns = np.random.default_rng(0).random((2000, 1000), np.float32)[:, ::2].T
+
+    def __len__(self):
+        return 20
+
+    def __getitem__(self, index):
+        return self.columns[index:].sum(1).tolist()
+
+
+@case
+def spawned_workers_get_another_layout():
+    return digest(
+        [
+            float(each[0])
+            for each in next(
+                iter(loader_of(Summing(), batch_size=1, num_workers=1, multiprocessing_context="spawn"))
+            )
+        ]
+    )
 
 
 @case

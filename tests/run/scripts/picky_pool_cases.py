@@ -1,6 +1,7 @@
-"""Tasks that need a real list. They have their own file, since a pool is judged by all of its file's."""
+"""Tasks that are better off with a real list. They are apart, since a pool is judged by all of its file's."""
 
 import heapq
+from concurrent.futures import ProcessPoolExecutor
 
 from pool_cases import FORK, results
 
@@ -30,6 +31,25 @@ def needs_a_real_list():
     TABLE = [number + 0.5 for number in range(100_000)]
     with FORK.Pool(1) as pool:
         return results(pool.map(smallest, range(3)))
+
+
+@case
+def has_no_source():
+    exec("def made(table): return type(table) is list, is_shared(table)", globals())
+    with ProcessPoolExecutor(1, FORK) as pool:
+        return results([pool.submit(globals()["made"], rows()).result()])
+
+
+def count(remainder):
+    return sum(row["id"] % 7 == remainder for row in TABLE), is_shared(TABLE)
+
+
+@case
+def scans():
+    global TABLE
+    TABLE = rows()
+    with ProcessPoolExecutor(1, FORK) as pool:
+        return results(pool.map(count, range(3)))
 
 
 if __name__ == "__main__":

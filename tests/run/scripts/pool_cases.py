@@ -2,7 +2,7 @@
 
 import functools
 import heapq
-import multiprocessing
+import multiprocessing.pool
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
@@ -165,6 +165,24 @@ def windows():
     return found, views[0, 0]
 
 
+def total_of(window):
+    return window.sum(), is_shared(window)
+
+
+@case
+def list_of_slices():
+    series = np.arange(20_000)
+    slices = [series[start : start + 2000] for start in range(4000)]
+    with FORK.Pool(2) as pool:
+        return sum(results(pool.map(total_of, slices)))
+
+
+@case
+def threads():
+    with multiprocessing.pool.ThreadPool(1) as pool:
+        return results([pool.apply(read, (rows(), 0))])
+
+
 def centre(window):
     window -= window[0]
 
@@ -180,6 +198,38 @@ def windows_that_are_written():
     views = as_strided(np.arange(20_000), (19_000, 500), (8, 8))
     with FORK.Pool(1) as pool:
         return results([pool.apply(centre_all, (views,))])
+
+
+def clipped(window):
+    np.clip(window, 10, 20, window)
+    return window.sum(), is_shared(window)
+
+
+def cleaned(window):
+    return np.nan_to_num(window, copy=False).sum(), is_shared(window)
+
+
+STEPS = [centre]
+
+
+def through_steps(window):
+    for step in STEPS:
+        step(window)
+    return window.sum(), is_shared(window)
+
+
+@case
+def windows_that_are_written_less_plainly():
+    views = sliding_window_view(np.arange(20_000.0), 500)
+    with FORK.Pool(1) as pool:
+        return results([pool.apply(task, (views,)) for task in (clipped, cleaned, through_steps)])
+
+
+@case
+def strided_argument():
+    columns = np.random.default_rng(0).random((2000, 1000), np.float32)[:, ::2].T
+    with FORK.Pool(1) as pool:
+        return results([pool.apply(total_of, (columns,))])
 
 
 def with_own_heap(index):

@@ -46,7 +46,8 @@ def main():
     }
     random.seed(rank)
     values["other_seed"] = [builders.shuffled(50), random.random()]
-    filled = []
+    builders.configure()
+    filled = [os.environ["SPLIT"]]
     builders.fill(filled)
     try:
         builders.fail()

@@ -27,6 +27,7 @@ from copy import deepcopy
 
 from onecopy import _thresholds
 from onecopy._format.lazy.numpy_dispatch import ForNumPyOnly
+from onecopy._format.lazy.torch_dispatch import ForTorch
 from onecopy._format.pytypes.call_sites import is_in_place
 from onecopy._format.pytypes.shared_object import Handle, brief, deep_copy
 from onecopy._format.wire.ndarray import lowest_address
@@ -264,10 +265,7 @@ cdef class SharedList(LazyCollection):
             copied.append(deepcopy(item, memo))
         return copied
 
-    @classmethod
-    def __torch_function__(cls, function, types, args=(), kwargs=None):
-        """Lets `torch.stack(frames[i:j])` work: torch takes nothing but a real list there."""
-        return function(*map(as_plain, args), **{name: as_plain(value) for name, value in (kwargs or {}).items()})
+    __torch_function__ = ForTorch()
 
     def __repr__(self):
         if not self.is_exact():
@@ -579,13 +577,6 @@ cdef SharedList joined(tuple lists):
         whole.part_ends.append(<object>whole.size + part.size)
         whole.size = whole.part_ends[-1]
     return whole
-
-
-def as_plain(value):
-    """`value` with each SharedList in it, at any depth of lists and tuples, replaced by a plain copy."""
-    if type(value) is list or type(value) is tuple:
-        return type(value)(map(as_plain, value))
-    return as_plain(value._type()(value)) if type(value) is SharedList else value
 
 
 cdef SharedList checked_slice(SharedList whole, start, step, size):

@@ -123,7 +123,7 @@ def why_left(visit: Visit, exact: bool = False) -> str:
     if is_tensor_type(cls):
         return "only dense tensors that need no gradients can move"
     if cls is np.ndarray and can_be_lazy(value):
-        return "under exact=True an array of objects has to stay an ndarray; make it a list"
+        return "an array or a column of objects has to stay an ndarray under exact=True; make it a list"
     if issubclass(cls, np.ndarray):
         return "its elements or its class hold more than bytes; keep each field in a plain array"
     if derives_from(cls, "torch.nn", "Module"):

@@ -21,7 +21,7 @@ from onecopy._run.subject import Subject, parameters_of
 from onecopy._share.plan import variables
 from onecopy._share.plan.heuristics import is_dataset
 from onecopy._share.plan.user_code import is_users
-from onecopy._thresholds import EXPANSION, FEW
+from onecopy._thresholds import EXPANSION, FEW, SENT_WINDOW
 from onecopy._util.bytecode import is_user_module
 from onecopy._util.optional import derives_from
 
@@ -148,12 +148,12 @@ def _repeated_in(iterable: Any, names: tuple[str, ...], is_starred: bool) -> dic
     """What mapping over it would send many times: what its items have in common, and views that overlap."""
     name = names[0] if names else "items"
     if _expands(iterable):
-        return {name: iterable}
+        return {name: iterable} if iterable.nbytes >= SENT_WINDOW * len(iterable) else {}
     if type(iterable) not in (list, tuple) or not iterable:
         return {}
     first, second = iterable[0], iterable[min(1, len(iterable) - 1)]
     if first is not second and (_expands(first) or _overlap(first, second)):
-        return {name: iterable}
+        return {name: iterable} if first.nbytes >= SENT_WINDOW else {}
     pairs = {name: (first, second)}
     if first is not second and type(first) is type(second) in (tuple, list) and len(first) <= FEW:
         labels = [

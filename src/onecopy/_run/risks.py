@@ -28,19 +28,23 @@ def why_risky(part: Part, subject: Subject, plan: Plan) -> str | None:
         return "pickle gives each task a contiguous copy, whose sums may round otherwise"
     if all(map(is_array_type, part.keys.values())):
         return None
-    for code in codes:
-        place, tree = partial(_place, code.co_filename), tree_of(code)
-        if tree is None:
-            if not TELLING_NAMES.isdisjoint(names_in(code)):
-                return f"{place(code.co_firstlineno)} may need a real list, dict or set, and has no source"
-            continue
-        if line := Uses.of_all_inputs(tree).first_need_of_a_builtin():
-            return f"{place(line)} may need a real list, dict or set, and a task cannot be tried out"
-        is_read_by_each_task = subject.is_pool and part.is_variable and not binds(tree, part.path)
-        if is_read_by_each_task and (line := NamedUses(tree, {part.path}).first_loop()):
-            return f"{place(line)} loops over it in a task, which would be slow; {OVERRIDE}"
+    if reason := next(filter(None, (_risk_in_task(code, part, subject) for code in codes)), None):
+        return reason
     if found := need_of_a_builtin(part):
         return f"{_place(*found)} may need a real list, dict or set; {OVERRIDE}"
+    return None
+
+
+def _risk_in_task(code: CodeType, part: Part, subject: Subject) -> str | None:
+    place, tree = partial(_place, code.co_filename), tree_of(code)
+    if tree is None:
+        is_safe = TELLING_NAMES.isdisjoint(names_in(code))
+        return None if is_safe else f"{place(code.co_firstlineno)} may need a real list, and has no source"
+    if line := Uses.of_all_inputs(tree).first_need_of_a_builtin():
+        return f"{place(line)} may need a real list, dict or set, and a task cannot be tried out"
+    is_read_by_each_task = subject.is_pool and part.is_variable and not binds(tree, part.path)
+    if is_read_by_each_task and (line := NamedUses(tree, {part.path}).first_loop()):
+        return f"{place(line)} loops over it in a task, which would be slow; {OVERRIDE}"
     return None
 
 

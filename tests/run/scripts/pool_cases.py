@@ -171,8 +171,8 @@ def total_of(window):
 
 @case
 def list_of_slices():
-    series = np.arange(20_000)
-    slices = [series[start : start + 2000] for start in range(4000)]
+    series = np.arange(30_000)
+    slices = [series[start : start + 20_000] for start in range(40)]
     with FORK.Pool(2) as pool:
         return sum(results(pool.map(total_of, slices)))
 

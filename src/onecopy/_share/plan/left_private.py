@@ -99,7 +99,10 @@ def why_left(visit: Visit, exact: bool = False) -> str:
     if explain := adapter_for(cls).why_left:
         return explain(value)
     if visit.member is not None and visit.member.is_part:
-        return "it is the part of that object that is Python objects, such as an index of strings"
+        return (
+            "its Python objects, such as a column or an index of strings, cannot move; "
+            'give those an Arrow dtype, such as "string[pyarrow]"'
+        )
     if visit.depth > MAX_DEPTH:
         return f"it is nested more than {MAX_DEPTH:,} levels deep"
     if cls in (str, bytes, bytearray):

@@ -40,9 +40,10 @@ def test_what_would_gain_nothing_is_left_alone():
 def test_what_differs_or_fails_stays_and_is_named():
     seen = compare(
         CASES,
-        *("one_part_differs", "crashes_once_shared", "unseeded_and_failing", "slow_part"),
+        *("one_part_differs", "crashes_once_shared", "unseeded_and_failing", "slow_part", "slow_sampler"),
         *("spawned_workers_write_to_tensors", "spawned_workers_get_another_layout"),
     )
+    assert re.search(r"Moved dataset\.rows .*Left sampler\.cuts .*times as long", seen["slow_sampler"].line)
     assert "sharing changes" in seen["spawned_workers_get_another_layout"].line
     assert seen["one_part_differs"].notes["moved"] == seen["slow_part"].notes["moved"] == [True, False]
     assert re.search(r"Left dataset\.picky .*plain: True; shared: False", seen["one_part_differs"].line)

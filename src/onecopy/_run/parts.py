@@ -2,6 +2,7 @@
 
 import mmap
 import re
+from collections.abc import Container
 from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
@@ -69,13 +70,16 @@ def path_of(visit: Visit) -> str:
     return visit.text("").removeprefix(".")
 
 
-def parts_of(plan: Plan) -> list[Part]:
-    """Largest first. What several have in common counts for the first collection that leads to it."""
+def parts_of(plan: Plan, first: Container[int] = ()) -> list[Part]:
+    """Largest first. What several have in common counts for an id in `first`, or else a collection."""
     parts: dict[str, Part] = {}
     with closing(Sizer()) as sizer:
         for visit in plan.holders:
             sizer.set_aside(visit.value)
-        for visit in sorted(plan.moves, key=lambda visit: as_dense(visit.value) is not None):
+        for visit in sorted(
+            plan.moves,
+            key=lambda visit: (id(owner_of(visit).value) not in first, as_dense(visit.value) is not None),
+        ):
             owner = owner_of(visit)
             path = path_of(owner)
             general = _INDEX.sub("[*]", path) if len(plan.moves) > FEW else path

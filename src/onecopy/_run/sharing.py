@@ -162,7 +162,9 @@ class _Sharing:
             and self._check
             and (faults := self._check.faults(prepared, self._parts))
         ):
-            for part in [part for part in self._parts if part.path in faults]:
+            failed = [part for part in self._parts if part.path in faults]
+            self._measure_again(prepared.plan, failed)
+            for part in failed:
                 self._fail([part], faults[part.path])
             if any(not part.keys for part in self._parts) or any(path.startswith("the ") for path in faults):
                 self._fail(self._parts, next(iter(faults.values())))  # edits cannot be left out of a share
@@ -176,6 +178,14 @@ class _Sharing:
         self.outcome.size_before = sum(part.size_for(self._subject) for part in self._parts)
         self.outcome.size_after, self.has_cycles = prepared.size, prepared.has_nodes
         return True
+
+    def _measure_again(self, plan: Plan, failed: list[Part]) -> None:
+        """What the failed parts have in common with the others stays too."""
+        sums = {
+            part.path: part.sums for part in parts_of(plan, {key for part in failed for key in part.keys})
+        }
+        for part in self._parts:
+            part.sums = sums.get(part.path, part.sums)
 
     def _note_refusals(self, prepared: ExactShare) -> None:
         """Leave the parts that turned out to have references which cannot follow them."""

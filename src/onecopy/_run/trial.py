@@ -22,6 +22,7 @@ _TOLERATED = 0.1  # of a read's time
 # Seconds. For each sample, workers save about so much on copying pages and sending batches.
 _SAVED_PER_SAMPLE = 4e-6
 _COLD_START = 40e-6  # what a read may lose to cold caches, which a loop of reads does not
+_COLD_SAMPLER = 0.05
 
 
 class _Timing(NamedTuple):
@@ -69,6 +70,8 @@ class TimedTrial(Trial):
 
     def slowdown(self) -> float | None:
         """How many times as long the shared reads take, if most of them take too long."""
+        if ratio := self._slowdown_of_sampler():
+            return ratio
         warm = [each for each in self._timings if each.read.pass_number == 2 and each.read.size > 1]
         timings = warm if len(warm) >= _SAMPLED_READS else self._timings
         if len(timings) < 2 or 4 * sum(each.is_slower for each in timings) < 3 * len(timings):
@@ -76,6 +79,16 @@ class TimedTrial(Trial):
         ratios = sorted(each.shared.cpu_seconds / max(each.plain.cpu_seconds, 1e-6) for each in timings)
         median = ratios[len(ratios) // 2]
         return median if median > 2 or len(timings) > _SAMPLED_READS else None
+
+    def _slowdown_of_sampler(self) -> float | None:
+        """A sampler may go through all the data for its first batch. That is set against a whole epoch."""
+        sampled = [each for each in self._timings if each.read.kind == "sampled"]
+        plain = sum(each.plain.cpu_seconds for each in sampled)
+        shared = sum(each.shared.cpu_seconds for each in sampled)
+        reads = [each for each in self._timings if each.read.kind == "collated"]
+        per_sample = min((each.plain.seconds / each.read.size for each in reads), default=0)
+        allowed = _TOLERATED * (plain + self._length * per_sample) + _SAVED_PER_SAMPLE * self._length
+        return shared / max(plain, 1e-6) if shared - plain > allowed + _COLD_SAMPLER else None
 
     def _new_child(self, subject: str) -> Child:
         return Child(subject, is_cut_off=True)

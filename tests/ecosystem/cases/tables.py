@@ -88,4 +88,5 @@ def polars_tensors(folder, **workers):
     dataset = (
         pl.read_parquet(folder / "listings.parquet").drop("town", "title").to_torch("dataset", label="price")
     )
-    return DataLoader(dataset, 256, sampler=part_of(dataset, 80_000), **workers)
+    # An epoch must outlast the second after which polars frees what it has read, or workers inherit that.
+    return DataLoader(dataset, 256, sampler=part_of(dataset, 240_000), **workers)

@@ -226,6 +226,22 @@ def slow_part():
     return found
 
 
+class Copying(Sampler):
+    def __init__(self):
+        self.cuts = rows(150_000)
+
+    def __iter__(self):
+        return (cut["id"] for cut in [cut for cut in self.cuts if cut][:300])
+
+
+@case
+def slow_sampler():
+    dataset = Rows()
+    found = epoch(loader_of(dataset, sampler=Copying()))
+    note(moved=is_shared(dataset.rows))
+    return found
+
+
 class Hanging(Rows):
     def __getitem__(self, index):
         if multiprocessing.parent_process() is None:  # no worker of the job's own

@@ -1,11 +1,13 @@
 """Loaders under `onecopy run`. `compare` proves that each case's result is that of the plain job."""
 
 import re
+import textwrap
 from pathlib import Path
 
 import pytest
 
-from helpers.unchanged_jobs import compare
+from helpers.processes import run_python
+from helpers.unchanged_jobs import RUN, compare, finish
 
 CASES = Path(__file__).with_name("scripts") / "loader_cases.py"
 
@@ -88,9 +90,10 @@ def test_replaced_or_edited_data_is_shared_again_and_the_old_copy_freed():
 
 
 def test_only_a_thread_that_can_reach_the_data_keeps_it_from_moving():
-    seen = compare(CASES, "editing_thread", "unrelated_thread")
+    seen = compare(CASES, "editing_thread", "unrelated_thread", "progress_bar")
     assert "the thread 'busy' ran" in seen["editing_thread"].line
     assert seen["unrelated_thread"].notes["moved"]
+    assert seen["progress_bar"].notes["moved"]
 
 
 def test_an_error_inside_is_a_warning_and_names_stay_text():
@@ -111,3 +114,26 @@ def test_quiet():
     assert seen["records"].notes["moved"]
     assert seen["records"].lines == []
     assert "warning" in seen["error_inside"].line
+
+
+@pytest.mark.memfd
+@pytest.mark.measures
+def test_what_does_not_fit_twice_stays(tmp_path, small_cgroup):
+    source = """
+        import os, sys
+        from torch.utils.data import DataLoader
+
+        with open(f"{sys.argv[1]}/cgroup.procs", "w") as file:  # it has 400 MiB
+            file.write(str(os.getpid()))
+        texts = [f"{number:>10000}" for number in range(25_000)]
+        print(sum(map(len, DataLoader(texts, 10, sampler=range(100), num_workers=1))), type(texts).__name__)
+    """
+    (tmp_path / "train.py").write_text(textwrap.dedent(source))
+    done = finish(*RUN, tmp_path / "train.py", small_cgroup)
+    assert done.stdout == "100 list\n", done.stderr
+    assert "the free memory cannot hold it twice" in done.stderr
+
+
+def test_a_full_dev_shm_stops_neither_the_check_nor_the_batches(in_namespace):
+    launcher = in_namespace("mount -t tmpfs -o size=64k none /dev/shm")
+    assert '"moved": true' in run_python("-m", "onecopy", "run", CASES, "large_batches", launcher=launcher)

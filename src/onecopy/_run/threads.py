@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Iterator, Set
 from contextlib import contextmanager
+from types import FunctionType
 from typing import Any
 
 from onecopy._hooks import module_of
@@ -12,6 +13,7 @@ from onecopy._run.subject import Subject
 from onecopy._share.plan import variables
 from onecopy._share.plan.keep import Keep
 from onecopy._share.plan.planner import make_plan
+from onecopy._share.plan.user_code import is_users, wrapped_by
 from onecopy._share.storage_rules import SharingRules
 from onecopy._util.bytecode import is_user_module, uses_in
 
@@ -40,9 +42,18 @@ def _cpu_time(thread: threading.Thread) -> int | None:
         return None
 
 
+def _is_users_code(value: Any) -> bool:
+    codes = (
+        each if isinstance(each, (type, FunctionType)) else type(each) for each in (value, *wrapped_by(value))
+    )
+    return callable(value) and any(map(is_users, codes))
+
+
 def _reaches(thread: threading.Thread, data: Set[int]) -> bool:
     """Whether its variables lead there. Of a library's function, only the variables themselves count."""
     values: list[Any] = list(vars(thread).values())  # its function and arguments
+    if not any(map(_is_users_code, (type(thread), *values))):  # a progress bar's leads to the whole trainer
+        values.clear()
     for frame in variables.stack_from(sys._current_frames().get(thread.ident or 0)):
         own = variables.variables_of(frame).values() if variables.is_function(frame) else ()
         if not data.isdisjoint(map(id, own)):

@@ -75,6 +75,19 @@ def spawned():
     return found
 
 
+class Images(Rows):
+    def __getitem__(self, index):
+        return torch.full((100, 100), self.rows[index]["id"])
+
+
+@case
+def large_batches():
+    dataset = Images()
+    found = epoch(loader_of(dataset))
+    note(moved=is_shared(dataset.rows))
+    return found
+
+
 class ByLength(Sampler):
     def __init__(self):
         self.buckets = rows()
@@ -453,6 +466,24 @@ def editing_thread():
 @case
 def unrelated_thread():
     return with_thread(tick)[0]
+
+
+@case
+def progress_bar():
+    from rich.console import Console
+    from rich.progress import Progress
+
+    dataset = Rows()
+    with Progress(
+        console=Console(file=io.StringIO(), force_terminal=True),
+        refresh_per_second=500,
+        redirect_stdout=False,
+        redirect_stderr=False,
+    ) as bar:
+        bar.add_task("training", trainer=dataset)
+        found = epoch(loader_of(dataset))
+    note(moved=is_shared(dataset.rows))
+    return found
 
 
 class Marking(Dataset):

@@ -3,6 +3,7 @@
 PYTHONPATH=tests .venv-ecosystem/bin/python -m ecosystem.table
 """
 
+import re
 import sys
 
 from ecosystem import figures
@@ -10,36 +11,41 @@ from ecosystem.cases import CASES
 
 TIME_LIMIT, MEMORY_LIMIT = 1.10, 1.05
 STARTS = "fork", "spawn"
-HEADINGS = (
-    "Class",
-    "What onecopy says",
-    *(f"{what}, {start}" for start in STARTS for what in ("MiB", "Epoch")),
-    "First batch, fork",
-)
+HEADINGS = ("Class", *(each for start in STARTS for each in (f"Moved, {start}", "Job", "Epoch")), "Start")
+# The table's word for each reason in onecopy's line.
+REASONS = {
+    "large arrays": "arrays",
+    "torch sends": "tensors",
+    "each other's writes": "tensors",
+    "it holds under": "small",
+    "times as long": "slower",
+    "cannot take": "opaque",
+    "cannot be rebuilt": "opaque",
+}
 
 
 def _ratios(plain, run):
     return run["memory"] / plain["memory"], min(run["epochs"]) / min(plain["epochs"])
 
 
-def _said(found):
-    """The first line under each start method. Later ones are about data that was shared again."""
-    lines = {
-        start: (run["lines"] or ["Nothing"])[0].removeprefix("onecopy: ") for start, (_, run) in found.items()
-    }
-    if len(set(lines.values())) == 1:
-        return lines.popitem()[1]
-    return "<br>".join(f"{start}: {line}" for start, line in lines.items())
+def _moved(lines):
+    """The sizes in the first line that has any, or else the first reason."""
+    text = " ".join(lines)
+    if found := re.search(r"\(([\d,.]+) MiB -> ([\d,.]+) MiB\)", text):
+        return f"{found[1]} → {found[2]}"
+    known = [(text.index(words), name) for words, name in REASONS.items() if words in text]
+    return f"none: {min(known)[1] if known else text}"
 
 
 def _row(case, found):
-    cells = [case.title + " †" * case.is_wrapper, _said(found).replace("|", r"\|")]
+    cells = [case.title + " †" * case.is_wrapper]
     for start in STARTS:
         if start in found:
             plain, run = found[start]
-            cells += [f"{plain['memory'] >> 20} → {run['memory'] >> 20}", f"{_ratios(plain, run)[1]:.2f}x"]
+            memory = f"{plain['memory'] >> 20} → {run['memory'] >> 20}"
+            cells += [_moved(run["lines"]), memory, f"{_ratios(plain, run)[1]:.2f}x"]
         else:
-            cells += ["The plain job fails" if start == "spawn" and case.spawn_error else "", ""]
+            cells += ["the plain job fails" if start == "spawn" and case.spawn_error else "", "", ""]
     if "fork" not in found:
         return [*cells, ""]
     plain, run = found["fork"]

@@ -48,6 +48,16 @@ def test_a_set_keeps_its_order(seed, size, make):
         assert all(member in shared for member in plain)
 
 
+@pytest.mark.parametrize("kind", [set, frozenset])
+@pytest.mark.parametrize("trip", [lambda rows: sent(rows)[1], copy.deepcopy], ids=["sent", "deepcopy"])
+def test_a_records_set_has_the_order_that_a_copy_would_have(trip, kind):
+    plain, rows = ([{"members": scattered(seed, seed % 40, kind)} for seed in range(1500)] for _ in "ab")
+    rows = share(rows, exact=True)
+    for _ in range(2):
+        before, plain, rows = repr(plain), trip(plain), trip(rows)
+        assert repr(rows) == repr(plain) != before
+
+
 @pytest.mark.parametrize("operation", OPERATORS)
 @pytest.mark.parametrize(("left", "right"), [(300, 10), (10, 300), (200, 200)])
 @pytest.mark.parametrize("kind", [set, frozenset])

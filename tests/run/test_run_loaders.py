@@ -73,7 +73,7 @@ def test_the_check_leaves_no_trace():
 
 @pytest.mark.guards("Patch.TORCH_SAVE")
 def test_code_outside_the_loader_goes_on_working():
-    seen = compare(CASES, "checkpoint", "used_after_the_loader")
+    seen = compare(CASES, "checkpoint", "used_after_the_loader", "beside_a_lazy_module")
     assert all(each.notes["moved"] for each in seen.values())
     for name in "losses", "other":
         assert re.search(

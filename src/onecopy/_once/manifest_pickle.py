@@ -33,7 +33,7 @@ class _Pickler(pickle.Pickler):
         self.has_own_objects = False  # whether it has written any by its key
         self.latest: object = None  # the object that is being reduced
         self._unnamed = {id(obj): key for key, obj in unnamed.items()}
-        self._message = Message()
+        self._message = Message(is_copy=False)
 
     def persistent_id(self, obj: Any) -> object:
         if type(obj) is Segment:

@@ -8,6 +8,9 @@ import linecache
 import re
 import sys
 from collections.abc import Iterator
+from itertools import islice
+from types import ModuleType
+from typing import Any
 
 from onecopy._hooks import Probe, callers, module_of
 from onecopy._run.parts import Part
@@ -33,8 +36,7 @@ def need_of_a_builtin(part: Part) -> tuple[str, int] | None:
 def _places_to_read(part: Part) -> Iterator[tuple[str, ast.AST, set[str], str]]:
     """Some code, with the variables that have the part there, and the part's name as an attribute."""
     attribute = part.path.rpartition(".")[2] if "." in part.path else ""
-    modules = [name for name in sys.modules.copy() if is_user_module(name)][:_LARGEST_PROGRAM]
-    for found in (getattr(sys.modules.get(name), "__dict__", {}) for name in modules):
+    for found in islice(_users_globals(), _LARGEST_PROGRAM):
         names = {name for name, value in found.copy().items() if id(value) in part.keys}
         if tree := _tree_that_may_use(path := str(found.get("__file__")), names | {attribute}):
             yield path, tree, names, attribute
@@ -45,6 +47,13 @@ def _places_to_read(part: Part) -> Iterator[tuple[str, ast.AST, set[str], str]]:
             for node in ast.walk(_tree_that_may_use(code.co_filename, names) or ast.Pass()):
                 if isinstance(node, ast.FunctionDef) and node.name == code.co_name:
                     yield code.co_filename, node, names, ""
+
+
+def _users_globals() -> Iterator[dict[str, Any]]:
+    """Only of plain modules with a file, because to ask any other for an attribute may import something."""
+    for name, module in sys.modules.copy().items():
+        if type(module) is ModuleType and "__file__" in vars(module) and is_user_module(name):
+            yield vars(module)
 
 
 def _tree_that_may_use(path: str, names: set[str]) -> ast.Module | None:

@@ -72,8 +72,9 @@ class TimedTrial(Trial):
         """How many times as long the shared reads take, if most of them take too long."""
         if ratio := self._slowdown_of_sampler():
             return ratio
-        warm = [each for each in self._timings if each.read.pass_number == 2 and each.read.size > 1]
-        timings = warm if len(warm) >= _SAMPLED_READS else self._timings
+        long = [each for each in self._timings if each.read.size > 2]
+        warm = [each for each in long if each.read.pass_number == 2]
+        timings = next((each for each in (warm, long) if len(each) > _SAMPLED_READS), self._timings)
         if len(timings) < 2 or 4 * sum(each.is_slower for each in timings) < 3 * len(timings):
             return None
         ratios = sorted(each.shared.cpu_seconds / max(each.plain.cpu_seconds, 1e-6) for each in timings)

@@ -42,7 +42,9 @@ def _is_pool_result() -> bool:
 class Message:
     """Reduces the shared objects of one pickle, and remembers the mappings and files that it has sent."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_copy: bool = True) -> None:
+        """Without `is_copy`, the receiver is to have what it would have built itself."""
+        self._is_copy = is_copy
         # By segment, and by the address, offset and size of the whole mapping.
         self._sent_mappings: dict[tuple[Segment, int, int, int], SentMapping] = {}
         self._sent_files: dict[memmaps.MappedFile, memmap_handles.SentFile] = {}
@@ -64,7 +66,7 @@ class Message:
             self._sent_sources.add(obj)
             is_small = obj.segment is not None and _goes_by_value(obj.segment, obj.segment.size)
             by_value = obj.segment is None or (is_small and obj.ledger is None)
-            return reduce_source(obj, bytes(obj.buffer) if by_value else obj.segment)
+            return reduce_source(obj, bytes(obj.buffer) if by_value else obj.segment, is_copy=self._is_copy)
         if issubclass(cls, NodeBase):
             self.holds_collections = True
             handle = handle_of(obj)

@@ -23,12 +23,17 @@ def is_small_result(segment: Segment, size: int) -> bool:
 
 
 def reduce_source(
-    source: Source, data: object, constants: dict[int, object] | None = None, with_memory: bool = True
+    source: Source,
+    data: object,
+    constants: dict[int, object] | None = None,
+    with_memory: bool = True,
+    is_copy: bool = True,
 ) -> Reduced:
     """The reduction of a source.
 
     `data` must unpickle as its segment or its bytes. `constants` are those that the receiver lacks.
     Without `with_memory`, an exact store arrives with nothing written to its arrays.
+    Unless it `is_copy`, its sets keep their order.
     """
     check_watched(source)
     arguments: tuple[Any, ...] = (
@@ -43,7 +48,12 @@ def reduce_source(
     if source.ledger is None:
         return or_lost, arguments, source.referenced or None, None, None, _attach_referenced
     assert isinstance(source, Store)
-    arguments += True, source.memory if with_memory else None, source.copies_views
+    arguments += (
+        True,
+        source.memory if with_memory else None,
+        source.copies_views,
+        source.times_copied + is_copy,
+    )
     return or_lost, arguments, source.exact_state(), None, None, _attach_exact_state
 
 
@@ -62,6 +72,7 @@ def _open_source(
     is_exact: bool = False,
     memory: PrivateMemory | None = None,
     copies_views: bool = False,
+    times_copied: int = 0,
 ) -> Source:
     source = (
         cls(data.buffer, data, untrusted=untrusted)
@@ -71,7 +82,10 @@ def _open_source(
     source.provenance = provenance
     if constants and isinstance(source, Store):
         source.set_constants(constants)
-    return source.exact_form(memory, copies_views) if is_exact and isinstance(source, Store) else source
+    if is_exact and isinstance(source, Store):
+        source = source.exact_form(memory, copies_views)
+        source.times_copied = times_copied
+    return source
 
 
 def _attach_exact_state(store: object, state: tuple[Any, ...]) -> None:

@@ -8,9 +8,11 @@ import multiprocessing
 import os
 import random
 import socket
+import sys
 import tempfile
 import threading
 import time
+import types
 import warnings
 import zlib
 
@@ -324,6 +326,20 @@ def checkpoint():
     torch.save({"step": 1, "data": [dataset.vocabulary, dataset.rows[:3]]}, file := io.BytesIO())
     note(moved=is_shared(dataset.vocabulary))
     return digest(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
+
+
+class Lazy(types.ModuleType):
+    def __getattr__(self, name):
+        raise ImportError("It was asked.")
+
+
+@case
+def beside_a_lazy_module():
+    dataset, sys.modules["lazy"] = Rows(), Lazy("lazy")
+    found = epoch(loader_of(dataset))
+    del sys.modules["lazy"]
+    note(moved=is_shared(dataset.rows))
+    return found
 
 
 class Mining(Rows):

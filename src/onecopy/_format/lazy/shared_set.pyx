@@ -81,6 +81,10 @@ cdef class SharedSet(LazyCollection):
         return self.edits.find(self.index, member) is not ABSENT
 
     def __iter__(self):
+        is_reordered = self.edits is None and self.checked_index().source.times_copied
+        return iter(self._real()) if is_reordered else self.in_stored_order()
+
+    cdef object in_stored_order(self):
         cdef Members members = Members.__new__(Members)
         members.owner, members.size, members.left = self, len(self), len(self)
         members.number = 0 if self.edits is None else max(self.edits.low, 0)
@@ -264,7 +268,7 @@ cdef class SharedSet(LazyCollection):
 
     def _real(self):
         """A real set or frozenset of the same members. If they are unchanged, it has the original's order."""
-        return fill_set(new_set(self._type()), self, self._layout())
+        return fill_set(new_set(self._type()), self.in_stored_order(), self._layout(), self.index.source.times_copied)
 
     def _type(self):
         return frozenset if self.is_frozen() else set
@@ -295,7 +299,8 @@ cdef class SharedSet(LazyCollection):
 
     def _plain(self, session):
         whole = session.remember(self, new_set(self._type()))
-        return fill_set(whole, list(map(session.copy, self)), self._layout())
+        members = list(map(session.copy, self.in_stored_order()))
+        return fill_set(whole, members, self._layout(), self.index.source.times_copied)
 
 
 cdef inline bint is_any_set(obj) except -1:

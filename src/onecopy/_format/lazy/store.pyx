@@ -141,6 +141,7 @@ cdef class Store(Source):
         if self.ledger is None:
             return self
         copied = memo[id(self)] = self.exact_form(deepcopy(self.memory, memo), copies_views=True)
+        copied.times_copied = self.times_copied + 1
         copied.set_exact_state(deepcopy(self.exact_state(), memo))
         return copied
 

@@ -3,4 +3,4 @@ cdef enum:
 
 cpdef tuple members_and_layout(members)
 cpdef object new_set(cls)
-cpdef object fill_set(empty, members, layout)
+cpdef object fill_set(empty, members, layout, int times_copied=*)

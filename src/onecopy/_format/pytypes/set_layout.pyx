@@ -33,6 +33,7 @@ cdef extern from "Python.h":
 
 cdef enum:
     REMOVED_HASH = -1
+    MOST_COPIES = 4  # that are imitated, as each costs every read
     SPARSEST = 64  # slots for each that is in use. A sparser table is not restored, because its size may be a lie
 
 
@@ -75,16 +76,19 @@ cpdef object new_set(cls):
     return (set if issubclass(cls, set) else frozenset).__new__(cls)
 
 
-cpdef object fill_set(empty, members, layout):
+cpdef object fill_set(empty, members, layout, int times_copied=0):
     """Put the members in the slots of `layout`, and return the set.
 
     They are added one by one instead if it is None, or does not suit their hashes, as for strings in another process.
+    With `times_copied`, the order is the one that so many trips through pickle would leave.
     """
     cdef PySetObject* table = table_of(empty)
     cdef tuple listed = tuple(members)
     cdef object filled = set()
     if type(layout) is not list or not place(filled, listed, layout) or not finds_all(filled, listed):
         filled = set(listed)
+    for _ in range(min(times_copied, MOST_COPIES)):
+        filled = set(list(filled))
     if table.fill == 0 and table.table == table.smalltable:
         move_table(table_of(filled), table)
     else:  # a member's own code has added to it

@@ -241,6 +241,9 @@ cdef object take_rarer(Source source, ReadState* reading, int tag, int64_t mark_
     if tag == NAMED_TUPLE:
         cls = constant(source, reading, take_count(cursor))
         return tuple.__new__(cls, take_tuple(source, reading))
+    if source.times_copied and (tag == SET or tag == FROZENSET):
+        members = with_mark(reading, mark_at, set()) if tag == SET else new_set(frozenset)
+        return fill_set(members, as_key(source, take_tuple(source, reading)), None, source.times_copied)
     if tag == SET:
         members = with_mark(reading, mark_at, set())
         members.update(as_key(source, take_tuple(source, reading)))
@@ -249,7 +252,8 @@ cdef object take_rarer(Source source, ReadState* reading, int tag, int64_t mark_
         return frozenset(as_key(source, take_tuple(source, reading)))
     if tag == PLACED_SET:
         members = with_mark(reading, mark_at, set()) if take(cursor, 1)[0] == SET else new_set(frozenset)
-        return fill_set(members, as_key(source, take_tuple(source, reading)), take_value(source, reading))
+        items = as_key(source, take_tuple(source, reading))
+        return fill_set(members, items, take_value(source, reading), source.times_copied)
     if tag == SUBCLASS:
         return take_subclass(source, reading, mark_at)
     if tag == BIG_INT:
@@ -554,7 +558,7 @@ cdef object take_whole_collection(Source source, ReadState* reading, int tag, in
             PyErr_CheckSignals()
             members.append(as_key(source, take_value(source, reading)))
         reading.cursor.at = lazy.table + SLOT * lazy.slots
-        return fill_set(whole, members, take_value(source, reading))
+        return fill_set(whole, members, take_value(source, reading), source.times_copied)
     if tag == LAZY_DICT:
         whole = with_mark(reading, position, DICT_TYPES[lazy.plain_kind - OF_DICT]())
         reading.cursor.at = lazy.table + SLOT * lazy.slots

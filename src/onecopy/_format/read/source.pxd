@@ -70,6 +70,7 @@ cdef class Source:
     cdef readonly Ledger ledger
     cdef readonly PrivateMemory memory  # what its arrays lie on
     cdef readonly bint copies_views  # whether arrays that overlap are independent, as after `deepcopy`
+    cdef public int times_copied  # by pickle or `deepcopy`, each of which adds a set's members to a new one
 
     cdef int open_header(self, list known_constants) except -1
     cdef object open_lazy(self, int64_t position)

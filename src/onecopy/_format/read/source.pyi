@@ -15,6 +15,7 @@ class Source:
     ledger: Ledger | None
     memory: PrivateMemory | None
     copies_views: bool
+    times_copied: int
     def __init__(
         self,
         buffer: object,

@@ -44,11 +44,10 @@ def _call_first(owner: type, name: str, hook: str) -> None:
 
     @wraps(stock)
     def wrapper(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        given = list(args)  # whose items can be replaced
-        del args
+        args = list(args)  # type: ignore[assignment]  # whose items can be replaced
         if _may_have_data() and hooks() is not None:
-            getattr(hooks(), hook)(self, name, given, kwargs)
-        return stock(self, *given, **kwargs)
+            getattr(hooks(), hook)(self, name, args, kwargs)
+        return stock(self, *args, **kwargs)
 
     setattr(owner, name, wrapper)
 

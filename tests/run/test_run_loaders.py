@@ -126,7 +126,8 @@ def test_what_does_not_fit_twice_stays(tmp_path, small_cgroup):
         with open(f"{sys.argv[1]}/cgroup.procs", "w") as file:  # it has 400 MiB
             file.write(str(os.getpid()))
         texts = [f"{number:>10000}" for number in range(25_000)]
-        print(sum(map(len, DataLoader(texts, 10, sampler=range(100), num_workers=1))), type(texts).__name__)
+        loader = DataLoader(texts, 10, sampler=range(100), num_workers=1, multiprocessing_context="fork")
+        print(sum(map(len, loader)), type(texts).__name__)
     """
     (tmp_path / "train.py").write_text(textwrap.dedent(source))
     done = finish(*RUN, tmp_path / "train.py", small_cgroup)

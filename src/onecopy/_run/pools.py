@@ -96,7 +96,7 @@ def _later_tasks() -> list[Any]:
     found = {}
     for frame in list(_users_frames()):
         own = variables.variables_of(frame) if variables.is_function(frame) else {}
-        for name, *attributes in pool_functions_in(file_of(frame.f_code)):
+        for name, *attributes in sorted(pool_functions_in(file_of(frame.f_code))):
             value: Any = own.get(name, frame.f_globals.get(name))
             for attribute in attributes:
                 owners = (value, *(value if issubclass(type(value), type) else type(value)).__mro__)

@@ -20,7 +20,7 @@ from onecopy._once.guards.collectives import ASKS_FOR_RANK, watching_collectives
 from onecopy._once.inputs.fingerprint import Fingerprint, Incomparable, state_of
 from onecopy._once.inputs.record import ENVIRONMENT, TORCH_SETTINGS, Snapshot
 from onecopy._once.inputs.recorder import Recorder
-from onecopy._once.manifest import Manifest
+from onecopy._once.manifest import Manifest, keep_open
 from onecopy._once.request import Call
 from onecopy._run import report
 from onecopy._run.sharing import share_checked
@@ -55,7 +55,6 @@ class RoutedCall(Meeting):
         self._subject = Subject(f"Call of {name}", has_ranks=True)
         self._obstacle: str | None = None
         self._error: Exception | None = None  # that the call has raised
-        self._refusals: list[Segment] = []
 
     def result(self) -> Any:
         roots = vars(self._subject.roots)
@@ -125,9 +124,8 @@ class RoutedCall(Meeting):
                 self._obstacle = (
                     "it asks for its rank" if fault == ASKS_FOR_RANK else "it waits for other ranks"
                 )
-                self._refusals.append(
-                    Manifest(jobs.family_names(), os.getpid(), None, self._obstacle).post(topic)
-                )
+                refusal = Manifest(jobs.family_names(), os.getpid(), obstacle=self._obstacle)
+                keep_open(refusal.post(topic), None, [])
                 give_way()
 
         return watching_collectives(on_use)

@@ -595,4 +595,5 @@ def names_stay_text():
 
 
 if __name__ == "__main__":
+    multiprocessing.set_start_method("fork")
     run_cases()

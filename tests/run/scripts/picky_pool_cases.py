@@ -7,7 +7,7 @@ from pool_cases import FORK, results
 
 from helpers.unchanged_jobs import case, is_shared, rows, run_cases
 
-TABLE = None
+TABLE = SCANNED = None
 
 
 def kind_of(table, index):
@@ -41,13 +41,13 @@ def has_no_source():
 
 
 def count(remainder):
-    return sum(row["id"] % 7 == remainder for row in TABLE), is_shared(TABLE)
+    return sum(row["id"] % 7 == remainder for row in SCANNED), is_shared(SCANNED)
 
 
 @case
 def scans():
-    global TABLE
-    TABLE = rows()
+    global SCANNED
+    SCANNED = rows()
     with ProcessPoolExecutor(1, FORK) as pool:
         return results(pool.map(count, range(3)))
 

@@ -41,7 +41,7 @@ def arguments_held_by_calls(caller: FrameType) -> set[int]:
             found |= {id(values[name]) for name in names if name in values}
             starred = code.co_varnames[len(names) :][: (code.co_flags & _STARRED).bit_count()]
             for rest in map(values.get, starred):
-                if type(rest) in (tuple, dict):
+                if type(rest) in (tuple, list, dict):
                     found |= set(map(id, rest.values() if type(rest) is dict else rest or ()))
     return found
 

@@ -414,7 +414,8 @@ def replaced():
 
 def edited(share):
     before, dataset = files(), Rows()
-    dataset.rows = other_name = rows(40_000)
+    other = types.SimpleNamespace()
+    dataset.rows = other.name = rows(40_000)
     loader = loader_of(dataset)
     found, first, held = [epoch(loader)], files() - before, dataset.rows[3]
     for index in range(int(share * 40_000)):
@@ -424,7 +425,7 @@ def edited(share):
     note(
         moved=is_shared(dataset.rows), first=len(first), left=len(first & files()), now=len(files() - before)
     )
-    return found, other_name is dataset.rows, dataset.rows[3], digest(list(dataset.rows))
+    return found, other.name is dataset.rows, dataset.rows[3], digest(list(dataset.rows))
 
 
 @case

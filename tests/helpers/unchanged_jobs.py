@@ -70,7 +70,7 @@ def finish(*command, **options):
 def _results(*command, **options):
     done = finish(*command, **options)
     assert done.returncode == 0, done.stderr
-    assert done.stderr == ""
+    assert "onecopy" not in done.stderr, done.stderr  # torch's workers may complain as they end
     return {name: rest for name, *rest in map(json.loads, done.stdout.splitlines())}
 
 

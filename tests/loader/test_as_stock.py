@@ -17,6 +17,7 @@ from helpers.compare import assert_same
 from helpers.memory import MIB
 from helpers.processes import run_python
 from onecopy import DataLoader
+from onecopy._loader.context import UnaskedContext
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse")
 
@@ -199,13 +200,17 @@ def test_resizing(cls):
 
 @pytest.mark.parametrize("size", [4, LARGE])
 @pytest.mark.parametrize("made_by", ["torch", "onecopy"])
-def test_memory_that_the_user_made_for_writing_stays_live(size, made_by):
+def test_memory_that_the_user_made_for_writing_stays_live_only_under_run(size, made_by):
     flags = torch.zeros(size).share_memory_() if made_by == "torch" else torch.from_numpy(onecopy.zeros(size))
     dataset = Made(lambda _: (flags[1:], tagged(flags)), 2)
-    for view, subclass in DataLoader(dataset, None, num_workers=1, collate_fn=unchanged):
-        view += 1
-        subclass[0] += 2
-    assert flags[:3].tolist() == [4, 2, 2]
+    for context, expected in (onecopy.context(), [0, 0, 0]), (UnaskedContext(None), [4, 2, 2]):
+        loader = StockLoader(
+            dataset, None, num_workers=1, collate_fn=unchanged, multiprocessing_context=context
+        )
+        for view, subclass in loader:
+            view += 1
+            subclass[0] += 2
+        assert flags[:3].tolist() == expected
 
 
 def test_a_memmap_that_share_has_met_arrives_as_a_copy(tmp_path):

@@ -35,6 +35,11 @@ _HEADER = struct.Struct("qq?")
 _Tensor, _Parameter, _STRIDED, _CPU = torch.Tensor, torch.nn.Parameter, torch.strided, torch.device("cpu")
 
 
+def keep_shared_memory_live() -> None:
+    """From now on, send what the user shared for writing as the stock loader does, and not as a copy."""
+    _Pickler.keeps_live = True
+
+
 def _part(number: int) -> Any:
     """Stands in the pickle for the array with this number. `_Unpickler` replaces it with a look-up."""
     raise pickle.UnpicklingError("A batch can be unpickled only by its queue.")
@@ -61,6 +66,8 @@ def _is_on_writable_segment(address: int) -> bool:
 
 class _Pickler(ForkingPickler):
     """Pickles a batch without its arrays, and collects those."""
+
+    keeps_live = False
 
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
@@ -92,7 +99,7 @@ class _Pickler(ForkingPickler):
         ):
             return NotImplemented
         storage = tensor.untyped_storage()
-        if storage.is_shared() or _is_on_writable_segment(tensor.data_ptr()):
+        if self.keeps_live and (storage.is_shared() or _is_on_writable_segment(tensor.data_ptr())):
             return super().reducer_override(tensor)  # the user made it for writes that others see
         self._count += 1
         self.tensors.setdefault(storage, []).append((self._count, tensor))
@@ -111,7 +118,7 @@ class _Pickler(ForkingPickler):
     def _reduce_array(self, array: np.ndarray) -> Any:
         if not is_plain(array) or not array.size:
             return NotImplemented
-        if _is_on_writable_segment(lowest_address(array)):
+        if self.keeps_live and _is_on_writable_segment(lowest_address(array)):
             return super().reducer_override(array)
         if type(array) is not np.ndarray or not array.dtype.isnative:
             return NotImplemented

@@ -19,6 +19,8 @@ from onecopy._util.public_names import public_in
 class LoaderContext(BaseContext):
     """The context that `context()` returns. For any caller but a loader, it acts as its base does."""
 
+    _keeps_live = False  # whether memory that was shared for writing stays so in a batch
+
     def __init__(self, base: BaseContext | None) -> None:
         """Without a `base`, it is the default context at the time of use, as for the stock loader."""
         self._base = base
@@ -51,10 +53,16 @@ class LoaderContext(BaseContext):
             return base.Process(*args, **options)
         if base.get_start_method() == "forkserver":
             preload("torch", worker.__name__)
-        target = partial(worker.run, options["target"], base.get_start_method() == "fork")
+        target = partial(worker.run, options["target"], base.get_start_method() == "fork", self._keeps_live)
         process = base.Process(*args, **options | {"target": target})
         tasks, results = queues
         tasks.results = results
         results.workers.add(process)
         results.task_queues.add(tasks)
         return process
+
+
+class UnaskedContext(LoaderContext):
+    """That of `onecopy run`, whose job expects the stock loader's batches in every respect."""
+
+    _keeps_live = True

@@ -8,13 +8,16 @@ from typing import Any
 import numpy.random  # noqa: F401  torch seeds it in every worker, and forked ones share an earlier import
 
 from onecopy._loader import torch_internals
+from onecopy._loader.batch_pickle import keep_shared_memory_live
 from onecopy._loader.batch_queue import BatchQueue
 from onecopy._loader.slabs.worker_side import new_storage
 from onecopy._loader.tensor_dataset import gather
 from onecopy._os.worker_lifetime import end_with_parent
 
 
-def run(loop: Callable[..., Any], is_forked: bool, *args: Any, **kwargs: Any) -> None:
+def run(loop: Callable[..., Any], is_forked: bool, keeps_live: bool, *args: Any, **kwargs: Any) -> None:
+    if keeps_live:
+        keep_shared_memory_live()
     if is_forked:
         gc.freeze()  # Patch.GC_FREEZE: a full collection would copy each inherited page that has an object
     tasks, results = (arg for arg in args if type(arg) is BatchQueue)

@@ -76,11 +76,11 @@ def context_for(given: Any, caller: FrameType) -> Any:
     names = caller.f_code.co_varnames
     if names[:2] != ("self", "loader") or "multiprocessing_context" not in names:  # Probe.RUN_CALLERS
         return given
-    from onecopy._loader.context import LoaderContext
+    from onecopy._loader.context import LoaderContext, UnaskedContext
     from onecopy._share.plan.variables import variables_of
 
     if not derives_from(
         type(variables_of(caller)["self"]), "torch.utils.data.dataloader", "_BaseDataLoaderIter"
     ):
         return given
-    return given if isinstance(given, LoaderContext) else LoaderContext(given)
+    return given if isinstance(given, LoaderContext) else UnaskedContext(given)

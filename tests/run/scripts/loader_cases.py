@@ -530,19 +530,12 @@ class Summing(Dataset):
         return 20
 
     def __getitem__(self, index):
-        return self.columns[index:].sum(1).tolist()
+        return self.columns[index:].sum(1).tobytes().hex()
 
 
 @case
 def spawned_workers_get_another_layout():
-    return digest(
-        [
-            float(each[0])
-            for each in next(
-                iter(loader_of(Summing(), batch_size=1, num_workers=1, multiprocessing_context="spawn"))
-            )
-        ]
-    )
+    return epoch(loader_of(Summing(), num_workers=1, multiprocessing_context="spawn"))
 
 
 @case

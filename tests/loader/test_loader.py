@@ -157,7 +157,7 @@ def test_aliases_strides_and_shared_data():
         assert torch.equal(first, image)
         assert part == rows[index:]
         assert [tensor[-1] for tensor in many] == list(range(12))
-        assert small.add_(1)[0] == large.add_(1)[0] == 1
+        assert small.add_(1)[0] == large[0] == 1
         assert volume[0] == 0
 
 

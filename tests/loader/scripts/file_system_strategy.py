@@ -2,12 +2,15 @@
 
 import torch
 
-import onecopy
 from helpers.batch_datasets import Made
+from onecopy._loader.context import UnaskedContext
 
 torch.multiprocessing.set_sharing_strategy("file_system")
 counts = torch.zeros(6).share_memory_()
 dataset = Made(lambda index: (counts[index], torch.tensor(index)), 6)
-for count, index in onecopy.DataLoader(dataset, None, num_workers=2):
+loader = torch.utils.data.DataLoader(
+    dataset, None, num_workers=2, multiprocessing_context=UnaskedContext(None)
+)
+for count, index in loader:
     count += index.share_memory_()
 print(counts.tolist() == list(range(6)))

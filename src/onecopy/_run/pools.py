@@ -3,8 +3,7 @@
 import multiprocessing.process
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import partial
-from types import FrameType, FunctionType, MethodType, ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -17,9 +16,8 @@ from onecopy._run.loaders import start_method_of
 from onecopy._run.pacing import Pace
 from onecopy._run.sharing import share_checked
 from onecopy._run.source_checks import file_of, pool_functions_in
-from onecopy._run.subject import Subject, parameters_of
+from onecopy._run.subject import Subject, innermost, parameters_of
 from onecopy._share.plan import variables
-from onecopy._share.plan.heuristics import is_dataset
 from onecopy._share.plan.user_code import is_users
 from onecopy._thresholds import EXPANSION, FEW, SENT_WINDOW
 from onecopy._util.bytecode import is_user_module
@@ -34,14 +32,8 @@ _RANK_WRAPPER = "torch.multiprocessing.spawn", "_wrap"
 _paces: defaultdict[tuple[str, str], Pace] = defaultdict(Pace)  # by the kind of call, and the function's name
 
 
-def _innermost(function: Any) -> Any:
-    while type(function) in (partial, MethodType, staticmethod, classmethod):
-        function = function.func if type(function) is partial else function.__func__
-    return function if type(function) is FunctionType or issubclass(type(function), type) else type(function)
-
-
 def _full_name(function: Any) -> tuple[str, str]:
-    return str(_innermost(function).__module__), _innermost(function).__qualname__
+    return str(innermost(function).__module__), innermost(function).__qualname__
 
 
 def before_process(process: Any, method: str, args: list[Any], kwargs: dict[str, Any]) -> None:
@@ -104,7 +96,7 @@ def _later_tasks() -> list[Any]:
                     vars(each) if isinstance(each, (type, ModuleType)) else dict_of(each) for each in owners
                 )
                 value = next((space[attribute] for space in spaces if attribute in space), None)
-            if is_users(code := _innermost(value)):
+            if is_users(code := innermost(value)):
                 found[id(code)] = code
     return list(found.values())
 
@@ -183,9 +175,7 @@ def _overlap(one: Any, other: Any) -> bool:
 
 
 def _share(subject: Subject, pace: Pace) -> None:
-    subject.dataset_name = next(
-        (name for name, root in vars(subject.roots).items() if is_dataset(type(root))), None
-    )
+    subject.find_dataset()
     with pace.looking():
         outcome = share_checked(subject, explains=False)
     if outcome.moved or outcome.stays:

@@ -3,14 +3,14 @@
 import ast
 import os
 from functools import partial
-from types import CodeType, FunctionType, MethodType
+from types import CodeType, FunctionType
 from typing import Any
 
 from onecopy._run.other_code import need_of_a_builtin
 from onecopy._run.parts import Part, is_strided
 from onecopy._run.report import OVERRIDE
 from onecopy._run.source_checks import TELLING_NAMES, NamedUses, Uses, binds, parameters_in, tree_of
-from onecopy._run.subject import Subject
+from onecopy._run.subject import Subject, innermost
 from onecopy._share.arrays.array_types import is_array_type
 from onecopy._share.plan.user_code import is_users
 from onecopy._share.plan.verdicts import Plan
@@ -62,16 +62,11 @@ def _place(path: str, line: int) -> str:
     return f"{os.path.basename(path)}, line {line},"
 
 
-def _code_of(function: Any) -> CodeType | None:
-    while type(function) in (partial, MethodType):
-        function = function.func if type(function) is partial else function.__func__
-    return function.__code__ if type(function) is FunctionType else None
-
-
 def _write_to(part: Part, subject: Subject, codes: list[CodeType]) -> str | None:
     """A place that may write to an argument, in a task or in any function that a task may pass it to."""
     name = part.path.partition(".")[0].partition("[")[0]
-    own = [code for code in map(_code_of, subject.tasks) if code is not None and name in code.co_varnames]
+    tasks = (each.__code__ for each in map(innermost, subject.tasks) if type(each) is FunctionType)
+    own = [code for code in tasks if name in code.co_varnames]
     is_passed_on = not own
     for code in own:
         uses = Uses(tree_of(code) or ast.Pass(), {name})

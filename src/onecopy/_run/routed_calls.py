@@ -25,7 +25,6 @@ from onecopy._once.request import Call
 from onecopy._run import report
 from onecopy._run.sharing import share_checked
 from onecopy._run.subject import Subject
-from onecopy._share.plan.heuristics import is_dataset
 from onecopy._shm import rendezvous
 from onecopy._shm.segment import Segment
 from onecopy._util.messages import printable
@@ -173,6 +172,5 @@ def _is_only_attributes(instance: Any) -> bool:
 
 
 def share_result(subject: Subject) -> None:
-    roots = vars(subject.roots).items()
-    subject.dataset_name = next((name for name, root in roots if is_dataset(type(root))), None)
+    subject.find_dataset()
     report.say(subject.title, share_checked(subject, explains=True).clauses())

@@ -3,8 +3,17 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from types import SimpleNamespace
+from types import FunctionType, MethodType, SimpleNamespace
 from typing import Any
+
+from onecopy._share.plan.heuristics import is_dataset
+
+
+def innermost(function: Any) -> Any:
+    """The function or class whose code a call runs."""
+    while type(function) in (partial, MethodType, staticmethod, classmethod):
+        function = function.func if type(function) is partial else function.__func__
+    return function if type(function) is FunctionType or issubclass(type(function), type) else type(function)
 
 
 def parameters_of(function: Any) -> tuple[str, ...]:
@@ -49,6 +58,11 @@ class Subject:
             self.add(self._unused(known[at] if at < len(known) else f"args[{at}]"), value)
         for name, value in kwargs.items():
             self.add(self._unused(str(name)), value)
+
+    def find_dataset(self) -> None:
+        """Give the check the first root that is a dataset, where no loader names one."""
+        roots = vars(self.roots).items()
+        self.dataset_name = next((name for name, root in roots if is_dataset(type(root))), None)
 
     def _unused(self, name: str) -> str:
         return name if name not in vars(self.roots) else self._unused(f"{name}'")

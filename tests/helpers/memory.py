@@ -1,13 +1,16 @@
 """Measures a process's shared and private memory. It imports neither torch nor onecopy."""
 
+import ctypes
 import gc
 import multiprocessing
 import os
 import re
-from contextlib import suppress
+import signal
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 MIB = 1 << 20
+_PR_SET_THP_DISABLE = 41
 _SEGMENT = re.compile(r"[/:]onecopy-[\w-]*[0-9a-f]{32}")
 
 
@@ -57,14 +60,47 @@ def private_bytes(pid="self"):
     return int(Path(f"/proc/{pid}/smaps_rollup").read_text().split("Pss_Anon:")[1].split()[0]) << 10
 
 
+@contextmanager
+def _idle_twin():
+    """The id of a stopped fork of this process."""
+    if (twin := os.fork()) == 0:
+        os.kill(os.getpid(), signal.SIGSTOP)
+        os._exit(0)
+    os.waitpid(twin, os.WUNTRACED)
+    try:
+        yield twin
+    finally:
+        os.kill(twin, signal.SIGKILL)
+        os.waitpid(twin, 0)
+
+
+def _private_bytes_above(twin):
+    while True:
+        base, own = private_bytes(twin), private_bytes()
+        if abs(private_bytes(twin) - base) < MIB / 16:
+            return own - base
+
+
+def growth_from(read):
+    """How much private memory this process, a worker, gains by calling `read`.
+
+    Its share of the inherited pages also rises when the parent frees or copies its own, as polars' threads do
+    at any time. So it is measured against an idle twin, whose share rises alike.
+    """
+    # NumPy leaves parts of the runner's heap marked for huge pages, where one write would cost 2 MiB.
+    ctypes.CDLL(None).prctl(_PR_SET_THP_DISABLE, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+    with _idle_twin() as twin:
+        before = _private_bytes_above(twin)
+        read()
+        return _private_bytes_above(twin) - before
+
+
 def growth_in_worker(read):
-    """How much private memory a forked worker gains by calling `read`."""
+    """The same for a new forked worker."""
 
     def work(connection):
         gc.freeze()  # a collection would copy the test runner's own objects
-        before = private_bytes()
-        read()
-        connection.send(private_bytes() - before)
+        connection.send(growth_from(read))
 
     context = multiprocessing.get_context("fork")
     receiver, sender = context.Pipe(False)

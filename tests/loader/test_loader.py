@@ -28,7 +28,7 @@ import onecopy
 from helpers import batch_datasets as kinds
 from helpers.batch_datasets import Made, Stream
 from helpers.compare import assert_same
-from helpers.memory import MIB, private_bytes
+from helpers.memory import MIB, growth_from
 from helpers.processes import environment, run_python, run_script
 from helpers.sample_data import records
 from onecopy import DataLoader
@@ -424,9 +424,7 @@ def test_a_forked_worker_inherits_all_its_modules():
 
 
 def _collect(_):
-    before = private_bytes()
-    gc.collect()
-    return private_bytes() - before
+    return growth_from(gc.collect)
 
 
 @pytest.mark.measures

@@ -8,7 +8,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset, Subset
 
 from helpers.compare import assert_same
-from helpers.memory import MIB
+from helpers.memory import MIB, growth_from
 from helpers.processes import run_python, run_script, sent
 from helpers.sample_data import records
 from onecopy import SharedList, share
@@ -50,12 +50,10 @@ class Growth(Dataset):
         return 1
 
     def __getitem__(self, index):
-        def private():
-            return int(Path("/proc/self/smaps_rollup").read_text().split("Pss_Anon:")[1].split()[0]) << 10
+        def read():
+            assert sum(len(row["tags"]) for row in self.rows) == 2 * len(self.rows)
 
-        before = private()
-        assert sum(len(row["tags"]) for row in self.rows) == 2 * len(self.rows)
-        return private() - before
+        return growth_from(read)
 
 
 def epoch(dataset, **options):

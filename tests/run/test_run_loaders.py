@@ -9,7 +9,8 @@ import pytest
 from helpers.processes import run_python
 from helpers.unchanged_jobs import RUN, compare, finish
 
-CASES = Path(__file__).with_name("scripts") / "loader_cases.py"
+SCRIPTS = Path(__file__).with_name("scripts")
+CASES, PICKY, PROGRAMS = (SCRIPTS / f"{name}_cases.py" for name in ("loader", "picky_loader", "program"))
 
 
 @pytest.mark.guards("Patch.LOADER_START")
@@ -41,7 +42,7 @@ def test_what_would_gain_nothing_is_left_alone():
 
 def test_what_differs_or_fails_stays_and_is_named():
     seen = compare(
-        CASES,
+        PICKY,
         *("one_part_differs", "crashes_once_shared", "unseeded_and_failing", "slow_part", "slow_sampler"),
         *("spawned_workers_write_to_tensors", "spawned_workers_get_another_layout"),
     )
@@ -57,7 +58,7 @@ def test_what_differs_or_fails_stays_and_is_named():
 
 def test_the_check_leaves_no_trace():
     seen = compare(
-        CASES,
+        PICKY,
         "side_effects",
         "reads_a_socket",
         "hangs_in_the_check",
@@ -73,16 +74,17 @@ def test_the_check_leaves_no_trace():
 
 @pytest.mark.guards("Patch.TORCH_SAVE")
 def test_code_outside_the_loader_goes_on_working():
-    seen = compare(CASES, "checkpoint", "used_after_the_loader", "beside_a_lazy_module")
+    seen = compare(PROGRAMS, "checkpoint", "used_after_the_loader", "beside_a_lazy_module")
     assert all(each.notes["moved"] for each in seen.values())
     for name in "losses", "other":
         assert re.search(
-            rf"dataset\.{name} [^:]*: loader_cases.py, line \d+, may need", seen["used_after_the_loader"].line
+            rf"dataset\.{name} [^:]*: program_cases.py, line \d+, may need",
+            seen["used_after_the_loader"].line,
         )
 
 
 def test_replaced_or_edited_data_is_shared_again_and_the_old_copy_freed():
-    seen = compare(CASES, "replaced", "all_edited", "some_edited", "edited_under_an_iterator")
+    seen = compare(PROGRAMS, "replaced", "all_edited", "some_edited", "edited_under_an_iterator")
     assert seen["replaced"].notes == {"moved": True, "first": 1, "left": 0}
     assert seen["all_edited"].notes == {"moved": True, "first": 1, "left": 0, "now": 1}
     assert seen["some_edited"].notes == {"moved": True, "first": 1, "left": 1, "now": 2}
@@ -90,29 +92,29 @@ def test_replaced_or_edited_data_is_shared_again_and_the_old_copy_freed():
 
 
 def test_only_a_thread_that_can_reach_the_data_keeps_it_from_moving():
-    seen = compare(CASES, "editing_thread", "unrelated_thread", "progress_bar")
+    seen = compare(PROGRAMS, "editing_thread", "unrelated_thread", "progress_bar")
     assert "the thread 'busy' ran" in seen["editing_thread"].line
     assert seen["unrelated_thread"].notes["moved"]
     assert seen["progress_bar"].notes["moved"]
 
 
 def test_an_error_inside_is_a_warning_and_names_stay_text():
-    seen = compare(CASES, "error_inside", "names_stay_text")
+    seen = compare(PICKY, "error_inside", "names_stay_text")
     assert seen["error_inside"].line.startswith("onecopy: warning: the job goes on")
     assert "splits" in seen["names_stay_text"].line
     assert all(each.line.isprintable() for each in seen.values())
 
 
 def test_keep_and_no_verify():
-    seen = compare(CASES, "records", "slow_part", flags=["--keep", "rows", "--no-verify"])
-    assert re.search(r"Left dataset\.rows .*: --keep names it", seen["records"].line)
+    seen = compare(PICKY, "slow_part", flags=["--keep", "rows", "--no-verify"])
+    assert re.search(r"Left dataset\.rows .*: --keep names it", seen["slow_part"].line)
     assert seen["slow_part"].notes["moved"] == [False, True]
 
 
 def test_quiet():
-    seen = compare(CASES, "records", "error_inside", flags=["--quiet"])
-    assert seen["records"].notes["moved"]
-    assert seen["records"].lines == []
+    seen = compare(PICKY, "one_part_differs", "error_inside", flags=["--quiet"])
+    assert seen["one_part_differs"].notes["moved"] == [True, False]
+    assert seen["one_part_differs"].lines == []
     assert "warning" in seen["error_inside"].line
 
 

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 _BARE_PROCESS = 24 << 20  # bytes: a process this small has no data that is worth importing NumPy for
-_LARGE_ARRAY = 16 << 20
+LOADED_ARRAY = 16 << 20  # bytes from which an array in a rank's variable moves with no loader
 _POOL_METHODS = "apply_async", "map", "map_async", "starmap", "starmap_async", "imap", "imap_unordered"
 
 
@@ -91,7 +91,7 @@ def _watch_load(library: Any) -> None:
     def load(*args: Any, **kwargs: Any) -> Any:
         result = stock(*args, **kwargs)
         is_array = type(result).__name__ in ("ndarray", "Tensor")
-        if is_array and _size_of(result) >= _LARGE_ARRAY and hooks() is not None:
+        if is_array and _size_of(result) >= LOADED_ARRAY and hooks() is not None:
             hooks().after_load(sys._getframe(1))
         return result
 

@@ -67,11 +67,10 @@ ALWAYS_VERIFIED = 4 * _MIB  # load() checks a saved file's checksum up to this s
 UNCHECKED_GROWTH = 1 * _MIB
 UNCHECKED_REFILL = 256 * _KIB  # less, because many workers each have such a file
 
-# What `onecopy run` moves. docs/run.md states these.
+# What `onecopy run` moves. docs/run.md states these. The hook, which cannot import this, has its own.
 WORTH_CHECKING = 2 * _MIB  # all that would move for one loader or pool
 COPIED_ONE_IN = 8  # under fork alone, a part stays unless reading it copies one of so many of its pages
 SENT_WINDOW = 16 * _KIB  # of the windows that a pool maps over: a smaller one is quicker to copy than to map
-LOADED_ARRAY = 16 * _MIB  # in a variable of a rank, with no loader
 EXPANSION = 4  # a view that pickles to so many times its memory, as windows do
 
 # What is worth telling the user.

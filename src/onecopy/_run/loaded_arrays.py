@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable
 from types import FrameType
 
+from _onecopy_startup.patches import LOADED_ARRAY
 from onecopy._hooks import module_of
 from onecopy._launch.ranks import may_have_siblings
 from onecopy._os.line_events import call_at_line
@@ -17,7 +18,6 @@ from onecopy._run.source_checks import Uses, file_of, loop_lines_in, tree_of
 from onecopy._run.subject import Subject
 from onecopy._share.arrays.dense import as_dense
 from onecopy._share.plan import variables
-from onecopy._thresholds import LOADED_ARRAY
 from onecopy._util.bytecode import is_user_module
 
 

@@ -5,22 +5,21 @@ It goes by the part's own names, because nothing else ties that code to the data
 
 import ast
 import linecache
-import re
 import sys
 from collections.abc import Iterator
-from itertools import islice
+from functools import cache
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from onecopy._hooks import Probe, callers, module_of
 from onecopy._run.parts import Part
-from onecopy._run.source_checks import NamedUses, binds, parsed
+from onecopy._run.source_checks import NamedUses, arguments_of_telling_calls, binds, parsed
 from onecopy._share.plan import variables
 from onecopy._util.bytecode import is_user_module
 
 # A constructor has run by the time of sharing, and the check runs the others.
 _COVERED = "__init__", "__getitem__", "__getitems__", "__iter__"
-_LARGEST_PROGRAM = 500  # files
 
 
 def need_of_a_builtin(part: Part) -> tuple[str, int] | None:
@@ -36,15 +35,16 @@ def need_of_a_builtin(part: Part) -> tuple[str, int] | None:
 def _places_to_read(part: Part) -> Iterator[tuple[str, ast.AST, set[str], str]]:
     """Some code, with the variables that have the part there, and the part's name as an attribute."""
     attribute = part.path.rpartition(".")[2] if "." in part.path else ""
-    for found in islice(_users_globals(), _LARGEST_PROGRAM):
+    for found in _users_globals():
         names = {name for name, value in found.copy().items() if id(value) in part.keys}
-        if tree := _tree_that_may_use(path := str(found.get("__file__")), names | {attribute}):
-            yield path, tree, names, attribute
+        path = str(found.get("__file__"))
+        if path.endswith(".py") and not _telling_arguments(path).isdisjoint([*names, f".{attribute}"]):
+            yield path, _tree_of(path), names, attribute
     for frame in callers(Probe.RUN_CALLERS):
         if variables.is_function(frame) and is_user_module(module_of(frame)):
             code = frame.f_code
             names = {name for name, value in variables.variables_of(frame).items() if id(value) in part.keys}
-            for node in ast.walk(_tree_that_may_use(code.co_filename, names) or ast.Pass()):
+            for node in ast.walk(_tree_of(code.co_filename)) if names else ():
                 if isinstance(node, ast.FunctionDef) and node.name == code.co_name:
                     yield code.co_filename, node, names, ""
 
@@ -56,11 +56,17 @@ def _users_globals() -> Iterator[dict[str, Any]]:
             yield vars(module)
 
 
-def _tree_that_may_use(path: str, names: set[str]) -> ast.Module | None:
+def _tree_of(path: str) -> ast.Module:
+    return parsed("".join(linecache.getlines(path)))
+
+
+@cache
+def _telling_arguments(path: str) -> set[str]:
     """A search of the text comes first, because to parse a whole program would take seconds."""
-    words = "|".join(filter(str.isidentifier, names))
-    text = "".join(linecache.getlines(path)) if words and path.endswith(".py") else ""
-    return parsed(text) if re.search(rf"\(\s*(?:[\w.]+\.)?(?:{words})\b", text) else None
+    try:
+        return arguments_of_telling_calls(Path(path).read_text(errors="replace"))
+    except OSError:
+        return set()
 
 
 def _scopes_in(tree: ast.AST) -> Iterator[tuple[ast.AST, bool]]:

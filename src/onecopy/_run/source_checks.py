@@ -5,6 +5,7 @@ It finds what could tell shared data from plain, and what a pool is going to be 
 
 import ast
 import linecache
+import re
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
@@ -21,6 +22,11 @@ _DEMANDING = {"heapify", "heappush", "heappop", "heappushpop", "heapreplace"}
 _DEMANDING_OWNERS = {"list", "dict", "set", "frozenset", "tuple", "pa", "pyarrow"}
 _DEMANDING_OWNERS |= {"marshal", "orjson", "ujson", "rapidjson", "msgpack", "msgspec"}
 TELLING_NAMES = {"type", *_DEMANDING, *_DEMANDING_OWNERS} - {"list", "dict", "set", "frozenset", "tuple"}
+# The arguments of those calls, as text. A search is quickest for a pattern that starts with one word.
+_TELLING_CALLS = [
+    re.compile(rf"{word}(?<!\w{word}){rest}\s*\((?=((?:[^()]|\([^()]*\))*))")
+    for word, rest in [("type", ""), ("heap", r"\w+"), *((owner, r"\.[\w.]+") for owner in _DEMANDING_OWNERS)]
+]
 # Calls whose result may be, or have, a view of what they were given.
 _VIEWING = {"enumerate", "zip", "iter", "next", "reversed", "asarray", "from_numpy", "as_tensor", "get"}
 _VIEWING |= {"reshape", "view", "ravel", "transpose", "squeeze", "swapaxes", "items", "values", "numpy"}
@@ -187,6 +193,12 @@ class NamedUses(Uses):
         if isinstance(node, ast.Call) and _name_of(node.func) in _ITERATING:
             return any(map(self._is_whole, (getattr(node.func, "value", node.func), *node.args)))
         return not isinstance(node, ast.Subscript) and self._has(node)
+
+
+def arguments_of_telling_calls(source: str) -> set[str]:
+    """The words in the calls that `first_need_of_a_builtin` looks at. Attributes keep their dot."""
+    calls = (found for pattern in _TELLING_CALLS for found in pattern.findall(source))
+    return set(re.findall(r"\.?\w+", " ".join(calls)))
 
 
 def binds(tree: ast.AST, name: str) -> bool:

@@ -26,6 +26,7 @@ pytestmark = pytest.mark.long
 
 OPEN_MPI = "mpirun.openmpi --allow-run-as-root --oversubscribe --mca oob_tcp_if_include lo"
 MPICH = "mpirun.mpich"
+RUN = f"{PYTHON} -m onecopy run"
 
 SLURM_CONF = """
 ClusterName=test
@@ -178,6 +179,36 @@ def test_watch_sees_the_ranks_of_mpirun(tmp_path):
         tmp_path, script, f"{PYTHON} -m onecopy watch --json watched.jsonl -- {MPICH} -n 2 {PYTHON} train.py"
     )
     assert '"role": "rank"' in (tmp_path / "watched.jsonl").read_text()
+
+
+def assert_one_copy_on_each(reports, nodes, errors):
+    assert {found["total"] for found in reports} == {sum(range(20_000))}
+    assert len({found["node"] for found in reports}) == nodes
+    assert len({(found["node"], str(found["files"])) for found in reports}) == nodes, reports
+    assert {len(found["files"]) for found in reports} == {1}
+    assert errors.read_text().count("onecopy: ") == 1
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        f"{RUN} -- srun -N2 --ntasks-per-node=2 {PYTHON} train.py",
+        f"srun -N2 --ntasks-per-node=2 {RUN} train.py",
+        f"{RUN} -- sbatch --wait -N2 --ntasks-per-node=2 -o $ERRORS --wrap 'srun {PYTHON} train.py'",
+    ],
+    ids=["around srun", "inside srun", "around sbatch"],
+)
+def test_run_under_slurm(slurm, tmp_path, command):
+    errors = tmp_path / "errors"
+    reports = slurm(SCRIPTS / "unchanged_rank.py", f"ERRORS={errors}; {command} 2>>$ERRORS")
+    assert_one_copy_on_each(reports, 2, errors)
+
+
+@pytest.mark.parametrize("mpirun", [OPEN_MPI, MPICH], ids=["openmpi", "mpich"])
+def test_run_around_mpirun(tmp_path, mpirun):
+    needs(mpirun)
+    command = f"{RUN} -- {mpirun} -n 4 {PYTHON} train.py 2>errors"
+    assert_one_copy_on_each(launch(tmp_path, SCRIPTS / "unchanged_rank.py", command), 1, tmp_path / "errors")
 
 
 def test_deepspeed_on_two_nodes(tmp_path):

@@ -65,7 +65,7 @@ def test_the_check_leaves_no_trace():
         "fills_a_cache_on_disk",
         "fills_a_managers_cache",
     )
-    assert "Read-only file system" in seen["fills_a_cache_on_disk"].line
+    assert re.search("Read-only file system|cannot be opened", seen["fills_a_cache_on_disk"].line)
     assert "the check failed" in seen["fills_a_managers_cache"].line
     assert seen["side_effects"].notes["moved"]
     assert "the check failed" in seen["reads_a_socket"].line

@@ -4,6 +4,7 @@ import gc
 import heapq
 import io
 import multiprocessing
+import os
 import sys
 import threading
 import types
@@ -55,8 +56,9 @@ def used_after_the_loader():
 
 
 def files():
+    """By name, because a disk gives a freed inode to the next file."""
     gc.collect()
-    return {inode for inode, _ in stored_files().values()}
+    return {os.readlink(f"/proc/self/fd/{fd}") for fd in stored_files()}
 
 
 @case

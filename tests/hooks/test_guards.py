@@ -80,6 +80,8 @@ def test_torch_names_its_workers_and_a_ranks_threads(tmp_path):
     from onecopy._doctor.measure.roles import LOADER_WORKER
 
     assert in_a_worker(lambda _: Path("/proc/self/comm").read_text().strip()) == LOADER_WORKER
+    if torch.__version__ < (2, 7):
+        pytest.skip("this torch does not name gloo's threads")
     assert run_python(SCRIPTS / "rank_threads.py", tmp_path / "store") == "main\nrank\n"
 
 

@@ -122,6 +122,7 @@ class Probe(Enum):
     NOTED_CALLS = "the functions through which a build reads the environment, a generator or a file in C"
     WORKER_INFO = "where torch keeps what `get_worker_info` gives, so that a check can act as a worker"
     PROCESS_TARGET = "where a process keeps its function and arguments, and a pool its start method"
+    SENT_STORAGES = "torch's cache of the storages that were sent, whose dead entries may hold a batch"
     WORKER_NAMES = "the names that torch gives to loader workers and to a rank's threads, for `watch`"
 
 

@@ -2,12 +2,15 @@
 
 import multiprocessing
 import random
+import weakref
+from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
 import torch
+from torch.multiprocessing.reductions import shared_cache
 from torch.utils.data import DataLoader as StockLoader
 from torch.utils.data import default_collate
 
@@ -230,8 +233,25 @@ def _adds_one(tasks, results):
     results.put(targets.sum().item())
 
 
+@pytest.fixture
+def sent_storages(nothing_leaks):
+    """torch's records of them. In torch 2.6 the last batch's memory goes only with its record."""
+    yield shared_cache
+    shared_cache.free_dead_references()
+
+
+@pytest.mark.guards("Probe.SENT_STORAGES")
+def test_batches_that_were_sent_on_do_not_pile_up(sent_storages):
+    alive = weakref.WeakSet()
+    for batch in DataLoader(Made(lambda _: torch.zeros(LARGE), 20), None, num_workers=1):
+        alive.add(batch.untyped_storage().onecopy_memory)
+        ForkingPickler.loads(ForkingPickler.dumps(batch))
+    assert len(alive) <= 2
+    assert sum(each.expired() for each in sent_storages.values()) <= 2
+
+
 @pytest.mark.parametrize("columns", [6, LARGE // 4])
-def test_a_batch_that_is_sent_on(columns):
+def test_a_batch_that_is_sent_on(columns, sent_storages):
     (batch,) = received(DataLoader, lambda _: CASES["shifted"](torch.zeros(8, columns)))
     context = multiprocessing.get_context("fork")
     tasks, results = context.SimpleQueue(), context.SimpleQueue()

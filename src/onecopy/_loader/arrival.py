@@ -16,6 +16,7 @@ from onecopy._loader.blocks import DTYPES, IN_OWN_SLAB, PACKED, Entry, View, ele
 from onecopy._loader.slabs.aligned_block import AlignedBlock
 from onecopy._loader.slabs.pool import SlabPool
 from onecopy._loader.slabs.trainer_side import lease
+from onecopy._loader.torch_internals import free_sent_storages
 from onecopy._os import vectored_io
 from onecopy._os.descriptors import Descriptor
 from onecopy._shm.lost import Lost
@@ -29,6 +30,8 @@ def allocate(
     entries: list[Entry], slabs: list[Descriptor], slab_pool: SlabPool
 ) -> tuple[dict[int, Any], list[int]]:
     """The arrays by number, and the spans of the packed blocks, whose bytes are still to be copied in."""
+    if slabs:  # small batches are not worth the search
+        free_sent_storages()
     parts: dict[int, Any] = {}
     spans: list[int] = []
     for size, source, views in entries:

@@ -6,6 +6,7 @@ Where one of torch's names is missing, batches still arrive, only more slowly.
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import wraps
 from typing import Any
 
@@ -143,3 +144,14 @@ def set_unbatching_info(
     batch._num_graphs, batch._slice_dict, batch._inc_dict = count, slices, increments
     if nodes is not None:
         batch._store._num_nodes = nodes
+
+
+def free_sent_storages() -> None:
+    """Drop torch's records of the storages that were sent to another process and have died since.
+
+    In torch 2.6 up to 128 of them each keep a storage's attributes, and with those a batch's memory.
+    """
+    with suppress(AttributeError):
+        cache: Any = torch.multiprocessing.reductions.shared_cache  # Probe.SENT_STORAGES
+        with cache.lock:
+            cache.free_dead_references()

@@ -1,4 +1,4 @@
-"""Runs a script plain and under `onecopy run`. It imports neither torch nor onecopy.
+"""Runs a script plain and under `onecopy run`. By default it imports neither torch nor onecopy.
 
 Starting a job takes seconds, so one script has many *cases*: functions that must return the same in both.
 """
@@ -6,6 +6,7 @@ Starting a job takes seconds, so one script has many *cases*: functions that mus
 import contextlib
 import io
 import json
+import os
 import subprocess
 import sys
 import warnings
@@ -39,7 +40,17 @@ def rows(count=20_000):
     return [{"id": number, "name": f"row {number}", "tags": [number, 1]} for number in range(count)]
 
 
+def _allow_the_check(seconds):
+    from onecopy._run import check, trial
+
+    check._BUDGET = seconds
+    trial._PATIENCE += 2 * seconds
+    trial._PATIENCE_WITH_SAMPLER += seconds
+
+
 def run_cases():
+    if "CHECK_SECONDS" in os.environ:
+        _allow_the_check(float(os.environ["CHECK_SECONDS"]))
     warnings.simplefilter("error")  # as some jobs do
     warnings.filterwarnings("ignore", "This DataLoader will create|This process .* is multi-threaded")
     for function in _cases:
@@ -74,9 +85,14 @@ def _results(*command, **options):
     return {name: rest for name, *rest in map(json.loads, done.stdout.splitlines())}
 
 
-def compare(script, *names, flags=(), **options):
-    """Each case's `Seen`, once its result has proved the same as in the plain job."""
+def compare(script, *names, flags=(), check_seconds=None, **options):
+    """Each case's `Seen`, once its result has proved the same as in the plain job.
+
+    `check_seconds` replaces the check's budget, where a test must not depend on the machine's load.
+    """
     plain = _results(sys.executable, script, *names, **options)
+    if check_seconds is not None:
+        options["env"] = environment() | {"CHECK_SECONDS": str(check_seconds)}
     shared = _results(*RUN, *flags, script, *names, **options)
     assert list(plain) == list(shared)
     assert not names or set(plain) == set(names)

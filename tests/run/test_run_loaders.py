@@ -45,6 +45,7 @@ def test_what_differs_or_fails_stays_and_is_named():
         PICKY,
         *("one_part_differs", "crashes_once_shared", "unseeded_and_failing", "slow_part", "slow_sampler"),
         *("spawned_workers_write_to_tensors", "spawned_workers_get_another_layout"),
+        check_seconds=30,
     )
     assert re.search(r"Moved dataset\.rows .*Left sampler\.cuts .*times as long", seen["slow_sampler"].line)
     assert "sharing changes" in seen["spawned_workers_get_another_layout"].line
@@ -54,6 +55,12 @@ def test_what_differs_or_fails_stays_and_is_named():
     assert re.search(r"Left dataset\.heap .*TypeError", seen["unseeded_and_failing"].line)
     assert re.search(r"Left dataset\.scanned .*times as long", seen["slow_part"].line)
     assert re.search(r"Left dataset\.marks .*write to tensors", seen["spawned_workers_write_to_tensors"].line)
+
+
+def test_a_part_that_there_was_no_time_to_try_alone_is_not_blamed():
+    (seen,) = compare(PICKY, "one_part_differs", check_seconds=0).values()
+    assert seen.notes["moved"] == [False, False]
+    assert "only together with other parts, where sharing changes" in seen.line
 
 
 def test_the_check_leaves_no_trace():
@@ -112,7 +119,7 @@ def test_keep_and_no_verify():
 
 
 def test_quiet():
-    seen = compare(PICKY, "one_part_differs", "error_inside", flags=["--quiet"])
+    seen = compare(PICKY, "one_part_differs", "error_inside", flags=["--quiet"], check_seconds=30)
     assert seen["one_part_differs"].notes["moved"] == [True, False]
     assert seen["one_part_differs"].lines == []
     assert "warning" in seen["error_inside"].line

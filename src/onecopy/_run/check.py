@@ -42,8 +42,11 @@ class Check:
             return dict.fromkeys((part.path for part in parts), reason)
         found: dict[str, str] = {}
         for at, part in enumerate(parts):  # each joins those that have passed
-            if self._spent > 2 * _BUDGET or (part is parts[-1] and not found):
-                return found | dict.fromkeys((each.path for each in parts[at:]), reason)
+            if part is parts[-1] and not found:
+                return {part.path: reason}
+            if self._spent > 2 * _BUDGET:
+                untried = f"there was time to check it only together with other parts, where {reason}"
+                return found | dict.fromkeys((each.path for each in parts[at:]), untried)
             left_out = [*(each for each in parts[:at] if each.path in found), *parts[at + 1 :]]
             own, _ = self._try(prepared, parts, left_out, 1 / (len(parts) - at + 1))
             if own is not None:

@@ -123,14 +123,11 @@ def test_waiters_raise_the_builders_error(tmp_path):
 
 
 def test_the_same_script_started_twice_although_its_builder_ends_at_once(tmp_path):
-    commands = [["--local-rank=0", "--lr=1"], ["--local_rank", "1", "--lr=1"], ["--lr=2"]]
-    runs = [
-        subprocess.Popen(
-            [sys.executable, SCRIPTS / "gated_build.py", *options], cwd=tmp_path, stdout=-1, stderr=-1
-        )
-        for options in commands
-    ]
-    assert select.select([run.stderr for run in runs], [], [], 60)[0]
+    runs = []
+    for options in ["--local-rank=0", "--lr=1"], ["--local_rank", "1", "--lr=1"], ["--lr=2"]:
+        command = [sys.executable, SCRIPTS / "gated_build.py", *options]
+        runs.append(subprocess.Popen(command, cwd=tmp_path, stdout=-1, stderr=-1))
+        assert select.select([runs[-1].stderr], [], [], 60)[0]  # it builds, or says that it waits
     (tmp_path / "go").mkdir()
     first, second, third = (run.communicate()[0] for run in runs)
     assert first == second != third

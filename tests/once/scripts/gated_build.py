@@ -7,6 +7,7 @@ import onecopy
 
 
 def build():
+    os.write(2, b"building\n")
     while not os.path.isdir("go"):
         time.sleep(0.01)
     return [os.getpid()] * 100

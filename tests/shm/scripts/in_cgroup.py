@@ -81,9 +81,10 @@ def refill():
 
 
 def take_together(make):
-    source, barrier, refused = np.ones(150 << 20, "u1"), FORK.Barrier(4), onecopy.Ring(9)
+    barrier, refused = FORK.Barrier(4), onecopy.Ring(9)
 
     def work():
+        source = np.full(150 << 18, os.getpid(), "u4")  # equal ones might merge, and then fit
         enter(), barrier.wait()
         try:
             _kept = onecopy.share(source) if make == "share" else onecopy.zeros(150 << 20, "u1")

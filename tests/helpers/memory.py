@@ -62,12 +62,17 @@ def private_bytes(pid="self"):
 
 @contextmanager
 def _idle_twin():
-    """The id of a stopped fork of this process."""
+    """The id of a fork of this process that only waits."""
+    ours, theirs = multiprocessing.Pipe()
     if (twin := os.fork()) == 0:
-        os.kill(os.getpid(), signal.SIGSTOP)
-        os._exit(0)
-    os.waitpid(twin, os.WUNTRACED)
+        try:
+            ours.close()
+            theirs.send_bytes(b"ready")
+            os.read(theirs.fileno(), 1)
+        finally:
+            os._exit(0)
     try:
+        ours.recv_bytes()
         yield twin
     finally:
         os.kill(twin, signal.SIGKILL)

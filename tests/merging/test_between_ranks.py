@@ -137,6 +137,7 @@ def test_random_differences_never_give_other_values():
     assert np.array_equal(twin, array)
 
 
+@pytest.mark.alone  # a process in a container would warn of the stopped one
 def test_nobody_waits_for_a_stopped_holder_or_for_the_owner_of_the_mutex():
     array = unique_array()
 

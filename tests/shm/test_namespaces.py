@@ -29,6 +29,9 @@ WITHOUT_PRIVILEGES = ("setpriv", "--bounding-set=-all") if os.geteuid() == 0 els
 UNDUMPABLE = *WITHOUT_PRIVILEGES, "env", "UNDUMPABLE=1"
 STRANGER = 54321
 
+# Any process in a container warns of the holders that these make unreachable.
+pytestmark = pytest.mark.alone
+
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can become another user")
 
 

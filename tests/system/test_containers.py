@@ -104,8 +104,7 @@ def test_images_that_each_instance_mounts_anew(containers, tmp_path):
 
 
 def test_ranks_with_other_folders_are_told_which(containers):
-    setups = (f"export RANK={rank} MASTER_PORT=1 && {bind(name)}" for rank, name in enumerate("ab"))
-    (_,), (_, warning) = containers("my data", *setups)
+    (_,), (_, warning) = containers("my data", *as_ranks(bind("a"), bind("b")))
     assert "differ in the folder that my data leads to" in warning
 
 

@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+import pytest
+
 from helpers.processes import run_python
 
 SCRIPTS = Path(__file__).with_name("scripts")
@@ -17,6 +19,7 @@ def test_ctrl_c_never_leaves_a_lock_held():
     assert run_python(SCRIPTS / "interrupt_locks.py") == "9\n"
 
 
+@pytest.mark.alone  # a process in a container would warn of the stopped worker
 def test_ctrl_c_while_a_refill_sends_its_job():
     assert run_python(SCRIPTS / "interrupt_refill.py") == "[0, 3]\n"
 

@@ -55,6 +55,16 @@ def _call_first(owner: type, name: str, hook: str) -> None:
 def patch_torch(torch: Any) -> None:
     """Patch.LOADER_START, Patch.LOADER_CONTEXT, Patch.ARRAY_LOADS and Patch.TORCH_SAVE."""
     module = import_module("torch.utils.data.dataloader")
+    stock_init = module._BaseDataLoaderIter.__init__
+
+    @wraps(stock_init)
+    def __init__(iterator: Any, /, *args: Any, **kwargs: Any) -> None:
+        if "onecopy._run.hooks" in sys.modules:
+            hooks().start_iterator(stock_init, iterator, *args, **kwargs)
+        else:
+            stock_init(iterator, *args, **kwargs)
+
+    module._BaseDataLoaderIter.__init__ = __init__
     _call_first(module._BaseDataLoaderIter, "__init__", "before_loader")
     stock = vars(module.DataLoader)["multiprocessing_context"]
 

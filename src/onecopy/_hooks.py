@@ -46,7 +46,11 @@ class Patch(Enum):
     RDKIT_NEIGHBOURS = "from the first molecule that is met: an atom's neighbours and bonds keep it alive"
     TORCH_NEW_SHARED = "in a loader's worker: collation takes its memory from slabs, and not from /dev/shm"
     COLLATE_FUNCTIONS = "in a loader's worker: torch's and PyG's collation get memory that is not zeroed"
-    TORCH_FETCHER = "in a loader's worker: a TensorDataset's batch is gathered in one step"
+    LOADER_ITERATOR = (
+        "with the loader: an upgraded loader's iterator gets native collation and its own sampler"
+    )
+    TORCH_FETCHER = "with the loader: a fetcher that has the native collation gathers where it can"
+    SAMPLER_ORDERS = "from the first epoch: torch's samplers keep an array while an upgraded loader asks"
     GC_FREEZE = "in a loader's forked worker: collections pass over what it inherited"
     FORKSERVER_PRELOAD = "before a fork server starts workers: it imports their modules, to share the pages"
     DESCRIPTOR_LIMIT = "when too many descriptors are in transit: the soft `ulimit -n` rises to the hard one"
@@ -82,6 +86,7 @@ class ForkHook(Enum):
     DESCRIPTOR_SERVER = "before and after, through pthread_atfork: the server pauses, with no file open"
     MUTEXES = "in the child: the parent's named mutexes are closed"
     BYTE_LOCKS = "in the child: the parent's range locks are closed"
+    PINS = "before, through pthread_atfork: the locks on a ring's mapped records become common to both"
     CATALOG = "in the child: it lists the segments that it inherited"
     RECEIPTS = "in the child: the parent's handles in transit are forgotten"
     CALL_WATCH = "in the child: a lock that another thread held is replaced"
@@ -122,6 +127,7 @@ class Probe(Enum):
     NOTED_CALLS = "the functions through which a build reads the environment, a generator or a file in C"
     WORKER_INFO = "where torch keeps what `get_worker_info` gives, so that a check can act as a worker"
     PROCESS_TARGET = "where a process keeps its function and arguments, and a pool its start method"
+    COLLATE_RULES = "the table of torch's collation, and the modes under which it would act otherwise"
     SENT_STORAGES = "torch's cache of the storages that were sent, whose dead entries may hold a batch"
     WORKER_NAMES = "the names that torch gives to loader workers and to a rank's threads, for `watch`"
 

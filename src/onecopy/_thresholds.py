@@ -46,6 +46,7 @@ GAPS_KEPT_IN_COPY = 4 * _KIB  # the same, for each private copy
 
 # How arrays are read.
 MAPPED_ARRAY = 64 * _KIB  # an array in a record is mapped from this size, and copied below it
+MAPPED_RECORD = 256 * _KIB  # a ring's record is mapped from this size, and copied below it
 TRIMMED_MAPPING = 4 * _MIB  # from this size, a mapping keeps only the pages that its arrays lie on
 
 # What crosses to another process by value, because a handle costs a descriptor or a mapping.

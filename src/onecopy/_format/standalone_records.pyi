@@ -6,7 +6,8 @@ from onecopy._format.read.source import Source
 TABLE_SIZE: int
 
 class RecordSource(Source):
-    def decode(self, padded: bytes) -> Any: ...
+    def decode(self, padded: object) -> Any: ...
+    def column(self, records: list[object]) -> Any: ...
     def number_for(
         self,
         constant: bytes,

@@ -1,21 +1,30 @@
 """Records that are written one at a time, by any process, and share only a table of constants.
 
 The table is a count, a position for each constant, and the constants. It only grows.
+
+A record of MAPPED_RECORD bytes or more ends in RECORD_ALIGNMENT spare ones, so that a ring can move it to where its
+large arrays are aligned.
 """
 
 from cpython.bytes cimport PyBytes_AS_STRING
+from cpython.ref cimport PyObject
 from libc.string cimport memcpy
 
+from onecopy._format.batch.column cimport Column, Origin, new_column, set_stored
 from onecopy._format.read.reader cimport read
 from onecopy._format.read.source cimport ReadState, begin_read
 from onecopy._format.wire.array_layout cimport Layout, put_layout
 from onecopy._format.wire.cursor cimport Cursor
 from onecopy._format.wire.ndarray cimport describe
 from onecopy._format.wire.sink cimport put_byte, tell
-from onecopy._format.wire.tags cimport ARRAY_POSITION, INLINE, POSITION, TAIL, load_position, store_position
+from onecopy._format.wire.tags cimport (
+    ARRAY_POSITION, INLINE, POSITION, RECORD_ALIGNMENT, TAIL, load_position, store_position,
+)
 from onecopy._format.write.value_writer cimport ValueWriter
 from onecopy._os.atomic cimport load, store
+from onecopy._shm.pinned_mapping cimport PinnedMapping
 
+from onecopy import _thresholds
 from onecopy._format.wire.ndarray import private_copy
 from onecopy.errors import UnstorableError
 
@@ -25,6 +34,19 @@ cdef enum:
     FIRST_CONSTANT = COUNT_SIZE + POSITION * (MOST_CONSTANTS + 1) + TAIL
 
 TABLE_SIZE = 2 << 20
+
+cdef bytes SPARE = bytes(<int>RECORD_ALIGNMENT)
+cdef int64_t MAPPED_ARRAY = _thresholds.MAPPED_ARRAY, MAPPED_RECORD = _thresholds.MAPPED_RECORD
+
+
+cdef Cursor cursor_on(padded) except *:
+    cdef const uint8_t* start
+    cdef int64_t size
+    if type(padded) is PinnedMapping:
+        start, size = <const uint8_t*>(<PinnedMapping>padded).data, (<PinnedMapping>padded).size
+    else:
+        start, size = <const uint8_t*>PyBytes_AS_STRING(<bytes?>padded), max(len(<bytes>padded) - TAIL, 1)
+    return Cursor(start, start + 1, start + size)
 
 
 cdef class RecordSource(Source):
@@ -43,8 +65,28 @@ cdef class RecordSource(Source):
         reading.cursor = Cursor(start, start + 1, start + size)
         return read(self, &reading)
 
-    def decode(self, bytes padded not None):
-        return self.decode_at(<const uint8_t*>PyBytes_AS_STRING(padded), max(len(padded) - TAIL, 1))
+    def decode(self, padded):
+        """Decode a record from its bytes, or from a mapping of them, on which its large arrays then lie."""
+        cdef ReadState reading
+        begin_read(&reading, self)
+        reading.cursor = cursor_on(padded)
+        if type(padded) is PinnedMapping:
+            reading.owner = <PyObject*>padded
+        return read(self, &reading)
+
+    def column(self, list records not None):
+        """The `Column` of these records, each as `decode` takes it."""
+        cdef Column column = new_column(len(records), [])
+        cdef Origin origin
+        cdef Cursor cursor
+        cdef Py_ssize_t row
+        for row in range(column.count):
+            origin = Origin.__new__(Origin)
+            origin.source, origin.buffer = self, records[row]
+            cursor = origin.bounds = cursor_on(origin.buffer)
+            column.owners.append(origin)
+            set_stored(column, row, origin, &cursor, False)
+        return column
 
     def number_for(self, bytes constant not None, dict known not None, bint is_optional, allocate):
         """Find or add a constant, with the writers' lock held. `known` is this process's view of the table.
@@ -95,6 +137,8 @@ cdef class RecordWriter(ValueWriter):
         self.put(record, True)
         self.back_references.written.clear()
         self.back_references.end_record()
+        if tell(self.sink) >= MAPPED_RECORD:
+            self.sink.put(<char*>SPARE, RECORD_ALIGNMENT)
         return self.sink.take_all()
 
     cdef int64_t referenced_number(self, obj) except -1:
@@ -109,5 +153,7 @@ cdef class RecordWriter(ValueWriter):
         layout.dtype, layout.flags = self.constant(array.dtype), layout.flags | INLINE
         cdef int64_t descriptor = tell(self.sink)
         put_layout(self.sink, &layout)
+        if layout.span >= MAPPED_ARRAY:
+            self.sink.pad(RECORD_ALIGNMENT, 0)
         self.sink.patch_position(descriptor + ARRAY_POSITION, tell(self.sink))
         return self.sink.put(lowest, layout.span)

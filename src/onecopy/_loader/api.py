@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import torch.utils.data
 
-from onecopy._loader import torch_internals, worker
+from onecopy._loader import iterators, torch_internals, worker
 from onecopy._loader.context import LoaderContext
 from onecopy._os.worker_lifetime import preload
 from onecopy._util.messages import printable, type_text
@@ -17,6 +17,8 @@ from onecopy.errors import ArgumentError
 _T = TypeVar("_T", covariant=True)
 _Loader = TypeVar("_Loader")
 _stock_context: Any = vars(torch.utils.data.DataLoader)["multiprocessing_context"]
+
+iterators.install()
 
 
 @public_in("onecopy")
@@ -46,11 +48,13 @@ def _upgraded(given: Any) -> BaseContext:
 
 @public_in("onecopy")
 class DataLoader(torch.utils.data.DataLoader[_T]):
-    """torch's DataLoader, with the same arguments and batches. They cross faster, and not through /dev/shm.
+    """torch's DataLoader, with the same arguments and batches. They are made and cross faster.
 
     >>> list(DataLoader(range(4), batch_size=2, num_workers=1))
     [tensor([0, 1]), tensor([2, 3])]
     """
+
+    _onecopy_upgraded = True
 
     @property
     def multiprocessing_context(self) -> BaseContext | None:
@@ -64,7 +68,7 @@ class DataLoader(torch.utils.data.DataLoader[_T]):
 
 @public_in("onecopy")
 def upgrade(loader: _Loader) -> _Loader:
-    """Give `context()` to a loader that a framework built, and return that loader. Its start method stays.
+    """Make a loader that a framework built as fast as onecopy's, and return it. Its start method stays.
 
     >>> list(upgrade(torch.utils.data.DataLoader(range(4), batch_size=2, num_workers=1)))
     [tensor([0, 1]), tensor([2, 3])]
@@ -83,4 +87,5 @@ def upgrade(loader: _Loader) -> _Loader:
                 stacklevel=2,
             )
         inner.multiprocessing_context = _upgraded(inner.multiprocessing_context)
+    vars(inner)["_onecopy_upgraded"] = True
     return loader

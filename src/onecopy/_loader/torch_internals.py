@@ -99,28 +99,8 @@ def _filling_its_output(collate: Callable[..., Any]) -> Callable[..., Any]:
         finally:
             _collation.fills_its_output = outer
 
+    wrapper.onecopy_wraps = collate  # type: ignore[attr-defined]
     return _wrappers.setdefault(collate, wrapper)
-
-
-def patch_fetcher(gather: Callable[[Any, Any], Any]) -> None:
-    """Let `gather(dataset, indices)` make the batches that stock collation would, or decline with None."""
-    fetcher = getattr(sys.modules.get(f"{_STOCK}.fetch"), "_MapDatasetFetcher", None)
-    by_type = getattr(sys.modules.get(f"{_STOCK}.collate"), "default_collate_fn_map", {})
-    if fetcher is None:
-        return
-    stock = fetcher.fetch
-
-    def fetch(self: Any, indices: Any) -> Any:
-        is_stock = (
-            getattr(self, "auto_collation", False)
-            and getattr(self, "collate_fn", None) is torch.utils.data.default_collate
-            and _is_stock_collation(by_type.get(torch.Tensor))
-            and tuple not in by_type
-        )
-        batch = gather(self.dataset, indices) if is_stock else None
-        return stock(self, indices) if batch is None else batch
-
-    patch(Patch.TORCH_FETCHER, fetcher, "fetch", fetch)
 
 
 def has_lasting_workers(loader: object) -> bool:

@@ -63,9 +63,6 @@ cdef class RangeLocks:
 cdef class FileLocks(RangeLocks):
     """Range locks that are the kernel's OFD locks, which belong to an open file description."""
 
-    cdef object file
-    cdef int fd
-
     def __cinit__(self, file):
         self.file, self.fd = file, file.fd
 
@@ -91,6 +88,11 @@ cdef class FileLocks(RangeLocks):
         if fcntl_lock(self.fd, F_OFD_SETLK, F_UNLCK, &at, &length):
             raise_lock_error()
         return 0
+
+    cdef void unlock_range(self, long long start, long long size) noexcept:
+        """End a shared lock, in forked children too. If that fails, it lasts as long as this owner."""
+        cdef int64_t at = start, length = size
+        fcntl_lock(self.fd, F_OFD_SETLK, F_UNLCK, &at, &length)
 
     cdef void disown(self) noexcept:
         self.file, self.fd = None, -1

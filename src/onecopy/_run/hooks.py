@@ -46,6 +46,17 @@ before_save = _guarded(checkpoints.before_save)
 before_task = _guarded(pools.before_task)
 
 
+def start_iterator(stock_init: Callable[..., None], iterator: Any, /, *args: Any, **kwargs: Any) -> None:
+    """Run the `__init__` of a loader's iterator, with the fast paths if they can be imported."""
+    start = None
+    with report.errors_as_warnings():
+        from onecopy._loader.iterators import start
+    if start is None:
+        stock_init(iterator, *args, **kwargs)
+    else:
+        start(stock_init, iterator, *args, **kwargs)
+
+
 def context_for(given: Any, caller: FrameType) -> Any:
     with report.errors_as_warnings():
         return loaders.context_for(given, caller)

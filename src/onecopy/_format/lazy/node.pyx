@@ -14,7 +14,7 @@ from libc.stdint cimport uint64_t
 
 from onecopy._format.read.ledger cimport Entry, new_entry, review_some
 from onecopy._format.read.pointer_table cimport PointerSlot, PointerTable, slot_for
-from onecopy._format.read.reader cimport constant_at, keys_at
+from onecopy._format.read.constants cimport constant_at, keys_at
 from onecopy._format.read.snapshot cimport Links, add_link, forget_links
 from onecopy._format.read.source cimport ReadState, begin_read
 from onecopy._format.read.tracking cimport read_record

@@ -6,6 +6,8 @@ from cpython.exc cimport PyErr_CheckSignals
 from cpython.object cimport Py_EQ, PyObject_RichCompareBool
 from cpython.ref cimport PyObject
 
+from onecopy._format.batch.column cimport Column, new_column
+from onecopy._format.batch.indices cimport Indices
 from onecopy._format.lazy.dict_edits cimport ABSENT, DictEdits, Place, no_edits, plain_value_of, value_of
 from onecopy._format.lazy.dict_index cimport DictIndex, open_index, position_of
 from onecopy._format.lazy.lazy_collection cimport LazyCollection, find_open
@@ -106,6 +108,18 @@ cdef class SharedDict(LazyCollection):
     def __getitem__(self, key):
         value = self.lookup(key)
         return self._missing(key) if value is ABSENT else value
+
+    def _column(self, Indices indices not None):
+        cdef ReadState reading
+        cdef Column column = new_column(indices.count, [])
+        cdef Py_ssize_t row
+        if self.edits is not None or not indices.are_ints:
+            return None
+        for row in range(indices.count):
+            if not self.index.find(indices.items[row], &reading):
+                return None
+            column.set_record(row, column.origin_for(self.index.source), position_of(&reading))
+        return column
 
     cpdef object _missing(self, key):
         if self.kind() == OF_COUNTER:

@@ -8,6 +8,8 @@ from cpython.object cimport Py_EQ, Py_NE, PyObject_RichCompare, PyObject_RichCom
 from cpython.ref cimport PyObject
 from libc.stdint cimport uint8_t
 
+from onecopy._format.batch.column cimport Column, fill_from_list, new_column, set_item
+from onecopy._format.batch.indices cimport Indices
 from onecopy._format.lazy.lazy_collection cimport LazyCollection, find_open
 from onecopy._format.lazy.slots cimport Slots, new_slots
 from onecopy._format.read.reader cimport read, read_part
@@ -283,16 +285,31 @@ cdef class SharedList(LazyCollection):
             return tuple, (list(self),)
         return list, (), None, iter(self)
 
-    def _places(self, indices):
-        """The source and position of each of these items, or None if they have none."""
-        cdef Py_ssize_t index
-        if self.parts is not None or self.lazy.packing != UNPACKED or self.is_exact():
-            return None
-        places, valid = [], range(self.size)
-        for given in indices:
-            index = self.start + self.step * <Py_ssize_t>valid[given]
-            places.append((self.source, load_position(self.lazy.index + POSITION * index)))
-        return places
+    def batch(self, indices):
+        """`default_collate([rows[i] for i in indices])`, gathered without making the records. It needs torch.
+
+        >>> share([{"id": 1, "name": "cat"}, {"id": 2, "name": "dog"}]).batch([1, 0])
+        {'id': tensor([2, 1]), 'name': ['dog', 'cat']}
+        """
+        from onecopy._format.batch.collate import batch_of
+
+        return batch_of(self, indices)
+
+    def _column(self, Indices indices not None):
+        cdef Column column = new_column(indices.count, [])
+        cdef Py_ssize_t row, number, index
+        cdef SharedList part
+        if self.slots is not None:
+            self.slots.fill_column(column, indices)
+        elif self.parts is None:
+            fill_from_list(column, self.source, &self.lazy, self.start, self.step, self.size, indices)
+        for row in range(indices.count if self.slots is None and self.parts is not None else 0):
+            index = self.start + self.step * indices.within(row, self.size)
+            number = bisect_right(self.part_ends, index)
+            part = self.parts[number]
+            index = part.start + part.step * (index - <Py_ssize_t>self.part_ends[number] + part.size)
+            set_item(column, row, column.origin_for(part.source), &part.lazy, index)
+        return column
 
     def _stored_length(self):
         """The length of the stored list that this one is, or is a slice of. None if it is anything else."""

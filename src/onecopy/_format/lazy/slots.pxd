@@ -2,6 +2,8 @@ cimport cython
 from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t
 
+from onecopy._format.batch.column cimport Column
+from onecopy._format.batch.indices cimport Indices
 from onecopy._format.read.source cimport LazyHeader, Source
 from onecopy._format.wire.parts cimport Pointers
 
@@ -15,6 +17,7 @@ cdef class Slots:
     cdef size_t latest_word, earlier_word
 
     cdef object get(self, Py_ssize_t index)
+    cdef int fill_column(self, Column column, Indices indices) except -1
     cdef object value_of(self, PyObject* word)
     cdef PyObject* word_for(self, value) except NULL
     cdef Py_ssize_t origin_number(self, Source source, int packing) except -2

@@ -17,6 +17,7 @@ from cpython.slice cimport PySlice_AdjustIndices, PySlice_Unpack
 from libc.stdint cimport uint8_t
 from libc.string cimport memcpy, memmove
 
+from onecopy._format.batch.column cimport Origin
 from onecopy._format.read.ledger cimport Entry, Ledger, entry_of
 from onecopy._format.read.snapshot cimport is_pointer
 from onecopy._format.read.tracking cimport read_at, read_plain
@@ -24,7 +25,7 @@ from onecopy._format.wire.cpython cimport Clear, Traverse, Visit, clear_slot, re
 from onecopy._format.wire.cursor cimport Cursor, seek, take
 from onecopy._format.wire.packed_numbers cimport unpack
 from onecopy._format.wire.parts cimport reserve
-from onecopy._format.wire.tags cimport POSITION, POSITION_MASK, UNPACKED, WIDTH_MASK, load_position
+from onecopy._format.wire.tags cimport POSITION, POSITION_MASK, UNPACKED, WIDTH_MASK, load_position, prefetch
 
 from onecopy._format.read.ledger import sweep
 
@@ -87,6 +88,31 @@ cdef class Slots:
             self.latest, self.latest_word = value, <size_t>word
             del displaced
         return value
+
+    cdef int fill_column(self, Column column, Indices indices) except -1:
+        cdef Py_ssize_t row
+        cdef PyObject* word
+        cdef size_t number, recent = MOST_ORIGINS
+        cdef Origin origin = None
+        cdef Cursor cursor
+        cdef int packing = UNPACKED
+        for row in range(indices.count):
+            prefetch(self.words.items + indices.within(row, self.words.size))
+        for row in range(indices.count):
+            word = self.words.items[indices.within(row, self.words.size)]
+            if is_pointer(word):
+                column.set_object(row, <object>word)
+                continue
+            if (number := <size_t>word >> ORIGIN_SHIFT) != recent:
+                source, packing = <tuple>self.origins[number]
+                origin, recent = column.origin_for(<Source?>source), number
+            if packing == UNPACKED:
+                column.set_record(row, origin, position_in(word))
+            else:
+                cursor = origin.bounds
+                seek(&cursor, position_in(word))
+                column.set_packed(row, take(&cursor, packing & WIDTH_MASK), packing)
+        return 0
 
     cdef object value_of(self, PyObject* word):
         if is_pointer(word):

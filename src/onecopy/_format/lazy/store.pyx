@@ -8,10 +8,11 @@ from onecopy._format.lazy.shared_dict cimport open_dict
 from onecopy._format.lazy.shared_list cimport open_list
 from onecopy._format.lazy.shared_set cimport open_set
 from onecopy._format.read.common_objects cimport CommonObjects
+from onecopy._format.read.constants cimport constant_at
 from onecopy._format.read.ledger cimport Ledger
 from onecopy._format.read.pointer_table cimport PointerTable
 from onecopy._format.read.private_memory cimport PrivateMemory
-from onecopy._format.read.reader cimport blame_source, constant_at, read_part, take_object_head
+from onecopy._format.read.reader cimport blame_source, read_part, take_object_head
 from onecopy._format.read.source cimport ReadState, Source, begin_read, forget_marks
 from onecopy._format.read.tracking cimport read_at
 from onecopy._format.wire.cursor cimport Cursor, seek, take, take_count, take_position

@@ -114,8 +114,8 @@ cdef class Collection(SharedObject):
         """A collection of the present records that never changes."""
         return self
 
-    def _places(self, indices):
-        """Where each of these records is stored, as `columns_of` takes it. None if that is not known."""
+    def _column(self, indices):
+        """The `Column` of the records at these `Indices`. None if they have to be read one by one."""
         return None
 
 

@@ -41,4 +41,5 @@ cdef class Ledger:
 cdef Entry new_entry(int64_t position, obj, Links* links)
 cdef int review_some() except -1
 cdef int review_after_hit() except -1
+cdef int review_earlier() except -1
 cdef Entry entry_of(obj)

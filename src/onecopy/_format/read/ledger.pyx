@@ -302,6 +302,13 @@ cdef int review_after_hit() except -1:
     return review_some() if reviews_due else 0
 
 
+cdef int review_earlier() except -1:
+    """Review a few entries although no read has made any, so that a gather finds few records decoded."""
+    global reviews_due
+    reviews_due += OLD_AT_ONCE
+    return review_some()
+
+
 cdef list all_entries():
     cdef list entries = []
     cdef PyObject* entry

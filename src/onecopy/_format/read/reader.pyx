@@ -6,7 +6,6 @@ takes `mark_at` remembers its object under that position, unless it is zero, bef
 is what closes cycles.
 """
 
-cimport cython
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.dict cimport PyDict_SetItem
 from cpython.exc cimport PyErr_CheckSignals
@@ -17,12 +16,13 @@ from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 from libc.stdint cimport int64_t, uint8_t
 
 from onecopy._format.pytypes.set_layout cimport fill_set, new_set
-from onecopy._format.read.array_reader cimport take_array, take_referenced
+from onecopy._format.read.array_reader cimport take_array, take_plain_tensor, take_referenced
 from onecopy._format.read.common_objects cimport CommonObjects
+from onecopy._format.read.constants cimport Shape, constant_at, take_text
 from onecopy._format.read.snapshot cimport add_link
 from onecopy._format.read.source cimport DEEPEST_READ, LazyHeader, begin_read, find_mark, forget_marks, mark
 from onecopy._format.wire.array_layout cimport Layout, take_layout
-from onecopy._format.wire.cpython cimport PyDict_Copy, item_at, item_count
+from onecopy._format.wire.cpython cimport PyDict_Copy, item_at
 from onecopy._format.wire.cursor cimport Cursor, damaged, seek, take, take_count, take_length, take_position
 from onecopy._format.wire.key_table cimport SLOT
 from onecopy._format.wire.ndarray cimport plain_itemsize, scalar_from
@@ -31,14 +31,12 @@ from onecopy._format.wire.scalars cimport take_big_int, take_float, take_int, ta
 from onecopy._format.wire.stack_guard cimport stack_is_low
 from onecopy._format.wire.tags cimport (
     AGAIN, ARRAY, BIG_INT, BY_NEW, BYTES, CONSTANT, DICT, FALSE, FLOAT, FROZENSET, HAS_ITEMS, HAS_PAIRS, INT8, INT64,
-    KNOWN, LATIN1, LAZY_DICT, LAZY_LIST, LAZY_OBJECTS, LAZY_SET, LIST, LIVE, MARKED, MAX_DEPTH, NAMED_TUPLE, NODE, NONE,
-    OF_DEFAULT_DICT, OF_DICT, OF_SET, OF_TUPLE, PACKED_LIST, PICKLED, PLACED_SET, POSITION, REDUCED, SCALAR, SET, SHAPE,
-    SHAPED_DICT, SHORT_ASCII, STATE_FOR_SETSTATE, STATE_FOR_SETTER, STATE_IS_ATTRIBUTES, SUBCLASS, TRUE, TUPLE, UCS2,
-    UNPACKED, UTF8, WIDTH_MASK, is_lazy, load_position,
+    LATIN1, LAZY_DICT, LAZY_LIST, LAZY_OBJECTS, LAZY_SET, LIST, LIVE, MARKED, MAX_DEPTH, NAMED_TUPLE, NODE, NONE,
+    OF_DEFAULT_DICT, OF_DICT, OF_SET, OF_TUPLE, PACKED_LIST, PLACED_SET, POSITION, REDUCED, SCALAR, SET, SHAPED_DICT,
+    SHORT_ASCII, STATE_FOR_SETSTATE, STATE_FOR_SETTER, STATE_IS_ATTRIBUTES, SUBCLASS, TRUE, TUPLE, UCS2, UNPACKED, UTF8,
+    WIDTH_MASK, is_lazy, load_position,
 )
 
-import pickle
-from sys import intern
 from types import FunctionType
 
 from onecopy._format.pytypes import rebuilders
@@ -47,7 +45,7 @@ from onecopy._format.pytypes.kinds import DICT_TYPES
 from onecopy._format.pytypes.rebuilders import SPARSE_REBUILDER, filled_array, on_cpu
 from onecopy._format.pytypes.subclasses import blank_container, fill_container
 from onecopy._format.wire.file_header import blame_file
-from onecopy._format.wire.known_names import check_call, named
+from onecopy._format.wire.known_names import check_call
 from onecopy.errors import DamagedError, TooDeepError
 
 cdef object rebuild_tensor = rebuilders.rebuild_tensor
@@ -57,14 +55,6 @@ cdef enum:
     LONG_TEXT = 1024  # bytes from which a text is slower to decode than to look up
     DECODED_RATIO = 8  # roughly, of an object's memory to its stored bytes
     MOST_KEY_PARTS = 1 << 20  # in a key of an untrusted file, plus 8 for each byte of the file
-
-
-@cython.final
-cdef class Shape:
-    """The keys that many dicts have. Copying a template is much faster than inserting them."""
-
-    cdef tuple keys
-    cdef dict template
 
 
 cdef object read(Source source, ReadState* reading):
@@ -96,21 +86,6 @@ cdef object read_part(Source source, ReadState* reading):
     return take_value(source, reading)
 
 
-cdef object constant_at(Source source, int64_t number):
-    cdef ReadState reading
-    begin_read(&reading, source)
-    return constant(source, &reading, number)
-
-
-cdef tuple keys_at(Source source, int64_t number):
-    """The keys of the SHAPE constant with this number."""
-    cdef Cursor cursor = source.whole
-    shape = constant_at(source, number)
-    if type(shape) is not Shape:
-        damaged(&cursor, "a node's names are missing")
-    return (<Shape>shape).keys
-
-
 cdef inline object take_value(Source source, ReadState* reading):
     """Decode the value at the cursor. The commonest tags are inline, and the rest go to `take_tagged`."""
     cdef int tag = take(&reading.cursor, 1)[0]
@@ -121,54 +96,8 @@ cdef inline object take_value(Source source, ReadState* reading):
     if tag == FLOAT:
         return take_float(&reading.cursor)
     if tag == CONSTANT:
-        return constant(source, reading, take_count(&reading.cursor))
+        return constant_at(source, take_count(&reading.cursor))
     return take_tagged(source, reading, tag, 0)
-
-
-cdef inline object constant(Source source, ReadState* reading, int64_t number):
-    if number < item_count(source.constants) and <object>item_at(source.constants, number) is not None:
-        return <object>item_at(source.constants, number)
-    return load_constant(source, reading, number)
-
-
-cdef object load_constant(Source source, ReadState* outer, int64_t number):
-    """Decode a constant on its first use, and keep it."""
-    cdef Cursor cursor = source.whole
-    cdef Shape shape
-    if number >= len(source.constants):
-        damaged(&outer.cursor, "it refers to a constant that it does not have")
-    seek(&cursor, load_position(source.constant_index + POSITION * number))
-    cdef int tag = take(&cursor, 1)[0]
-    cdef int64_t size
-    if tag == KNOWN:
-        value = named(take_text(&cursor, take(&cursor, 1)[0]))
-    elif tag == PICKLED:
-        if source.untrusted:
-            damaged(&cursor, "it holds a pickle")
-        size = take_count(&cursor)
-        value = pickle.loads(PyBytes_FromStringAndSize(<const char*>take(&cursor, size), size))
-    elif tag == LIVE:
-        size = take_count(&cursor)
-        if size >= len(source.referenced):
-            damaged(&cursor, "it refers to a class that it does not have")
-        value = source.referenced[size]
-    elif tag == SHAPE:
-        value = shape = Shape.__new__(Shape)
-        # Interned keys let `record["name"]` match by address.
-        shape.keys = tuple([intern(take_text(&cursor, take(&cursor, 1)[0])) for _ in range(take_length(&cursor))])
-        shape.template = {key: None for key in shape.keys}
-    else:
-        value = take_text(&cursor, tag)
-    source.constants[number] = value
-    return value
-
-
-cdef object take_text(Cursor* cursor, int tag):
-    if tag >= SHORT_ASCII:
-        return take_short_ascii(cursor, tag - SHORT_ASCII)
-    if tag != LATIN1 and tag != UCS2 and tag != UTF8:
-        damaged(cursor, f"tag {tag} means nothing here")
-    return take_other_text(cursor, tag)
 
 
 cdef object take_tagged(Source source, ReadState* reading, int tag, int64_t mark_at):
@@ -233,13 +162,13 @@ cdef object take_rarer(Source source, ReadState* reading, int tag, int64_t mark_
         size = take_count(cursor)
         return PyBytes_FromStringAndSize(<const char*>take(cursor, size), size)
     if tag == SCALAR:
-        dtype = constant(source, reading, take_count(cursor))
+        dtype = constant_at(source, take_count(cursor))
         size = plain_itemsize(dtype)
         if size == 0:
             damaged(cursor, "a number has no dtype")
         return scalar_from(take(cursor, size), dtype)
     if tag == NAMED_TUPLE:
-        cls = constant(source, reading, take_count(cursor))
+        cls = constant_at(source, take_count(cursor))
         return tuple.__new__(cls, take_tuple(source, reading))
     if source.times_copied and (tag == SET or tag == FROZENSET):
         members = with_mark(reading, mark_at, set()) if tag == SET else new_set(frozenset)
@@ -259,7 +188,7 @@ cdef object take_rarer(Source source, ReadState* reading, int tag, int64_t mark_
     if tag == BIG_INT:
         return take_big_int(cursor)
     if tag == LIVE:
-        value = take_referenced(source, reading)
+        value = take_referenced(source, cursor)
         if reading.session == NULL:
             add_link(&reading.links, value)
             return value
@@ -269,14 +198,14 @@ cdef object take_rarer(Source source, ReadState* reading, int tag, int64_t mark_
     if is_lazy(tag):
         return take_lazy(source, reading, tag)
     if tag == CONSTANT:
-        return constant(source, reading, take_count(cursor))
+        return constant_at(source, take_count(cursor))
     return take_text(cursor, tag)
 
 
 cdef object take_any_array(Source source, ReadState* reading):
     cdef Layout layout
     take_layout(&reading.cursor, &layout)
-    return take_array(source, reading, &layout, constant(source, reading, layout.dtype))
+    return take_array(source, reading, &layout, constant_at(source, layout.dtype))
 
 
 # Called through a pointer, so that its large frame is not inlined into the recursive functions.
@@ -350,7 +279,7 @@ cdef object take_again(Source source, ReadState* reading):
 
 
 cdef object take_shaped_dict(Source source, ReadState* reading, int64_t mark_at):
-    shape = constant(source, reading, take_count(&reading.cursor))
+    shape = constant_at(source, take_count(&reading.cursor))
     if type(shape) is not Shape:
         damaged(&reading.cursor, "a dict's keys are missing")
     record = PyDict_Copy((<Shape>shape).template)
@@ -416,6 +345,9 @@ cdef object take_reduced(Source source, ReadState* reading, int64_t mark_at):
     cdef int64_t flags = take_count(&reading.cursor)
     make = take_value(source, reading)
     reading.in_tensor = make is rebuild_tensor
+    if reading.in_tensor and not flags and (obj := take_plain_tensor(source, reading)) is not None:
+        reading.in_tensor = False
+        return with_mark(reading, mark_at, obj)
     arguments = take_tuple(source, reading)
     reading.in_tensor = False
     if mark_at and find_mark(reading, mark_at) != NULL:
@@ -508,7 +440,7 @@ cdef tuple take_object_head(Source source, ReadState* reading):
     """The dtype and the cell numbers of an object array. The cursor is left at its cells."""
     cdef LazyHeader cells
     cdef Cursor* cursor = &reading.cursor
-    dtype = constant(source, reading, take_count(cursor)) if take(cursor, 1)[0] == CONSTANT else None
+    dtype = constant_at(source, take_count(cursor)) if take(cursor, 1)[0] == CONSTANT else None
     if getattr(dtype, "kind", None) not in ("O", "T") or take(cursor, 1)[0] != ARRAY:
         damaged(cursor, "an array of objects has no dtype")
     numbers = array_taker(source, reading)

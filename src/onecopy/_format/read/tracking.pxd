@@ -7,6 +7,8 @@ cdef object read_tracked(Source source, ReadState* reading)
 cdef object read_at(Source source, int64_t position)
 cdef object read_plain(Source source, int64_t position, session)
 cdef object watched_default(Source source, int64_t position, factory)
+cdef int note_gather(Source source) except -1
+cdef bint is_due_a_read(Source source) except -1
 cdef void watch_next(Source source, Py_ssize_t reads) noexcept
 
 

@@ -4,7 +4,7 @@ cimport cython
 from cpython.ref cimport Py_XDECREF, PyObject
 from libc.stdint cimport INT64_MAX, uint64_t
 
-from onecopy._format.read.ledger cimport Entry, Ledger, new_entry, review_after_hit, review_some
+from onecopy._format.read.ledger cimport Entry, Ledger, new_entry, review_after_hit, review_earlier, review_some
 from onecopy._format.read.pointer_table cimport slot_for
 from onecopy._format.read.reader cimport blame_source, read_part
 from onecopy._format.read.snapshot cimport MAPPED_COST, Snapshot, add_link, is_immutable
@@ -174,6 +174,22 @@ cdef void watch_next(Source source, Py_ssize_t reads) noexcept:
     if source.watch is not None:
         (<EditWatch>source.watch).credit = max((<EditWatch>source.watch).credit, reads)
         source.countdown = 0
+
+
+cdef int note_gather(Source source) except -1:
+    """Do for a batch that is gathered what a read does on the side: look at the records that were read before."""
+    if source.ledger is not None:
+        return review_earlier()
+    if source.watch is not None and (<EditWatch>source.watch).watched:
+        (<EditWatch>source.watch).check(MOST_WATCHED)
+    return 0
+
+
+cdef bint is_due_a_read(Source source) except -1:
+    """Whether a gather should decode a record too, because only a read warns of a view whose array was written to."""
+    if source.ledger is not None or source.provenance is None or not source.provenance.warns:
+        return False
+    return source.segment is not None and len(source.segment.holder_mappings) > 0
 
 
 cdef EditWatch watch_of(Source source):

@@ -37,6 +37,10 @@ cdef int64_t plain_itemsize(dtype) noexcept:
     return cnp.PyDataType_ELSIZE(<cnp.dtype>dtype)
 
 
+cdef object dtype_of(array):
+    return (<cnp.ndarray>array).descr
+
+
 cdef bint owns_data(array) noexcept:
     return cnp.PyArray_CHKFLAGS(<cnp.ndarray>array, cnp.NPY_ARRAY_OWNDATA)
 

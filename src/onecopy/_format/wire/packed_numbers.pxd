@@ -20,28 +20,39 @@ cdef bint put_packed(Sink sink, sequence, Py_ssize_t count, int packing) except 
 cdef int packed_width(Cursor* cursor, int packing) except -1
 
 
-cdef inline object unpack(const uint8_t* at, int packing):
-    """Decode the number at `at`, where a whole word must be readable."""
+cdef inline bint has_floats(int packing) noexcept:
+    return packing >= AS_F32
+
+
+cdef inline double unpack_float(const uint8_t* at, int packing) noexcept:
     cdef uint64_t word = load_word(at)
     cdef double wide
     cdef float narrow
     if packing >= AS_DECIMAL:
         wide = <int32_t><uint16_t>word if packing & WIDTH_MASK == 2 else <int32_t>word
-        return PyFloat_FromDouble(wide / POWERS_OF_TEN[(packing - AS_DECIMAL) >> 4])
+        return wide / POWERS_OF_TEN[(packing - AS_DECIMAL) >> 4]
     if packing == AS_F64:
         memcpy(&wide, at, 8)
-        return PyFloat_FromDouble(wide)
-    if packing == AS_F32:
-        memcpy(&narrow, at, 4)
-        return PyFloat_FromDouble(narrow)
+        return wide
+    memcpy(&narrow, at, 4)
+    return narrow
+
+
+cdef inline int64_t unpack_int(const uint8_t* at, int packing) noexcept:
+    cdef uint64_t word = load_word(at)
     if packing == AS_I8:
-        return PyLong_FromLong(<int8_t>word)
+        return <int8_t>word
     if packing == AS_U8:
-        return PyLong_FromLong(<uint8_t>word)
+        return <uint8_t>word
     if packing == AS_I16:
-        return PyLong_FromLong(<int16_t>word)
+        return <int16_t>word
     if packing == AS_U16:
-        return PyLong_FromLong(<uint16_t>word)
-    if packing == AS_I32:
-        return PyLong_FromLong(<int32_t>word)
-    return PyLong_FromLong(<int64_t>word)
+        return <uint16_t>word
+    return <int32_t>word if packing == AS_I32 else <int64_t>word
+
+
+cdef inline object unpack(const uint8_t* at, int packing):
+    """Decode the number at `at`, where a whole word must be readable."""
+    if has_floats(packing):
+        return PyFloat_FromDouble(unpack_float(at, packing))
+    return PyLong_FromLong(unpack_int(at, packing))

@@ -10,6 +10,9 @@ cpdef enum:
     POSITION = 6  # bytes in a position or a count
     TAIL = 8  # zero bytes at the end, so that any field can be loaded as a whole word
 
+cdef enum:
+    RECORD_ALIGNMENT = 64  # bytes: of the large arrays in a ring's record
+
 # The first byte of every value.
 cdef enum Tag:
     NONE = 1

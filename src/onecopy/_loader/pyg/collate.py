@@ -13,7 +13,10 @@ from torch_geometric.data.data import BaseData
 from torch_geometric.data.storage import GlobalStorage
 from torch_geometric.loader.dataloader import Collater
 
-from onecopy._format.read.column_reader import Column, columns_of
+from onecopy._format.batch.arrays import joined, kind_of_arrays
+from onecopy._format.batch.column import Column
+from onecopy._format.batch.fields import by_key, states, subscripted
+from onecopy._format.batch.indices import Irregular
 from onecopy._loader import torch_internals
 
 _PATH_TO_FIELDS = [(Data, "_store"), (GlobalStorage, "_mapping")]  # Probe.PYG_BATCH_FIELDS
@@ -26,6 +29,7 @@ class _Field(NamedTuple):
 
     values: Any  # an array that joins them, or a list
     lengths: np.ndarray  # of each graph's part
+    axes: int | None = None  # of each graph's array or tensor, if it has one
 
 
 def as_graph(record: Any) -> Any:
@@ -58,61 +62,63 @@ def _offsets(lengths: np.ndarray) -> np.ndarray:
     return offsets
 
 
-def _field_of(name: Any, column: Column, are_dicts: bool) -> _Field | None:
-    """The column's values, joined as PyG would. None if PyG may treat this name or type specially."""
+def _field_of(name: Any, column: Column, are_dicts: bool) -> _Field:
+    """The column's values, joined as PyG would. Raises if PyG may treat this name or type specially."""
     if type(name) is not str or "batch" in name or name.endswith("ptr") or name.startswith("_"):
-        return None
-    if column.dtype is not None:
-        kinds = "iuf" if _is_index(name) else "biufc"
-        is_plain = (column.are_tensors or are_dicts) and column.dtype.kind in kinds and column.dtype.isnative
-        joined = column.joined(_is_index(name)) if is_plain and name != "num_nodes" else None
-        return None if joined is None else _Field(*joined)
-    types, ones = set(map(type, column.values)), np.ones(len(column.values), np.int64)
-    if name == "num_nodes":
-        return _Field(column.values, ones) if types == {int} else None
-    if types <= {int, float, bool} and not _is_index(name):
-        return _Field(torch.tensor(column.values, device="cpu").numpy(), ones)
-    are_numpy_scalars = len(types) == 1 and issubclass(next(iter(types)), (np.number, np.bool_))
-    if are_dicts and are_numpy_scalars and not _is_index(name):
-        return _Field(np.array(column.values), ones)
-    return _Field(column.values, ones) if types == {str} else None
+        raise Irregular
+    if (arrays := kind_of_arrays(column)) is not None:
+        are_tensors, axes = arrays
+        values, lengths = joined(column, _is_index(name))
+        is_number = values.dtype.kind in ("iuf" if _is_index(name) else "biufc")
+        if not (are_tensors or are_dicts) or not is_number or name == "num_nodes":
+            raise Irregular
+        return _Field(values, lengths, axes)
+    scalars = column.scalars() or [None]
+    types, ones = set(map(type, scalars)), np.ones(len(scalars), np.int64)
+    if types == ({int} if name == "num_nodes" else {str}):
+        return _Field(scalars, ones)
+    if name == "num_nodes" or _is_index(name):
+        raise Irregular
+    if types <= {int, float, bool}:
+        return _Field(torch.tensor(scalars, device="cpu").numpy(), ones)
+    if are_dicts and len(types) == 1 and issubclass(types.pop(), (np.number, np.bool_)):
+        return _Field(np.array(scalars), ones, 0)
+    raise Irregular
 
 
-def _node_counts(columns: dict[Any, Column], fields: dict[str, _Field]) -> np.ndarray | None:
-    """Each graph's number of nodes, by PyG's rules. None if those might give another answer."""
+def _node_counts(fields: dict[str, _Field]) -> np.ndarray:
+    """Each graph's number of nodes, by PyG's rules. Raises if those might give another answer."""
     if "num_nodes" in fields:
         return np.array(fields["num_nodes"].values, np.int64)
-    arrays = [
-        name
-        for name, column in columns.items()
-        if column.dtype is not None or type(column.values[0]).__module__ == "numpy"
-    ]
+    arrays = [name for name, field in fields.items() if field.axes is not None]
     names = [name for name in arrays if name in _NODE_KEYS] or [name for name in arrays if "node" in name]
     is_counted = bool({"x", "pos", "edge_index", "face"} & fields.keys()) or any(
         "node" in name for name in fields
     )
-    return fields[names[0]].lengths if names and is_counted and columns[names[0]].axes else None
+    if not (names and is_counted and fields[names[0]].axes):
+        raise Irregular
+    return fields[names[0]].lengths
 
 
-def gather_batch(places: list[Any], follow_batch: list[str], exclude_keys: list[str]) -> Any:
-    """The batch of the graphs that are stored at `places`, or None if PyG has to collate them."""
-    columns, are_dicts = columns_of(places, _PATH_TO_FIELDS), False
-    if columns is None:
-        columns, are_dicts = columns_of(places, []), True
-        if columns is not None:
-            columns = {name: columns[name] for name in _FIRST_FIELDS if name in columns} | columns
-    if not columns:
-        return None
-    found = {name: _field_of(name, column, are_dicts) for name, column in columns.items()}
-    fields = {name: field for name, field in found.items() if field is not None}
-    if len(fields) < len(found):
-        return None
-    if (nodes := _node_counts(columns, fields)) is None:
-        return None
-    count, first_nodes = len(places), _offsets(nodes)
+def _fields_of(graphs: Column) -> dict[str, _Field]:
+    try:
+        columns, are_dicts = by_key(graphs), True
+        columns = {name: columns[name] for name in _FIRST_FIELDS if name in columns} | columns
+    except Irregular:
+        for cls, name in _PATH_TO_FIELDS:
+            graphs = subscripted(states(graphs, cls), name)
+        columns, are_dicts = by_key(graphs), False
+    return {name: _field_of(name, column, are_dicts) for name, column in columns.items()}
+
+
+def gather_batch(graphs: Column, follow_batch: list[str], exclude_keys: list[str]) -> Any:
+    """The batch of these graphs. Any error means only that PyG has to collate them."""
+    fields = _fields_of(graphs)
+    nodes = _node_counts(fields)
+    count, first_nodes = len(nodes), _offsets(nodes)
     batch, slices = Batch(_base_cls=Data), {}
     increments: dict[str, torch.Tensor | None] = {}
-    for name, (values, lengths) in fields.items():
+    for name, (values, lengths, _) in fields.items():
         if name in exclude_keys:
             continue
         if name == "num_nodes":

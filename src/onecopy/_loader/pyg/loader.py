@@ -1,12 +1,11 @@
 """onecopy.pyg.DataLoader: a loader whose dataset gives whole batches of graphs."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
-from torch.utils.data import Subset
-
-from onecopy._format.pytypes.shared_object import Collection
 from onecopy._loader import api
+from onecopy._loader.fetching.gather import column_of_dataset
 from onecopy._loader.pyg.collate import as_graph, gather_batch, one_by_one
 from onecopy._util.public_names import public_in
 from onecopy.errors import ArgumentError
@@ -31,13 +30,9 @@ class GraphDataset:
         return as_graph(self.graphs[index])
 
     def __getitems__(self, indices: list[int]) -> Any:
-        graphs: Any = self.graphs
-        while type(graphs) is Subset:
-            indices = [graphs.indices[index] for index in indices]
-            graphs = graphs.dataset
-        places = graphs._places(indices) if isinstance(graphs, Collection) else None
-        batch = gather_batch(places, *self._options) if places else None
-        return one_by_one([graphs[index] for index in indices], *self._options) if batch is None else batch
+        with suppress(Exception):
+            return gather_batch(column_of_dataset(self.graphs, indices), *self._options)
+        return one_by_one([self.graphs[index] for index in indices], *self._options)
 
 
 @public_in("onecopy.types")
@@ -50,7 +45,7 @@ def identity_collate(batch: Any) -> Any:
 class DataLoader(api.DataLoader[Any]):
     """As PyG's DataLoader, for a ring, a snapshot or a shared list of `Data`, or of dicts of arrays.
 
-    A batch equals `Batch.from_data_list`, and is gather_batch without building each graph.
+    A batch equals `Batch.from_data_list`, and is gathered without building each graph.
 
     >>> graphs = share([{"x": np.ones((3, 2)), "edge_index": np.array([[0], [2]])}] * 4)
     >>> next(iter(DataLoader(graphs, batch_size=2))).edge_index

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from onecopy._format.pytypes.shared_object import Collection, Handle
 from onecopy._mutable.base import MutableShared
@@ -41,11 +41,11 @@ class _RingReader(MutableShared, Collection):
     def __len__(self) -> int:
         raise NotImplementedError
 
-    def _read(self, index: int) -> bytes | None:
+    def _read(self, index: int) -> object:
         """The encoded record at this index, or None if the index is out of range."""
         raise NotImplementedError
 
-    def _encoded(self, index: int) -> bytes:
+    def _encoded(self, index: int) -> object:
         index = operator.index(index)
         record = self._read(index) if -(1 << 62) < index < 1 << 62 else None  # the log takes an int64
         if record is None:
@@ -64,9 +64,16 @@ class _RingReader(MutableShared, Collection):
         snapshot = self._snapshot()
         return map(snapshot.__getitem__, range(len(snapshot)))
 
-    def _places(self, indices: Iterable[int]) -> list[tuple[object, object]]:
-        source = self._records.source
-        return [(source, self._encoded(index)) for index in indices]
+    def batch(self, indices: Iterable[SupportsIndex]) -> Any:
+        """`default_collate([ring[i] for i in indices])`, gathered without making the records. It needs torch."""
+        from onecopy._format.batch.collate import batch_of
+
+        return batch_of(self, indices)
+
+    def _column(self, indices: Any) -> Any:
+        if type(self).__getitem__ is not _RingReader.__getitem__:
+            return None
+        return self._records.source.column(list(map(self._encoded, indices)))
 
     def _snapshot(self) -> "Snapshot":
         raise NotImplementedError
@@ -95,7 +102,7 @@ class Snapshot(_RingReader):
     def __len__(self) -> int:
         return self._count
 
-    def _read(self, index: int) -> bytes | None:
+    def _read(self, index: int) -> object:
         is_there = -self._count <= index < self._count
         return self._log.read(self._first + index % self._count, True) if is_there else None
 
@@ -163,7 +170,7 @@ class Ring(_RingReader):
     def __len__(self) -> int:
         return self._log.record_count()
 
-    def _read(self, index: int) -> "builtins.bytes | None":
+    def _read(self, index: int) -> object:
         return self._log.read_newest(index)
 
     def append(self, record: Any) -> None:

@@ -15,8 +15,10 @@ cdef class Blocks:
     cdef int fd
     cdef int64_t origin  # the first block's offset in the file
     cdef int recent[2]  # the blocks that were found last, which are tried first
+    cdef int found  # the block of the last `locate`
 
     cdef int64_t locate(self, int64_t address, int64_t* remaining) noexcept
+    cdef int64_t locate_run(self, int64_t address, int64_t size, int64_t* length) noexcept
     cdef bint read(self, char* target, int64_t size, int64_t address) except -1
     cdef int write(self, bytes data, int64_t address) except -1
     cdef int claim(self, int64_t address) except -1

@@ -47,9 +47,22 @@ cdef class Blocks:
             if first and block < count and first <= address < first + size_of(block):
                 if attempt >= 0:
                     self.recent[0], self.recent[1] = self.recent[1], block
+                self.found = block
                 remaining[0] = first + size_of(block) - address
                 return self.origin + starts[block] + (address - first)
         return NOT_FOUND
+
+    cdef int64_t locate_run(self, int64_t address, int64_t size, int64_t* length) noexcept:
+        """As `locate`, where `length` gets how many of these bytes lie side by side in the file."""
+        cdef int64_t offset = self.locate(address, length)
+        cdef int block = self.found + 1, count = load(&self.table.count)
+        if offset == NOT_FOUND:
+            return NOT_FOUND
+        while length[0] < size and block < count and load(self.table.addresses + block) == address + length[0]:
+            length[0] += size_of(block)
+            block += 1
+        length[0] = min(length[0], size)
+        return offset
 
     cdef bint read(self, char* target, int64_t size, int64_t address) except -1:
         """Copy bytes to `target`. Returns False if some of them are in no block."""

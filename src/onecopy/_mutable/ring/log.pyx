@@ -3,6 +3,9 @@
 No address is ever written twice, so a writer that is killed has only written past the published end. A reader
 copies a record out, and then checks that it had not been dropped. The addresses, which `Blocks` places in the
 file, are those of an index, where entries n and n + 1 bound record n, and far beyond that those of the records.
+
+A large record is mapped instead. Its reader locks its range, and then checks that it had not been dropped. A writer
+publishes a drop before it looks for locks, so one of the two sees the other.
 """
 
 cimport cython
@@ -10,14 +13,18 @@ from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
-from onecopy._format.wire.tags cimport TAIL
+from onecopy._format.wire.tags cimport RECORD_ALIGNMENT, TAIL
 from onecopy._mutable.ring.blocks cimport Blocks, BlockTable, open_blocks
 from onecopy._os.atomic cimport add, after_reads, load, store
 from onecopy._shm.memory_map cimport MemoryMap
+from onecopy._shm.pinned_mapping cimport PinnedMapping, Pins
 
 from array import array
 from typing import NamedTuple
 
+from onecopy import _thresholds
+
+cdef int64_t MAPPED_RECORD = _thresholds.MAPPED_RECORD
 cdef int64_t INDEX = <int64_t>1 << 22  # the address of the index
 cdef int64_t DATA = <int64_t>1 << 41  # the address of the records
 
@@ -36,6 +43,7 @@ cdef struct Header:
     int64_t capacity
     int64_t max_bytes
     int64_t freed_to  # the offset from DATA below which only locked ranges remain
+    int64_t freed_first  # the first record's number at that time
     int64_t version  # `states[version % 2]` is the published one
     State states[2]
     int64_t refills[RANKS]  # by rank, or ranks that share a ring would race for their seeds
@@ -51,6 +59,11 @@ class LogState(NamedTuple):
     data_end: int
 
 
+cdef inline int64_t shift_for(int64_t start) noexcept:
+    """How far from the start of its range a large record lies, to be aligned."""
+    return -start & (RECORD_ALIGNMENT - 1)
+
+
 @cython.final
 cdef class Log:
     """The log in a ring's segment. `append`, `free_dropped` and `lock_range` need the writers' lock."""
@@ -59,10 +72,12 @@ cdef class Log:
     cdef Header* header
     cdef Blocks blocks
     cdef object locks
+    cdef Pins pins
 
     def __cinit__(self, MemoryMap mapping not None, locks):
         self.mapping, self.header, self.locks = mapping, <Header*>mapping.data, locks
         self.blocks = open_blocks(&self.header.blocks, mapping.segment.fd, mapping.size)
+        self.pins = Pins(mapping.segment)
 
     @staticmethod
     def new_header(int64_t capacity, int64_t max_bytes):
@@ -116,15 +131,34 @@ cdef class Log:
         self.read_into(&start, ENTRY, INDEX + ENTRY * number, number, True)
         return start
 
-    cpdef bytes read(self, int64_t number, bint is_locked):
-        """A record with its padding, or None if it has been dropped. `is_locked` says that a snapshot keeps it."""
+    cpdef object read(self, int64_t number, bint is_locked):
+        """A record's padded bytes or mapping, or None if it was dropped. `is_locked` says that a snapshot keeps it."""
         cdef int64_t bounds[2]
         if not self.read_into(bounds, 2 * ENTRY, INDEX + ENTRY * number, number, is_locked):
             return None
         cdef int64_t size = bounds[1] - bounds[0]
+        if size >= MAPPED_RECORD:
+            bounds[0] += shift_for(bounds[0])
+            size = bounds[1] - bounds[0]
+            if (mapping := self.mapped(number, DATA + bounds[0], size, is_locked)) is not None:
+                return mapping
         record = PyBytes_FromStringAndSize(NULL, size + TAIL)
         memset(PyBytes_AS_STRING(record) + size, 0, TAIL)
         return record if self.read_into(PyBytes_AS_STRING(record), size, DATA + bounds[0], number, is_locked) else None
+
+    cdef PinnedMapping mapped(self, int64_t number, int64_t address, int64_t size, bint is_locked):
+        """A private mapping of a record, which keeps it from being freed. None if it is gone, or has to be copied."""
+        cdef int64_t offset, remaining
+        cdef PinnedMapping mapping = self.pins.pin(address, size)
+        if mapping is None or (not is_locked and number < self.published().first):
+            return None
+        while size:
+            if (offset := self.blocks.locate_run(address, size, &remaining)) < 0:
+                return None
+            if not mapping.append(self.blocks.fd, offset, remaining):
+                return None
+            address, size = address + remaining, size - remaining
+        return mapping
 
     def read_newest(self, int64_t index):
         """Item `index` as the ring is now, or None if it has no such item."""
@@ -140,10 +174,16 @@ cdef class Log:
         cdef State state = self.published()
         cdef int64_t low, high, middle, max_bytes = self.header.max_bytes, at = state.data_end
         bounds = array("q", [at])
+        parts = []
         for record in records:
+            if len(record) >= MAPPED_RECORD:
+                shift = shift_for(state.data_end)
+                parts += bytes(shift), memoryview(record)[: len(record) - shift]  # which cuts off only spare bytes
+            else:
+                parts.append(record)
             state.data_end += len(record)
             bounds.append(state.data_end)
-        self.blocks.write(b"".join(records), DATA + at)
+        self.blocks.write(b"".join(parts), DATA + at)
         self.blocks.write(bounds.tobytes(), INDEX + ENTRY * state.end)
         state.end += len(records)
         low, high = max(state.first, state.end - self.header.capacity), state.end
@@ -169,7 +209,7 @@ cdef class Log:
     def free_dropped(self):
         """Free the memory of dropped records, apart from the ranges that snapshots have locked."""
         cdef State state = self.published()
-        self.header.freed_to = state.data_first
+        self.header.freed_first, self.header.freed_to = state.first, state.data_first
         for start, end in (INDEX, INDEX + ENTRY * state.first), (DATA, DATA + state.data_first):
             for low, high in self.locks.unlocked_parts(start, end):
                 self.blocks.free(low, high)
@@ -180,6 +220,8 @@ cdef class Log:
             return True
         if self.locks.unlocked_parts(DATA + data_first, DATA + min(data_end, self.header.freed_to)):
             return False
+        if self.locks.unlocked_parts(INDEX + ENTRY * first, INDEX + ENTRY * min(end + 1, self.header.freed_first)):
+            return False  # readers' mappings keep the records, but not their index
         for start, stop in (INDEX + ENTRY * first, INDEX + ENTRY * (end + 1)), (DATA + data_first, DATA + data_end):
             owner.lock(start, stop - start, True, True)
         return True

@@ -12,6 +12,7 @@ from onecopy._os import procfs
 from onecopy._share.arrays import memmaps
 from onecopy._share.arrays.array_types import is_tensor_type
 from onecopy._shm.memory_map import mapping_at
+from onecopy._shm.pinned_mapping import is_pinned
 
 
 class FileRegions:
@@ -22,7 +23,10 @@ class FileRegions:
 
     def contain(self, array: np.ndarray) -> bool:
         low, _, high = extent(array)
-        return low < high and not array.flags.owndata and self.file_of(array) is not None
+        is_borrowed = low < high and not array.flags.owndata
+        return (
+            is_borrowed and self.file_of(array) is not None and not is_pinned(low)
+        )  # a ring's record is a copy
 
     def file_of(self, array: np.ndarray) -> str | None:
         """The file's path, which may be empty, or None for private memory."""

@@ -1,0 +1,1 @@
+"""Batches: the same part of many samples as a column, and its collation."""

@@ -1,0 +1,6 @@
+import numpy as np
+
+from onecopy._format.batch.column import Column
+
+def kind_of_arrays(column: Column) -> tuple[bool, int] | None: ...
+def joined(column: Column, along_last: bool) -> tuple[np.ndarray, np.ndarray]: ...

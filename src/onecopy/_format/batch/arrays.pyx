@@ -1,0 +1,276 @@
+# cython: boundscheck=False, wraparound=False
+"""Copies a column of arrays or tensors into one: stacked as torch's collation does, or joined as PyG's does."""
+
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from cpython.ref cimport PyObject
+from libc.stdint cimport int64_t
+from libc.string cimport memcpy
+
+from onecopy._format.batch.column cimport (
+    ARRAY_CELL, IN_OBJECT, IN_TABLE, TENSOR_CELL, Origin, Table, cursor_of,
+)
+from onecopy._format.read.array_reader cimport find_data, find_tensor
+from onecopy._format.read.constants cimport constant_at
+from onecopy._format.wire.array_layout cimport take_layout
+from onecopy._format.wire.cursor cimport Cursor, take, take_count
+from onecopy._format.wire.ndarray cimport describe, dtype_of
+from onecopy._format.wire.tags cimport prefetch
+from onecopy._format.wire.tensor cimport (
+    NO_ELEMENT, describe_tensor, element_of, has_exchange, has_tensor_strides, numpy_dtype, size_of, torch_dtype,
+)
+
+import numpy as np
+
+from onecopy._format.batch import stock
+from onecopy._format.batch.indices import Irregular
+from onecopy._format.wire.ndarray import array_at
+
+cdef object new_tensor = stock.new_tensor
+
+cdef enum:
+    LONG_COPY = 1 << 16  # bytes from which a copy releases the GIL
+    TORCH_GRAIN = 1 << 15  # elements from which torch copies with several threads
+    CACHE_LINE = 64
+    PREFETCHED = 256  # bytes of each row
+    LEAST_LAYOUT_AXES = 4  # from which torch keeps a channels-last layout
+
+
+cdef int describe_cell(const Cell* cell, Layout* layout, const uint8_t** first, bint is_likely_plain) except -1:
+    """Fill in an array's or a tensor's geometry, and the address of its first element.
+
+    Returns its element, which is NO_ELEMENT for any that is not plain.
+    """
+    cdef Cursor cursor
+    cdef PyObject* home
+    cdef int element
+    cdef const uint8_t* lowest
+    if cell.home == IN_TABLE:
+        copy_geometry(layout, &(<Table>cell.owner).row)
+        first[0] = <const uint8_t*>cell.bits
+        return (<Table>cell.owner).element
+    if cell.home == IN_OBJECT and cell.kind == TENSOR_CELL:
+        element = describe_tensor(<object>cell.owner, layout, &lowest, is_likely_plain)
+    elif cell.home == IN_OBJECT:
+        lowest, element = describe(<object>cell.owner, layout), element_of(dtype_of(<object>cell.owner))
+    else:
+        cursor = cursor_of(cell)
+        take(&cursor, 1)
+        if cell.kind == TENSOR_CELL:
+            take(&cursor, 2)  # no flags, and the tag of the function
+            take_count(&cursor)
+            element = find_tensor((<Origin>cell.owner).source, &cursor, layout, &lowest, &home)
+        else:
+            take_layout(&cursor, layout)
+            find_data((<Origin>cell.owner).source, &cursor, layout, False, &lowest)
+            element = element_of(constant_at((<Origin>cell.owner).source, layout.dtype))
+    if element == NO_ELEMENT or layout.itemsize != size_of(element):
+        return NO_ELEMENT
+    first[0] = lowest + layout.lead
+    return element
+
+
+cdef inline void copy_geometry(Layout* target, const Layout* source) noexcept:
+    cdef int axis
+    target.axes, target.itemsize = source.axes, source.itemsize
+    for axis in range(source.axes):
+        target.shape[axis], target.strides[axis] = source.shape[axis], source.strides[axis]
+
+
+cdef inline bint is_contiguous(const Layout* layout) noexcept:
+    cdef int axis
+    cdef int64_t run = layout.itemsize
+    for axis in range(layout.axes - 1, -1, -1):
+        if layout.strides[axis] != run and layout.shape[axis] != 1:
+            return False
+        run *= layout.shape[axis]
+    return True
+
+
+cdef object new_output(int element, tuple shape, uint8_t** data):
+    tensor = new_tensor(shape, torch_dtype(element))
+    data[0] = <uint8_t*><size_t>tensor.data_ptr()
+    return tensor
+
+
+cdef object stacked(Column column, bint has_fallback):
+    """What `torch.stack` gives for a column of only arrays or only tensors. None unless they are plain and alike.
+
+    With `has_fallback` it is None too where torch is quicker.
+    """
+    cdef Layout model, layout, whole
+    cdef const uint8_t* first
+    cdef uint8_t* data
+    cdef Cell* cell
+    cdef Py_ssize_t row, axis, count = column.count
+    cdef int element = describe_cell(column.cells, &model, &first, False)
+    if element == NO_ELEMENT or not is_stackable(&model):
+        return None
+    if has_fallback and column.cells.kind == TENSOR_CELL and not has_exchange():
+        return None
+    shape = (count, *[model.shape[axis] for axis in range(model.axes)])
+    cdef int64_t size = model.itemsize
+    copy_geometry(&whole, &model)
+    for axis in range(model.axes - 1, -1, -1):
+        whole.strides[axis] = size
+        size = <object>size * model.shape[axis]  # raises if a broadcast is beyond any memory
+    cdef bint is_large = size > TORCH_GRAIN * model.itemsize
+    if has_fallback and is_large and not is_contiguous(&model):
+        return None
+    output = new_output(element, shape, &data)
+    cdef const uint8_t** sources = <const uint8_t**>PyMem_Malloc(count * sizeof(void*))
+    if sources == NULL:
+        raise MemoryError()
+    cdef PyObject* table = NULL  # whose rows are known to be contiguous and to fit
+    try:
+        for row in range(count):
+            cell = column.cells + row
+            if cell.owner == table:
+                first = <const uint8_t*>cell.bits
+            else:
+                if describe_cell(cell, &layout, &first, True) != element or layout.axes != model.axes:
+                    return None
+                if not has_shape(&layout, &model) or not is_stackable(&layout):
+                    return None
+                if not is_contiguous(&layout):
+                    copy_strided(&layout, first, &whole, data + row * size)
+                    first = NULL
+                elif cell.home == IN_TABLE:
+                    table = cell.owner
+            sources[row] = first
+            for axis in range(0, min(size, <int64_t>PREFETCHED), CACHE_LINE):
+                prefetch(first + axis)
+        if is_large and stock.has_threads():
+            copy_by_torch(sources, count, size, data)
+        elif size * count >= LONG_COPY:
+            with nogil:
+                copy_rows(sources, count, size, data)
+        else:
+            copy_rows(sources, count, size, data)
+    finally:
+        PyMem_Free(sources)
+    return output
+
+
+cdef inline bint has_shape(const Layout* layout, const Layout* model) noexcept:
+    cdef int axis
+    for axis in range(model.axes):
+        if layout.shape[axis] != model.shape[axis]:
+            return False
+    return True
+
+
+cdef inline bint is_stackable(const Layout* layout) noexcept:
+    return has_tensor_strides(layout) and (layout.axes < LEAST_LAYOUT_AXES or is_contiguous(layout))
+
+
+cdef void copy_rows(const uint8_t** sources, Py_ssize_t count, int64_t size, uint8_t* target) noexcept nogil:
+    """Copy each source that is not NULL to its row."""
+    cdef Py_ssize_t row
+    for row in range(count if size else 0):
+        if sources[row] != NULL:
+            copy_run(target + row * size, sources[row], size)
+
+
+cdef inline void copy_run(uint8_t* target, const uint8_t* source, int64_t size) noexcept nogil:
+    if size == 8:
+        memcpy(target, source, 8)
+    elif size == 4:
+        memcpy(target, source, 4)
+    else:
+        memcpy(target, source, size)
+
+
+cdef int copy_by_torch(const uint8_t** sources, Py_ssize_t count, int64_t size, uint8_t* target) except -1:
+    """As `copy_rows`, on torch's threads."""
+    cdef Py_ssize_t row
+    byte = np.dtype(np.uint8)
+    for row in range(count):
+        if sources[row] != NULL:
+            stock.copy_bytes(
+                array_at(<size_t>target + row * size, (size,), (1,), byte, None),
+                array_at(<size_t>sources[row], (size,), (1,), byte, None),
+            )
+    return 0
+
+
+cdef void copy_strided(const Layout* part, const uint8_t* source, const Layout* whole, uint8_t* target) noexcept:
+    """Copy `part` to where the strides of `whole` say. Inner axes that are contiguous in both take one memcpy."""
+    cdef int axis, outer = part.axes
+    cdef int64_t run = part.itemsize, size = part.itemsize
+    for axis in range(part.axes):
+        size *= part.shape[axis]
+    while outer and part.strides[outer - 1] == run and whole.strides[outer - 1] == run:
+        outer -= 1
+        run *= part.shape[outer]
+    if size >= LONG_COPY:
+        with nogil:
+            copy_axes(part, source, whole, target, 0, outer, run)
+    elif size:
+        copy_axes(part, source, whole, target, 0, outer, run)
+
+
+cdef void copy_axes(
+    const Layout* part, const uint8_t* source, const Layout* whole, uint8_t* target, int axis, int outer, int64_t run
+) noexcept nogil:
+    cdef int64_t i
+    if axis == outer:
+        memcpy(target, source, run)
+        return
+    cdef int64_t step = part.strides[axis], target_step = whole.strides[axis]
+    for i in range(part.shape[axis]):
+        if axis + 1 == outer:
+            copy_run(target + i * target_step, source + i * step, run)
+        else:
+            copy_axes(part, source + i * step, whole, target + i * target_step, axis + 1, outer, run)
+
+
+def kind_of_arrays(Column column not None):
+    """Whether all the cells are tensors, and the number of axes of the first. None unless all are those, or arrays."""
+    cdef Layout layout
+    cdef const uint8_t* first
+    if not column.count or not (column.has_only(ARRAY_CELL) or column.has_only(TENSOR_CELL)):
+        return None
+    if describe_cell(column.cells, &layout, &first, False) == NO_ELEMENT:
+        raise Irregular
+    return column.cells.kind == TENSOR_CELL, layout.axes
+
+
+def joined(Column column not None, bint along_last):
+    """The concatenation of a column of arrays or tensors as an ndarray, and each one's length in it.
+
+    A 0-d array counts as one of shape (1,).
+    """
+    cdef Layout model, layout, whole
+    cdef const uint8_t* first
+    cdef Py_ssize_t row
+    cdef int axis
+    if kind_of_arrays(column) is None:
+        raise Irregular
+    cdef int element = describe_part(column.cells, &model, &first), along = model.axes - 1 if along_last else 0
+    if (dtype := numpy_dtype(element)) is None:
+        raise Irregular
+    lengths = np.empty(column.count, np.int64)
+    cdef int64_t* length = <int64_t*>describe(lengths, &layout)
+    for row in range(column.count):
+        if describe_part(column.cells + row, &layout, &first) != element or layout.axes != model.axes:
+            raise Irregular
+        length[row] = layout.shape[along]
+    total = sum(lengths.tolist())
+    output = np.empty([total if axis == along else model.shape[axis] for axis in range(model.axes)], dtype)
+    cdef uint8_t* target = <uint8_t*>describe(output, &whole)
+    for row in range(column.count):
+        model.shape[along] = length[row]
+        if describe_part(column.cells + row, &layout, &first) != element or layout.axes != model.axes:
+            raise Irregular
+        if not has_shape(&layout, &model):
+            raise Irregular
+        copy_strided(&layout, first, &whole, target)
+        target += length[row] * whole.strides[along]
+    return output, lengths
+
+
+cdef int describe_part(const Cell* cell, Layout* layout, const uint8_t** first) except -1:
+    cdef int element = describe_cell(cell, layout, first, True)
+    if element != NO_ELEMENT and layout.axes == 0:
+        layout.axes, layout.shape[0], layout.strides[0] = 1, 1, layout.itemsize
+    return element

@@ -1,0 +1,1 @@
+cdef object collated_parts(parts)

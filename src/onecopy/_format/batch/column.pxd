@@ -1,0 +1,108 @@
+cimport cython
+from cpython.ref cimport PyObject
+from libc.stdint cimport int64_t, uint8_t
+from libc.string cimport memcpy
+
+from onecopy._format.batch.indices cimport Indices
+from onecopy._format.read.source cimport LazyHeader, Source
+from onecopy._format.wire.array_layout cimport Layout
+from onecopy._format.wire.cursor cimport Cursor, take
+from onecopy._format.wire.scalars cimport take_int
+from onecopy._format.wire.tags cimport FLOAT, INT8, INT64, load_word
+
+# What a cell's value is. Those up to NUMPY_SCALAR_CELL are scalars, which cannot change.
+cdef enum Kind:
+    NONE_CELL
+    TEXT_CELL  # str or bytes
+    HUGE_INT_CELL
+    BOOL_CELL
+    INT_CELL
+    FLOAT_CELL
+    NUMPY_SCALAR_CELL
+    ARRAY_CELL
+    TENSOR_CELL
+    DICT_CELL
+    SEQUENCE_CELL  # list or tuple
+    NAMED_TUPLE_CELL  # or any other subclass of tuple
+    OTHER_CELL
+
+# Where it is.
+cdef enum Home:
+    IN_CELL  # `bits` has the number
+    IN_OBJECT  # `owner` is the value, and is owned
+    IN_STORE  # `bits` is the address of its tag, and `owner` is its Origin
+    IN_TABLE  # `bits` is the address of its first element, and `owner` is the Table that it is a row of
+
+cdef struct Cell:
+    uint8_t kind
+    uint8_t home
+    uint8_t element  # of a NumPy scalar
+    int64_t bits
+    PyObject* owner
+
+
+@cython.final
+cdef class Origin:
+    cdef Source source
+    cdef Cursor bounds
+    cdef object buffer  # which the bounds lie in, unless that is the source's
+
+
+@cython.final
+cdef class Table:
+    cdef object array
+    cdef int element
+    cdef Layout row
+
+
+@cython.final
+cdef class Column:
+    cdef Cell* cells
+    cdef Py_ssize_t count
+    cdef list owners  # the Origins and Tables of the cells, in common with the columns of their parts
+    cdef bint has_objects
+
+    cdef int set_object(self, Py_ssize_t row, obj) except -1
+    cdef int set_record(self, Py_ssize_t row, Origin origin, int64_t position) except -1
+    cdef int set_rarer(self, Cell* cell, Origin origin, Cursor* cursor, bint moves_on) except -1
+    cdef void set_packed(self, Py_ssize_t row, const uint8_t* at, int packing) noexcept
+    cdef void set_cell(self, Py_ssize_t row, const Cell* cell) noexcept
+    cdef Origin origin_for(self, Source source)
+    cdef object value_at(self, Py_ssize_t row)
+    cdef bint has_only(self, int kind) noexcept
+    cdef bint has_only_scalars(self) noexcept
+    cdef list values(self)
+
+
+cdef Column new_column(Py_ssize_t count, list owners)
+cdef Column column_of(objects)
+cdef int set_item(Column column, Py_ssize_t row, Origin origin, const LazyHeader* lazy, int64_t index) except -1
+cdef int fill_from_list(
+    Column column, Source source, const LazyHeader* lazy, int64_t start, int64_t step, int64_t size, Indices indices
+) except -1
+
+
+cdef inline int set_stored(Column column, Py_ssize_t row, Origin origin, Cursor* cursor, bint moves_on) except -1:
+    """Put the value at the cursor in an empty cell. The cursor is left after it, or without `moves_on` anywhere."""
+    cdef Cell* cell = column.cells + row
+    cdef int tag = take(cursor, 1)[0]
+    if INT8 <= tag <= INT64:
+        cell.kind, cell.bits = INT_CELL, take_int(cursor, tag)
+    elif tag == FLOAT:
+        cell.kind, cell.bits = FLOAT_CELL, load_word(take(cursor, 8))
+    else:
+        column.set_rarer(cell, origin, cursor, moves_on)
+    return 0
+
+
+cdef inline Cursor cursor_of(const Cell* cell) noexcept:
+    """At the tag of a stored cell."""
+    cdef Cursor cursor = (<Origin>cell.owner).bounds
+    cursor.at = <const uint8_t*>cell.bits
+    return cursor
+
+
+cdef inline double real_of(const Cell* cell) noexcept:
+    cdef double real
+    memcpy(&real, &cell.bits, 8)
+    return real

@@ -1,0 +1,4 @@
+from typing import Any
+
+class Column:
+    def scalars(self) -> list[Any] | None: ...

@@ -1,0 +1,9 @@
+from collections.abc import Iterator
+from typing import Any
+
+from onecopy._format.batch.indices import Indices
+
+class Order(Iterator[int]):
+    def __init__(self, chunks: Iterator[Any]) -> None: ...
+    def __next__(self) -> int: ...
+    def take(self, count: int) -> Indices: ...

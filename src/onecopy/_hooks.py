@@ -128,6 +128,7 @@ class Probe(Enum):
     WORKER_INFO = "where torch keeps what `get_worker_info` gives, so that a check can act as a worker"
     PROCESS_TARGET = "where a process keeps its function and arguments, and a pool its start method"
     COLLATE_RULES = "the table of torch's collation, and the modes under which it would act otherwise"
+    QUICK_EMPTY = "the call by which compiled code makes a tensor, in less than half the time of `empty`"
     SENT_STORAGES = "torch's cache of the storages that were sent, whose dead entries may hold a batch"
     WORKER_NAMES = "the names that torch gives to loader workers and to a rank's threads, for `watch`"
 

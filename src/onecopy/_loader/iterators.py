@@ -4,12 +4,13 @@ All of it hangs on the iterator, so the loader itself stays as a framework or th
 """
 
 from collections.abc import Callable
-from functools import wraps
+from functools import cache, wraps
 from typing import Any
 
+from torch.autograd import _profiler_enabled, profiler
 from torch.utils.data import dataloader
 
-from onecopy._format.batch.stock import is_default_collate, is_on_plain_cpu
+from onecopy._format.batch.stock import is_default_collate, is_on_plain_cpu, is_own
 from onecopy._hooks import Patch, patch
 from onecopy._loader.context import LoaderContext
 from onecopy._loader.fetching import fetcher
@@ -19,6 +20,15 @@ from onecopy._loader.order.index_sampler import IndexSampler, asked
 _Base: Any = dataloader._BaseDataLoaderIter
 # Others, such as torchdata's, ask their sampler and its iterator for their state.
 _OWN_CLASSES = dataloader._SingleProcessDataLoaderIter, dataloader._MultiProcessingDataLoaderIter
+# All that their `__next__` names, for as long as it only counts and labels a map-style dataset's batch.
+_NAMES_IN_NEXT = frozenset(
+    name
+    for names in (
+        "torch autograd profiler record_function _profile_name _sampler_iter _reset _next_data _num_yielded",
+        "_dataset_kind _DatasetKind Iterable _IterableDataset_len_called _dataset _num_workers warnings warn",
+    )
+    for name in names.split()
+)
 
 
 def start(stock_init: Callable[..., None], iterator: Any, /, *args: Any, **kwargs: Any) -> None:
@@ -34,6 +44,27 @@ def start(stock_init: Callable[..., None], iterator: Any, /, *args: Any, **kwarg
         as_arrays = state["_auto_collation"] and fetcher.takes_indices()
         state["_index_sampler"] = sampler = IndexSampler(state["_index_sampler"], as_arrays)
         state["_sampler_iter"] = sampler.continued(state["_sampler_iter"])
+        if _has_known_next(type(iterator)):
+            iterator.__class__ = _unprofiled(type(iterator))
+
+
+def _has_known_next(cls: Any) -> bool:
+    method = cls.__next__
+    return is_own(method, dataloader, "__next__") and _NAMES_IN_NEXT.issuperset(method.__code__.co_names)
+
+
+@cache
+def _unprofiled(cls: Any) -> type:
+    """A subclass that labels its steps only while a profiler runs. A label takes as long as a small gather."""
+
+    def __next__(self: Any) -> Any:
+        if _profiler_enabled() or profiler._is_profiler_enabled or self._sampler_iter is None:
+            return cls.__next__(self)
+        batch = self._next_data()
+        self._num_yielded += 1
+        return batch
+
+    return type(cls.__name__, (cls,), {"__next__": __next__, "__module__": cls.__module__})
 
 
 def _is_upgraded(loader: Any) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy.random  # noqa: F401  torch seeds it in every worker, and forked ones share an earlier import
 
-from onecopy._format.batch import stock
+from onecopy._format.batch.arrays import use_storages
 from onecopy._loader import torch_internals
 from onecopy._loader.batch_pickle import keep_shared_memory_live
 from onecopy._loader.batch_queue import BatchQueue
@@ -26,6 +26,6 @@ def run(loop: Callable[..., Any], is_forked: bool, keeps_live: bool, *args: Any,
     results.on_failure = torch_internals.error_message_maker(loop)
     allocate = partial(new_storage, results.slab_pool)
     torch_internals.patch_collation(allocate)
-    stock.use_storages(allocate, OWN_SLAB)
+    use_storages(allocate, OWN_SLAB)
     end_with_parent()
     loop(*args, **kwargs)

@@ -1,6 +1,9 @@
+from collections.abc import Callable
+
 import numpy as np
 
 from onecopy._format.batch.column import Column
 
+def use_storages(function: Callable[[int], object], least_size: int) -> None: ...
 def kind_of_arrays(column: Column) -> tuple[bool, int] | None: ...
 def joined(column: Column, along_last: bool) -> tuple[np.ndarray, np.ndarray]: ...

@@ -3,18 +3,12 @@
 
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.ref cimport PyObject
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy
 
-from onecopy._format.batch.column cimport (
-    ARRAY_CELL, IN_OBJECT, IN_TABLE, TENSOR_CELL, Origin, Table, cursor_of,
-)
-from onecopy._format.read.array_reader cimport find_data, find_tensor
-from onecopy._format.read.constants cimport constant_at
-from onecopy._format.wire.array_layout cimport take_layout
-from onecopy._format.wire.cursor cimport Cursor, take, take_count
+from onecopy._format.batch.column cimport ARRAY_CELL, IN_TABLE, TENSOR_CELL
+from onecopy._format.batch.table cimport Table
 from onecopy._format.wire.ndarray cimport describe, dtype_of
-from onecopy._format.wire.tags cimport prefetch
 from onecopy._format.wire.tensor cimport (
     NO_ELEMENT, describe_tensor, element_of, has_exchange, has_tensor_strides, numpy_dtype, size_of, torch_dtype,
 )
@@ -25,13 +19,15 @@ from onecopy._format.batch import stock
 from onecopy._format.batch.indices import Irregular
 from onecopy._format.wire.ndarray import array_at
 
-cdef object new_tensor = stock.new_tensor
+cdef extern from *:
+    bint multiply_overflows "__builtin_mul_overflow"(Py_ssize_t, Py_ssize_t, Py_ssize_t*) nogil
+
+cdef object empty_strided = stock.empty_strided, new_storage = None
+cdef Py_ssize_t least_in_storage = 0  # bytes
 
 cdef enum:
     LONG_COPY = 1 << 16  # bytes from which a copy releases the GIL
     TORCH_GRAIN = 1 << 15  # elements from which torch copies with several threads
-    CACHE_LINE = 64
-    PREFETCHED = 256  # bytes of each row
     LEAST_LAYOUT_AXES = 4  # from which torch keeps a channels-last layout
 
 
@@ -40,30 +36,17 @@ cdef int describe_cell(const Cell* cell, Layout* layout, const uint8_t** first, 
 
     Returns its element, which is NO_ELEMENT for any that is not plain.
     """
-    cdef Cursor cursor
-    cdef PyObject* home
     cdef int element
     cdef const uint8_t* lowest
     if cell.home == IN_TABLE:
         copy_geometry(layout, &(<Table>cell.owner).row)
         first[0] = <const uint8_t*>cell.bits
         return (<Table>cell.owner).element
-    if cell.home == IN_OBJECT and cell.kind == TENSOR_CELL:
+    if cell.kind == TENSOR_CELL:
         element = describe_tensor(<object>cell.owner, layout, &lowest, is_likely_plain)
-    elif cell.home == IN_OBJECT:
-        lowest, element = describe(<object>cell.owner, layout), element_of(dtype_of(<object>cell.owner))
     else:
-        cursor = cursor_of(cell)
-        take(&cursor, 1)
-        if cell.kind == TENSOR_CELL:
-            take(&cursor, 2)  # no flags, and the tag of the function
-            take_count(&cursor)
-            element = find_tensor((<Origin>cell.owner).source, &cursor, layout, &lowest, &home)
-        else:
-            take_layout(&cursor, layout)
-            find_data((<Origin>cell.owner).source, &cursor, layout, False, &lowest)
-            element = element_of(constant_at((<Origin>cell.owner).source, layout.dtype))
-    if element == NO_ELEMENT or layout.itemsize != size_of(element):
+        lowest, element = describe(<object>cell.owner, layout), element_of(dtype_of(<object>cell.owner))
+    if element == NO_ELEMENT:
         return NO_ELEMENT
     first[0] = lowest + layout.lead
     return element
@@ -78,18 +61,34 @@ cdef inline void copy_geometry(Layout* target, const Layout* source) noexcept:
 
 cdef inline bint is_contiguous(const Layout* layout) noexcept:
     cdef int axis
-    cdef int64_t run = layout.itemsize
+    cdef uint64_t run = layout.itemsize
     for axis in range(layout.axes - 1, -1, -1):
-        if layout.strides[axis] != run and layout.shape[axis] != 1:
+        if <uint64_t>layout.strides[axis] != run and layout.shape[axis] != 1:
             return False
         run *= layout.shape[axis]
     return True
 
 
 cdef object new_output(int element, tuple shape, uint8_t** data):
-    tensor = new_tensor(shape, torch_dtype(element))
+    """An empty tensor, as `torch.empty` gives. `data` gets its address."""
+    cdef Py_ssize_t axis, count = 1
+    cdef list strides = [1] * len(shape)
+    for axis in range(len(shape) - 1, -1, -1):
+        strides[axis] = count
+        if multiply_overflows(count, max(<Py_ssize_t>shape[axis], 1), &count):
+            raise Irregular  # a broadcast beyond any memory
+    if new_storage is not None and count >= least_in_storage // size_of(element):
+        tensor = stock.on_new_storage(new_storage, shape, torch_dtype(element))
+    else:
+        tensor = empty_strided(shape, tuple(strides), torch_dtype(element))
     data[0] = <uint8_t*><size_t>tensor.data_ptr()
     return tensor
+
+
+def use_storages(function, Py_ssize_t least_size):
+    """From now on, put each output of at least so many bytes in a storage that this function gives for its size."""
+    global least_in_storage, new_storage
+    new_storage, least_in_storage = function, least_size
 
 
 cdef object stacked(Column column, bint has_fallback):
@@ -108,11 +107,12 @@ cdef object stacked(Column column, bint has_fallback):
     if has_fallback and column.cells.kind == TENSOR_CELL and not has_exchange():
         return None
     shape = (count, *[model.shape[axis] for axis in range(model.axes)])
-    cdef int64_t size = model.itemsize
+    cdef Py_ssize_t size = model.itemsize
     copy_geometry(&whole, &model)
     for axis in range(model.axes - 1, -1, -1):
         whole.strides[axis] = size
-        size = <object>size * model.shape[axis]  # raises if a broadcast is beyond any memory
+        if multiply_overflows(size, model.shape[axis], &size):
+            return None
     cdef bint is_large = size > TORCH_GRAIN * model.itemsize
     if has_fallback and is_large and not is_contiguous(&model):
         return None
@@ -137,8 +137,6 @@ cdef object stacked(Column column, bint has_fallback):
                 elif cell.home == IN_TABLE:
                     table = cell.owner
             sources[row] = first
-            for axis in range(0, min(size, <int64_t>PREFETCHED), CACHE_LINE):
-                prefetch(first + axis)
         if is_large and stock.has_threads():
             copy_by_torch(sources, count, size, data)
         elif size * count >= LONG_COPY:

@@ -6,7 +6,7 @@ It does only what is regular: columns of one kind of value, which torch would tr
 torch, and must not run the user's code, so there `Irregular` ends the attempt.
 """
 
-from libc.stdint cimport int64_t, uint8_t
+from libc.stdint cimport int32_t, int64_t, uint8_t
 from libc.string cimport memcpy
 
 from onecopy._format.batch.arrays cimport new_output, stacked
@@ -55,32 +55,36 @@ cdef object numbers(Column column):
     """The tensor of a column of numbers, or None if torch has to choose its dtype or to convert them."""
     cdef Cell* cells = column.cells
     cdef Py_ssize_t row, count = column.count
-    cdef int kind = cells.kind, element
+    cdef int kind = cells.kind, element, differences = 0
     cdef uint8_t* data
     for row in range(count):
-        if cells[row].kind != kind or cells[row].element != cells.element:
-            if kind != FLOAT_CELL or cells[row].kind != INT_CELL or not is_exact_float(cells[row].bits):
-                return None
+        differences |= (cells[row].kind ^ kind) | (cells[row].element ^ cells.element)
+    for row in range(count if differences else 0):
+        if kind != FLOAT_CELL or not is_exact_float(cells + row):
+            return None
     if kind == NUMPY_SCALAR_CELL:
         element = cells.element
     else:
         element = BOOL_ELEMENT if kind == BOOL_CELL else INT64_ELEMENT if kind == INT_CELL else FLOAT64_ELEMENT
     output = new_output(element, (count,), &data)
     cdef int size = size_of(element)
-    for row in range(count):
-        if kind == FLOAT_CELL:
-            (<double*>data)[row] = real_of(cells + row) if cells[row].kind == kind else <double>cells[row].bits
-        elif size == 8:
+    if differences:
+        for row in range(count):
+            (<double*>data)[row] = real_of(cells + row) if cells[row].kind == FLOAT_CELL else <double>cells[row].bits
+    elif size == 8:
+        for row in range(count):
             (<int64_t*>data)[row] = cells[row].bits
-        elif size == 4:
-            memcpy(data + 4 * row, &cells[row].bits, 4)
-        else:
+    elif size == 4:
+        for row in range(count):
+            (<int32_t*>data)[row] = <int32_t>cells[row].bits
+    else:
+        for row in range(count):
             memcpy(data + size * row, &cells[row].bits, size)
     return output
 
 
-cdef inline bint is_exact_float(int64_t number) noexcept:
-    return -LARGEST_EXACT < number < LARGEST_EXACT
+cdef inline bint is_exact_float(const Cell* cell) noexcept:
+    return cell.kind == FLOAT_CELL or (cell.kind == INT_CELL and -LARGEST_EXACT < cell.bits < LARGEST_EXACT)
 
 
 cdef dict collated_dicts(Fields fields, bint is_gathered, int depth):

@@ -4,8 +4,8 @@ from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memcpy
 
 from onecopy._format.batch.indices cimport Indices
+from onecopy._format.batch.table cimport Table
 from onecopy._format.read.source cimport LazyHeader, Source
-from onecopy._format.wire.array_layout cimport Layout
 from onecopy._format.wire.cursor cimport Cursor, take
 from onecopy._format.wire.scalars cimport take_int
 from onecopy._format.wire.tags cimport FLOAT, INT8, INT64, load_word
@@ -30,8 +30,8 @@ cdef enum Kind:
 cdef enum Home:
     IN_CELL  # `bits` has the number
     IN_OBJECT  # `owner` is the value, and is owned
-    IN_STORE  # `bits` is the address of its tag, and `owner` is its Origin
-    IN_TABLE  # `bits` is the address of its first element, and `owner` is the Table that it is a row of
+    IN_STORE  # any but a plain array: `bits` is the address of its tag, and `owner` is its Origin
+    IN_TABLE  # `bits` is the address of its first element, and `owner` is its Table
 
 cdef struct Cell:
     uint8_t kind
@@ -49,18 +49,13 @@ cdef class Origin:
 
 
 @cython.final
-cdef class Table:
-    cdef object array
-    cdef int element
-    cdef Layout row
-
-
-@cython.final
 cdef class Column:
     cdef Cell* cells
     cdef Py_ssize_t count
     cdef list owners  # the Origins and Tables of the cells, in common with the columns of their parts
+    cdef dict origins  # by source
     cdef bint has_objects
+    cdef Table table  # that of the last stored array
 
     cdef int set_object(self, Py_ssize_t row, obj) except -1
     cdef int set_record(self, Py_ssize_t row, Origin origin, int64_t position) except -1
@@ -77,6 +72,9 @@ cdef class Column:
 cdef Column new_column(Py_ssize_t count, list owners)
 cdef Column column_of(objects)
 cdef int set_item(Column column, Py_ssize_t row, Origin origin, const LazyHeader* lazy, int64_t index) except -1
+cdef void prefetch_items(
+    Source source, const LazyHeader* lazy, int64_t start, int64_t step, int64_t size, Indices indices
+) noexcept
 cdef int fill_from_list(
     Column column, Source source, const LazyHeader* lazy, int64_t start, int64_t step, int64_t size, Indices indices
 ) except -1
@@ -92,6 +90,21 @@ cdef inline int set_stored(Column column, Py_ssize_t row, Origin origin, Cursor*
         cell.kind, cell.bits = FLOAT_CELL, load_word(take(cursor, 8))
     else:
         column.set_rarer(cell, origin, cursor, moves_on)
+    return 0
+
+
+cdef inline int set_number(Cell* cell, const uint8_t* at, const uint8_t* end) noexcept:
+    """A quicker `set_stored` for an int or a float. Returns its size, or 0 if it has done nothing."""
+    if end - at < 9:
+        return 0
+    cdef unsigned tag = at[0], unused
+    if tag - INT8 <= INT64 - INT8:
+        unused = 64 - (8 << (tag - INT8))
+        cell.kind, cell.bits = INT_CELL, <int64_t>(load_word(at + 1) << unused) >> unused
+        return 1 + (1 << (tag - INT8))
+    if tag == FLOAT:
+        cell.kind, cell.bits = FLOAT_CELL, load_word(at + 1)
+        return 9
     return 0
 
 

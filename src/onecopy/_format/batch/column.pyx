@@ -11,6 +11,8 @@ from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from cpython.ref cimport Py_XDECREF, Py_XINCREF
 
+from onecopy._format.batch.indices cimport index_within
+from onecopy._format.batch.table cimport stored_table, take_row
 from onecopy._format.read.array_reader cimport take_referenced
 from onecopy._format.read.constants cimport constant_at
 from onecopy._format.read.reader cimport read_part
@@ -34,19 +36,17 @@ from onecopy._format.wire.tensor cimport (
 import numpy as np
 
 from onecopy._format.batch.indices import Irregular
-from onecopy._format.pytypes import rebuilders
 
-cdef object ndarray = np.ndarray, memmap = np.memmap, numpy_str = np.str_, rebuild_tensor = rebuilders.rebuild_tensor
+cdef object ndarray = np.ndarray, memmap = np.memmap, numpy_str = np.str_
+
+cdef enum:
+    CACHE_LINE = 64
+    PREFETCHED = 384  # bytes of a record
 
 
 @cython.final
 cdef class Origin:
     """The bytes that stored cells lie in, and the source of their constants."""
-
-
-@cython.final
-cdef class Table:
-    """An array or a tensor whose rows are cells."""
 
 
 @cython.final
@@ -117,7 +117,10 @@ cdef class Column:
         if tag >= SHORT_ASCII:
             hold(self, cell, TEXT_CELL, take_short_ascii(cursor, tag - SHORT_ASCII))
         elif tag == CONSTANT:
-            self.set_object(cell - self.cells, constant_at(origin.source, take_count(cursor)))
+            value = constant_at(origin.source, take_count(cursor))
+            hold(self, cell, TEXT_CELL if type(value) is str else OTHER_CELL, value)
+        elif (tag == ARRAY or tag == REDUCED) and set_array(self, cell, origin, cursor):
+            pass
         elif NONE <= tag <= TRUE:
             cell.kind, cell.bits = NONE_CELL if tag == NONE else BOOL_CELL, tag == TRUE
         elif LATIN1 <= tag <= UTF8:
@@ -151,14 +154,15 @@ cdef class Column:
             Py_XINCREF(cell.owner)
 
     cdef Origin origin_for(self, Source source):
-        """The origin for all of a store, in a column whose cells are being set from stores."""
+        """The origin for all of a store, which this column keeps."""
         cdef Origin origin
-        for origin in self.owners:
-            if origin.source is source:
-                return origin
+        if self.origins is None:
+            self.origins = {}
+        if (origin := self.origins.get(source)) is not None:
+            return origin
         if source.strict:  # its records are of other classes
             raise Irregular
-        origin = Origin.__new__(Origin)
+        origin = self.origins[source] = Origin.__new__(Origin)
         origin.source, origin.bounds = source, source.whole
         self.owners.append(origin)
         note_gather(source)
@@ -225,7 +229,28 @@ cdef int follow(Column column, Cell* cell, Origin origin, const uint8_t* start) 
         return decode(column, cell, origin, start)  # which keeps a long text that many records have
     if tag == LIVE:
         return column.set_object(cell - column.cells, take_referenced(origin.source, &cursor))
+    if (tag == ARRAY or tag == REDUCED) and set_array(column, cell, origin, &cursor):
+        return 0
     return point_at(column, cell, origin, cursor.at - 1)
+
+
+cdef inline bint set_array(Column column, Cell* cell, Origin origin, Cursor* cursor) except -1:
+    """If the tag that has just been read is a plain array's or tensor's, set the cell and leave the cursor after it."""
+    cdef Cursor value = cursor[0]
+    cdef const uint8_t* first = NULL
+    value.at -= 1
+    if column.table is not None and column.table.owner is origin.source:
+        first = take_row(column.table, &value)
+    if first == NULL:
+        if (table := stored_table(origin.source, &value, &first)) is None:
+            return False
+        column.table = table
+        column.owners.append(table)
+    cell.kind = TENSOR_CELL if column.table.are_tensors else ARRAY_CELL
+    cell.home, cell.bits, cell.owner, cursor.at = IN_TABLE, <int64_t>first, <PyObject*>column.table, value.at
+    if column.table.row.span <= 2 * CACHE_LINE:  # for a longer one, the wait would only come sooner
+        prefetch(first)
+    return True
 
 
 cdef int decode(Column column, Cell* cell, Origin origin, const uint8_t* start) except -1:
@@ -241,7 +266,7 @@ cdef int decode(Column column, Cell* cell, Origin origin, const uint8_t* start) 
 
 
 cdef int point_at(Column column, Cell* cell, Origin origin, const uint8_t* start) except -1:
-    """Set a cell from a value that is no link."""
+    """Set a cell from a value that is no link, and no plain array."""
     cdef Cursor cursor = origin.bounds
     cdef int element, tag = start[0], kind = OTHER_CELL
     cursor.at = start + 1
@@ -249,11 +274,6 @@ cdef int point_at(Column column, Cell* cell, Origin origin, const uint8_t* start
         kind = DICT_CELL
     elif tag == TUPLE or tag == LIST or tag == PACKED_LIST:
         kind = SEQUENCE_CELL
-    elif tag == ARRAY:
-        kind = ARRAY_CELL
-    elif tag == REDUCED:
-        if not take_count(&cursor) and take(&cursor, 1)[0] == CONSTANT:
-            kind = TENSOR_CELL if constant_at(origin.source, take_count(&cursor)) is rebuild_tensor else OTHER_CELL
     elif tag == NAMED_TUPLE:
         kind = NAMED_TUPLE_CELL
     elif tag == BYTES or tag == BIG_INT:
@@ -296,20 +316,37 @@ cdef int set_item(Column column, Py_ssize_t row, Origin origin, const LazyHeader
     return 0
 
 
+cdef void prefetch_items(
+    Source source, const LazyHeader* lazy, int64_t start, int64_t step, int64_t size, Indices indices
+) noexcept:
+    """Ask for the memory of these items of a slice of a stored list, all together, which hides most of the waits."""
+    cdef Py_ssize_t row
+    cdef int width = POSITION if lazy.packing == UNPACKED else lazy.packing & WIDTH_MASK
+    cdef const uint8_t* entry
+    cdef const uint8_t* index_end = lazy.index + width * lazy.count
+    cdef int64_t position, end
+    for row in range(indices.count):
+        if 0 <= indices.items[row] < size:
+            prefetch(lazy.index + width * (start + step * indices.items[row]))
+    for row in range(indices.count if lazy.packing == UNPACKED else 0):
+        if 0 <= indices.items[row] < size:
+            entry = lazy.index + width * (start + step * indices.items[row])
+            position = load_position(entry)
+            end = load_position(entry + POSITION) if entry + POSITION < index_end else 0  # if the next record follows
+            end = min(end, position + <int64_t>PREFETCHED) if end > position else position + CACHE_LINE
+            position -= <size_t>(source.whole.start + position) % CACHE_LINE
+            while position < end:
+                prefetch(source.whole.start + position)
+                position += CACHE_LINE
+
+
 cdef int fill_from_list(
     Column column, Source source, const LazyHeader* lazy, int64_t start, int64_t step, int64_t size, Indices indices
 ) except -1:
-    """Set every cell, from a slice of a stored list. Asking for all the memory first hides most of the waits."""
+    """Set every cell, from a slice of a stored list."""
     cdef Origin origin = column.origin_for(source)
     cdef Py_ssize_t row
-    cdef int width = POSITION if lazy.packing == UNPACKED else lazy.packing & WIDTH_MASK
-    cdef const uint8_t* record
+    prefetch_items(source, lazy, start, step, size, indices)
     for row in range(column.count):
-        prefetch(lazy.index + width * (start + step * indices.within(row, size)))
-    for row in range(column.count if lazy.packing == UNPACKED else 0):
-        record = source.whole.start + load_position(lazy.index + width * (start + step * indices.within(row, size)))
-        prefetch(record)
-        prefetch(record + 64)
-    for row in range(column.count):
-        set_item(column, row, origin, lazy, start + step * indices.within(row, size))
+        set_item(column, row, origin, lazy, start + step * index_within(indices, row, size))
     return 0

@@ -8,6 +8,7 @@ from onecopy._format.batch.column cimport Column
 cdef struct Walk:
     const uint8_t* first  # its first entry
     const uint8_t* at
+    const uint8_t* end  # of the bytes that may be read
     int64_t count
     int64_t number  # of the entry at `at`
     PyObject* keys  # borrowed from the source: a tuple, or NULL if each key stands before its value

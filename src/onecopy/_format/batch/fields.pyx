@@ -3,10 +3,11 @@
 
 cimport cython
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from cpython.tuple cimport PyTuple_GET_ITEM
 
 from onecopy._format.batch.column cimport (
     DICT_CELL, IN_OBJECT, IN_STORE, NUMPY_SCALAR_CELL, SEQUENCE_CELL, Cell, Origin, cursor_of,
-    new_column, set_stored,
+    new_column, set_number, set_stored,
 )
 from onecopy._format.read.constants cimport constant_at, keys_at
 from onecopy._format.read.skip cimport skip
@@ -49,19 +50,24 @@ cdef class Fields:
         cdef Column part = new_column(self.whole.count, self.whole.owners)
         cdef Cell* cell = self.whole.cells
         cdef Walk* walk = self.walks
+        cdef Cell* target = part.cells
         cdef Cursor cursor
         cdef Py_ssize_t row
+        cdef int size
         for row in range(part.count):
             if cell.home == IN_OBJECT:
                 part.set_object(row, (<dict>cell.owner)[key])
             else:
-                cursor = cursor_of(cell)
-                cursor.at = walk.at
-                is_shaped = walk.keys != NULL and walk.number < walk.count
-                if not is_shaped or item_at(<object>walk.keys, walk.number) != <PyObject*>key:
-                    search(<Origin>cell.owner, &cursor, walk, key)
-                set_stored(part, row, <Origin>cell.owner, &cursor, not is_last)
-                walk.at, walk.number = cursor.at, walk.number + 1
+                if walk.keys == NULL or walk.number == walk.count or key_at(walk) != <PyObject*>key:
+                    search(cell, walk, key)
+                walk.number += 1
+                if size := set_number(target + row, walk.at, walk.end):
+                    walk.at += size
+                else:
+                    cursor = cursor_of(cell)
+                    cursor.at = walk.at
+                    set_stored(part, row, <Origin>cell.owner, &cursor, not is_last)
+                    walk.at = cursor.at
             cell, walk = cell + 1, walk + 1
         return part
 
@@ -83,7 +89,7 @@ cdef class Fields:
         cdef Cell* cell
         cdef Walk* walk
         cdef Cursor cursor
-        cdef Py_ssize_t row, wanted, length
+        cdef Py_ssize_t row, wanted, length, skipped
         for row in range(part.count):
             cell, walk, length = self.whole.cells + row, self.walks + row, self.length_of(row)
             wanted = number if number >= 0 else number + length
@@ -96,7 +102,7 @@ cdef class Fields:
             else:
                 cursor = cursor_of(cell)
                 cursor.at = walk.at if walk.number <= wanted else walk.first
-                for _ in range(walk.number if walk.number <= wanted else 0, wanted):
+                for skipped in range(walk.number if walk.number <= wanted else 0, wanted):
                     skip((<Origin>cell.owner).source, &cursor, 0)
                 set_stored(part, row, <Origin>cell.owner, &cursor, not is_last)
                 walk.at, walk.number = cursor.at, wanted + 1
@@ -104,22 +110,29 @@ cdef class Fields:
 
 
 cdef object take_key(Origin origin, Cursor* cursor):
-    cdef Column key = new_column(1, None)
+    cdef Column key = new_column(1, [])
     set_stored(key, 0, origin, cursor, True)
     if key.cells.kind > NUMPY_SCALAR_CELL:
         raise Irregular
     return key.value_at(0)
 
 
-cdef int search(Origin origin, Cursor* cursor, Walk* walk, key) except -1:
+cdef inline PyObject* key_at(const Walk* walk) noexcept:
+    return PyTuple_GET_ITEM(<object>walk.keys, walk.number)
+
+
+cdef int search(const Cell* cell, Walk* walk, key) except -1:
     """Move on to the value of `key`, round the dict's end if need be."""
-    for _ in range(walk.count):
+    cdef Cursor cursor = cursor_of(cell)
+    cdef int64_t tried
+    cursor.at = walk.at
+    for tried in range(walk.count):
         if walk.number == walk.count:
             walk.number, cursor.at = 0, walk.first
-        found = take_key(origin, cursor) if walk.keys == NULL else <object>item_at(<object>walk.keys, walk.number)
-        if found == key:
+        if (take_key(<Origin>cell.owner, &cursor) if walk.keys == NULL else <object>key_at(walk)) == key:
+            walk.at = cursor.at
             return 0
-        skip(origin.source, cursor, 0)
+        skip((<Origin>cell.owner).source, &cursor, 0)
         walk.number += 1
     raise KeyError(key)
 
@@ -156,7 +169,7 @@ cdef Fields fields_of(Column whole):
             walk.count = take_length(&cursor)
             if tag == PACKED_LIST:
                 walk.packing = take(&cursor, 1)[0]
-        walk.first = walk.at = cursor.at
+        walk.first, walk.at, walk.end = cursor.at, cursor.at, cursor.end
         if walk.packing != UNPACKED:
             take(&cursor, walk.count * packed_width(&cursor, walk.packing))
         elif tag == PACKED_LIST:

@@ -9,6 +9,10 @@ class Irregular(Exception):
     """These samples cannot be gathered. The caller reads them one by one, which gives the right batch or error."""
 
 
+cdef int refuse() except -1:
+    raise Irregular
+
+
 @cython.final
 @cython.no_gc
 cdef class Indices:
@@ -16,13 +20,6 @@ cdef class Indices:
 
     def __dealloc__(self):
         PyMem_Free(self.items)
-
-    cdef int64_t within(self, Py_ssize_t row, int64_t length) except -1:
-        """A row's index in a sequence of this length, counted from its start."""
-        cdef int64_t index = self.items[row]
-        if not -length <= index < length:
-            raise Irregular
-        return index if index >= 0 else index + length
 
     def __len__(self):
         return self.count

@@ -8,9 +8,10 @@ from libc.string cimport memcpy
 
 from onecopy._format.batch.arrays cimport describe_cell
 from onecopy._format.batch.column cimport (
-    ARRAY_CELL, IN_CELL, IN_TABLE, INT_CELL, NUMPY_SCALAR_CELL, TENSOR_CELL, Cell, Table, column_of, new_column,
+    ARRAY_CELL, IN_CELL, IN_TABLE, INT_CELL, NUMPY_SCALAR_CELL, TENSOR_CELL, Cell, column_of, new_column,
 )
-from onecopy._format.batch.indices cimport new_indices
+from onecopy._format.batch.indices cimport index_within, new_indices
+from onecopy._format.batch.table cimport Table, table_of
 from onecopy._format.pytypes.shared_object cimport Collection
 from onecopy._format.wire.array_layout cimport Layout
 from onecopy._format.wire.cpython cimport item_at, item_count
@@ -87,9 +88,9 @@ cdef Column rows_of_list(items, Indices indices):
     cdef Column column = new_column(indices.count, [])
     cdef Py_ssize_t row
     for row in range(indices.count):
-        prefetch(item_at(items, indices.within(row, item_count(items))))
+        prefetch(item_at(items, index_within(indices, row, item_count(items))))
     for row in range(indices.count):
-        column.set_object(row, <object>item_at(items, indices.within(row, item_count(items))))
+        column.set_object(row, <object>item_at(items, index_within(indices, row, item_count(items))))
     return column
 
 
@@ -99,23 +100,19 @@ cdef Column rows_of_array(array, Indices indices):
     cdef const uint8_t* first
     cdef Cell* cell
     cdef Py_ssize_t row
-    cdef int axis, kind = whole.cells.kind
+    cdef int kind = whole.cells.kind
     if kind != ARRAY_CELL and kind != TENSOR_CELL:
         raise Irregular
-    cdef Table table = Table.__new__(Table)
-    table.array, table.element = array, describe_cell(whole.cells, &layout, &first, False)
-    if table.element == NO_ELEMENT and kind == ARRAY_CELL:  # such as one of strings
+    cdef Table table = table_of(array, kind == TENSOR_CELL, &layout, &first)
+    if table is None and kind == ARRAY_CELL:  # such as one of strings
         return column_of([array[index] for index in indices.tolist()])
-    if table.element == NO_ELEMENT or layout.axes == 0:
+    if table is None:
         raise Irregular
     cdef Column column = new_column(indices.count, [table])
-    table.row.axes, table.row.itemsize = layout.axes - 1, layout.itemsize
-    for axis in range(table.row.axes):
-        table.row.shape[axis], table.row.strides[axis] = layout.shape[axis + 1], layout.strides[axis + 1]
     for row in range(indices.count):
         cell = column.cells + row
         cell.kind, cell.home, cell.owner = kind, IN_TABLE, <PyObject*>table
-        cell.bits = <int64_t>first + indices.within(row, layout.shape[0]) * layout.strides[0]
+        cell.bits = <int64_t>first + index_within(indices, row, layout.shape[0]) * layout.strides[0]
         prefetch(<void*>cell.bits)
     if kind == ARRAY_CELL and layout.axes == 1:
         as_scalars(column, table.element)

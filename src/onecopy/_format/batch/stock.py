@@ -24,8 +24,6 @@ _EXPECTED: list[tuple[object, str | None]] = [
     *[(np.empty(0).view(cls), "collate_numpy_array_fn") for cls in (np.ndarray, np.memmap)],
 ]
 _known: tuple[dict[Any, Any], bool] = {}, False  # torch's table of functions as last seen, and the verdict
-_new_storage: Callable[[int], Any] | None = None
-_own_storage = 0  # bytes
 
 
 def is_own(function: object, module: object, name: str) -> bool:
@@ -97,16 +95,17 @@ def is_plain_named_tuple(cls: Any) -> bool:
     )
 
 
-def use_storages(new_storage: Callable[[int], Any], least_size: int) -> None:
-    """From now on, put each output of at least so many bytes in a storage from this function."""
-    global _new_storage, _own_storage
-    _new_storage, _own_storage = new_storage, least_size
+def _empty_strided(shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any) -> Any:
+    return torch.empty_strided(shape, strides, dtype=dtype)
 
 
-def new_tensor(shape: tuple[int, ...], dtype: Any) -> Any:
-    if _new_storage is not None and (size := math.prod(shape) * dtype.itemsize) >= _own_storage:
-        return torch.empty(0, dtype=dtype).set_(_new_storage(size), 0, shape)
-    return torch.empty(shape, dtype=dtype)
+# Probe.QUICK_EMPTY
+_guards = getattr(getattr(torch._C, "_dynamo", None), "guards", None)
+empty_strided = getattr(_guards, "_empty_strided_cpu", _empty_strided)
+
+
+def on_new_storage(new_storage: Callable[[int], Any], shape: tuple[int, ...], dtype: Any) -> Any:
+    return torch.empty(0, dtype=dtype).set_(new_storage(math.prod(shape) * dtype.itemsize), 0, shape)
 
 
 def has_threads() -> bool:

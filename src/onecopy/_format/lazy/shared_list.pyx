@@ -8,8 +8,8 @@ from cpython.object cimport Py_EQ, Py_NE, PyObject_RichCompare, PyObject_RichCom
 from cpython.ref cimport PyObject
 from libc.stdint cimport uint8_t
 
-from onecopy._format.batch.column cimport Column, fill_from_list, new_column, set_item
-from onecopy._format.batch.indices cimport Indices
+from onecopy._format.batch.column cimport Column, fill_from_list, new_column, prefetch_items, set_item
+from onecopy._format.batch.indices cimport Indices, index_within
 from onecopy._format.lazy.lazy_collection cimport LazyCollection, find_open
 from onecopy._format.lazy.slots cimport Slots, new_slots
 from onecopy._format.read.reader cimport read, read_part
@@ -304,12 +304,16 @@ cdef class SharedList(LazyCollection):
         elif self.parts is None:
             fill_from_list(column, self.source, &self.lazy, self.start, self.step, self.size, indices)
         for row in range(indices.count if self.slots is None and self.parts is not None else 0):
-            index = self.start + self.step * indices.within(row, self.size)
+            index = self.start + self.step * index_within(indices, row, self.size)
             number = bisect_right(self.part_ends, index)
             part = self.parts[number]
             index = part.start + part.step * (index - <Py_ssize_t>self.part_ends[number] + part.size)
             set_item(column, row, column.origin_for(part.source), &part.lazy, index)
         return column
+
+    def _prefetch(self, Indices indices not None):
+        if self.slots is None and self.parts is None:
+            prefetch_items(self.source, &self.lazy, self.start, self.step, self.size, indices)
 
     def _stored_length(self):
         """The length of the stored list that this one is, or is a slice of. None if it is anything else."""

@@ -18,6 +18,7 @@ from libc.stdint cimport uint8_t
 from libc.string cimport memcpy, memmove
 
 from onecopy._format.batch.column cimport Origin
+from onecopy._format.batch.indices cimport index_within
 from onecopy._format.read.ledger cimport Entry, Ledger, entry_of
 from onecopy._format.read.snapshot cimport is_pointer
 from onecopy._format.read.tracking cimport read_at, read_plain
@@ -97,9 +98,9 @@ cdef class Slots:
         cdef Cursor cursor
         cdef int packing = UNPACKED
         for row in range(indices.count):
-            prefetch(self.words.items + indices.within(row, self.words.size))
+            prefetch(self.words.items + index_within(indices, row, self.words.size))
         for row in range(indices.count):
-            word = self.words.items[indices.within(row, self.words.size)]
+            word = self.words.items[index_within(indices, row, self.words.size)]
             if is_pointer(word):
                 column.set_object(row, <object>word)
                 continue

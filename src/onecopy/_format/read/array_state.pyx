@@ -2,13 +2,19 @@
 
 A state is a tuple of the geometry and then the elements. These are None where they lie in another part of the record,
 or in a PrivateMemory, where writes stick anyway.
+
+Most are *plain*: of the base class and a common dtype, with nothing attached, and with elements that are their own or lie
+in a PrivateMemory. Their state is a few words and any elements of their own, and no object is made for it.
 """
 
-from libc.stdint cimport uint8_t
+from cpython.mem cimport PyMem_Realloc
+from libc.stdint cimport int64_t, uint8_t
+from libc.string cimport memcmp, memcpy
 
-from onecopy._format.read.private_memory cimport is_in_private_memory
-from onecopy._format.wire.array_layout cimport Layout
-from onecopy._format.wire.ndarray cimport describe, owns_data
+from onecopy._format.read.private_memory cimport PrivateMemory, is_in_private_memory
+from onecopy._format.wire.array_layout cimport MAX_AXES, Layout
+from onecopy._format.wire.ndarray cimport base_of, describe, dtype_of, owns_data
+from onecopy._format.wire.tensor cimport NO_ELEMENT, describe_tensor, element_of, is_tensor
 
 import pickle
 from mmap import PAGESIZE
@@ -19,7 +25,80 @@ from onecopy._shm.dirty_pages import WrittenPages
 from onecopy._shm.memory_map import MemoryMap, mapping_at
 from onecopy._thresholds import WORTH_MOVING
 
-cdef object base_of = ndarray.base.__get__, dtype_of = ndarray.dtype.__get__
+cdef extern from "Python.h":
+    object PyObject_GenericGetDict(object, void*)
+
+cdef object array_class = ndarray
+
+cdef enum:
+    FIRST_AXIS = 3  # words before the shape
+
+cdef struct PlainState:
+    int64_t words[FIRST_AXIS + 2 * MAX_AXES]
+    Py_ssize_t size  # of the words that are in use, in bytes
+    const uint8_t* elements
+    Py_ssize_t own_size  # of the elements that are its own
+
+
+cdef bint find_plain_state(obj, PlainState* state, bint was_plain) except -1:
+    cdef Layout layout
+    cdef int axis, element
+    state.own_size = 0
+    if type(obj) is array_class:
+        dtype = dtype_of(obj)
+        state.elements, element, state.words[0] = describe(obj, &layout), element_of(dtype), <int64_t><void*>dtype
+        if owns_data(obj):
+            state.own_size = layout.span
+        elif type(base_of(obj)) is not PrivateMemory:
+            return False
+    elif is_tensor(obj):
+        try:
+            if not was_plain and not is_in_private_memory(obj.data_ptr()):
+                return False
+        except RuntimeError:  # it is sparse or nested
+            return False
+        element, state.words[0] = describe_tensor(obj, &layout, &state.elements, True), 0
+        if (was_plain and obj.grad is not None) or PyObject_GenericGetDict(obj, NULL):
+            return False
+    else:
+        return False
+    if element == NO_ELEMENT:
+        return False
+    state.words[1], state.words[2] = element | layout.flags << 8 | layout.axes << 16, <int64_t>state.elements
+    for axis in range(layout.axes):
+        state.words[FIRST_AXIS + 2 * axis] = layout.shape[axis]
+        state.words[FIRST_AXIS + 2 * axis + 1] = layout.strides[axis]
+    state.size = 8 * (FIRST_AXIS + 2 * layout.axes)
+    return True
+
+
+cdef bint add_plain_state(Bytes* states, obj) except -1:
+    """Append the state of a plain array or tensor. Returns False for any other object."""
+    cdef PlainState state
+    cdef void* grown
+    if not find_plain_state(obj, &state, False):
+        return False
+    cdef Py_ssize_t size = states.size + state.size + state.own_size
+    if size > states.capacity:
+        if (grown := PyMem_Realloc(states.data, size + states.size + 64)) == NULL:
+            raise MemoryError()
+        states.data, states.capacity = <char*>grown, size + states.size + 64
+    memcpy(states.data + states.size, state.words, state.size)
+    memcpy(states.data + states.size + state.size, state.elements, state.own_size)
+    states.size = size
+    return True
+
+
+cdef bint has_plain_state(const Bytes* states, Py_ssize_t* at, obj) except -1:
+    """Whether `obj` still has the state at this offset, which is then moved past it."""
+    cdef PlainState state
+    cdef Py_ssize_t start = at[0]
+    if not find_plain_state(obj, &state, True) or start + state.size + state.own_size > states.size:
+        return False
+    at[0] = start + state.size + state.own_size
+    if memcmp(states.data + start, state.words, state.size):
+        return False
+    return memcmp(states.data + start + state.size, state.elements, state.own_size) == 0
 
 
 def array_state(array):

@@ -268,7 +268,8 @@ cdef inline bint review(Entry entry) except -1:
             untie(entry.root)
     else:
         return False
-    if refcount(<PyObject*>entry) == 1 and entry.words.capacity <= LARGEST_SPARE and len(spares) < MOST_SPARES:
+    cdef bint is_small = entry.words.capacity + entry.raw.capacity // 8 <= LARGEST_SPARE
+    if refcount(<PyObject*>entry) == 1 and is_small and len(spares) < MOST_SPARES:
         entry.release()
         spares.append(entry)
     return True

@@ -75,7 +75,8 @@ array_skipper = skip_array
 
 
 cdef int skip_several(Source source, Cursor* cursor, int64_t count, int depth) except -1:
-    for _ in range(count):
+    cdef int64_t number
+    for number in range(count):
         skip(source, cursor, depth)
     return 0
 

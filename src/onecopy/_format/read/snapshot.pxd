@@ -1,5 +1,6 @@
 from cpython.ref cimport PyObject
 
+from onecopy._format.read.array_state cimport Bytes
 from onecopy._format.wire.parts cimport Pointers, Traits
 
 cdef enum:
@@ -20,6 +21,7 @@ cdef class Snapshot:
     cdef Py_ssize_t own_references  # to the root, from the snapshot and from the record itself
     cdef Py_ssize_t witness  # the first word of the part that was last found held, or 0
     cdef list states  # what `state_of` gave for each part that has a state, in order
+    cdef Bytes raw  # the states of the plain arrays and tensors, in order
     cdef list pickled  # if set before `take`: each opaque part, with its pickle. That shows most edits, not all
     cdef bint has_links
     cdef bint is_opaque  # whether it has a part that could change unseen

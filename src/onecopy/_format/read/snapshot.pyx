@@ -5,6 +5,8 @@ A snapshot lists each mutable part of the record with the addresses of its items
 cannot come to mean another object, and the same addresses mean the same types and bits. Each part takes these words:
 
     its address | 1,   its number of items << 24 | its reference count << 1 | 1,   the items
+
+A plain array or tensor has no items, and a state in `raw`.
 """
 
 cimport cython
@@ -13,10 +15,14 @@ from cpython.mem cimport PyMem_Free
 from cpython.ref cimport Py_XDECREF, Py_XINCREF
 from libc.string cimport memcmp, memcpy
 
+from onecopy._format.read.array_state cimport add_plain_state, has_plain_state
 from onecopy._format.wire.cpython cimport (
     PyDict_GET_SIZE, Traverse, Visit, item_count, items_of, refcount, traverse_slot,
 )
 from onecopy._format.wire.parts cimport is_flat_tuple, is_scalar, push, push_parts, reserve, traits_of
+from onecopy._format.wire.tensor cimport is_tensor
+
+import numpy as np
 
 from onecopy._format.pytypes import mutability
 from onecopy._format.pytypes.attributes import dict_of
@@ -26,7 +32,7 @@ from onecopy._shm.memory_map import MemoryMap
 
 cdef int IMMUTABLE = mutability.IMMUTABLE, OPAQUE = mutability.OPAQUE
 cdef int ARRAY = mutability.ARRAY, TENSOR = mutability.TENSOR
-cdef object private_memory = PrivateMemory, memory_map = MemoryMap
+cdef object private_memory = PrivateMemory, memory_map = MemoryMap, ndarray = np.ndarray
 
 cdef enum:
     HEAD = 2  # words before a part's items
@@ -49,13 +55,13 @@ cdef inline bint is_held_at(PyObject** head) noexcept:
 
 cdef bint is_immutable(obj) except -1:
     cls = type(obj)
-    if cls is dict or cls is list:
+    if cls is dict or cls is list or cls is ndarray:
         return False
     if cls is tuple:
         return is_flat_tuple(<PyObject*>obj)
-    return is_scalar(<PyObject*>obj) or cls is private_memory or cls is memory_map or (
-        traits_of(obj).mutability == IMMUTABLE
-    )
+    if is_scalar(<PyObject*>obj) or cls is private_memory or cls is memory_map:
+        return True
+    return not is_tensor(obj) and traits_of(obj).mutability == IMMUTABLE
 
 
 cdef int add_link(Links* links, obj) except -1:
@@ -113,11 +119,12 @@ cdef class Snapshot:
     def __dealloc__(self):
         self.release()
         PyMem_Free(self.words.items)
+        PyMem_Free(self.raw.data)
 
     cdef void release(self) noexcept:
         """Let go of the record, and be ready to take another."""
         cdef Py_ssize_t i, owned = self.owned
-        self.owned = self.words.size = self.witness = 0
+        self.owned = self.words.size = self.raw.size = self.witness = 0
         self.has_links = self.is_opaque = False
         for i in range(owned):
             if is_pointer(self.words.items[i]):
@@ -177,6 +184,9 @@ cdef class Snapshot:
             reserve(&self.words, HEAD + count)
             if count:
                 memcpy(self.words.items + head + HEAD, items_of(obj), count * sizeof(PyObject*))
+        elif references <= REFERENCE_MASK and add_plain_state(&self.raw, obj):
+            count = 0
+            reserve(&self.words, HEAD)
         else:
             traits = traits_of(obj)
             if traits.mutability == OPAQUE or references > REFERENCE_MASK:
@@ -203,7 +213,7 @@ cdef class Snapshot:
 
     cdef Py_ssize_t cost(self) except -1:
         """Roughly the bytes that a comparison looks at."""
-        cdef Py_ssize_t size = self.words.size * sizeof(PyObject*)
+        cdef Py_ssize_t size = self.words.size * sizeof(PyObject*) + self.raw.size
         for state in self.states or ():
             elements = None if state is None else state[len(state) - 1]
             size += len(elements) if type(elements) is bytes else MAPPED_COST if elements is False else 0
@@ -231,7 +241,7 @@ cdef class Snapshot:
 
     cdef bint is_changed(self, bint allows_caches=False) except -1:
         """With `allows_caches`, an instance may have gained private attributes and cached properties."""
-        cdef Py_ssize_t count, at = 0, state = 0
+        cdef Py_ssize_t count, at = 0, state = 0, compared = 0
         cdef PyObject** items
         cdef Traits traits
         while at < self.words.size:
@@ -244,6 +254,9 @@ cdef class Snapshot:
                         return True
             elif type(obj) is list:
                 if item_count(obj) != count or (count and memcmp(items_of(obj), items, count * sizeof(PyObject*))):
+                    return True
+            elif type(obj) is not tuple and count == 0:
+                if not has_plain_state(&self.raw, &compared, obj):
                     return True
             elif type(obj) is not tuple:
                 traits = traits_of(obj)

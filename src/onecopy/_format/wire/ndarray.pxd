@@ -4,6 +4,7 @@ from onecopy._format.wire.array_layout cimport Layout
 
 cdef int64_t plain_itemsize(dtype) noexcept
 cdef object dtype_of(array)
+cdef object base_of(array)
 cdef bint owns_data(array) noexcept
 cdef const uint8_t* describe(array, Layout* layout) except? NULL
 cdef object view_on(const Layout* layout, dtype, const uint8_t* lowest, owner)

@@ -41,6 +41,10 @@ cdef object dtype_of(array):
     return (<cnp.ndarray>array).descr
 
 
+cdef object base_of(array):
+    return cnp.get_array_base(<cnp.ndarray>array)
+
+
 cdef bint owns_data(array) noexcept:
     return cnp.PyArray_CHKFLAGS(<cnp.ndarray>array, cnp.NPY_ARRAY_OWNDATA)
 

@@ -138,11 +138,13 @@ cdef extern from *:
     #define ONECOPY_MAGIC "onecopy"
     #define ONECOPY_POSITION_MASK 0xFFFFFFFFFFFFULL
     #define onecopy_high_product(a, b) ((uint64_t)(((unsigned __int128)(a) * (b)) >> 64))
+    /* GCC drops a call of a function that only prefetches, unless that has some other effect. */
+    #define onecopy_prefetch(address) do { __builtin_prefetch(address); __asm__ volatile(""); } while (0)
     """
     const char* MAGIC "ONECOPY_MAGIC"
     const uint64_t POSITION_MASK "ONECOPY_POSITION_MASK"
     uint64_t high_product "onecopy_high_product"(uint64_t a, uint64_t b) nogil
-    void prefetch "__builtin_prefetch"(const void* address) nogil
+    void prefetch "onecopy_prefetch"(const void* address) nogil
 
 
 cdef inline bint is_lazy(int tag) noexcept nogil:

@@ -12,6 +12,7 @@ from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy, memset
 
 from onecopy._format.wire.array_layout cimport MAX_AXES, measure
+from onecopy._format.wire.tags cimport prefetch
 
 import sys
 
@@ -50,8 +51,13 @@ cdef struct Exchange:
 
 cdef enum:
     ON_CPU = 1
+    FLOAT_CODE = 2
+    BFLOAT_CODE = 4
+    COMPLEX_CODE = 5
     MALLOC_ALIGNMENT = 16
     LONG_COPY = 1 << 16  # bytes from which a copy releases the GIL
+    CACHE_LINE = 64
+    PREFETCHED = 1024  # bytes
     ELEMENTS = 17
 
 # For each element: its name in torch, its letter in NumPy, its code in DLPack, and its size.
@@ -64,7 +70,7 @@ cdef tuple DESCRIPTIONS = (
 cdef uint32_t[ELEMENTS] codes
 cdef int[ELEMENTS] sizes
 cdef list numpy_dtypes = [None] * ELEMENTS, torch_dtypes = [None] * ELEMENTS
-cdef dict by_dtype_class = {}, by_scalar_class = {}, by_torch_dtype = {}
+cdef dict by_dtype_class = {}, by_scalar_class = {}, by_torch_dtype = {}, modules = sys.modules
 cdef object recent_dtype = None, tensor_class = None, strided = None
 cdef int recent_element = NO_ELEMENT
 cdef Exchange* exchange = NULL
@@ -93,8 +99,8 @@ cdef bint has_torch() except -1:
     cdef Exchange* table
     if tensor_class is not None:
         return True
-    torch = sys.modules.get("torch")
-    if not hasattr(torch, "Tensor") or not hasattr(torch, "from_numpy"):
+    torch = modules.get("torch")
+    if torch is None or not hasattr(torch, "Tensor") or not hasattr(torch, "from_numpy"):
         return False
     for element in range(ELEMENTS - 1, 0, -1):
         if (dtype := getattr(torch, DESCRIPTIONS[element][0], None)) is not None:
@@ -170,7 +176,7 @@ cdef object tensor_on(const Layout* layout, int element, const uint8_t* lowest, 
 
     It needs `has_exchange` and `has_tensor_strides`.
     """
-    cdef int axis, shift = 0
+    cdef int axis, line, shift = 0
     cdef size_t head = sizeof(DLManagedTensor) + MALLOC_ALIGNMENT * layout.axes  # the shape and the strides follow it
     cdef DLManagedTensor* managed = <DLManagedTensor*>malloc(head + (layout.span if owner is None else 0))
     cdef PyObject* made
@@ -186,19 +192,22 @@ cdef object tensor_on(const Layout* layout, int element, const uint8_t* lowest, 
         shift += 1
     for axis in range(layout.axes):
         tensor.shape[axis], tensor.strides[axis] = layout.shape[axis], layout.strides[axis] >> shift
+    cdef uint8_t* copy = <uint8_t*>managed + head
     if owner is None:
-        tensor.data = <uint8_t*>managed + head
-        if layout.span < LONG_COPY:
-            memcpy(<uint8_t*>tensor.data, lowest, layout.span)
-        else:
-            with nogil:
-                memcpy(<uint8_t*>tensor.data, lowest, layout.span)
+        tensor.data = copy
     else:
         tensor.data, managed.owner = lowest, <PyObject*>owner
         Py_XINCREF(managed.owner)
+    for line in range((min(layout.span, <int64_t>PREFETCHED) + CACHE_LINE - 1) // CACHE_LINE):
+        prefetch(lowest + line * CACHE_LINE)  # they arrive while torch makes the tensor
     exchange.to_object(managed, &made)
     result = <object>made
     Py_XDECREF(made)
+    if owner is None and layout.span < LONG_COPY:
+        memcpy(copy, lowest, layout.span)
+    elif owner is None:
+        with nogil:
+            memcpy(copy, lowest, layout.span)
     return result
 
 
@@ -210,10 +219,10 @@ cdef int describe_tensor(tensor, Layout* layout, const uint8_t** lowest, bint is
     """
     cdef DLTensor described
     cdef int axis, element = NO_ELEMENT
-    if not is_tensor(tensor) or tensor.requires_grad or tensor.is_neg():
+    if not is_tensor(tensor):
         return NO_ELEMENT
     if exchange == NULL or not is_likely_plain:
-        if not tensor.is_cpu or tensor.layout is not strided or tensor.is_nested:
+        if not tensor.is_cpu or tensor.layout is not strided or tensor.is_nested or tensor.is_neg():
             return NO_ELEMENT
         if (element := element_of_torch(tensor.dtype)) == NO_ELEMENT or any(getattr(tensor, "names", ())):
             return NO_ELEMENT
@@ -226,8 +235,12 @@ cdef int describe_tensor(tensor, Layout* layout, const uint8_t** lowest, bint is
             element = element_of_code(described.dtype) if described.device_type == ON_CPU else NO_ELEMENT
     except (RuntimeError, BufferError):  # it has no memory of its own
         return NO_ELEMENT
-    if element == NO_ELEMENT or described.axes > MAX_AXES or (codes[element] & 0xFF == 5 and tensor.is_conj()):
+    if element == NO_ELEMENT or described.axes > MAX_AXES:
         return NO_ELEMENT
+    cdef int code = codes[element] & 0xFF
+    if code in (FLOAT_CODE, BFLOAT_CODE, COMPLEX_CODE):  # no public call gives any other a gradient or a lazy sign
+        if tensor.requires_grad or tensor.is_neg() or (code == COMPLEX_CODE and tensor.is_conj()):
+            return NO_ELEMENT
     layout.flags, layout.axes, layout.itemsize = 0, described.axes, sizes[element]
     for axis in range(layout.axes):
         if exchange == NULL:

@@ -8,7 +8,7 @@ from onecopy._format.batch import collate as native
 from onecopy._format.batch.indices import Indices
 from onecopy._format.batch.stock import has_stock_rules, is_own
 from onecopy._hooks import Patch, patch
-from onecopy._loader.fetching.gather import gather
+from onecopy._loader.fetching.gather import gather, prefetch_records
 
 _LONGEST_PAUSE = 64  # batches
 _Fetcher: Any = stock_fetchers._MapDatasetFetcher
@@ -34,7 +34,10 @@ def _fetch(self: Any, indices: Any) -> Any:
             else:
                 self._onecopy_pause = 0, 0
                 return batch
-    return _stock_fetch(self, indices.tolist() if type(indices) is Indices else indices)
+    if type(indices) is Indices:
+        prefetch_records(self.dataset, indices)
+        indices = indices.tolist()
+    return _stock_fetch(self, indices)
 
 
 def takes_indices() -> bool:

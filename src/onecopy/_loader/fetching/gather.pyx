@@ -19,7 +19,7 @@ from onecopy._format.pytypes.shared_object cimport Collection
 from onecopy._format.wire.tensor cimport is_tensor
 
 from bisect import bisect_right
-from types import FunctionType, MemberDescriptorType
+from types import FunctionType, GetSetDescriptorType, MemberDescriptorType
 
 import numpy as np
 import torch.utils.data.dataset as stock_datasets
@@ -36,6 +36,7 @@ cdef extern from "Python.h":
 
 cdef enum:
     DEEPEST = 32  # datasets inside each other
+    MOST_ATTRIBUTES = 64
 
 cdef object ndarray = np.ndarray, memmap = np.memmap, EVERY = slice(None), ABSENT = object()
 cdef object plain_getattribute = object.__getattribute__
@@ -289,3 +290,13 @@ def gather(dataset, given):
 def column_of_dataset(dataset, given):
     """`dataset[i]` for each of these indices as one column, or any error."""
     return (<Each?>samples_of(dataset, indices_of(given), 0)).as_column()
+
+
+def prefetch_records(dataset, Indices indices not None):
+    """Have the processor fetch the records at these indices from the dataset's own lists, in case they are read."""
+    if type(class_attribute(type(dataset), "__dict__")) is not GetSetDescriptorType:
+        return
+    attributes = PyObject_GenericGetAttr(dataset, "__dict__")
+    for value in list(attributes.values()) if len(attributes) <= MOST_ATTRIBUTES else ():
+        if type(value) is SharedList:
+            value._prefetch(indices)

@@ -2,6 +2,7 @@
 
 The batch is pickled with its arrays taken out, and a table describes their blocks. The bytes of those follow
 the pickle, in the datagram if all is small and else in one slab. A large block has a slab of its own.
+`plain_batch` makes the table and the body of the commonest messages, without pickle.
 
 The rule is that a batch arrives as it would through the stock loader if no data were shared. So whatever is
 unusual is left to torch's or NumPy's own reduction, and only the storages in that are taken out.
@@ -19,6 +20,7 @@ import torch
 from onecopy._format.wire.ndarray import is_plain, lowest_address
 from onecopy._loader.arrival import allocate
 from onecopy._loader.blocks import DTYPE_NUMBERS, Table
+from onecopy._loader.plain_batch import put_together, take_apart
 from onecopy._loader.slabs.pool import SlabPool
 from onecopy._loader.slabs.worker_side import DirectSlab, claim_direct_slab
 from onecopy._loader.storage_views import add_tensors
@@ -30,8 +32,8 @@ from onecopy._shm.memory_map import mapping_at
 from onecopy._transport.channel import LARGEST_DATAGRAM
 from onecopy._transport.segment_handles import or_lost
 
-# The sizes of the table and the pickle, and whether they are in the first slab.
-_HEADER = struct.Struct("qq?")
+# The sizes of the table and the body, whether they are in the first slab, and whether the message is plain.
+_HEADER = struct.Struct("qq??")
 _Tensor, _Parameter, _STRIDED, _CPU = torch.Tensor, torch.nn.Parameter, torch.strided, torch.device("cpu")
 
 
@@ -141,25 +143,35 @@ class _Unpickler(pickle.Unpickler):
         return super().find_class(module, name)
 
 
-def pack(batch: object, slab_pool: SlabPool) -> tuple[bytes, list[Descriptor | DirectSlab]]:
-    """A batch's datagram and slabs. Afterwards only each `DirectSlab` still depends on the batch's memory."""
+def _pickled(batch: object) -> tuple[bytes, _Pickler]:
+    """The body, and the pickler. That has the table, and keeps alive the arrays that reductions have made."""
     file = io.BytesIO()
     pickler = _Pickler(file)
     pickler.dump(batch)
-    body, table = file.getvalue(), pickler.table
     for tensors in pickler.tensors.values():
-        add_tensors(table, tensors)
-    head = pickle.dumps(table.entries) if table.entries else b""
-    spans = [vectored_io.address_of(head), len(head), vectored_io.address_of(body), len(body), *table.spans]
+        add_tensors(pickler.table, tensors)
+    return file.getvalue(), pickler
+
+
+def pack(batch: object, slab_pool: SlabPool) -> tuple[bytes, list[Descriptor | DirectSlab]]:
+    """A batch's datagram and slabs. Afterwards only each `DirectSlab` still depends on the batch's memory."""
+    large: list[list[int]] = []
+    if plain := take_apart(batch, _Pickler.keeps_live):
+        head, body, spans = plain
+    else:
+        body, pickler = _pickled(batch)
+        table = pickler.table
+        head, spans, large = pickle.dumps(table.entries) if table.entries else b"", table.spans, table.large
+    spans = [vectored_io.address_of(head), len(head), vectored_io.address_of(body), len(body), *spans]
     size = sum(spans[1::2])
     in_slab = _HEADER.size + size > LARGEST_DATAGRAM
-    datagram = _HEADER.pack(len(head), len(body), in_slab)
+    datagram = _HEADER.pack(len(head), len(body), in_slab, plain is not None)
     files: list[Descriptor | DirectSlab] = []
     if in_slab:
         files.append(filled_slab(slab_pool, spans))
     else:
         datagram += vectored_io.gather(spans)
-    for span in table.large:
+    for span in large:
         files.append(claim_direct_slab(*span) or filled_slab(slab_pool, span))
     return datagram, files
 
@@ -176,7 +188,7 @@ def filled_slab(slab_pool: SlabPool, spans: list[int]) -> Descriptor:
 
 
 def unpack(datagram: bytes, files: list[Descriptor], slab_pool: SlabPool) -> Any:
-    table_size, body_size, in_slab = _HEADER.unpack_from(datagram)
+    table_size, body_size, in_slab, is_plain_batch = _HEADER.unpack_from(datagram)
     head_size = table_size + body_size
     if in_slab:
         packed = files.pop(0)
@@ -184,13 +196,17 @@ def unpack(datagram: bytes, files: list[Descriptor], slab_pool: SlabPool) -> Any
         vectored_io.read(packed.fd, 0, [vectored_io.address_of(head), head_size])
     else:
         head = datagram[_HEADER.size : _HEADER.size + head_size]
-    # `head` starts with the table's pickle, or without a table is the batch's. `loads` reads only the first.
-    parts, spans = allocate(pickle.loads(head), files, slab_pool) if table_size else ({}, [])
+    if is_plain_batch:
+        batch, spans = put_together(head, table_size)
+    else:  # `head` starts with the table's pickle, if there is one, and `loads` reads only the first
+        parts, spans = allocate(pickle.loads(head), files, slab_pool) if table_size else ({}, [])
     if in_slab:
         vectored_io.read(packed.fd, head_size, spans)
         slab_pool.give_back(packed)
     elif spans:
         vectored_io.scatter(datagram, _HEADER.size + head_size, spans)
+    if is_plain_batch:
+        return batch
     if not parts:
         return pickle.loads(head)
     unpickler = _Unpickler(io.BytesIO(head[table_size:]))

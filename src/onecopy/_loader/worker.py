@@ -11,6 +11,7 @@ from onecopy._format.batch.arrays import use_storages
 from onecopy._loader import torch_internals
 from onecopy._loader.batch_pickle import keep_shared_memory_live
 from onecopy._loader.batch_queue import BatchQueue
+from onecopy._loader.fetching import fetcher  # noqa: F401  its patch takes the `Indices` of a task
 from onecopy._loader.slabs.worker_side import new_storage
 from onecopy._os.worker_lifetime import end_with_parent
 from onecopy._thresholds import OWN_SLAB

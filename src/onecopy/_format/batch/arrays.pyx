@@ -3,11 +3,12 @@
 
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.ref cimport PyObject
-from libc.stdint cimport int64_t, uint64_t
+from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
 from onecopy._format.batch.column cimport ARRAY_CELL, IN_TABLE, TENSOR_CELL
 from onecopy._format.batch.table cimport Table
+from onecopy._format.wire.array_layout cimport is_contiguous
 from onecopy._format.wire.ndarray cimport describe, dtype_of
 from onecopy._format.wire.tensor cimport (
     NO_ELEMENT, describe_tensor, element_of, has_exchange, has_tensor_strides, numpy_dtype, size_of, torch_dtype,
@@ -57,16 +58,6 @@ cdef inline void copy_geometry(Layout* target, const Layout* source) noexcept:
     target.axes, target.itemsize = source.axes, source.itemsize
     for axis in range(source.axes):
         target.shape[axis], target.strides[axis] = source.shape[axis], source.strides[axis]
-
-
-cdef inline bint is_contiguous(const Layout* layout) noexcept:
-    cdef int axis
-    cdef uint64_t run = layout.itemsize
-    for axis in range(layout.axes - 1, -1, -1):
-        if <uint64_t>layout.strides[axis] != run and layout.shape[axis] != 1:
-            return False
-        run *= layout.shape[axis]
-    return True
 
 
 cdef object new_output(int element, tuple shape, uint8_t** data):

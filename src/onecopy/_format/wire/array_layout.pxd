@@ -1,4 +1,4 @@
-from libc.stdint cimport int64_t, uint8_t
+from libc.stdint cimport int64_t, uint8_t, uint64_t
 
 from onecopy._format.wire.cursor cimport Cursor
 from onecopy._format.wire.sink cimport Sink
@@ -24,3 +24,13 @@ cdef void close_gaps(Layout* layout) noexcept
 cdef void gather(const Layout* layout, const uint8_t* lowest, uint8_t* target) noexcept nogil
 cdef int put_layout(Sink sink, const Layout* layout) except -1
 cdef int take_layout(Cursor* cursor, Layout* layout) except -1
+
+
+cdef inline bint is_contiguous(const Layout* layout) noexcept:
+    cdef int axis
+    cdef uint64_t run = layout.itemsize
+    for axis in range(layout.axes - 1, -1, -1):
+        if <uint64_t>layout.strides[axis] != run and layout.shape[axis] != 1:
+            return False
+        run *= layout.shape[axis]
+    return True

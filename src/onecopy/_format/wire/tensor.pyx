@@ -74,6 +74,7 @@ cdef dict by_dtype_class = {}, by_scalar_class = {}, by_torch_dtype = {}, module
 cdef object recent_dtype = None, tensor_class = None, strided = None
 cdef int recent_element = NO_ELEMENT
 cdef Exchange* exchange = NULL
+cdef bint has_names = False  # whether this version can name axes
 
 
 cdef int list_elements() except -1:
@@ -94,7 +95,7 @@ list_elements()
 
 cdef bint has_torch() except -1:
     """Whether torch is imported. The first time that it is, this notes its classes."""
-    global exchange, strided, tensor_class
+    global exchange, has_names, strided, tensor_class
     cdef int element
     cdef Exchange* table
     if tensor_class is not None:
@@ -110,7 +111,7 @@ cdef bint has_torch() except -1:
         table = <Exchange*>PyCapsule_GetPointer(capsule, "dlpack_exchange_api")
         if table.major == 1 and table.describe != NULL:
             exchange = table
-    strided, tensor_class = torch.strided, torch.Tensor
+    has_names, strided, tensor_class = hasattr(torch.Tensor, "names"), torch.strided, torch.Tensor
     return True
 
 
@@ -224,7 +225,7 @@ cdef int describe_tensor(tensor, Layout* layout, const uint8_t** lowest, bint is
     if exchange == NULL or not is_likely_plain:
         if not tensor.is_cpu or tensor.layout is not strided or tensor.is_nested or tensor.is_neg():
             return NO_ELEMENT
-        if (element := element_of_torch(tensor.dtype)) == NO_ELEMENT or any(getattr(tensor, "names", ())):
+        if (element := element_of_torch(tensor.dtype)) == NO_ELEMENT or (has_names and any(tensor.names)):
             return NO_ELEMENT
     try:
         if exchange == NULL:

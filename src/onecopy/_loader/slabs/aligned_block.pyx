@@ -4,6 +4,7 @@ torch's allocator uses `posix_memalign`, and glibc before 2.38 cannot reuse such
 have settled beside it. A loop that kept a label from each batch would then hold most of the batches too.
 """
 
+cimport cython
 from cpython.buffer cimport PyBuffer_FillInfo
 from libc.stdlib cimport free, malloc
 
@@ -11,12 +12,9 @@ cdef enum:
     ALIGNMENT = 64  # as torch's own
 
 
+@cython.final
 cdef class AlignedBlock:
     """A writable buffer from plain `malloc`, whose start is aligned by hand."""
-
-    cdef void* memory
-    cdef readonly size_t address
-    cdef Py_ssize_t size
 
     def __cinit__(self, Py_ssize_t size):
         self.size = size

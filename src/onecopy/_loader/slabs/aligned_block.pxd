@@ -1,0 +1,8 @@
+cimport cython
+
+
+@cython.final
+cdef class AlignedBlock:
+    cdef void* memory
+    cdef readonly size_t address
+    cdef Py_ssize_t size

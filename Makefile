@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE := $(shell find src -name '*.pyx' -o -name '*.pxd')
 BENCHMARKS := reading building workers exact_reading exact_memory cliffs scaling alternatives windows tree \
-	ranks merging recording loading batches gathering orders idle_workers ring cache projection watching surroundings overhead unchanged
+	ranks merging recording loading batches gathering orders array_reads idle_workers ring cache projection watching surroundings overhead unchanged
 
 PYTEST = $(BIN)/python -m pytest -q $(PYTEST_OPTIONS)
 # Many tests mostly wait, so 3 at once suit even 2 cores.

@@ -86,7 +86,7 @@ class ForkHook(Enum):
     DESCRIPTOR_SERVER = "before and after, through pthread_atfork: the server pauses, with no file open"
     MUTEXES = "in the child: the parent's named mutexes are closed"
     BYTE_LOCKS = "in the child: the parent's range locks are closed"
-    PINS = "before, through pthread_atfork: the locks on a ring's mapped records become common to both"
+    PINS = "before, through pthread_atfork: the locks on a ring's mapped records are marked to be taken again"
     CATALOG = "in the child: it lists the segments that it inherited"
     RECEIPTS = "in the child: the parent's handles in transit are forgotten"
     CALL_WATCH = "in the child: a lock that another thread held is replaced"

@@ -17,7 +17,7 @@ from torch.utils.data import ConcatDataset, DataLoader, Dataset, IterableDataset
 
 from helpers.memory import MIB, held
 from helpers.sample_data import records
-from onecopy import OneCopyError, audit, share, zeros
+from onecopy import OneCopyError, audit, share, zeros, upgrade
 
 
 class Holder(Dataset):
@@ -135,6 +135,7 @@ def test_a_loader_gives_its_settings_batches_and_indices():
     findings = {each.path: each.bytes for each in audit(loader).findings}
     assert findings["loader.prefetch_factor"] == pytest.approx(13 * MIB, rel=0.01)
     assert findings["loader.sampler"] == 48 * 200_000
+    assert "loader.sampler" not in [each.path for each in audit(upgrade(loader)).findings]
     loader = DataLoader(loader.dataset, num_workers=2, multiprocessing_context="spawn")
     assert [(each.path, each.bytes) for each in audit(loader).findings] == [("dataset.array", 16 * MIB)]
 

@@ -91,6 +91,9 @@ EDITS = {
     "masked": (lambda: np.ma.array([1, 2], mask=[0, 1]), "r.mask[0] = True"),
     "tensor": (lambda: torch.zeros(1), "r.add_(1)"),
     "tensor through NumPy": (lambda: {"t": torch.zeros(3)}, "r['t'].numpy()[0] = 1"),
+    "tensor's data": (lambda: torch.zeros(4), "r.data = r.view(2, 2)"),
+    "tensor's dtype": (lambda: torch.zeros(4), "r.data = r.view(r.int().dtype)"),
+    "tensor's requires_grad": (lambda: torch.zeros(3), "r.requires_grad_()"),
     "tensor's shape": (lambda: torch.zeros(3), "r.unsqueeze_(0)"),
 }
 
@@ -133,6 +136,13 @@ def test_a_held_record_is_one_object_by_every_way_to_it():
     assert record is data.by_id[207] is data.groups[7][2] is data.rows[200:][7] is ([0] + data.rows)[208]  # noqa: RUF005
     pairs = share([(f"{i}.jpg", i) for i in range(9)], exact=True)
     assert pairs[3] is pairs[3]
+
+
+def test_what_is_attached_to_a_tensor_sticks():
+    rows = share([torch.zeros(3) for _ in range(100)], exact=True)
+    rows[70].note, rows[71].grad = 1, torch.ones(3)
+    forget(rows)
+    assert (rows[70].note, rows[71].grad.sum(), ledger_size(rows)) == (1, 3, 2)
 
 
 def test_nan_is_found_by_identity():

@@ -1,6 +1,7 @@
 """A store whose bytes are damaged raises, and never crashes."""
 
 import random
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -43,3 +44,29 @@ class TestDamagedBytes:
             except Exception as error:
                 refused += isinstance(error, OneCopyError)
         assert refused > 1000
+
+    @pytest.mark.parametrize("exact", [False, True])
+    @pytest.mark.filterwarnings("ignore")
+    def test_nor_does_a_gather(self, exact):
+        torch = pytest.importorskip("torch")
+        common, volume = ["é", 2**70, b"b"], np.ones((40, 6))
+        rows = [
+            {
+                "a": (n, [1.5, 2.5], np.float32(1), volume[n], np.ones(3)),
+                4: torch.ones(2, 3).T,
+                "c": common[::2],
+            }
+            for n in range(40)
+        ]
+        store, position = share(rows, exact=False)._handle().arguments
+        data, rng, gathered = bytes(store.buffer), random.Random(0), 0
+        start = int.from_bytes(data[position + 33 : position + 39], "little")
+        for _ in range(3000):
+            bad = bytearray(data)
+            for _ in range(rng.randint(1, 2)):
+                bad[start + rng.randrange(500)] = rng.choice([0, 255, rng.randrange(40), rng.randrange(256)])
+            with suppress(Exception):
+                store = Store(bytes(bad))
+                (root,) = (store.exact_form() if exact else store).roots([position])
+                gathered += len(root.batch([0, 1, 2, 3, 4])) == 3
+        assert 100 < gathered < 2900

@@ -264,3 +264,28 @@ def test_a_batch_that_is_sent_on(columns, sent_storages):
 
 def test_the_file_system_strategy():
     assert run_python(Path(__file__).with_name("scripts") / "file_system_strategy.py") == "True\n"
+
+
+def test_a_plain_batch_keeps_its_values_and_its_aliases():
+    def make(_):
+        names, pair = ["a", "\ud800é", b"b", None, True, 2**70, -0.0], ([], 1)
+        return {1: names, "t": (torch.ones(2, 1).T, [torch.tensor(True), names]), None: [pair, pair], "e": ()}
+
+    (batch,) = received(DataLoader, make)
+    assert_same(batch, make(0))
+    assert batch[1] is batch["t"][1][1]
+    assert batch[None][0] is batch[None][1]
+    assert traits(batch["t"][0]) == traits(received(StockLoader, make)[0]["t"][0])
+
+
+def test_what_only_looks_like_a_plain_batch():
+    def make(index):
+        cycle, twice = [], [torch.ones(2)]
+        cycle.append(cycle)
+        return [(..., torch.ones(1)), cycle, (twice, twice), {(1, 2): bytearray(2)}][index]
+
+    dots, cycle, twice, other = received(DataLoader, make, 4)
+    assert dots[0] is ...
+    assert cycle[0] is cycle
+    assert twice[0] is twice[1]
+    assert_same(other, make(3))

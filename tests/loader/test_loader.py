@@ -164,7 +164,6 @@ def test_aliases_strides_and_shared_data():
 @pytest.mark.parametrize(
     "wrap", [lambda data: data, lambda data: Subset(Subset(data, range(50, 0, -1)), [3, 1, 4] * 9)]
 )
-@pytest.mark.guards("Patch.TORCH_FETCHER")
 def test_a_tensor_dataset_is_gathered_in_one_step(wrap, monkeypatch):
     tensors = (
         torch.rand(60, 70_000),

@@ -40,6 +40,13 @@ def test_what_would_gain_nothing_is_left_alone():
     assert "forked workers read large arrays without copying them" in seen["array_under_fork"].line
 
 
+def test_batches_are_gathered_with_or_without_workers():
+    seen = compare(CASES, "subset_without_workers", "many_tensors", check_seconds=30)
+    assert seen["subset_without_workers"].notes == {"moved": [False, True]}
+    assert "Moved dataset.datasets[0].indices" in seen["subset_without_workers"].line
+    assert seen["many_tensors"].notes["moved"]  # one by one, they would be too slow to read
+
+
 def test_what_differs_or_fails_stays_and_is_named():
     seen = compare(
         PICKY,

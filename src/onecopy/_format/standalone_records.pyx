@@ -66,13 +66,16 @@ cdef class RecordSource(Source):
         return read(self, &reading)
 
     def decode(self, padded):
-        """Decode a record from its bytes, or from a mapping of them, on which its large arrays then lie."""
+        """Decode a record from its bytes, or from a mapping of them, which then keeps only its large arrays."""
         cdef ReadState reading
         begin_read(&reading, self)
         reading.cursor = cursor_on(padded)
-        if type(padded) is PinnedMapping:
-            reading.owner = <PyObject*>padded
-        return read(self, &reading)
+        if type(padded) is not PinnedMapping:
+            return read(self, &reading)
+        reading.pinned = <PyObject*>padded
+        record = read(self, &reading)
+        (<PinnedMapping>padded).release_rest()
+        return record
 
     def column(self, list records not None):
         """The `Column` of these records, each as `decode` takes it."""

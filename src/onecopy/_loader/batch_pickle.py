@@ -157,7 +157,7 @@ def pack(batch: object, slab_pool: SlabPool) -> tuple[bytes, list[Descriptor | D
     """A batch's datagram and slabs. Afterwards only each `DirectSlab` still depends on the batch's memory."""
     large: list[list[int]] = []
     if plain := take_apart(batch, _Pickler.keeps_live):
-        head, body, spans = plain
+        head, body, spans, _ = plain
     else:
         body, pickler = _pickled(batch)
         table = pickler.table

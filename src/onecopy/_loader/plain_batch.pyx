@@ -15,7 +15,9 @@ from libc.string cimport memcpy
 from onecopy._format.batch.indices cimport Indices, new_indices
 from onecopy._format.wire.array_layout cimport Layout, is_contiguous, measure
 from onecopy._format.wire.parts cimport Pointers, push
-from onecopy._format.wire.tensor cimport NO_ELEMENT, describe_tensor, has_exchange, size_of, tensor_on, torch_dtype
+from onecopy._format.wire.tensor cimport (
+    NO_ELEMENT, UNKNOWN, describe_tensor, has_exchange, size_of, tensor_on, torch_dtype,
+)
 from onecopy._loader.slabs.aligned_block cimport AlignedBlock
 
 import marshal
@@ -46,6 +48,7 @@ cdef inline bint is_scalar(obj) noexcept:
 cdef class Sender:
     cdef Pointers table
     cdef list spans
+    cdef list storages  # which keep the spans valid if another thread assigns to `.data`
     cdef Py_ssize_t containers
     cdef bint keeps_live
 
@@ -96,12 +99,13 @@ cdef class Sender:
     cdef bint add_tensor(self, tensor) except -1:
         cdef Layout layout
         cdef const uint8_t* first
-        cdef int axis, element = describe_tensor(tensor, &layout, &first, False)
+        cdef int axis, element = describe_tensor(tensor, &layout, &first, UNKNOWN)
         if element == NO_ELEMENT or not 0 < layout.span < OWN_SLAB or not is_contiguous(&layout):
             return False
         if <int64_t>tensor.storage_offset() * layout.itemsize % ALIGNMENT:
             return False
-        if self.keeps_live and (tensor.untyped_storage().is_shared() or mapping_at(<size_t>first) is not None):
+        self.storages.append(storage := tensor.untyped_storage())
+        if self.keeps_live and (storage.is_shared() or mapping_at(<size_t>first) is not None):
             return False
         self.add_word(element)
         self.add_word(layout.axes)
@@ -125,13 +129,14 @@ cdef bint overlap(list spans) except -1:
 
 
 def take_apart(batch, bint keeps_live):
-    """Its table, its body and the spans of its bytes, or None if it is not plain."""
+    """Its table, its body, the spans of its bytes and what keeps those. None if it is not plain."""
     cdef Sender sender = Sender.__new__(Sender)
-    sender.spans, sender.keeps_live = [], keeps_live
+    sender.spans, sender.storages, sender.keeps_live = [], [], keeps_live
     body = sender.body_of(batch, 0)
     if body is NOT_PLAIN or overlap(sender.spans):
         return None
-    return PyBytes_FromStringAndSize(<char*>sender.table.items, 8 * sender.table.size), dumps(body), sender.spans
+    table = PyBytes_FromStringAndSize(<char*>sender.table.items, 8 * sender.table.size)
+    return table, dumps(body), sender.spans, sender.storages
 
 
 @cython.final

@@ -24,6 +24,16 @@ class Steps(NamedTuple):
     after_read: Callable[[], None]  # raises if the reads so far have done what they must not
 
 
+def _gather_of(loader: Any) -> Callable[[Any, list[Any]], Any] | None:
+    """The function that gathers this loader's batches where its dataset allows, if it has the stock collation."""
+    if loader is None or loader.batch_sampler is None:
+        return None
+    from onecopy._format.batch.stock import has_stock_rules, is_default_collate
+    from onecopy._loader.fetching.gather import gather
+
+    return gather if is_default_collate(loader.collate_fn) and has_stock_rules() else None
+
+
 class LoaderReader(Reader):
     """Adds two kinds of read: "collated" batches, and the "sampled" batch that the sampler gives next."""
 
@@ -34,6 +44,7 @@ class LoaderReader(Reader):
         self._has_keys = self._has_keys and subject.loader is None
         self._batches: Iterator[Any] | None = None
         self._guards: ExitStack | None = None
+        self._gather = _gather_of(subject.loader)
 
     def path_of(self, read: Read) -> str:
         names = {"collated": "batch", "sampled": f"list(loader)[{read.at}]"}
@@ -87,6 +98,12 @@ class LoaderReader(Reader):
             samples = list(islice(self._items, read.size))
         else:
             indices = [self._indices[at % len(self._indices)] for at in range(read.at, read.at + read.size)]
+            if self._gather is not None:
+                with suppress(Exception):  # as the job's loader would, so that its speed is what is compared
+                    return [
+                        self._gather(self.dataset, indices[at : at + step])
+                        for at in range(0, read.size, step)
+                    ]
             samples = [
                 each for at in range(0, read.size, step) for each in self._fetch(indices[at : at + step])
             ]

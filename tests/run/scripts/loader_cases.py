@@ -8,7 +8,15 @@ import warnings
 import numpy as np
 import torch
 from loader_basics import Rows, digest, epoch, loader_of
-from torch.utils.data import DataLoader, Dataset, IterableDataset, Sampler, get_worker_info
+from torch.utils.data import (
+    ConcatDataset,
+    DataLoader,
+    Dataset,
+    IterableDataset,
+    Sampler,
+    Subset,
+    get_worker_info,
+)
 
 from helpers.unchanged_jobs import case, is_shared, note, rows, run_cases
 
@@ -166,6 +174,30 @@ def small():
 def no_workers():
     dataset = Rows()
     found = epoch(loader_of(dataset, num_workers=0))
+    note(moved=is_shared(dataset.rows))
+    return found
+
+
+@case
+def subset_without_workers():
+    dataset = Rows()
+    picks = Subset(dataset, [number % 400 + 300 for number in range(100_000)])
+    batches = iter(loader_of(ConcatDataset([picks, Rows()]), num_workers=0, shuffle=True))
+    stock, torch.tensor = (
+        torch.tensor,
+        lambda *args, **options: note(by_torch=True) or stock(*args, **options),
+    )
+    found = [next(batches), next(batches)]
+    torch.tensor = stock
+    note(moved=[is_shared(dataset.rows), is_shared(picks.indices)])
+    return digest(found)
+
+
+@case
+def many_tensors():
+    dataset = Rows()
+    dataset.rows = [[torch.tensor([number, part]) for part in range(12)] for number in range(2000)]
+    found = epoch(loader_of(dataset))
     note(moved=is_shared(dataset.rows))
     return found
 

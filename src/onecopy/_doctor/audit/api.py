@@ -117,7 +117,7 @@ class Audit:
 def _loader_findings(loader: Any, job: JobShape, parts: list[Part], notes: list[str]) -> list[Finding]:
     """What a loader's indices and prefetched batches cost. It adds to `notes` if batches are not counted."""
     cause = "The sampler lists its indices as Python ints, in each rank."
-    fix = "Use a sampler that yields from a NumPy array of the indices."
+    fix = "Use onecopy run or onecopy.DataLoader, which keep the order of torch's own samplers in an array."
     findings = [Finding("loader.sampler", job.ranks * loader_costs.index_bytes(loader), cause, fix)]
     is_stream = derives_from(type(loader.dataset), "torch.utils.data", "IterableDataset")
     if is_stream or any(part.contents.sums.writable for part in parts):

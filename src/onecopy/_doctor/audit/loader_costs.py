@@ -26,22 +26,23 @@ def start_method_of(loader: Any) -> str:
 
 
 def index_bytes(loader: Any) -> int:
-    """The bytes that the loader's sampler takes for its indices, in one rank."""
+    """The bytes that the loader's sampler takes for Python ints, in one rank."""
     sampler = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
     sampler = getattr(sampler, "sampler", sampler)
 
     def is_a(name: str) -> bool:
         return derives_from(type(sampler), "torch.utils.data", name)
 
+    listed = 0 if getattr(loader, "_onecopy_upgraded", False) else _LISTED_INDEX
     if is_a("DistributedSampler"):  # each rank lists all the indices, and then takes its own
-        return int(_LISTED_INDEX * sampler.total_size)
+        return int(listed * sampler.total_size)
     if is_a("RandomSampler"):
-        return 0 if sampler.replacement else _LISTED_INDEX * len(sampler.data_source)
+        return 0 if sampler.replacement else listed * len(sampler.data_source)
     with closing(Sizer()) as sizer:
         sizer.set_aside(loader.dataset)
         held = sizer.sums_of(sampler).private_bytes
     drawn = len(sampler) if is_a("WeightedRandomSampler") or is_a("SubsetRandomSampler") else 0
-    return held + _LISTED_INDEX * drawn
+    return held + listed * drawn
 
 
 def batch_bytes(loader: Any) -> int | None:

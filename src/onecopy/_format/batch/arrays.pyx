@@ -11,7 +11,8 @@ from onecopy._format.batch.table cimport Table
 from onecopy._format.wire.array_layout cimport is_contiguous
 from onecopy._format.wire.ndarray cimport describe, dtype_of
 from onecopy._format.wire.tensor cimport (
-    NO_ELEMENT, describe_tensor, element_of, has_exchange, has_tensor_strides, numpy_dtype, size_of, torch_dtype,
+    LIKELY_PLAIN, NO_ELEMENT, UNKNOWN, describe_tensor, element_of, has_exchange, has_tensor_strides, numpy_dtype,
+    size_of, torch_dtype,
 )
 
 import numpy as np
@@ -24,11 +25,14 @@ cdef extern from *:
     bint multiply_overflows "__builtin_mul_overflow"(Py_ssize_t, Py_ssize_t, Py_ssize_t*) nogil
 
 cdef object empty_strided = stock.empty_strided, new_storage = None
+cdef dict CARRIERS = {dtype.itemsize: dtype for dtype in map(np.dtype, "BhilD")}  # of any element's bytes
 cdef Py_ssize_t least_in_storage = 0  # bytes
 
 cdef enum:
     LONG_COPY = 1 << 16  # bytes from which a copy releases the GIL
-    TORCH_GRAIN = 1 << 15  # elements from which torch copies with several threads
+    # The elements of one row from which torch's copy is quicker: if it has threads, and if they are not contiguous.
+    FOR_THREADS = 1 << 17
+    FOR_VECTORS = 1 << 13
     LEAST_LAYOUT_AXES = 4  # from which torch keeps a channels-last layout
 
 
@@ -44,7 +48,7 @@ cdef int describe_cell(const Cell* cell, Layout* layout, const uint8_t** first, 
         first[0] = <const uint8_t*>cell.bits
         return (<Table>cell.owner).element
     if cell.kind == TENSOR_CELL:
-        element = describe_tensor(<object>cell.owner, layout, &lowest, is_likely_plain)
+        element = describe_tensor(<object>cell.owner, layout, &lowest, LIKELY_PLAIN if is_likely_plain else UNKNOWN)
     else:
         lowest, element = describe(<object>cell.owner, layout), element_of(dtype_of(<object>cell.owner))
     if element == NO_ELEMENT:
@@ -104,8 +108,9 @@ cdef object stacked(Column column, bint has_fallback):
         whole.strides[axis] = size
         if multiply_overflows(size, model.shape[axis], &size):
             return None
-    cdef bint is_large = size > TORCH_GRAIN * model.itemsize
-    if has_fallback and is_large and not is_contiguous(&model):
+    cdef Py_ssize_t elements = size // model.itemsize
+    cdef bint is_for_threads = elements >= FOR_THREADS and stock.has_threads()
+    if has_fallback and elements >= FOR_VECTORS and not is_contiguous(&model):
         return None
     output = new_output(element, shape, &data)
     cdef const uint8_t** sources = <const uint8_t**>PyMem_Malloc(count * sizeof(void*))
@@ -122,15 +127,16 @@ cdef object stacked(Column column, bint has_fallback):
                     return None
                 if not has_shape(&layout, &model) or not is_stackable(&layout):
                     return None
-                if not is_contiguous(&layout):
+                if is_for_threads or (elements >= FOR_VECTORS and not is_contiguous(&layout)):
+                    copy_by_torch(&layout, first, &whole, data + row * size)
+                    first = NULL
+                elif not is_contiguous(&layout):
                     copy_strided(&layout, first, &whole, data + row * size)
                     first = NULL
                 elif cell.home == IN_TABLE:
                     table = cell.owner
             sources[row] = first
-        if is_large and stock.has_threads():
-            copy_by_torch(sources, count, size, data)
-        elif size * count >= LONG_COPY:
+        if size * count >= LONG_COPY:
             with nogil:
                 copy_rows(sources, count, size, data)
         else:
@@ -169,16 +175,13 @@ cdef inline void copy_run(uint8_t* target, const uint8_t* source, int64_t size) 
         memcpy(target, source, size)
 
 
-cdef int copy_by_torch(const uint8_t** sources, Py_ssize_t count, int64_t size, uint8_t* target) except -1:
-    """As `copy_rows`, on torch's threads."""
-    cdef Py_ssize_t row
-    byte = np.dtype(np.uint8)
-    for row in range(count):
-        if sources[row] != NULL:
-            stock.copy_bytes(
-                array_at(<size_t>target + row * size, (size,), (1,), byte, None),
-                array_at(<size_t>sources[row], (size,), (1,), byte, None),
-            )
+cdef int copy_by_torch(const Layout* part, const uint8_t* source, const Layout* whole, uint8_t* target) except -1:
+    cdef int axis
+    shape, dtype = tuple([part.shape[axis] for axis in range(part.axes)]), CARRIERS[part.itemsize]
+    stock.copy(
+        array_at(<size_t>target, shape, [whole.strides[axis] for axis in range(part.axes)], dtype, None),
+        array_at(<size_t>source, shape, [part.strides[axis] for axis in range(part.axes)], dtype, None),
+    )
     return 0
 
 
@@ -206,11 +209,19 @@ cdef void copy_axes(
         memcpy(target, source, run)
         return
     cdef int64_t step = part.strides[axis], target_step = whole.strides[axis]
-    for i in range(part.shape[axis]):
-        if axis + 1 == outer:
-            copy_run(target + i * target_step, source + i * step, run)
-        else:
+    cdef int64_t length = part.shape[axis]
+    if axis + 1 < outer:
+        for i in range(length):
             copy_axes(part, source + i * step, whole, target + i * target_step, axis + 1, outer, run)
+    elif run == 1:
+        for i in range(length):
+            target[i * target_step] = source[i * step]
+    elif run == 2:
+        for i in range(length):
+            memcpy(target + i * target_step, source + i * step, 2)
+    else:
+        for i in range(length):
+            copy_run(target + i * target_step, source + i * step, run)
 
 
 def kind_of_arrays(Column column not None):

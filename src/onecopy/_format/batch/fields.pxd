@@ -19,6 +19,7 @@ cdef struct Walk:
 cdef class Fields:
     cdef Column whole
     cdef Walk* walks
+    cdef int64_t detours  # entries that were passed over
 
     cdef list keys_of(self, Py_ssize_t row)
     cdef Column value_for(self, key, bint is_last)

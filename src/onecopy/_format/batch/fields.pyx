@@ -3,6 +3,7 @@
 
 cimport cython
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from cpython.object cimport PyObject_GetItem
 from cpython.tuple cimport PyTuple_GET_ITEM
 
 from onecopy._format.batch.column cimport (
@@ -20,6 +21,9 @@ from onecopy._format.wire.tags cimport (
 )
 
 from onecopy._format.batch.indices import Irregular
+
+cdef enum:
+    MOST_PASSES = 4  # over each dict, on average, in search of keys that are in another order
 
 
 @cython.final
@@ -56,10 +60,12 @@ cdef class Fields:
         cdef int size
         for row in range(part.count):
             if cell.home == IN_OBJECT:
-                part.set_object(row, (<dict>cell.owner)[key])
+                part.set_object(row, PyObject_GetItem(<object>cell.owner, key))
             else:
                 if walk.keys == NULL or walk.number == walk.count or key_at(walk) != <PyObject*>key:
-                    search(cell, walk, key)
+                    self.detours += search(cell, walk, key)
+                    if self.detours > MOST_PASSES * part.count * walk.count:  # decoding the dicts is quicker
+                        raise Irregular
                 walk.number += 1
                 if size := set_number(target + row, walk.at, walk.end):
                     walk.at += size
@@ -121,8 +127,8 @@ cdef inline PyObject* key_at(const Walk* walk) noexcept:
     return PyTuple_GET_ITEM(<object>walk.keys, walk.number)
 
 
-cdef int search(const Cell* cell, Walk* walk, key) except -1:
-    """Move on to the value of `key`, round the dict's end if need be."""
+cdef int64_t search(const Cell* cell, Walk* walk, key) except -1:
+    """Move on to the value of `key`, round the dict's end if need be. Returns how many entries that passes over."""
     cdef Cursor cursor = cursor_of(cell)
     cdef int64_t tried
     cursor.at = walk.at
@@ -131,7 +137,7 @@ cdef int search(const Cell* cell, Walk* walk, key) except -1:
             walk.number, cursor.at = 0, walk.first
         if (take_key(<Origin>cell.owner, &cursor) if walk.keys == NULL else <object>key_at(walk)) == key:
             walk.at = cursor.at
-            return 0
+            return tried
         skip((<Origin>cell.owner).source, &cursor, 0)
         walk.number += 1
     raise KeyError(key)

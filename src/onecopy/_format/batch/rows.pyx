@@ -16,7 +16,7 @@ from onecopy._format.pytypes.shared_object cimport Collection
 from onecopy._format.wire.array_layout cimport Layout
 from onecopy._format.wire.cpython cimport item_at, item_count
 from onecopy._format.wire.tags cimport prefetch
-from onecopy._format.wire.tensor cimport INT32_ELEMENT, INT64_ELEMENT, LAST_SCALAR, NO_ELEMENT, size_of
+from onecopy._format.wire.tensor cimport BOOL_ELEMENT, INT32_ELEMENT, INT64_ELEMENT, LAST_SCALAR, NO_ELEMENT, size_of
 
 from onecopy._format.batch.indices import Irregular
 
@@ -132,5 +132,7 @@ cdef int as_scalars(Column column, int element) except -1:
             memcpy(&scalar.bits, <void*>column.cells[row].bits, 8)
         else:
             memcpy(&scalar.bits, <void*>column.cells[row].bits, size)
+        if element == BOOL_ELEMENT:
+            scalar.bits = scalar.bits != 0
         column.cells[row] = scalar
     return 0

@@ -60,6 +60,7 @@ def is_on_plain_cpu() -> bool:
         not torch._C._is_torch_function_mode_enabled()  # a default device is such a mode
         and not torch._C._len_torch_dispatch_stack()
         and torch._C._get_default_device() == "cpu"
+        and torch.autograd.forward_ad._current_level < 0
         and not torch.is_autocast_enabled("cpu")
     )
 
@@ -112,5 +113,5 @@ def has_threads() -> bool:
     return bool(torch.get_num_threads() > 1)
 
 
-def copy_bytes(target: np.ndarray, source: np.ndarray) -> None:
+def copy(target: np.ndarray, source: np.ndarray) -> None:
     torch.from_numpy(target).copy_(torch.from_numpy(source))

@@ -15,7 +15,7 @@ from onecopy._format.wire.array_layout cimport take_layout
 from onecopy._format.wire.cursor cimport take, take_count
 from onecopy._format.wire.ndarray cimport describe, dtype_of
 from onecopy._format.wire.tags cimport ARRAY, ARRAY_POSITION, CONSTANT, ELSEWHERE, POSITION
-from onecopy._format.wire.tensor cimport NO_ELEMENT, describe_tensor, element_of, size_of
+from onecopy._format.wire.tensor cimport DECODED, NO_ELEMENT, UNKNOWN, describe_tensor, element_of, size_of
 
 from onecopy._format.pytypes import rebuilders
 
@@ -33,7 +33,10 @@ cdef Table table_of(array, bint is_tensor, Layout* whole, const uint8_t** first)
     cdef Table table = Table.__new__(Table)
     cdef int axis
     if is_tensor:
-        table.element = describe_tensor(array, whole, first, False)
+        table.element = describe_tensor(array, whole, first, UNKNOWN)
+        if table.element != NO_ELEMENT:
+            array = array.detach()  # which keeps the memory if another thread assigns to `.data`
+            table.element = describe_tensor(array, whole, first, DECODED)
     else:
         first[0], table.element = describe(array, whole), element_of(dtype_of(array))
     if table.element == NO_ELEMENT or whole.axes == 0:
@@ -95,11 +98,12 @@ cdef int note_bytes(Table table, const uint8_t* start, const uint8_t* descriptor
         cursor.at, tail = descriptor + 1, after.start + table.row.position + table.row.span
         take_layout(&cursor, &layout)
     cdef int64_t head_size = cursor.at - start, tail_size = after.at - tail
-    if head_size > 8 * HEAD_WORDS or tail_size >= 8 or table.row.flags & INLINE and table.row.flags & ELSEWHERE:
+    if head_size > 8 * HEAD_WORDS or tail_size > 8 or table.row.flags & INLINE and table.row.flags & ELSEWHERE:
         return 0
     table.head_size, table.tail_size, table.position_at = head_size, tail_size, descriptor + ARRAY_POSITION - start
     memcpy(table.head, start, head_size)
     memset(table.head_masks, 0xFF, head_size)
     memset(<uint8_t*>table.head_masks + table.position_at, 0, POSITION)
-    table.tail, table.tail_mask = load_word(tail), (<uint64_t>1 << 8 * tail_size) - 1
+    memcpy(&table.tail, tail, tail_size)
+    memset(&table.tail_mask, 0xFF, tail_size)
     return 0

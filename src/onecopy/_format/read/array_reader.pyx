@@ -11,11 +11,12 @@ from onecopy._format.read.private_memory cimport PrivateMemory
 from onecopy._format.wire.array_layout cimport close_gaps, take_layout
 from onecopy._format.wire.cursor cimport damaged, seek, take, take_count, take_position
 from onecopy._format.wire.ndarray cimport copy_of, plain_itemsize, view_on
-from onecopy._format.wire.tags cimport ARRAY, CONSTANT, ELSEWHERE, GATHERED, INLINE, MARKED, NONE, OVERLAPS
+from onecopy._format.wire.tags cimport AGAIN, ARRAY, CONSTANT, ELSEWHERE, GATHERED, INLINE, MARKED, NONE, OVERLAPS
 from onecopy._format.wire.tensor cimport (
     NO_ELEMENT, element_of, element_of_torch, has_exchange, has_tensor_strides, size_of, tensor_on,
 )
 from onecopy._shm.memory_map cimport MemoryMap
+from onecopy._shm.pinned_mapping cimport PinnedMapping
 
 from onecopy import _thresholds
 from onecopy._shm.memory_map import segment_mapping_count
@@ -83,8 +84,10 @@ cdef object owner_for(Source source, ReadState* reading, Layout* layout, home, c
         mapping = <MemoryMap>(<Source>home).in_place
     elif reading.session == NULL and segment is not None and is_worth_mapping(reading, layout):
         mapping = segment.claim_private(layout.position, layout.position + layout.span)
+    elif reading.pinned != NULL and layout.span >= reading.map_from:
+        return (<PinnedMapping>reading.pinned).keep_part(lowest[0], layout.span)
     else:
-        return <object>reading.owner if reading.owner != NULL and layout.span >= reading.map_from else None
+        return None
     lowest[0] = <uint8_t*>mapping.data + (layout.position - mapping.offset)
     return mapping
 
@@ -119,14 +122,28 @@ cdef int find_tensor(Source source, Cursor* cursor, Layout* layout, const uint8_
     take_layout(cursor, layout)
     found = find_data(source, cursor, layout, True, lowest)
     home[0] = <PyObject*>found
-    if take(cursor, 1)[0] != NONE or (count == 3 and take(cursor, 1)[0] != CONSTANT):
+    if take(cursor, 1)[0] != NONE:
         return NO_ELEMENT
     if count == 2:
         element = element_of(constant_at(source, layout.dtype))
     else:
-        element = element_of_torch(constant_at(source, take_count(cursor)))
+        element = element_of_torch(take_constant(source, cursor))
     is_usable = element != NO_ELEMENT and layout.itemsize == size_of(element) and has_tensor_strides(layout)
     return element if is_usable else NO_ELEMENT
+
+
+cdef object take_constant(Source source, Cursor* cursor):
+    """The constant at the cursor, or that a link there leads to. None for any other value."""
+    cdef Cursor linked = cursor[0]
+    cdef int tag = take(cursor, 1)[0]
+    if tag == AGAIN:
+        seek(&linked, take_position(cursor))
+        cursor = &linked
+        tag = take(cursor, 1)[0]
+    if tag == MARKED:
+        take_position(cursor)
+        tag = take(cursor, 1)[0]
+    return constant_at(source, take_count(cursor)) if tag == CONSTANT else None
 
 
 cdef object take_plain_tensor(Source source, ReadState* reading):

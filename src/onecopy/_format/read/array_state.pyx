@@ -14,7 +14,7 @@ from libc.string cimport memcmp, memcpy
 from onecopy._format.read.private_memory cimport PrivateMemory, is_in_private_memory
 from onecopy._format.wire.array_layout cimport MAX_AXES, Layout
 from onecopy._format.wire.ndarray cimport base_of, describe, dtype_of, owns_data
-from onecopy._format.wire.tensor cimport NO_ELEMENT, describe_tensor, element_of, is_tensor
+from onecopy._format.wire.tensor cimport DECODED, NO_ELEMENT, describe_tensor, element_of, is_tensor
 
 import pickle
 from mmap import PAGESIZE
@@ -57,7 +57,7 @@ cdef bint find_plain_state(obj, PlainState* state, bint was_plain) except -1:
                 return False
         except RuntimeError:  # it is sparse or nested
             return False
-        element, state.words[0] = describe_tensor(obj, &layout, &state.elements, True), 0
+        element, state.words[0] = describe_tensor(obj, &layout, &state.elements, DECODED), 0
         if (was_plain and obj.grad is not None) or PyObject_GenericGetDict(obj, NULL):
             return False
     else:

@@ -19,7 +19,7 @@ cdef struct ReadState:
     int64_t map_from  # arrays of this many bytes are mapped rather than copied
     PyObject* children  # borrowed dict: position to lazy collection, where the parent keeps them
     PyObject* mapping  # borrowed SparseMapping of the source, for all arrays to lie on
-    PyObject* owner  # borrowed: what keeps the bytes under the cursor, if they are this read's to write to
+    PyObject* pinned  # borrowed PinnedMapping that the cursor is on, for large arrays to lie on
     PyObject* session  # borrowed Session, when nothing may be lazy or shared
     bint strict
     PyObject* views  # borrowed list, in a watched read: the segment and range of each array that may be a view
@@ -94,5 +94,5 @@ cdef inline void begin_read(ReadState* reading, Source source) noexcept:
     reading.depth = reading.mark_count = reading.links.count = 0
     reading.map_from, reading.strict = source.map_from, source.strict
     reading.children = reading.mapping = reading.session = reading.far_marks = NULL
-    reading.links.far = reading.views = reading.owner = NULL
+    reading.links.far = reading.views = reading.pinned = NULL
     reading.in_tensor = False

@@ -12,6 +12,12 @@ cdef enum:
     FLOAT64_ELEMENT = 4
     LAST_SCALAR = 12
 
+# What is known of a tensor that is to be described. The more, the fewer questions torch is asked.
+cdef enum:
+    UNKNOWN
+    LIKELY_PLAIN  # torch's refusal, which is slow, can be risked
+    DECODED  # it has no lazy sign either
+
 cdef int element_of(dtype) except -1
 cdef int element_of_scalar(cls) except -1
 cdef int element_of_torch(dtype) except -1
@@ -22,4 +28,4 @@ cdef bint is_tensor(obj) except -1
 cdef bint has_exchange() except -1
 cdef bint has_tensor_strides(const Layout* layout) noexcept
 cdef object tensor_on(const Layout* layout, int element, const uint8_t* lowest, owner)
-cdef int describe_tensor(tensor, Layout* layout, const uint8_t** lowest, bint is_likely_plain) except -1
+cdef int describe_tensor(tensor, Layout* layout, const uint8_t** lowest, int known) except -1

@@ -212,18 +212,17 @@ cdef object tensor_on(const Layout* layout, int element, const uint8_t* lowest, 
     return result
 
 
-cdef int describe_tensor(tensor, Layout* layout, const uint8_t** lowest, bint is_likely_plain) except -1:
+cdef int describe_tensor(tensor, Layout* layout, const uint8_t** lowest, int known) except -1:
     """Fill in a tensor's geometry and address, and return its element.
 
-    That is NO_ELEMENT unless the tensor is nothing but the numbers in its memory, on the CPU. `is_likely_plain` saves
-    the questions that are asked only because torch's refusal is slow.
+    That is NO_ELEMENT unless the tensor is nothing but the numbers in its memory, on the CPU.
     """
     cdef DLTensor described
     cdef int axis, element = NO_ELEMENT
     if not is_tensor(tensor):
         return NO_ELEMENT
-    if exchange == NULL or not is_likely_plain:
-        if not tensor.is_cpu or tensor.layout is not strided or tensor.is_nested or tensor.is_neg():
+    if exchange == NULL or known == UNKNOWN:
+        if not tensor.is_cpu or tensor.layout is not strided or tensor.is_nested:
             return NO_ELEMENT
         if (element := element_of_torch(tensor.dtype)) == NO_ELEMENT or (has_names and any(tensor.names)):
             return NO_ELEMENT
@@ -239,9 +238,10 @@ cdef int describe_tensor(tensor, Layout* layout, const uint8_t** lowest, bint is
     if element == NO_ELEMENT or described.axes > MAX_AXES:
         return NO_ELEMENT
     cdef int code = codes[element] & 0xFF
-    if code in (FLOAT_CODE, BFLOAT_CODE, COMPLEX_CODE):  # no public call gives any other a gradient or a lazy sign
-        if tensor.requires_grad or tensor.is_neg() or (code == COMPLEX_CODE and tensor.is_conj()):
-            return NO_ELEMENT
+    if code in (FLOAT_CODE, BFLOAT_CODE, COMPLEX_CODE) and tensor.requires_grad:
+        return NO_ELEMENT
+    if (known != DECODED and tensor.is_neg()) or (code == COMPLEX_CODE and tensor.is_conj()):
+        return NO_ELEMENT
     layout.flags, layout.axes, layout.itemsize = 0, described.axes, sizes[element]
     for axis in range(layout.axes):
         if exchange == NULL:

@@ -36,6 +36,7 @@ cdef extern from "Python.h":
 
 cdef enum:
     DEEPEST = 32  # datasets inside each other
+    FEW_PARTS = 8
     MOST_ATTRIBUTES = 64
 
 cdef object ndarray = np.ndarray, memmap = np.memmap, EVERY = slice(None), ABSENT = object()
@@ -93,7 +94,8 @@ cdef class Fixed:
     cdef object value
     cdef int depth
 
-    __hash__ = None
+    def __hash__(self):
+        raise Irregular
 
     def __getattribute__(self, str name):
         return fixed(attribute_of(self.value, name), self.depth)
@@ -130,7 +132,8 @@ cdef class Each:
     cdef Indices indices
     cdef object array
 
-    __hash__ = None
+    def __hash__(self):
+        raise Irregular
 
     cdef Indices as_indices(self):
         return self.indices if self.column is None else indices_in(self.column)
@@ -224,6 +227,8 @@ cdef object samples_of_parts(dataset, Indices indices, int depth):
         if (index := indices.items[row]) < 0:
             raise Irregular
         by_part.setdefault(bisect_right(ends, index), []).append(row)
+    if len(by_part) > max(FEW_PARTS, indices.count // 2):  # a part costs as much as a few samples
+        raise Irregular
     parts = []
     for number, picked in by_part.items():
         inner, start = new_indices(len(picked)), ends[number - 1] if number else 0
@@ -254,7 +259,8 @@ cdef object interleaved(list parts, list picks, Py_ssize_t count):
         return {key: interleaved([part[key] for part in parts], picks, count) for key in parts[0]}
     if dict in kinds:
         raise Irregular
-    return tuple([interleaved(list(items), picks, count) for items in zip(*parts, strict=True)])
+    items = [interleaved(list(same), picks, count) for same in zip(*parts, strict=True)]
+    return tuple(items) if all([type(part) is tuple for part in parts]) else items  # only a tuple may be an index
 
 
 cdef dict split_dicts(Each samples):

@@ -8,6 +8,7 @@ from onecopy._format.wire.array_layout cimport Layout
 from onecopy._format.wire.ndarray cimport describe
 
 from copy import copy
+from operator import length_hint
 
 
 @cython.final
@@ -62,7 +63,11 @@ cdef class Order:
         indices.count = row
         return indices
 
+    def __length_hint__(self):
+        is_known = length_hint(self.chunks, -1) >= 0
+        return self.remaining + sum(map(len, copy(self.chunks))) if is_known else NotImplemented
+
     def __reduce__(self):
-        """As a list's iterator, which DistributedSampler's own is. The others' are generators, and refuse."""
+        """As a list's iterator, which DistributedSampler's own is."""
         rest = [] if self.chunk is None else [self.chunk[len(self.chunk) - self.remaining :]]
         return iter, ([number for chunk in (*rest, *copy(self.chunks)) for number in chunk.tolist()],)

@@ -8,6 +8,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from functools import cache, wraps
+from inspect import isgeneratorfunction
 from typing import Any
 
 import numpy as np
@@ -122,7 +123,9 @@ def _asked_iter(stock: Callable[[Any], Any], ours: Callable[[Any], Any]) -> Call
     @wraps(stock)
     def __iter__(self: Any) -> Any:
         order = ours(self) if asking.is_ours else None
-        return stock(self) if order is None else order
+        if order is None:
+            return stock(self)
+        return (index for index in order) if isgeneratorfunction(stock) else order
 
     return __iter__
 

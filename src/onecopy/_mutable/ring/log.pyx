@@ -17,7 +17,7 @@ from onecopy._format.wire.tags cimport RECORD_ALIGNMENT, TAIL
 from onecopy._mutable.ring.blocks cimport Blocks, BlockTable, open_blocks
 from onecopy._os.atomic cimport add, after_reads, load, store
 from onecopy._shm.memory_map cimport MemoryMap
-from onecopy._shm.pinned_mapping cimport PinnedMapping, Pins
+from onecopy._shm.pinned_mapping cimport PinnedMapping, Pins, pins_of
 
 from array import array
 from typing import NamedTuple
@@ -32,6 +32,7 @@ cdef enum:
     ENTRY = 8  # the size of an entry of the index
     RANKS = 4096
     LEAST_FREED = 64 << 10  # fewer dropped bytes are not worth freeing
+    GAPS_PER_FREE = 16
 
 cdef struct State:
     int64_t first  # the oldest record's number
@@ -44,6 +45,7 @@ cdef struct Header:
     int64_t max_bytes
     int64_t freed_to  # the offset from DATA below which only locked ranges remain
     int64_t freed_first  # the first record's number at that time
+    int64_t quick_frees  # how many more frees will look only at what was dropped since the last
     int64_t version  # `states[version % 2]` is the published one
     State states[2]
     int64_t refills[RANKS]  # by rank, or ranks that share a ring would race for their seeds
@@ -77,7 +79,7 @@ cdef class Log:
     def __cinit__(self, MemoryMap mapping not None, locks):
         self.mapping, self.header, self.locks = mapping, <Header*>mapping.data, locks
         self.blocks = open_blocks(&self.header.blocks, mapping.segment.fd, mapping.size)
-        self.pins = Pins(mapping.segment)
+        self.pins = pins_of(mapping.segment)
 
     @staticmethod
     def new_header(int64_t capacity, int64_t max_bytes):
@@ -204,15 +206,26 @@ cdef class Log:
         store(&self.header.version, version)
         cdef int64_t dropped = state.data_first - self.header.freed_to, kept = state.data_end - state.data_first
         if dropped >= max(<int64_t>LEAST_FREED, kept >> 7):
-            self.free_dropped()
+            self.free_dropped(self.header.quick_frees > 0)
 
-    def free_dropped(self):
-        """Free the memory of dropped records, apart from the ranges that snapshots have locked."""
+    def free_dropped(self, bint only_new=False):
+        """Free the memory of dropped records, apart from the ranges that snapshots and readers have locked.
+
+        Looking at old ranges takes time for each lock, so the more there are, the less often an append does it.
+        """
         cdef State state = self.published()
+        cdef int64_t first = self.header.freed_first if only_new else 0
+        cdef int64_t data_first = self.header.freed_to if only_new else 0, gaps = 0
+        if self.pins.ranges:
+            self.pins.own_locks()  # those from before a fork cover what this process has dropped since
         self.header.freed_first, self.header.freed_to = state.first, state.data_first
-        for start, end in (INDEX, INDEX + ENTRY * state.first), (DATA, DATA + state.data_first):
+        for start, end in (
+            (INDEX + ENTRY * first, INDEX + ENTRY * state.first), (DATA + data_first, DATA + state.data_first)
+        ):
             for low, high in self.locks.unlocked_parts(start, end):
                 self.blocks.free(low, high)
+                gaps += 1
+        self.header.quick_frees = self.header.quick_frees - 1 if only_new else gaps // GAPS_PER_FREE
 
     def lock_range(self, owner, int64_t first, int64_t end, int64_t data_first, int64_t data_end):
         """Lock these records against freeing, for as long as `owner` lasts. Returns False if some are gone."""

@@ -1,4 +1,7 @@
-"""What does it cost to read a tensor in a record, and one step of a long episode? Each is the best of 15 turns."""
+"""What does it cost to read a tensor in a record, and one step of a long episode?
+
+Each figure is the best of 15 turns.
+"""
 
 import time
 

@@ -1,8 +1,9 @@
-"""How many samples a second does a loader give from memory, beside the stock one, a gather by hand, and two peers?
+"""How fast is a loader on data in memory, beside the stock one, a gather by hand, and two peers?
 
-Batches have 256 samples, shuffled. The stock loader reads the plain dataset, and onecopy's a shared one. Each round
-times a whole epoch of each in turn, the start of its order included, and workers are persistent and warm. A ratio is
-the median of the rounds' ratios. Give words of a case's name to run only that case.
+Batches have 256 samples, shuffled. The stock loader reads the plain dataset, and onecopy's a shared one. Each
+round times whole epochs of each in turn, the start of the order included, and workers are persistent and
+warm. A ratio is the median of the rounds' ratios. Give words of a case's name to run only that case, and
+`alone` to leave out the peers.
 """
 
 import gc

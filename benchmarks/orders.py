@@ -1,4 +1,4 @@
-"""How much memory does an epoch's order take? It is the rise of a fresh process's high-water mark, for each sample."""
+"""How much memory does an epoch's order take? It is the rise of a fresh process's high-water mark."""
 
 import multiprocessing
 

@@ -17,7 +17,7 @@ from torch.utils.data import ConcatDataset, DataLoader, Dataset, IterableDataset
 
 from helpers.memory import MIB, held
 from helpers.sample_data import records
-from onecopy import OneCopyError, audit, share, zeros, upgrade
+from onecopy import OneCopyError, audit, share, upgrade, zeros
 
 
 class Holder(Dataset):

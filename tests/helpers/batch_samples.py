@@ -1,4 +1,4 @@
-"""Seeded samples for comparing batches with torch's: regular ones, and ones with the flaws that real data has."""
+"""Seeded samples for comparing batches with torch's: regular ones, and ones with real data's flaws."""
 
 import enum
 import random

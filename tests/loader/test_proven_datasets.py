@@ -1,4 +1,4 @@
-"""A dataset is gathered only where its code proves that to be the same, and its own code runs everywhere else."""
+"""A dataset is gathered only where its code proves that to be the same. Anywhere else, that code runs."""
 
 import random
 import threading
@@ -205,7 +205,10 @@ def test_a_dataset_may_change_between_two_batches():
 def test_each_kind_of_array(tmp_path):
     np.save(tmp_path / "a.npy", np.arange(40.0).reshape(20, 2))
     table = np.arange(20 * 24).reshape(20, 2, 3, 4)
-    arrays = [table.astype(dtype) for dtype in "? i1 u1 u2 u8 Q f2 g c8 >i4 U3 S3 O M8[D]".split()]
+    arrays = [
+        table.astype(dtype)
+        for dtype in ["?", "i1", "u1", "u2", "u8", "Q", "f2", "g", "c8", ">i4", "U3", "S3", "O", "M8[D]"]
+    ]
     arrays += [
         np.asfortranarray(table),
         table[::-1],

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from functools import cache, wraps
 from typing import Any
 
-from torch.autograd import _profiler_enabled, profiler
+from torch._C._autograd import _profiler_enabled
+from torch.autograd import profiler
 from torch.utils.data import dataloader
 
 from onecopy._format.batch.stock import is_default_collate, is_on_plain_cpu, is_own
@@ -32,7 +33,7 @@ _NAMES_IN_NEXT = frozenset(
 
 
 def start(stock_init: Callable[..., None], iterator: Any, /, *args: Any, **kwargs: Any) -> None:
-    """Run the `__init__` of the iterators' base class, before any fetcher or worker exists, and add the fast paths."""
+    """Run the `__init__` of the iterators' base, which comes before any fetcher, and add the fast paths."""
     if is_on_plain_cpu():
         samplers.install()
     asked(stock_init, iterator, *args, **kwargs)
@@ -44,8 +45,8 @@ def start(stock_init: Callable[..., None], iterator: Any, /, *args: Any, **kwarg
         as_arrays = state["_auto_collation"] and fetcher.takes_indices()
         state["_index_sampler"] = sampler = IndexSampler(state["_index_sampler"], as_arrays)
         state["_sampler_iter"] = sampler.continued(state["_sampler_iter"])
-        if _has_known_next(type(iterator)):
-            iterator.__class__ = _unprofiled(type(iterator))
+        if _has_known_next(iterator.__class__):
+            iterator.__class__ = _unprofiled(iterator.__class__)
 
 
 def _has_known_next(cls: Any) -> bool:
@@ -55,7 +56,7 @@ def _has_known_next(cls: Any) -> bool:
 
 @cache
 def _unprofiled(cls: Any) -> type:
-    """A subclass that labels its steps only while a profiler runs. A label takes as long as a small gather."""
+    """A subclass that labels its steps only for a profiler. A label takes as long as a small gather."""
 
     def __next__(self: Any) -> Any:
         if _profiler_enabled() or profiler._is_profiler_enabled or self._sampler_iter is None:

@@ -5,6 +5,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable
 from functools import wraps
+from importlib import import_module
 from types import FrameType
 from typing import Any, ParamSpec
 
@@ -48,13 +49,14 @@ before_task = _guarded(pools.before_task)
 
 def start_iterator(stock_init: Callable[..., None], iterator: Any, /, *args: Any, **kwargs: Any) -> None:
     """Run the `__init__` of a loader's iterator, with the fast paths if they can be imported."""
-    start = None
+    start: Callable[..., None] = _start_as_stock
     with report.errors_as_warnings():
-        from onecopy._loader.iterators import start
-    if start is None:
-        stock_init(iterator, *args, **kwargs)
-    else:
-        start(stock_init, iterator, *args, **kwargs)
+        start = import_module("onecopy._loader.iterators").start
+    start(stock_init, iterator, *args, **kwargs)
+
+
+def _start_as_stock(stock_init: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
+    stock_init(*args, **kwargs)
 
 
 def context_for(given: Any, caller: FrameType) -> Any:

@@ -25,7 +25,7 @@ class Steps(NamedTuple):
 
 
 def _gather_of(loader: Any) -> Callable[[Any, list[Any]], Any] | None:
-    """The function that gathers this loader's batches where its dataset allows, if it has the stock collation."""
+    """What gathers this loader's batches where its dataset allows. None unless it has the stock collation."""
     if loader is None or loader.batch_sampler is None:
         return None
     from onecopy._format.batch.stock import has_stock_rules, is_default_collate

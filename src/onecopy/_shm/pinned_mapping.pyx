@@ -41,7 +41,7 @@ cdef class Pinned:
 @cython.final
 @cython.no_gc
 cdef class PinnedMapping:
-    """A range of a log, mapped copy-on-write from the pieces of the file that it lies in. A word after it is readable."""
+    """A range of a log, mapped copy-on-write from its pieces of the file. A word after it is readable."""
 
     def __dealloc__(self):
         global latest, piece_count

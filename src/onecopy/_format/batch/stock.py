@@ -14,15 +14,16 @@ torch = require("torch", "Collating a batch")
 _module = require("torch.utils.data._utils.collate", "Collating a batch")  # Probe.COLLATE_RULES
 _by_type = _module.default_collate_fn_map
 
-# For one value of each class that is collated natively: the name of torch's function, or None for a container.
+# One value of each class that is collated natively, and the name of torch's function. Containers have none.
 _EXPECTED: list[tuple[object, str | None]] = [
-    *[(value, None) for value in ({}, [], ())],
+    *[(cls(), None) for cls in (dict, list, tuple)],
     *[(value, "collate_int_fn") for value in (0, False)],
     (0.0, "collate_float_fn"),
     *[(value, "collate_str_fn") for value in ("", b"", np.str_())],
     *[(np.dtype(letter).type(), "collate_numpy_scalar_fn") for letter in "?bhilqBHIefd"],
     *[(np.empty(0).view(cls), "collate_numpy_array_fn") for cls in (np.ndarray, np.memmap)],
 ]
+_CLASS_CHECKS: tuple[object, ...] = type.__instancecheck__, ABCMeta.__instancecheck__
 _known: tuple[dict[Any, Any], bool] = {}, False  # torch's table of functions as last seen, and the verdict
 
 
@@ -76,22 +77,18 @@ def _has_stock_functions() -> bool:
     )
 
 
-_CLASS_CHECKS = type.__instancecheck__, ABCMeta.__instancecheck__
-
-
 def _function_for(value: object) -> object:
     matches = (function for key, function in _by_type.items() if isinstance(value, key))
     return _by_type.get(type(value)) or next(matches, None)
 
 
 def is_plain_named_tuple(cls: Any) -> bool:
-    """Whether torch would collate its fields, and call the class with them, which then only makes the tuple."""
+    """Whether torch would collate its fields and call the class, which then only makes the tuple."""
     new = getattr(cls.__new__, "__globals__", {})
     return (
-        type(cls) is type
+        (cls.__init__, cls.__iter__, type(cls)) == (tuple.__init__, tuple.__iter__, type)
         and hasattr(cls, "_fields")
         and "_tuple_new" in new
-        and (cls.__init__, cls.__iter__) == (tuple.__init__, tuple.__iter__)
         and not issubclass(cls, (Mapping, *_by_type))
     )
 

@@ -42,7 +42,8 @@ cdef Table table_of(array, bint is_tensor, Layout* whole, const uint8_t** first)
     if table.element == NO_ELEMENT or whole.axes == 0:
         return None
     first[0] += whole.lead
-    table.owner, table.are_tensors, table.row.axes, table.row.itemsize = array, is_tensor, whole.axes - 1, whole.itemsize
+    table.owner, table.are_tensors = array, is_tensor
+    table.row.axes, table.row.itemsize = whole.axes - 1, whole.itemsize
     for axis in range(table.row.axes):
         table.row.shape[axis], table.row.strides[axis] = whole.shape[axis + 1], whole.strides[axis + 1]
     return table

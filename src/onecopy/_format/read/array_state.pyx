@@ -3,8 +3,8 @@
 A state is a tuple of the geometry and then the elements. These are None where they lie in another part of the record,
 or in a PrivateMemory, where writes stick anyway.
 
-Most are *plain*: of the base class and a common dtype, with nothing attached, and with elements that are their own or lie
-in a PrivateMemory. Their state is a few words and any elements of their own, and no object is made for it.
+Most are *plain*: of the base class and a common dtype, with nothing attached, and with elements that are their own or
+lie in a PrivateMemory. Their state is a few words and any elements of their own, and no object is made for it.
 """
 
 from cpython.mem cimport PyMem_Realloc

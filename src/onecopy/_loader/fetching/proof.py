@@ -23,9 +23,9 @@ _HARMLESS_FORMS = ("BINARY_OP", "[]"), ("CALL_INTRINSIC_1", "INTRINSIC_LIST_TO_T
 
 @lru_cache(maxsize=256)
 def proven(code: CodeType) -> FunctionType | None:
-    """A function of `(self, index)` with this code, if all that it can do is to ask those two for their parts.
+    """A function of `(self, index)` with this code, if it can only ask those two for their parts.
 
-    So it can be run once for a batch, on stand-ins for the two. It has no file, or a debugger would show those.
+    So it can run once for a batch, on stand-ins. It has no file, or a debugger would stop and show those.
     """
     has_more = code.co_kwonlyargcount or code.co_flags & (CO_VARARGS | CO_VARKEYWORDS) or code.co_freevars
     if code.co_argcount != 2 or has_more:

@@ -1,7 +1,7 @@
 """The orders of torch's samplers, from the same random numbers, in 4 bytes a sample or at most 8.
 
-The samplers' `__iter__` give these only while one of onecopy's loaders is asking. That reaches subclasses, and the
-samplers inside a framework's wrappers.
+The samplers' `__iter__` give these only while one of onecopy's loaders is asking. That reaches subclasses,
+and the samplers inside a framework's wrappers.
 """
 
 import sys

@@ -65,7 +65,7 @@ class _RingReader(MutableShared, Collection):
         return map(snapshot.__getitem__, range(len(snapshot)))
 
     def batch(self, indices: Iterable[SupportsIndex]) -> Any:
-        """`default_collate([ring[i] for i in indices])`, gathered without making the records. It needs torch."""
+        """`default_collate([ring[i] for i in indices])`, without making the records. It needs torch."""
         from onecopy._format.batch.collate import batch_of
 
         return batch_of(self, indices)

@@ -309,6 +309,26 @@ def test_a_registered_function_is_called_as_torch_calls_it(key, monkeypatch):
     assert stock.has_stock_rules() == (key in (Pair, type(None), Sample))
 
 
+def test_a_registered_class_that_looks_at_values(monkeypatch):
+    class HasWords(type):
+        def __instancecheck__(cls, value):
+            return type(value) is list and "word" in value
+
+    monkeypatch.setitem(
+        default_collate_fn_map, HasWords("Words", (), {}), lambda batch, collate_fn_map: "claimed"
+    )
+    rows = onecopy.share([{"id": n, "text": [["word", "other"][n % 2]]} for n in range(40)], exact=False)
+    for indices in [0, 1], [1, 0]:
+        assert_same_outcome(rows.batch, one_by_one(rows), indices)
+        assert_same_outcome(collate, default_collate, [rows[index] for index in indices])
+    assert [batch["text"] for batch in onecopy.DataLoader(rows, batch_sampler=[[0], [1]])] == [
+        "claimed",
+        [("other",)],
+    ]
+    assert stock.has_stock_rules()
+    assert gather(rows, [1, 0])["text"] == [("other", "word")]
+
+
 @pytest.mark.guards("Probe.QUICK_EMPTY")
 @pytest.mark.parametrize("mode", [torch.inference_mode, lambda: torch.device("meta"), contextlib.nullcontext])
 def test_torchs_modes(mode):

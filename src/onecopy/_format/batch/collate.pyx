@@ -6,6 +6,7 @@ It does only what is regular: columns of one kind of value, which torch would tr
 torch, and must not run the user's code, so there `Irregular` ends the attempt.
 """
 
+from cpython.object cimport PyObject_IsInstance
 from libc.stdint cimport int32_t, int64_t, uint8_t
 from libc.string cimport memcpy
 
@@ -15,6 +16,7 @@ from onecopy._format.batch.column cimport (
     SEQUENCE_CELL, TENSOR_CELL, TEXT_CELL, Cell, Column, column_of, real_of,
 )
 from onecopy._format.batch.fields cimport Fields, class_at, fields_of
+from onecopy._format.batch.indices cimport Indices
 from onecopy._format.batch.rows cimport indices_of, rows_of
 from onecopy._format.wire.stack_guard cimport stack_is_low
 from onecopy._format.wire.tensor cimport BOOL_ELEMENT, FLOAT64_ELEMENT, INT64_ELEMENT, size_of
@@ -23,6 +25,7 @@ from onecopy._format.batch import stock
 from onecopy._format.batch.indices import Irregular
 
 cdef object has_stock_rules = stock.has_stock_rules
+cdef list choosy_classes = stock.choosy_classes
 
 cdef enum:
     DEEPEST = 64  # levels of containers
@@ -128,23 +131,41 @@ cdef object collated_part(part, bint is_in_sequence):
     return [collated_part(each, True) for each in part]
 
 
+cdef bint is_claimed(sample, int depth) except -1:
+    """Whether one of `choosy_classes` takes a container in a batch's first sample, the one that torch asks about."""
+    if type(sample) is not dict and type(sample) is not list and not isinstance(sample, tuple):
+        return False
+    if depth > DEEPEST or stack_is_low(depth):
+        return True
+    for cls in choosy_classes:
+        if PyObject_IsInstance(sample, cls):
+            return True
+    for part in sample.values() if type(sample) is dict else sample:
+        if is_claimed(part, depth + 1):
+            return True
+    return False
+
+
 def collate(samples):
     """`default_collate(samples)`."""
     cdef Column column
     if type(samples) is list and len(<list>samples) and has_stock_rules():
         column = column_of(samples)
-        if column.cells.kind != TEXT_CELL:
+        if column.cells.kind != TEXT_CELL and not (choosy_classes and is_claimed(samples[0], 0)):
             return collated(column, False, False, 0)
     return stock.collate(samples)
 
 
 def batch_of(collection, given):
     """`default_collate([collection[i] for i in given])`."""
+    cdef Indices indices
     if not hasattr(given, "__len__"):
         given = list(given)
     if has_stock_rules():
         try:
-            return collated(rows_of(collection, indices_of(given)), True, False, 0)
+            indices = indices_of(given)
+            if not (choosy_classes and is_claimed(collection[indices.items[0]], 0)):
+                return collated(rows_of(collection, indices), True, False, 0)
         except Exception:
             pass  # reading them one by one gives the batch, or the error as torch has it
     return collate([collection[index] for index in given])

@@ -25,6 +25,8 @@ _EXPECTED: list[tuple[object, str | None]] = [
 ]
 _CLASS_CHECKS: tuple[object, ...] = type.__instancecheck__, ABCMeta.__instancecheck__
 _known: tuple[dict[Any, Any], bool] = {}, False  # torch's table of functions as last seen, and the verdict
+# Its classes that have an `isinstance` of their own, as one of tensordict's has. They may look at a value.
+choosy_classes: list[type] = []
 
 
 def is_own(function: object, module: object, name: str) -> bool:
@@ -68,8 +70,9 @@ def is_on_plain_cpu() -> bool:
 
 def _has_stock_functions() -> bool:
     classes = [cls for key in _by_type for cls in (key if type(key) is tuple else (key,))]
-    if any(type(cls).__instancecheck__ not in _CLASS_CHECKS for cls in classes):
-        return False  # one value would not stand for its class
+    choosy_classes[:] = [cls for cls in classes if type(cls).__instancecheck__ not in _CLASS_CHECKS]
+    if bytes not in classes or any(classes.index(cls) < classes.index(bytes) for cls in choosy_classes):
+        return False  # after torch's own, they are asked only about containers
     for_tensors = _by_type.get(torch.Tensor)
     return is_own(getattr(for_tensors, "onecopy_wraps", for_tensors), _module, "collate_tensor_fn") and all(
         _function_for(value) is None if name is None else is_own(_function_for(value), _module, name)
@@ -89,7 +92,8 @@ def is_plain_named_tuple(cls: Any) -> bool:
         (cls.__init__, cls.__iter__, type(cls)) == (tuple.__init__, tuple.__iter__, type)
         and hasattr(cls, "_fields")
         and "_tuple_new" in new
-        and not issubclass(cls, (Mapping, *_by_type))
+        and not issubclass(cls, Mapping)
+        and _function_for(tuple.__new__(cls, [None] * len(cls._fields))) is None
     )
 
 

@@ -11,7 +11,7 @@ batches, so a dataset may change at any time.
 cimport cython
 from libc.stdint cimport int64_t
 
-from onecopy._format.batch.collate cimport collated_parts
+from onecopy._format.batch.collate cimport collated_parts, is_claimed
 from onecopy._format.batch.column cimport INT_CELL, Column, column_of, new_column
 from onecopy._format.batch.indices cimport Indices, new_indices
 from onecopy._format.batch.rows cimport indices_in, indices_of, rows_of
@@ -24,9 +24,9 @@ from types import FunctionType, GetSetDescriptorType, MemberDescriptorType
 import numpy as np
 import torch.utils.data.dataset as stock_datasets
 
+from onecopy._format.batch import stock
 from onecopy._format.batch.fields import by_key, subscripted, unpacked
 from onecopy._format.batch.indices import Irregular
-from onecopy._format.batch.stock import is_own
 from onecopy._format.lazy.shared_dict import SharedDict
 from onecopy._format.lazy.shared_list import SharedList
 from onecopy._loader.fetching.proof import proven
@@ -41,12 +41,13 @@ cdef enum:
 
 cdef object ndarray = np.ndarray, memmap = np.memmap, EVERY = slice(None), ABSENT = object()
 cdef object plain_getattribute = object.__getattribute__
+cdef list choosy_classes = stock.choosy_classes
 cdef set SCALARS = {str, int, float, bool, bytes, type(None)}
 
 
 cdef object own_method(str class_name, str name):
     method = vars(getattr(stock_datasets, class_name)).get(name)
-    return method if is_own(method, stock_datasets, name) else ABSENT
+    return method if stock.is_own(method, stock_datasets, name) else ABSENT
 
 
 cdef object subset_item = own_method("Subset", "__getitem__"), subset_items = own_method("Subset", "__getitems__")
@@ -275,12 +276,12 @@ cdef object as_columns(samples):
     return [as_columns(part) for part in samples]
 
 
-cdef object fetched(dataset, given):
+cdef object fetched(dataset, Indices indices):
     """The samples that a loader would fetch, which asks for `__getitems__` first. A Subset passes that question on."""
     inner = dataset
     for _ in range(DEEPEST):
         if (method := getattr(inner, "__getitems__", None)) is None:
-            return samples_of(dataset, indices_of(given), 0)
+            return samples_of(dataset, indices, 0)
         is_subset = getattr(method, "__func__", None) is subset_items and method.__self__ is inner
         if not is_subset or class_attribute(type(inner), "__getitem__") is not subset_item:
             break
@@ -290,7 +291,11 @@ cdef object fetched(dataset, given):
 
 def gather(dataset, given):
     """The batch that a loader would make for these indices. Any error means only that it has to read them instead."""
-    return collated_parts(as_columns(fetched(dataset, given)))
+    cdef Indices indices = indices_of(given)
+    columns = as_columns(fetched(dataset, indices))
+    if choosy_classes and is_claimed(dataset[indices.items[0]], 0):
+        raise Irregular
+    return collated_parts(columns)
 
 
 def column_of_dataset(dataset, given):

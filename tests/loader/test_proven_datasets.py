@@ -398,6 +398,5 @@ def test_tangents_and_lazy_signs_are_kept():
     with forward_ad.dual_level():
         dual = forward_ad.make_dual(torch.ones(4, 2), torch.ones(4, 2))
         assert forward_ad.unpack_dual(next(iter(onecopy.DataLoader(dual, 2)))).tangent is not None
-    assert next(
-        iter(onecopy.DataLoader([torch.tensor(1), torch._neg_view(torch.tensor(1))], 2))
-    ).tolist() == [1, -1]
+    signed = [torch.tensor(1.0), torch.tensor(1j).conj().imag]
+    assert next(iter(onecopy.DataLoader(signed, 2))).tolist() == [1, -1]

@@ -1,14 +1,15 @@
 cimport cython
-from cpython.ref cimport PyObject
+from cpython.ref cimport Py_XINCREF, PyObject
 from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memcpy
 
 from onecopy._format.batch.indices cimport Indices
 from onecopy._format.batch.table cimport Table
+from onecopy._format.read.constants cimport constant_at
 from onecopy._format.read.source cimport LazyHeader, Source
-from onecopy._format.wire.cursor cimport Cursor, take
-from onecopy._format.wire.scalars cimport take_int
-from onecopy._format.wire.tags cimport FLOAT, INT8, INT64, load_word
+from onecopy._format.wire.cursor cimport Cursor, take, take_count
+from onecopy._format.wire.scalars cimport take_int, take_short_ascii
+from onecopy._format.wire.tags cimport CONSTANT, FLOAT, INT8, INT64, SHORT_ASCII, load_word
 
 # What a cell's value is. Those up to NUMPY_SCALAR_CELL are scalars, which cannot change.
 cdef enum Kind:
@@ -80,6 +81,11 @@ cdef int fill_from_list(
 ) except -1
 
 
+cdef inline void hold(Column column, Cell* cell, int kind, obj) noexcept:
+    cell.kind, cell.home, cell.owner, column.has_objects = kind, IN_OBJECT, <PyObject*>obj, True
+    Py_XINCREF(cell.owner)
+
+
 cdef inline int set_stored(Column column, Py_ssize_t row, Origin origin, Cursor* cursor, bint moves_on) except -1:
     """Put the value at the cursor in an empty cell. The cursor is left after it, or without `moves_on` anywhere."""
     cdef Cell* cell = column.cells + row
@@ -88,6 +94,11 @@ cdef inline int set_stored(Column column, Py_ssize_t row, Origin origin, Cursor*
         cell.kind, cell.bits = INT_CELL, take_int(cursor, tag)
     elif tag == FLOAT:
         cell.kind, cell.bits = FLOAT_CELL, load_word(take(cursor, 8))
+    elif tag >= SHORT_ASCII:
+        hold(column, cell, TEXT_CELL, take_short_ascii(cursor, tag - SHORT_ASCII))
+    elif tag == CONSTANT:
+        value = constant_at(origin.source, take_count(cursor))
+        hold(column, cell, TEXT_CELL if type(value) is str else OTHER_CELL, value)
     else:
         column.set_rarer(cell, origin, cursor, moves_on)
     return 0

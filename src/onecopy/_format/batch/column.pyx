@@ -7,26 +7,27 @@ record that was edited under exact=True is collated beside those that were never
 
 cimport cython
 from cpython.float cimport PyFloat_AS_DOUBLE
+from cpython.list cimport PyList_New, PyList_SET_ITEM
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
-from cpython.ref cimport Py_XDECREF, Py_XINCREF
+from cpython.ref cimport Py_INCREF, Py_XDECREF
 
 from onecopy._format.batch.indices cimport index_within
 from onecopy._format.batch.table cimport stored_table, take_row
 from onecopy._format.read.array_reader cimport take_referenced
-from onecopy._format.read.constants cimport constant_at
+from onecopy._format.read.ledger cimport Ledger
 from onecopy._format.read.reader cimport read_part
 from onecopy._format.read.skip cimport skip
 from onecopy._format.read.source cimport ReadState, begin_read, forget_marks
 from onecopy._format.read.tracking cimport is_due_a_read, note_gather, read_record
 from onecopy._format.wire.cpython cimport item_at, item_count
-from onecopy._format.wire.cursor cimport seek, take_count, take_position
+from onecopy._format.wire.cursor cimport seek, take_position
 from onecopy._format.wire.ndarray cimport scalar_from, scalar_into
 from onecopy._format.wire.packed_numbers cimport has_floats, unpack_float, unpack_int
-from onecopy._format.wire.scalars cimport take_other_text, take_short_ascii
+from onecopy._format.wire.scalars cimport take_other_text
 from onecopy._format.wire.tags cimport (
-    AGAIN, ARRAY, BIG_INT, BYTES, CONSTANT, DICT, LATIN1, LIST, LIVE, MARKED, NAMED_TUPLE, NONE, PACKED_LIST,
-    POSITION, REDUCED, SCALAR, SHAPED_DICT, SHORT_ASCII, TRUE, TUPLE, UNPACKED, UTF8, WIDTH_MASK, load_position,
+    AGAIN, ARRAY, BIG_INT, BYTES, DICT, LATIN1, LIST, LIVE, MARKED, NAMED_TUPLE, NONE, PACKED_LIST,
+    POSITION, REDUCED, SCALAR, SHAPED_DICT, TRUE, TUPLE, UNPACKED, UTF8, WIDTH_MASK, load_position,
     prefetch,
 )
 from onecopy._format.wire.tensor cimport (
@@ -98,28 +99,13 @@ cdef class Column:
         return 0
 
     cdef int set_record(self, Py_ssize_t row, Origin origin, int64_t position) except -1:
-        """Set a cell to the record at this position, as this process has it."""
-        cdef ReadState reading
-        cdef Cursor cursor = origin.bounds
-        if origin.source.ledger is not None and (held := origin.source.ledger.find(position)) is not None:
-            return self.set_object(row, held)
-        seek(&cursor, position)
-        if row == 0 and is_due_a_read(origin.source):
-            begin_read(&reading, origin.source)
-            reading.cursor = cursor
-            read_record(origin.source, &reading)
-        return set_stored(self, row, origin, &cursor, False)
+        return set_record(self, row, origin, position)
 
     cdef int set_rarer(self, Cell* cell, Origin origin, Cursor* cursor, bint moves_on) except -1:
         """The rest of `set_stored`, which has just read the tag."""
         cdef const uint8_t* start = cursor.at - 1
         cdef int tag = start[0]
-        if tag >= SHORT_ASCII:
-            hold(self, cell, TEXT_CELL, take_short_ascii(cursor, tag - SHORT_ASCII))
-        elif tag == CONSTANT:
-            value = constant_at(origin.source, take_count(cursor))
-            hold(self, cell, TEXT_CELL if type(value) is str else OTHER_CELL, value)
-        elif (tag == ARRAY or tag == REDUCED) and set_array(self, cell, origin, cursor):
+        if (tag == ARRAY or tag == REDUCED) and set_array(self, cell, origin, cursor):
             pass
         elif NONE <= tag <= TRUE:
             cell.kind, cell.bits = NONE_CELL if tag == NONE else BOOL_CELL, tag == TRUE
@@ -185,7 +171,12 @@ cdef class Column:
 
     cdef list values(self):
         cdef Py_ssize_t row
-        return [self.value_at(row) for row in range(self.count)]
+        cdef list values = PyList_New(self.count)
+        for row in range(self.count):
+            value = <object>self.cells[row].owner if self.cells[row].home == IN_OBJECT else self.value_at(row)
+            Py_INCREF(value)
+            PyList_SET_ITEM(values, row, value)
+        return values
 
     cdef bint has_only(self, int kind) noexcept:
         cdef Py_ssize_t row
@@ -206,9 +197,29 @@ cdef class Column:
         return self.values() if self.has_only_scalars() else None
 
 
-cdef inline void hold(Column column, Cell* cell, int kind, obj) noexcept:
-    cell.kind, cell.home, cell.owner, column.has_objects = kind, IN_OBJECT, <PyObject*>obj, True
-    Py_XINCREF(cell.owner)
+cdef inline int set_record(Column column, Py_ssize_t row, Origin origin, int64_t position) except -1:
+    """Set a cell to the record at this position, as this process has it."""
+    cdef Cursor cursor = origin.bounds
+    cdef Cell* cell = column.cells + row
+    cdef Ledger ledger = origin.source.ledger
+    if ledger is not None and (ledger.table.count or ledger.patch is not None):
+        if (held := ledger.find(position)) is not None:
+            return column.set_object(row, held)
+    seek(&cursor, position)
+    if row == 0 and is_due_a_read(origin.source):
+        read_for_warnings(origin.source, cursor)
+    if cursor.at[0] != SHAPED_DICT:
+        return set_stored(column, row, origin, &cursor, False)
+    cell.kind, cell.home, cell.bits, cell.owner = DICT_CELL, IN_STORE, <int64_t>cursor.at, <PyObject*>origin
+    return 0
+
+
+cdef int read_for_warnings(Source source, Cursor cursor) except -1:
+    cdef ReadState reading
+    begin_read(&reading, source)
+    reading.cursor = cursor
+    read_record(source, &reading)
+    return 0
 
 
 cdef int follow(Column column, Cell* cell, Origin origin, const uint8_t* start) except -1:
@@ -345,8 +356,12 @@ cdef int fill_from_list(
 ) except -1:
     """Set every cell, from a slice of a stored list."""
     cdef Origin origin = column.origin_for(source)
-    cdef Py_ssize_t row
+    cdef Py_ssize_t row, index
     prefetch_items(source, lazy, start, step, size, indices)
     for row in range(column.count):
-        set_item(column, row, origin, lazy, start + step * index_within(indices, row, size))
+        index = start + step * index_within(indices, row, size)
+        if lazy.packing == UNPACKED:
+            set_record(column, row, origin, load_position(lazy.index + POSITION * index))
+        else:
+            set_item(column, row, origin, lazy, index)
     return 0

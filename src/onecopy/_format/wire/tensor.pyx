@@ -238,9 +238,11 @@ cdef int describe_tensor(tensor, Layout* layout, const uint8_t** lowest, int kno
     if element == NO_ELEMENT or described.axes > MAX_AXES:
         return NO_ELEMENT
     cdef int code = codes[element] & 0xFF
-    if code in (FLOAT_CODE, BFLOAT_CODE, COMPLEX_CODE) and tensor.requires_grad:
+    cdef bint is_real_or_complex = code in (FLOAT_CODE, BFLOAT_CODE, COMPLEX_CODE)
+    if is_real_or_complex and (tensor.requires_grad or (code == COMPLEX_CODE and tensor.is_conj())):
         return NO_ELEMENT
-    if (known != DECODED and tensor.is_neg()) or (code == COMPLEX_CODE and tensor.is_conj()):
+    # No public call gives integers a lazy sign, and to ask takes as long as to describe.
+    if (known == UNKNOWN or (known == LIKELY_PLAIN and is_real_or_complex)) and tensor.is_neg():
         return NO_ELEMENT
     layout.flags, layout.axes, layout.itemsize = 0, described.axes, sizes[element]
     for axis in range(layout.axes):

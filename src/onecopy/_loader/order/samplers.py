@@ -55,9 +55,8 @@ def _random(sampler: Any) -> Order | None:
     def chunks() -> Iterator[np.ndarray]:
         count, generator = len(sampler.data_source), sampler.generator
         if is_private := generator is None:
-            generator = torch.Generator().manual_seed(
-                int(torch.empty((), dtype=torch.int64).random_().item())
-            )
+            seed = int(torch.empty((), dtype=torch.int64).random_().item())
+            generator = torch.Generator().manual_seed(seed)
         for _ in range(sampler.num_samples // count):
             yield _permutation(count, generator)
         if sampler.num_samples % count or not is_private:  # torch draws it even if it uses none of it
@@ -79,10 +78,10 @@ def _weighted(sampler: Any) -> Order | None:
 def _distributed(sampler: Any) -> Order | None:
     count, total, step = len(sampler.dataset), sampler.total_size, sampler.num_replicas
     places = range(sampler.rank, total, step)  # in the order of all ranks, which is padded with its own start
-    is_consistent = (total <= count if sampler.drop_last else total >= count) and len(
-        places
-    ) == sampler.num_samples
-    if not (count and is_consistent and sampler.rank >= 0 and is_on_plain_cpu()):
+    fits = total <= count if sampler.drop_last else total >= count  # unless the dataset's length has changed
+    if not (
+        count and fits and len(places) == sampler.num_samples and sampler.rank >= 0 and is_on_plain_cpu()
+    ):
         return None
     if sampler.shuffle:
         whole = _permutation(count, torch.Generator().manual_seed(sampler.seed + sampler.epoch))

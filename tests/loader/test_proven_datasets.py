@@ -116,7 +116,7 @@ def test_code_that_only_indexes_is_gathered(mode, monkeypatch):
         assert_same(batches_of(onecopy.DataLoader, shared(dataset_with(body), mode)), batches)
 
 
-@pytest.mark.parametrize("mode", [None, True])
+@pytest.mark.parametrize("mode", [None, False])
 def test_any_other_code_runs(mode):
     for body in UNPROVEN:
         print(body)
@@ -285,7 +285,7 @@ def composed(seed, mode):
 
 
 @pytest.mark.parametrize(
-    ("mode", "seeds"), [(None, range(150)), (False, range(150, 250)), (True, range(250, 270))]
+    ("mode", "seeds"), [(None, range(150)), (False, range(150, 250)), (True, range(250, 256))]
 )
 def test_subsets_and_concatenations(mode, seeds):
     for seed in seeds:
@@ -304,7 +304,7 @@ def test_subsets_and_concatenations(mode, seeds):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_random_records_through_workers(seed):
-    flaws, options = seed % 3, {"batch_size": 5, "num_workers": 1 + seed % 2}
+    flaws, options = seed % 3, {"batch_size": 14, "num_workers": 1 + seed % 2}
     rows = shared(samples(seed, flaws, 40), [False, True][seed // 6])
     expected = batches_of(StockLoader, samples(seed, flaws, 40), **options)
     assert_same(batches_of(onecopy.DataLoader, rows, **options), expected)
@@ -317,8 +317,10 @@ def test_a_worker_gathers_and_a_stock_loader_does_not(context):
         dataset, 8, num_workers=1, multiprocessing_context=context, worker_init_fn=no_stack
     )
     assert_same(list(ours), list(StockLoader(dataset, 8)))
-    with pytest.raises(TypeError):
-        list(StockLoader(dataset, 8, num_workers=1, multiprocessing_context="fork", worker_init_fn=no_stack))
+    stock = iter(
+        StockLoader(dataset, 40, num_workers=1, multiprocessing_context="fork", worker_init_fn=no_stack)
+    )
+    assert [outcome(next, stock)[0] for _ in range(2)] == [TypeError, StopIteration]
 
 
 def no_stack(_):

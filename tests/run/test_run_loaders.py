@@ -22,8 +22,9 @@ def test_each_kind_of_loader_shares_its_data():
         CASES,
         *("records", "bare_list", "spawned", "sampler_and_collate", "iterable", "needs_worker_init"),
         *("keys_from_the_sampler", "random_streams", "unseeded", "stateful_loader", "inner_loader"),
+        check_seconds=30,
     )
-    assert [name for name, each in seen.items() if not each.notes["moved"]] == []
+    assert {name: each.lines for name, each in seen.items() if not each.notes["moved"]} == {}
     sizes = r"\([\d.]+ MiB -> [\d.]+ [KM]iB\)"
     assert re.fullmatch(
         rf"onecopy: Loader of Rows, 2 workers\. Moved dataset\.rows {sizes}\.", seen["records"].line

@@ -20,7 +20,7 @@ from onecopy._format.read.array_reader cimport take_array, take_plain_tensor, ta
 from onecopy._format.read.common_objects cimport CommonObjects
 from onecopy._format.read.constants cimport Shape, constant_at, take_text
 from onecopy._format.read.snapshot cimport add_link
-from onecopy._format.read.source cimport DEEPEST_READ, LazyHeader, begin_read, find_mark, forget_marks, mark
+from onecopy._format.read.source cimport DEEPEST_READ, LazyHeader, find_mark, forget_marks, mark
 from onecopy._format.wire.array_layout cimport Layout, take_layout
 from onecopy._format.wire.cpython cimport PyDict_Copy, item_at
 from onecopy._format.wire.cursor cimport Cursor, damaged, seek, take, take_count, take_length, take_position

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from torch.utils.data import Subset
+from torch.utils.data import ConcatDataset, Subset
 from torch_geometric.data import Batch, Data, HeteroData
 
 import onecopy
@@ -104,3 +104,12 @@ def test_workers_and_subsets(context):
     subset = Subset(_stored(graphs, "snapshot"), range(19, 0, -2))
     (batch,) = DataLoader(subset, 10, num_workers=1, multiprocessing_context=context)
     _assert_same_batch(batch, Batch.from_data_list(graphs[:0:-2]))
+
+
+def test_a_concatenation_is_gathered(monkeypatch):
+    rng = np.random.default_rng(0)
+    graphs = [_graph(_fields(rng, "plain")) for _ in range(20)]
+    both = ConcatDataset([_stored(graphs[:10], "ring"), _stored(graphs[10:], "snapshot")])
+    monkeypatch.delattr(graph_loader, "one_by_one")
+    (batch,) = DataLoader(both, batch_sampler=[[12, 3, 19, 0]])
+    _assert_same_batch(batch, Batch.from_data_list([graphs[i] for i in (12, 3, 19, 0)]))

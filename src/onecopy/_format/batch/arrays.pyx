@@ -8,7 +8,7 @@ from libc.string cimport memcpy
 
 from onecopy._format.batch.column cimport ARRAY_CELL, IN_TABLE, TENSOR_CELL
 from onecopy._format.batch.table cimport Table
-from onecopy._format.wire.array_layout cimport is_contiguous
+from onecopy._format.wire.array_layout cimport LONG_COPY, copy_run, is_contiguous
 from onecopy._format.wire.ndarray cimport describe, dtype_of
 from onecopy._format.wire.tensor cimport (
     LIKELY_PLAIN, NO_ELEMENT, UNKNOWN, describe_tensor, element_of, has_exchange, has_tensor_strides, numpy_dtype,
@@ -29,7 +29,6 @@ cdef dict CARRIERS = {dtype.itemsize: dtype for dtype in map(np.dtype, "BhilD")}
 cdef Py_ssize_t least_in_storage = 0  # bytes
 
 cdef enum:
-    LONG_COPY = 1 << 16  # bytes from which a copy releases the GIL
     # The elements of one row from which torch's copy is quicker: if it has threads, and if they are not contiguous.
     FOR_THREADS = 1 << 17
     FOR_VECTORS = 1 << 13
@@ -164,15 +163,6 @@ cdef void copy_rows(const uint8_t** sources, Py_ssize_t count, int64_t size, uin
     for row in range(count if size else 0):
         if sources[row] != NULL:
             copy_run(target + row * size, sources[row], size)
-
-
-cdef inline void copy_run(uint8_t* target, const uint8_t* source, int64_t size) noexcept nogil:
-    if size == 8:
-        memcpy(target, source, 8)
-    elif size == 4:
-        memcpy(target, source, 4)
-    else:
-        memcpy(target, source, size)
 
 
 cdef int copy_by_torch(const Layout* part, const uint8_t* source, const Layout* whole, uint8_t* target) except -1:

@@ -322,7 +322,7 @@ cdef Column column_of(objects):
 cdef int set_item(Column column, Py_ssize_t row, Origin origin, const LazyHeader* lazy, int64_t index) except -1:
     """Set a cell to an item of a stored list."""
     if lazy.packing == UNPACKED:
-        return column.set_record(row, origin, load_position(lazy.index + POSITION * index))
+        return set_record(column, row, origin, load_position(lazy.index + POSITION * index))
     column.set_packed(row, lazy.index + index * (lazy.packing & WIDTH_MASK), lazy.packing)
     return 0
 
@@ -356,12 +356,8 @@ cdef int fill_from_list(
 ) except -1:
     """Set every cell, from a slice of a stored list."""
     cdef Origin origin = column.origin_for(source)
-    cdef Py_ssize_t row, index
+    cdef Py_ssize_t row
     prefetch_items(source, lazy, start, step, size, indices)
     for row in range(column.count):
-        index = start + step * index_within(indices, row, size)
-        if lazy.packing == UNPACKED:
-            set_record(column, row, origin, load_position(lazy.index + POSITION * index))
-        else:
-            set_item(column, row, origin, lazy, index)
+        set_item(column, row, origin, lazy, start + step * index_within(indices, row, size))
     return 0

@@ -1,10 +1,12 @@
 from libc.stdint cimport int64_t, uint8_t, uint64_t
+from libc.string cimport memcpy
 
 from onecopy._format.wire.cursor cimport Cursor
 from onecopy._format.wire.sink cimport Sink
 
 cdef enum:
     MAX_AXES = 64
+    LONG_COPY = 1 << 16  # bytes from which a copy releases the GIL
 
 # An array's geometry, and the other fields of an ARRAY value.
 cdef struct Layout:
@@ -34,3 +36,12 @@ cdef inline bint is_contiguous(const Layout* layout) noexcept:
             return False
         run *= layout.shape[axis]
     return True
+
+
+cdef inline void copy_run(uint8_t* target, const uint8_t* source, int64_t size) noexcept nogil:
+    if size == 8:
+        memcpy(target, source, 8)
+    elif size == 4:
+        memcpy(target, source, 4)
+    else:
+        memcpy(target, source, size)

@@ -2,7 +2,6 @@
 
 from libc.stdint cimport uint64_t
 from libc.stdlib cimport llabs
-from libc.string cimport memcpy
 
 from onecopy._format.wire.cursor cimport damaged, take, take_count, take_position
 from onecopy._format.wire.sink cimport claim, put_count
@@ -76,12 +75,7 @@ cdef void gather(const Layout* layout, const uint8_t* lowest, uint8_t* target) n
     for i in range(count):
         index[i] = 0
     while True:
-        if run == 4:
-            memcpy(target, source, 4)
-        elif run == 8:
-            memcpy(target, source, 8)
-        else:
-            memcpy(target, source, run)
+        copy_run(target, source, run)
         target += run
         for i in range(first, count):
             index[i] += 1

@@ -5,7 +5,7 @@ from cpython.object cimport PyTypeObject
 from cpython.ref cimport Py_INCREF, PyObject
 from libc.string cimport memcpy
 
-from onecopy._format.wire.array_layout cimport MAX_AXES, close_gaps, gather, measure
+from onecopy._format.wire.array_layout cimport LONG_COPY, MAX_AXES, close_gaps, gather, measure
 from onecopy._format.wire.tags cimport READ_ONLY
 
 from typing import NamedTuple
@@ -24,7 +24,6 @@ cdef extern from "numpy/arrayobject.h":
 
 cdef enum:
     HOLDS_POINTERS = 0x01 | 0x02 | 0x04  # NPY_ITEM_REFCOUNT, NPY_LIST_PICKLE, NPY_ITEM_IS_POINTER
-    LONG_COPY = 1 << 16  # bytes from which a copy releases the GIL
     LARGEST_SCALAR = 64  # bytes
 
 

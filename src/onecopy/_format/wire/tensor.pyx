@@ -11,7 +11,7 @@ from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy, memset
 
-from onecopy._format.wire.array_layout cimport MAX_AXES, measure
+from onecopy._format.wire.array_layout cimport LONG_COPY, MAX_AXES, measure
 from onecopy._format.wire.tags cimport prefetch
 
 import sys
@@ -55,7 +55,6 @@ cdef enum:
     BFLOAT_CODE = 4
     COMPLEX_CODE = 5
     MALLOC_ALIGNMENT = 16
-    LONG_COPY = 1 << 16  # bytes from which a copy releases the GIL
     CACHE_LINE = 64
     PREFETCHED = 1024  # bytes
     ELEMENTS = 17

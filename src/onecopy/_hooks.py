@@ -51,7 +51,7 @@ class Patch(Enum):
     )
     TORCH_FETCHER = "with the loader: a fetcher that has the native collation gathers where it can"
     SAMPLER_ORDERS = "from the first epoch: torch's samplers keep an array while an upgraded loader asks"
-    GC_FREEZE = "in a loader's forked worker: collections pass over what it inherited"
+    GC_FREEZE = "in a loader's or a refill's worker, unless it is spawned: collections skip what it inherited"
     FORKSERVER_PRELOAD = "before a fork server starts workers: it imports their modules, to share the pages"
     DESCRIPTOR_LIMIT = "when too many descriptors are in transit: the soft `ulimit -n` rises to the hard one"
     CSV_FIELD_LIMIT = "while load() reads a table: a cell may have 1 GiB"

@@ -2,6 +2,7 @@
 
 import gc
 import inspect
+import json
 import multiprocessing
 import os
 import random
@@ -434,3 +435,13 @@ def test_a_collection_in_a_forked_worker_copies_nothing_that_it_inherited():
         for cls in (DataLoader, StockLoader)
     )
     assert ours < stock / 5
+
+
+@pytest.mark.measures
+@pytest.mark.guards("Patch.GC_FREEZE")
+def test_a_fork_servers_worker_collects_its_own_objects_and_copies_none_of_torchs():
+    found = json.loads(run_python(SCRIPTS / "collecting_workers.py"))
+    assert found["stock"]["copied"] > 10 * MIB
+    for ours in "loader", "refill":
+        assert found[ours]["copied"] < 2 * MIB
+        assert found[ours]["is_freed"]

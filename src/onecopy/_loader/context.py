@@ -5,13 +5,12 @@ arguments.
 """
 
 import multiprocessing
-from functools import partial
 from multiprocessing.context import BaseContext
 from typing import Any
 
 from onecopy._loader import torch_internals, worker
 from onecopy._loader.batch_queue import BatchQueue, DoneEvent
-from onecopy._os.worker_lifetime import preload
+from onecopy._os.worker_lifetime import preload, worker_target
 from onecopy._util.public_names import public_in
 
 
@@ -53,7 +52,7 @@ class LoaderContext(BaseContext):
             return base.Process(*args, **options)
         if base.get_start_method() == "forkserver":
             preload("torch", worker.__name__)
-        target = partial(worker.run, options["target"], base.get_start_method() == "fork", self._keeps_live)
+        target = worker_target(base.get_start_method(), worker.run, options["target"], self._keeps_live)
         process = base.Process(*args, **options | {"target": target})
         tasks, results = queues
         tasks.results = results

@@ -1,6 +1,5 @@
 """The entry point of a loader's worker: it installs the fast path, and then runs the loader's own loop."""
 
-import gc
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -17,11 +16,9 @@ from onecopy._os.worker_lifetime import end_with_parent
 from onecopy._thresholds import OWN_SLAB
 
 
-def run(loop: Callable[..., Any], is_forked: bool, keeps_live: bool, *args: Any, **kwargs: Any) -> None:
+def run(loop: Callable[..., Any], keeps_live: bool, *args: Any, **kwargs: Any) -> None:
     if keeps_live:
         keep_shared_memory_live()
-    if is_forked:
-        gc.freeze()  # Patch.GC_FREEZE: a full collection would copy each inherited page that has an object
     tasks, results = (arg for arg in args if type(arg) is BatchQueue)
     tasks.results, tasks.is_in_worker, results.is_in_worker = results, True, True
     results.on_failure = torch_internals.error_message_maker(loop)

@@ -1,11 +1,15 @@
-"""Preloads modules for a fork server's workers, and ends a worker when its parent dies."""
+"""What a worker shares with the process that forks it, and its end when its parent dies."""
 
+import gc
 import multiprocessing
 import os
 import select
 import threading
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from multiprocessing import forkserver
+from typing import Any
 
 from onecopy._os.syscalls import pidfd_open
 
@@ -16,6 +20,30 @@ def preload(*modules: str) -> None:
     """Have the fork server import these, so that its children share the pages (Patch.FORKSERVER_PRELOAD)."""
     listed = getattr(getattr(forkserver, "_forkserver", None), "_preload_modules", ["__main__"])
     multiprocessing.set_forkserver_preload([*listed, *(name for name in modules if name not in listed)])
+
+
+def worker_target(method: str, function: Callable[..., None], *args: Any) -> Callable[..., None]:
+    """`partial(function, *args)`, in whose process collections skip what was inherited (Patch.GC_FREEZE).
+
+    A full collection would copy each inherited page that has an object.
+    """
+    return (partial if method == "spawn" else _Freezing)(function, *args)
+
+
+class _Freezing(partial[None]):
+    """A fork server's child freezes as this arrives, so that the arguments behind it can be collected."""
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> None:
+        gc.freeze()
+        super().__call__(*args, **kwargs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _freeze_and_bind, (self.func, *self.args)
+
+
+def _freeze_and_bind(function: Callable[..., None], *args: Any) -> Callable[..., None]:
+    gc.freeze()
+    return partial(function, *args)
 
 
 def end_with_parent() -> None:

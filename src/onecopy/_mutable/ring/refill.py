@@ -23,7 +23,7 @@ from onecopy._mutable.ring import refill_worker, seeds
 from onecopy._mutable.ring.refill_worker import RECORD_SIZE, SUCCESS, RefillSpec, RefillTarget
 from onecopy._os import file_ranges
 from onecopy._os.descriptors import Descriptor
-from onecopy._os.worker_lifetime import preload
+from onecopy._os.worker_lifetime import preload, worker_target
 from onecopy._shm import receipts
 from onecopy._transport.channel import Channel, pair
 from onecopy._util import remote_errors, rng_state
@@ -80,7 +80,9 @@ class _Worker:
     def _start(self, method: str, *ends: object) -> None:
         """Start the process. Neither spawn nor a fork server inherits the trainer's heap or CUDA state."""
         context: Any = multiprocessing.get_context(method)
-        self.process = context.Process(target=refill_worker.serve, args=ends, daemon=True)
+        self.process = context.Process(
+            target=worker_target(method, refill_worker.serve), args=ends, daemon=True
+        )
         self.process.start()
 
     def send(self, message: object) -> None:

@@ -25,7 +25,6 @@ class _Collation(threading.local):
 
 
 _collation = _Collation()
-_wrappers: dict[Callable[..., Any], Callable[..., Any]] = {}
 
 
 def is_worker_loop(target: object) -> bool:
@@ -75,17 +74,12 @@ def patch_collation(new_storage: Callable[[int], torch.UntypedStorage]) -> None:
         return storage
 
     patch(Patch.TORCH_NEW_SHARED, torch.UntypedStorage, "_new_shared", classmethod(new_shared))
-    by_type = getattr(sys.modules.get(f"{_STOCK}.collate"), "default_collate_fn_map", {})
-    if _is_stock_collation(by_type.get(torch.Tensor)):
+    module = sys.modules.get(f"{_STOCK}.collate")
+    by_type = getattr(module, "default_collate_fn_map", {})
+    if torch.Tensor in by_type and by_type[torch.Tensor] is getattr(module, "collate_tensor_fn", None):
         by_type[torch.Tensor] = _filling_its_output(by_type[torch.Tensor])
     if collate := getattr(sys.modules.get(_PYG), "_collate", None):
         patch(Patch.COLLATE_FUNCTIONS, sys.modules[_PYG], "_collate", _filling_its_output(collate))
-
-
-def _is_stock_collation(function: object) -> bool:
-    """Whether it is torch's own function for collating tensors, or our wrapper of that."""
-    stock = getattr(sys.modules.get(f"{_STOCK}.collate"), "collate_tensor_fn", None)
-    return stock is not None and (function is stock or function is _wrappers.get(stock))
 
 
 def _filling_its_output(collate: Callable[..., Any]) -> Callable[..., Any]:
@@ -100,7 +94,7 @@ def _filling_its_output(collate: Callable[..., Any]) -> Callable[..., Any]:
             _collation.fills_its_output = outer
 
     wrapper.onecopy_wraps = collate  # type: ignore[attr-defined]
-    return _wrappers.setdefault(collate, wrapper)
+    return wrapper
 
 
 def has_lasting_workers(loader: object) -> bool:

@@ -45,20 +45,17 @@ class _RingReader(MutableShared, Collection):
         """The encoded record at this index, or None if the index is out of range."""
         raise NotImplementedError
 
-    def _encoded(self, index: int) -> object:
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            snapshot = self._snapshot()
+            return [snapshot[each] for each in range(len(snapshot))[index]]
         index = operator.index(index)
         record = self._read(index) if -(1 << 62) < index < 1 << 62 else None  # the log takes an int64
         if record is None:
             raise IndexError(
                 f"index {index} is out of range for a {type(self).__name__} of {len(self)} records"
             )
-        return record
-
-    def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, slice):
-            snapshot = self._snapshot()
-            return [snapshot[each] for each in range(len(snapshot))[index]]
-        return self._records.source.decode(self._encoded(index))
+        return self._records.source.decode(record)
 
     def __iter__(self) -> Iterator[Any]:
         snapshot = self._snapshot()
@@ -73,7 +70,8 @@ class _RingReader(MutableShared, Collection):
     def _column(self, indices: Any) -> Any:
         if type(self).__getitem__ is not _RingReader.__getitem__:
             return None
-        return self._records.source.column(list(map(self._encoded, indices)))
+        records = list(map(self._read, indices))
+        return self._records.source.column(records) if all(records) else None
 
     def _snapshot(self) -> "Snapshot":
         raise NotImplementedError

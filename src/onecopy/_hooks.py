@@ -54,7 +54,6 @@ class Patch(Enum):
     GC_FREEZE = "in a loader's or a refill's worker, unless it is spawned: collections skip what it inherited"
     FORKSERVER_PRELOAD = "before a fork server starts workers: it imports their modules, to share the pages"
     DESCRIPTOR_LIMIT = "when too many descriptors are in transit: the soft `ulimit -n` rises to the hard one"
-    CSV_FIELD_LIMIT = "while load() reads a table: a cell may have 1 GiB"
     TRACER = "while once() builds: a profile hook and an audit hook see what it reads. The latter stays, idle"
     UNAUDITED_CALLS = (
         "while once() builds: `os.stat` and its kin, and NumPy's `seed` and `get_state`, are noted"

@@ -61,7 +61,7 @@ TINY_ARRAY = 1000  # an ndarray of up to this size owns its memory, as after Num
 
 # Files.
 STREAMED_TENSOR = 1 * _MIB  # is copied from its file in parts
-STREAMED_JSON = 4 * _MIB  # characters: a longer array or object is parsed member by member
+STREAMED_TEXT = 4 * _MIB  # a longer JSON value, or line of text, is written a part at a time
 ALWAYS_VERIFIED = 4 * _MIB  # load() checks a saved file's checksum up to this size, which takes about 2 ms
 
 # Growth that needs no look at the free memory. The interpreter itself allocates more without asking.

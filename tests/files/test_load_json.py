@@ -14,8 +14,6 @@ from helpers.memory import MIB
 from helpers.processes import run_python
 from helpers.sample_data import VALID_JSON, coco_with_crowds, records, tamil_rows
 from onecopy import OneCopyError, SharedDict, SharedList, load, unshare
-from onecopy._files.readers import encoding as decoding
-from onecopy._files.readers import json as json_reader
 
 SCRIPTS = Path(__file__).with_name("scripts")
 
@@ -26,16 +24,6 @@ VALUES = st.recursive(
     ),
     max_leaves=40,
 )
-
-
-@pytest.fixture
-def tiny_windows():
-    """Makes small files cross every boundary that huge ones do."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(json_reader, "STREAMED_JSON", 64)
-        patch.setattr(json_reader, "_BATCH", 40)
-        patch.setattr(decoding, "_BLOCK", 7)
-        yield
 
 
 def agrees_with_json(path):

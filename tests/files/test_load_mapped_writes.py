@@ -125,11 +125,11 @@ def test_ranks_share_a_file_that_is_mapped_for_writing(words):
 
 @pytest.mark.parametrize("word", [b"cat", b"\xff\xff\xff"], ids=["readable", "unreadable"])
 def test_a_write_during_the_read(words, monkeypatch, word):
-    def read_after_write(file, read=txt.read):
+    def read_after_write(*args, read=txt.write_rows):
         view[:3] = word
-        return read(file)
+        return read(*args)
 
-    monkeypatch.setattr(txt, "read", read_after_write)
+    monkeypatch.setattr(txt, "write_rows", read_after_write)
     with mapped(words) as view:
         view[:3] = b"bee"
         with pytest.raises(BadFileError, match="changed while it was being read"):

@@ -8,7 +8,8 @@ from itertools import islice
 from typing import Any
 
 from onecopy._files.api import load, save
-from onecopy._files.options import FORMATS, Options
+from onecopy._files.formats import FORMATS
+from onecopy._files.options import Options
 from onecopy._files.readers.native import foreign_names, open_store
 from onecopy._format.lazy.shared_list import SharedList
 from onecopy._format.pytypes.shared_object import Collection
@@ -24,12 +25,15 @@ def add_commands(commands: Any) -> None:
     about = "Convert data files to one that onecopy.load() maps at once. The options are load()'s."
     parser = commands.add_parser("pack", help=about, description=about)
     parser.set_defaults(run=pack)
-    parser.add_argument("inputs", nargs="+", metavar="IN", help="several are joined in order")
+    parser.add_argument("inputs", nargs="+", metavar="IN", help="several, or a folder's, are joined in order")
     parser.add_argument("output", metavar="OUT")
     parser.add_argument("--dtype", help="such as float32, torch.bfloat16 or, for CSV, str")
     parser.add_argument("--format", choices=FORMATS)
     parser.add_argument("--encoding")
     parser.add_argument("--sep", type=lambda text: "\t" if text == r"\t" else text)
+    parser.add_argument(
+        "--quote", default='"', type=lambda text: None if text == "none" else text, help="or none"
+    )
     parser.add_argument("--decimal")
     parser.add_argument("--header", type=int, metavar="LINE")
     parser.add_argument("--names", type=lambda text: text.split(","), metavar="A,B,C")

@@ -19,18 +19,19 @@ def load(
     format: str | None = None,
     encoding: str | None = None,
     sep: str | None = None,
+    quote: str | None = '"',
     decimal: str | None = None,
     header: int | None = None,
     names: Sequence[str] | None = None,
     blank_lines: bool | None = None,
     exact: bool | None = None,
 ) -> Any:
-    """Stream a file into shared memory, once per machine. Several files are joined in order.
+    """Stream a file into shared memory, once per machine. Several files, or a folder's, are joined.
 
-    It reads JSON, JSON Lines, CSV, TSV, text, .npy, .npz, Parquet, safetensors, .pt and what `save` wrote.
-    `dtype` converts arrays on the way, and a torch dtype gives tensors. `trust` allows files that name
-    arbitrary classes, and so can run code. The other options settle what a file leaves open, and an error
-    names the one that is needed. `exact` is as for `share`: True makes edits stick in this process.
+    It reads JSON, JSON Lines, CSV, TSV, text, Parquet, Arrow, .npy, .npz, HDF5, safetensors, .pt, pickles and
+    what `save` wrote. `dtype` converts arrays on the way, and a torch dtype gives tensors. `trust` allows
+    files that name arbitrary classes, and so can run code. The other options settle what a file leaves open,
+    and a message names the one that is needed. `exact` is as for `share`: True makes edits stick.
 
     >>> _ = open("labels.csv", "w").write("id,label\\n007,3\\n")
     >>> load("labels.csv")[0]
@@ -39,7 +40,7 @@ def load(
     from onecopy._files.load import load_files
     from onecopy._files.options import Options
 
-    options = Options(dtype, trust, format, encoding, sep, decimal, header, names, blank_lines)
+    options = Options(dtype, trust, format, encoding, sep, decimal, header, names, blank_lines, quote)
     return load_files(path_or_paths, options, exact, sys._getframe(1))
 
 

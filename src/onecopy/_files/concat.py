@@ -1,13 +1,12 @@
-"""Joins the contents of several files: rows end to end, and arrays along their first axis."""
+"""Joins the objects that several files hold: rows end to end, and arrays along their first axis."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from onecopy._files.array_streams import FileArray, as_file_array, concatenated
 from onecopy._files.input_file import InputFile
-from onecopy._files.options import ARRAY_FORMATS
 from onecopy._format.lazy.shared_list import SharedList
-from onecopy._format.write.stream_values import Pairs, Rows
+from onecopy._format.write.stream_values import Rows
 from onecopy._util.messages import item_step
 
 _LOAD_SINGLY = "Load them one by one."
@@ -16,19 +15,14 @@ _LOAD_SINGLY = "Load them one by one."
 def join(files: list[InputFile], read: Callable[[InputFile], Any]) -> Any:
     if len(files) == 1:
         return read(files[0])
-    if not all(file.format in ARRAY_FORMATS for file in files):
-        return Rows(_rows((file, read(file)) for file in files))  # one file is open at a time
     return _join_values([(file, read(file)) for file in files], "")
 
 
-def _rows(parts: Iterable[tuple[InputFile, Any]]) -> Iterator[Any]:
-    for file, value in parts:
-        if not isinstance(value, (Rows, list, SharedList)):
-            kind = "an object" if isinstance(value, (Pairs, Mapping)) else "no list"
-            raise file.error(
-                f"it holds {kind}, so it cannot be joined to the other files' rows. {_LOAD_SINGLY}"
-            )
-        yield from value.items if isinstance(value, Rows) else value
+def rows_of(file: InputFile, value: Any) -> Iterable[Any]:
+    if not isinstance(value, (list, SharedList)):
+        kind = "an object" if isinstance(value, Mapping) else "no list"
+        raise file.error(f"it holds {kind}, so it cannot be joined to the other files' rows. {_LOAD_SINGLY}")
+    return value
 
 
 def _join_values(parts: list[tuple[InputFile, Any]], error_path: str) -> Any:
@@ -57,7 +51,8 @@ def _join_values(parts: list[tuple[InputFile, Any]], error_path: str) -> Any:
         raise first_file.error(
             f"{error_path or 'its content'} has no first axis to join along. {_LOAD_SINGLY}"
         )
-    return list(_rows(parts)) if first_file.options.dtype is not None else Rows(_rows(parts))
+    rows = (row for file, value in parts for row in rows_of(file, value))
+    return list(rows) if first_file.options.dtype is not None else Rows(rows)
 
 
 def _joinable(

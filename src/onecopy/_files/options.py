@@ -2,26 +2,23 @@
 
 import codecs
 from collections.abc import Mapping, Sequence
+from string import punctuation
 from typing import Any, NamedTuple
 
+from onecopy._files.formats import FORMATS, OBJECT_FORMATS, TABLE_FORMATS, TEXT_FORMATS
 from onecopy._util.messages import printable
 from onecopy.errors import ArgumentError
 
-ARRAY_FORMATS = ("npy", "npz", "safetensors", "pt", "onecopy")
-TABLE_FORMATS = ("csv", "tsv")
-TEXT_FORMATS = ("json", "jsonl", "txt", *TABLE_FORMATS)
-FORMATS = (*TEXT_FORMATS, "parquet", *ARRAY_FORMATS)
-
 _FORMATS_OF_OPTION = {
-    "dtype": (*ARRAY_FORMATS, *TABLE_FORMATS),
-    "encoding": TEXT_FORMATS,
+    "dtype": (*OBJECT_FORMATS, *TABLE_FORMATS),
+    "encoding": (*TEXT_FORMATS, "pickle"),
     "blank_lines": ("txt", *TABLE_FORMATS),
-    **dict.fromkeys(("sep", "decimal", "header", "names"), TABLE_FORMATS),
+    **dict.fromkeys(("sep", "quote", "decimal", "header", "names"), TABLE_FORMATS),
 }
 
 
 class Options(NamedTuple):
-    """The keyword arguments of one call of load(). None means that an option was not given."""
+    """The keyword arguments of one call of load(). An option that has its default was not given."""
 
     dtype: Any = None
     trust: bool = False
@@ -32,6 +29,7 @@ class Options(NamedTuple):
     header: int | None = None
     names: Sequence[str] | None = None
     blank_lines: bool | None = None
+    quote: str | None = '"'
 
     def check(self) -> None:
         def require(is_fine: bool, name: str, rule: str) -> None:
@@ -40,12 +38,15 @@ class Options(NamedTuple):
                     f"{name}={printable(repr(getattr(self, name)))} will not do: it must be {rule}."
                 )
 
-        sep, names = self.sep, self.names
+        sep, quote, names = self.sep, self.quote, self.names
         require(isinstance(self.trust, bool), "trust", "True or False")
         require(isinstance(self.blank_lines, bool), "blank_lines", "True, to keep them, or False")
         require(self.format in FORMATS, "format", f"one of {', '.join(FORMATS)}")
         require(_is_encoding(self.encoding), "encoding", 'the name of a text encoding, such as "utf-8"')
-        require(isinstance(sep, str) and len(sep) == 1 and sep not in '"\r\n', "sep", "one character")
+        is_mark = isinstance(quote, str) and len(quote) == 1 and quote in punctuation.replace(",", "")
+        require(is_mark, "quote", "one mark of punctuation other than a comma, or None")
+        is_text = isinstance(sep, str) and sep.encode(errors="replace").decode() == sep != ""
+        require(is_text and not {*str(sep)} & {quote, "\r", "\n"}, "sep", "text with no line end or quote")
         require(self.decimal in (".", ","), "decimal", '"." or ","')
         require(type(self.header) is int and self.header > 0, "header", "a line's number, counted from 1")
         is_list = isinstance(names, (list, tuple)) and all(isinstance(name, str) for name in names)
@@ -55,7 +56,8 @@ class Options(NamedTuple):
     def check_for(self, format: str, path: str) -> None:
         """Raise if an option was given that has no meaning for this format."""
         for name, formats in _FORMATS_OF_OPTION.items():
-            if getattr(self, name) is not None and format not in formats:
+            is_given = self.quote != '"' if name == "quote" else getattr(self, name) is not None
+            if is_given and format not in formats:
                 raise ArgumentError(
                     f"{name}= has no meaning for {printable(path)}, which is read as {format}. "
                     f"It applies to {', '.join(formats)}."

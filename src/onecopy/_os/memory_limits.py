@@ -44,15 +44,15 @@ def _read_counters(path: Path) -> dict[str, int]:
     return {name: int(value) for name, value, *_ in map(str.split, path.read_text().splitlines())}
 
 
-def cgroups_of(process: Path) -> Iterator[tuple[str, Path]]:
-    """The folders of a process's memory cgroup and its ancestors, each with its version."""
+def cgroups_of(process: Path, controller: str = "memory") -> Iterator[tuple[str, Path]]:
+    """The folders of a process's cgroup and its ancestors, each with its version."""
     paths = {}
     for line in (process / "cgroup").read_text().splitlines():
         _, controllers, path = line.split(":", 2)
-        if not controllers or "memory" in controllers.split(","):
+        if not controllers or controller in controllers.split(","):
             paths["cgroup" if controllers else "cgroup2"] = Path(path)
     for mount in procfs.mounts(process.parent):
-        if mount.type in paths and (mount.type == "cgroup2" or "memory" in mount.options):
+        if mount.type in paths and (mount.type == "cgroup2" or controller in mount.options):
             own = paths[mount.type]
             inner = own.relative_to(mount.root) if own.is_relative_to(mount.root) else Path()
             for folder in (inner, *inner.parents):
@@ -135,6 +135,16 @@ def allow_growth(size: int, needed: int, expected: int) -> int:
             "or set ONECOPY_DIR to keep shared data on a disk."
         )
     return needed + step_within(ceiling - needed)
+
+
+def check_room(needed: int, what: str) -> None:
+    """Raise unless this process can take so much more private memory, for `what`."""
+    headroom = min(headrooms(), default=None)
+    if headroom is not None and needed > headroom.free - MARGIN:
+        raise NoRoomError(
+            f"{what} needs {size_text(needed)} of memory or more, and only {size_text(headroom.free)} is "
+            f"free {headroom.where}. Free some memory, or raise the limit."
+        )
 
 
 def growth_check_for(fd: int) -> Callable[[int, int, int], int]:

@@ -9,7 +9,7 @@ from onecopy.errors import MissingLibraryError
 _EXTRAS = {
     "torch": "torch",
     "torch_geometric": "pyg",
-    "pyarrow": "formats",
+    "h5py": "formats",
     "safetensors": "formats",
     "psutil": "doctor",
     "rich": "doctor",

@@ -1,17 +1,16 @@
-"""NumPy's .npy and .npz."""
+"""NumPy's .npy, as a file or in an archive."""
 
 import math
 import os
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from functools import partial
+from contextlib import AbstractContextManager
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy_format
 
 from onecopy._files.array_streams import CHUNK_ITEMS, FileArray, Piece, flat_parts
-from onecopy._files.input_file import InputFile
+from onecopy._files.input_file import COPY_AGAIN, InputFile
 from onecopy._format.pytypes.rebuilders import rebuild_tensor
 from onecopy._format.wire.ndarray import array_at
 from onecopy._share.arrays.dtypes import ElementType, element_type_for
@@ -22,7 +21,6 @@ from onecopy.errors import OneCopyError, UntrustedError
 _Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 _LONGEST_HEADER = 1 << 20
 _LARGEST_CHUNK = 4 << 20
-_ADVICE = "Copy it again, or save it again from its source."
 
 
 class Header(NamedTuple):
@@ -48,10 +46,10 @@ def _header(stream: IO[bytes], file: InputFile, size: int | None) -> Header:
         if version == (3, 0):
             header = header._replace(dtype=npy_format.descr_to_dtype(_as_utf8(header.dtype.descr)))
         np.broadcast_to(np.uint8(), header.shape)  # raises if no array can have this shape
-    except (OSError, EOFError):
+    except (OSError, EOFError, OneCopyError):
         raise
     except Exception as error:
-        raise file.error(f"it is not a readable .npy array ({str(error)[:200]}). {_ADVICE}") from None
+        raise file.error(f"it is not a readable .npy array ({str(error)[:200]}). {COPY_AGAIN}") from None
     if size is not None and not header.dtype.hasobject and stream.tell() + header.size > size:
         raise _cut_short(file, header)
     return header
@@ -69,14 +67,14 @@ def _as_utf8(described: Any) -> Any:
 
 def _cut_short(file: InputFile, header: Header) -> Exception:
     return file.error(
-        f"it is cut short: an array of shape {header.shape} needs {header.size:,} bytes. {_ADVICE}"
+        f"it is cut short: an array of shape {header.shape} needs {header.size:,} bytes. {COPY_AGAIN}"
     )
 
 
 def mapped(file: InputFile) -> Any | None:
     """The array or tensor, mapped in place, or None if it has to be converted or copied."""
     dtype = file.options.dtype
-    if file.is_gzipped or isinstance(dtype, dict):
+    if file.compression or isinstance(dtype, dict):
         return None
     with open(file.path, "rb") as stream:
         header = _header(stream, file, os.fstat(stream.fileno()).st_size)
@@ -99,16 +97,15 @@ def mapped(file: InputFile) -> Any | None:
     return array if element_type.torch_dtype is None else rebuild_tensor(array, None)
 
 
-def _array(opener: _Opener, file: InputFile, size: int | None) -> Any:
-    """A FileArray for the stream that `opener` opens, or the array itself if it cannot be streamed."""
-    with opener() as stream:
-        header, start = _header(stream, file, size), stream.tell()
+def array_in(stream: IO[bytes], opener: _Opener, file: InputFile, size: int | None) -> Any:
+    """A FileArray for a stream that `opener` opens again, or the array itself if it cannot be streamed."""
+    header, start = _header(stream, file, size), stream.tell()
     if header.dtype.hasobject or not header.dtype.itemsize:
         return _read_whole(opener, file, header)
 
     def read(fortran: bool) -> Iterator[np.ndarray]:
         if fortran != header.fortran:
-            is_on_disk = file.format == "npy" and not file.is_gzipped and header.size > 0
+            is_on_disk = file.format == "npy" and not file.compression and header.size > 0
             yield from flat_parts(
                 np.load(file.path, "r") if is_on_disk else _read_whole(opener, file, header), fortran
             )
@@ -122,7 +119,7 @@ def _array(opener: _Opener, file: InputFile, size: int | None) -> Any:
                 if len(block := stream.read(wanted)) < wanted:
                     raise _cut_short(file, header)
                 yield np.frombuffer(block, header.dtype)
-            stream.read(1)  # zip and gzip compare their checksums at the end
+            stream.read(1)  # a decompressor compares its checksum at the end
 
     return FileArray(header.shape, [Piece(file, ElementType(header.dtype), read)], header.fortran)
 
@@ -138,33 +135,12 @@ def _read_whole(opener: _Opener, file: InputFile, header: Header) -> np.ndarray:
     with opener() as stream:
         try:
             return npy_format.read_array(stream, file.options.trust, max_header_size=_LONGEST_HEADER)
-        except (OSError, MemoryError, ImportError):
+        except (OSError, MemoryError, ImportError, OneCopyError):
             raise
         except Exception as error:
-            raise file.error(f"its array cannot be read ({str(error)[:200]}). {_ADVICE}") from error
-
-
-@contextmanager
-def _in_archive(file: InputFile, name: str | None) -> Iterator[Any]:
-    """Open the archive, or one of its members. None is kept open, as there may be thousands of files."""
-    import zipfile
-    import zlib
-
-    try:
-        with file.open() as stream, zipfile.ZipFile(stream) as archive, ExitStack() as stack:
-            yield archive if name is None else stack.enter_context(archive.open(name))
-    except (OneCopyError, RecursionError):
-        raise
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OSError) as error:
-        raise file.error(f"it is not a readable .npz archive ({error}). {_ADVICE}") from None
+            raise file.error(f"its array cannot be read ({str(error)[:200]}). {COPY_AGAIN}") from error
 
 
 def read(file: InputFile) -> Any:
-    if file.format == "npy":
-        return _array(file.open, file, None if file.is_gzipped else file.stamp.size)
-    with _in_archive(file, None) as archive:
-        sizes = {member.filename: member.file_size for member in archive.infolist() if not member.is_dir()}
-    return {
-        name.removesuffix(".npy"): _array(partial(_in_archive, file, name), file, size)
-        for name, size in sizes.items()
-    }
+    with file.open() as stream:
+        return array_in(stream, file.open, file, None if file.compression else file.stamp.size)

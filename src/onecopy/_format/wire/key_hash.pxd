@@ -1,9 +1,10 @@
-from libc.stdint cimport uint64_t
+from libc.stdint cimport uint8_t, uint64_t
 
 cdef enum:
     NO_HASH = 0
 
-cdef uint64_t text_hash(text) except 0
+cdef uint64_t bytes_hash(const uint8_t* data, size_t size) noexcept nogil
+cdef uint64_t text_hash(text) except 0  # that of the characters' bytes, as CPython holds them
 cdef uint64_t stable_hash(key) except? 0
 cdef uint64_t local_hash(key) except 0
 cdef object identity_part(key)

@@ -6,7 +6,7 @@ Keys that compare equal get equal hashes. A key for which that cannot be promise
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_GET_SIZE
 from cpython.number cimport PyNumber_Index
 from cpython.object cimport PyObject_Hash
-from libc.stdint cimport uint8_t, uint32_t
+from libc.stdint cimport uint32_t
 from libc.string cimport memcpy
 
 from onecopy._format.wire.cpython cimport (
@@ -26,16 +26,16 @@ cdef uint64_t ODD_A = 0xD6E8FEB86659FD93ULL
 cdef uint64_t ODD_B = 0x9E3779B97F4A7C15ULL
 
 
-cdef inline uint64_t fold(uint64_t a, uint64_t b) noexcept:
+cdef inline uint64_t fold(uint64_t a, uint64_t b) noexcept nogil:
     """Mix two words: the two halves of their 128-bit product, combined by xor."""
     return (a * b) ^ high_product(a, b)
 
 
-cdef inline uint64_t finished(uint64_t state) noexcept:
+cdef inline uint64_t finished(uint64_t state) noexcept nogil:
     return fold(fold(state ^ ODD_A, ODD_B), ODD_A) | <uint64_t>1 << 16  # never NO_HASH
 
 
-cdef inline uint64_t bytes_hash(const uint8_t* data, size_t size) noexcept:
+cdef uint64_t bytes_hash(const uint8_t* data, size_t size) noexcept nogil:
     cdef uint64_t state = (size + 1) * ODD_B, last = 0
     cdef uint32_t head, tail
     cdef size_t done = 0

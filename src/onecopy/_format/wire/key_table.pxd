@@ -10,20 +10,20 @@ cdef enum:
     SLOT = 8  # bytes
 
 
-cdef inline int64_t slots_for(int64_t count) noexcept:
+cdef inline int64_t slots_for(int64_t count) noexcept nogil:
     return count + count // 2 + 1
 
 
-cdef inline int64_t first_slot(uint64_t digest, int64_t slots) noexcept:
+cdef inline int64_t first_slot(uint64_t digest, int64_t slots) noexcept nogil:
     return high_product(digest, slots)
 
 
-cdef inline bint may_hold(uint64_t slot, uint64_t digest) noexcept:
+cdef inline bint may_hold(uint64_t slot, uint64_t digest) noexcept nogil:
     """Whether the slot has the same 16 bits of hash, so that its key is worth comparing."""
     return slot >> 48 == digest & 0xFFFF
 
 
-cdef inline void insert(uint8_t* table, int64_t slots, uint64_t digest, int64_t position) noexcept:
+cdef inline void insert(uint8_t* table, int64_t slots, uint64_t digest, int64_t position) noexcept nogil:
     cdef int64_t at = first_slot(digest, slots)
     cdef uint64_t slot = digest << 48 | position
     while load_word(table + SLOT * at):

@@ -2,28 +2,11 @@
 
 from cpython.float cimport PyFloat_AS_DOUBLE
 from cpython.long cimport PyLong_AsLongLongAndOverflow
-from libc.math cimport fabs, signbit
 
 from onecopy._format.wire.cpython cimport item_at, item_count
 from onecopy._format.wire.cursor cimport damaged
 from onecopy._format.wire.sink cimport claim
-from onecopy._format.wire.tags cimport AS_I64, UNPACKED
-
-cdef enum:
-    MOST_DECIMALS = 9
-
-
-cdef inline bint as_decimal(double value, int decimals, int64_t* digits) noexcept:
-    """Whether `value` is exactly 32 bits of digits over a power of ten, as 12.34 is 1234 / 100."""
-    cdef double scaled = value * POWERS_OF_TEN[decimals]
-    if not fabs(scaled) < 2147483647.0 or (value == 0 and signbit(value)):
-        return False
-    digits[0] = <int64_t>(scaled + (0.5 if scaled >= 0 else -0.5))
-    return <double>digits[0] / POWERS_OF_TEN[decimals] == value
-
-
-cdef inline bint fits_float32(double value) noexcept:
-    return fabs(value) < 3e38 and <float>value == value
+from onecopy._format.wire.tags cimport UNPACKED
 
 
 cdef int packing_for(sequence) except -1:
@@ -35,25 +18,12 @@ cdef int packing_for(sequence) except -1:
 
 cdef int float_packing(sequence) noexcept:
     cdef Py_ssize_t i
-    cdef double value, low = 0, high = 0
-    cdef int64_t lowest = 0, highest = 0
-    cdef int decimals = 0
-    cdef bint narrow = True
+    cdef Floats floats = Floats(0, 0, 0, False)
     for i in range(item_count(sequence)):
         if type(<object>item_at(sequence, i)) is not float:
             return UNPACKED
-        value = PyFloat_AS_DOUBLE(<object>item_at(sequence, i))
-        narrow = narrow and fits_float32(value)
-        # More decimals are the same fraction, so the earlier values stay exact as long as they fit.
-        while decimals <= MOST_DECIMALS and not as_decimal(value, decimals, &highest):
-            decimals += 1
-        low, high = min(low, value), max(high, value)
-    if decimals <= MOST_DECIMALS and as_decimal(low, decimals, &lowest) and as_decimal(high, decimals, &highest):
-        if lowest >= 0 and highest <= 0xFFFF:
-            return AS_DECIMAL + (decimals << 4) + 2
-        if not narrow:
-            return AS_DECIMAL + (decimals << 4) + 4
-    return AS_F32 if narrow else AS_F64
+        add_float(&floats, PyFloat_AS_DOUBLE(<object>item_at(sequence, i)))
+    return packing_of_floats(&floats)
 
 
 cdef int int_packing(sequence) noexcept:
@@ -67,11 +37,7 @@ cdef int int_packing(sequence) noexcept:
         if overflow:
             return UNPACKED
         low, high = min(low, value), max(high, value)
-    if low >= 0 and high <= 0xFFFF:
-        return AS_U8 if high <= 0xFF else AS_U16
-    if low == <int16_t>low and high == <int16_t>high:
-        return AS_I8 if low == <int8_t>low and high == <int8_t>high else AS_I16
-    return AS_I32 if low == <int32_t>low and high == <int32_t>high else AS_I64
+    return packing_of_ints(low, high)
 
 
 cdef inline bint pack(item, int packing, uint8_t* at) noexcept:

@@ -12,6 +12,9 @@ from onecopy._format.wire.cursor cimport Cursor, damaged, take
 from onecopy._format.wire.sink cimport Sink, claim
 from onecopy._format.wire.tags cimport FLOAT, INT8, INT16, INT32, INT64, SHORT_ASCII, load_word
 
+cdef enum:
+    SHORT_TEXT = 64  # characters: up to here, decoding time matters more than size
+
 cdef int put_big_int(Sink sink, number) except -1
 cdef object take_big_int(Cursor* cursor)
 cdef int put_other_text(Sink sink, text) except -1

@@ -10,7 +10,6 @@ from onecopy._format.wire.sink cimport put_head
 from onecopy._format.wire.tags cimport BIG_INT, LATIN1, UCS2, UTF8
 
 cdef enum:
-    SHORT_TEXT = 64  # up to here, decoding time matters more than size
     TEXT_PIECE = 1 << 20  # characters encoded at a time
 
 

@@ -28,6 +28,7 @@ cdef class Sink:
     cdef int pad(self, int64_t alignment, uint64_t remainder) except -1
     cdef int patch(self, int64_t position, const void* data, int64_t size) except -1
     cdef int patch_position(self, int64_t position, int64_t value) except -1
+    cdef int truncate(self, int64_t size) except -1
     cdef Window reserve(self, int64_t size)
     cdef Window window(self, int64_t position, int64_t size)
 

@@ -128,6 +128,14 @@ cdef class Sink:
     cdef int patch_position(self, int64_t position, int64_t value) except -1:
         return self.patch(position, &value, POSITION)
 
+    cdef int truncate(self, int64_t size) except -1:
+        """Take back all after the first `size` bytes. Only for a file that does not merge."""
+        if size < self.flushed:
+            os.ftruncate(self.fd, size)
+            self.flushed = size
+        self.used = size - self.flushed
+        return 0
+
     cdef Window reserve(self, int64_t size):
         """Skip `size` zero bytes, to be filled in any order through the window."""
         cdef int64_t position = tell(self)

@@ -1,6 +1,6 @@
 """Values that are written as they are produced, and so never exist whole outside the store."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -9,20 +9,17 @@ from onecopy._format.pytypes.rebuilders import rebuild_tensor
 
 
 class Rows:
-    """A stream that becomes a lazy list. An item may be a stream, which is used up before the next item."""
+    """A stream that becomes a lazy list."""
 
     def __init__(self, items: Iterable[Any]) -> None:
         self.items = items
 
 
-class Pairs:
-    """A stream that becomes a lazy dict with string keys.
+class Written:
+    """A value that `write(writer)` puts into the store itself, through an `Output`."""
 
-    A repeated key keeps its first place and its last value.
-    """
-
-    def __init__(self, items: Iterable[tuple[str, Any]]) -> None:
-        self.items = items
+    def __init__(self, write: Callable[[Any], None]) -> None:
+        self.write = write
 
 
 class Chunks:

@@ -6,7 +6,6 @@ from libc.stdint cimport int64_t, uint8_t
 from onecopy._format.pytypes.shared_object cimport SharedObject
 from onecopy._format.wire.array_layout cimport MAX_AXES, Layout, measure, put_layout
 from onecopy._format.wire.cpython cimport refcount
-from onecopy._format.wire.cursor cimport Cursor
 from onecopy._format.wire.key_hash cimport NO_HASH, stable_hash
 from onecopy._format.wire.key_table cimport SLOT, insert, slots_for
 from onecopy._format.wire.ndarray cimport describe, plain_itemsize
@@ -18,7 +17,6 @@ from onecopy._format.wire.tags cimport (
 from onecopy._format.write.state.error_path cimport INTO_ATTRIBUTE, INTO_ITEM, INTO_KEY, Step, descend
 from onecopy._format.write.state.identity_table cimport IdentityTable
 from onecopy._format.write.state.position_buffer cimport PositionBuffer
-from onecopy._format.write.state.stream_key_table cimport index_texts
 from onecopy._format.write.store_writer cimport StoreWriter
 
 from itertools import chain
@@ -35,7 +33,7 @@ cdef int64_t GIANT_WEIGHT = _thresholds.GIANT_WEIGHT
 cdef int64_t PAGE_ALIGNED_ARRAY = _thresholds.PAGE_ALIGNED_ARRAY
 
 cdef int64_t HEAD_WEIGHT = 2 * GIANT_WEIGHT  # of the first items, which decide whether all are records
-cdef object Rows = stream_values.Rows, Pairs = stream_values.Pairs, Chunks = stream_values.Chunks
+cdef object Rows = stream_values.Rows, Written = stream_values.Written, Chunks = stream_values.Chunks
 
 
 cdef class StreamWriter(StoreWriter):
@@ -56,8 +54,11 @@ cdef class StreamWriter(StoreWriter):
         cls = type(obj)
         if cls is dict or cls is list:
             return StoreWriter.put_compound(self, obj, aliased, large)
-        if cls is Rows or cls is Pairs:
-            return self.put_stream(obj, iter(obj.items), OF_LIST if cls is Rows else OF_DICT)
+        if cls is Rows:
+            return self.put_stream(obj, iter(obj.items), OF_LIST)
+        if cls is Written:
+            obj.write(self)
+            return 0
         if cls is Chunks:
             return self.put_chunks(obj)
         if isinstance(obj, SharedObject):
@@ -82,10 +83,6 @@ cdef class StreamWriter(StoreWriter):
         for item in items:
             head.append(item)
             value = item[1] if keyed else item
-            if type(value) is Rows or type(value) is Pairs:
-                if len(head) <= 4 * FEW:
-                    return head, True
-                break
             values.append(value)
             weight += self.weigher.weigh(value)
             if weight > HEAD_WEIGHT or len(head) == MANY:
@@ -96,12 +93,26 @@ cdef class StreamWriter(StoreWriter):
         """Write a lazy collection from an iterator. Its length is not known, so the index follows the items."""
         cdef int64_t start = tell(self.sink)
         cdef int deepest = self.path.deepest
-        cdef bint keyed = plain_kind >= OF_DICT, is_decoded = isinstance(stream, SharedObject), large
+        cdef bint keyed = plain_kind >= OF_DICT
         cdef Step* step = descend(self.path, stream)
         cdef PositionBuffer positions = PositionBuffer()
-        cdef IdentityTable outer_written = self.back_references.written
-        outer_members, outer_small = self.lazy_members, self.back_references.small
+        outer_members = self.lazy_members
         self.put_header(LAZY_DICT if keyed else LAZY_LIST, plain_kind, UNPACKED, 0, 0)
+        self.put_entries(items, keyed, isinstance(stream, SharedObject), positions, step)
+        self.put_index(stream, start, positions, keyed, step)
+        self.path.depth -= 1
+        self.lazy_members, self.path.deepest = outer_members, deepest
+        return self.sink.patch_position(start + LAZY_END, tell(self.sink))
+
+    def extend(self, items, PositionBuffer positions not None):
+        """Write more items of a lazy list that an `Output` has open."""
+        self.put_entries(iter(items), False, False, positions, descend(self.path, items))
+        self.path.depth -= 1
+
+    cdef int put_entries(self, items, bint keyed, bint is_decoded, PositionBuffer positions, Step* step) except -1:
+        cdef bint large
+        cdef IdentityTable outer_written = self.back_references.written
+        outer_small = self.back_references.small
         head, large = self.peek(items, keyed)
         self.lazy_members = {} if len(head) > FEW else None
         self.back_references.written, self.back_references.small = IdentityTable(), []
@@ -118,10 +129,7 @@ cdef class StreamWriter(StoreWriter):
             if self.back_references.written.count or self.collections.count or self.weigher.has_memories():
                 self.forget_item()
         self.back_references.written, self.back_references.small = outer_written, outer_small
-        self.put_index(stream, start, positions, keyed, step)
-        self.path.depth -= 1
-        self.lazy_members, self.path.deepest = outer_members, deepest
-        return self.sink.patch_position(start + LAZY_END, tell(self.sink))
+        return 0
 
     cdef int forget_item(self) except -1:
         self.back_references.written.clear()
@@ -134,18 +142,13 @@ cdef class StreamWriter(StoreWriter):
         cdef int64_t table = index + POSITION * count
         cdef uint8_t fields[4 * POSITION]
         cdef Window written
-        cdef Cursor entries
         positions.write_to(self.sink)
-        if keyed and (type(stream) is Pairs or all(stable_hash(key) != NO_HASH for key in stream)):
+        if keyed and all(stable_hash(key) != NO_HASH for key in stream):
             slots = slots_for(count)
             self.sink.reserve(SLOT * slots).commit()
             self.sink.flush()
-            written = self.sink.window(start, tell(self.sink) - start)
-            if type(stream) is Pairs:
-                entries = Cursor(written.data, written.data, written.data + (index - start))
-                count = index_texts(&entries, start, written.data + (index - start), count, slots)
-            else:
-                index_keys(stream, written.data + (index - start), count, slots)
+            written = self.sink.window(index, tell(self.sink) - index)
+            index_keys(stream, written.data, count, slots)
             written.commit()
         if keyed:
             name = "default_factory"

@@ -11,6 +11,9 @@ from onecopy._format.write.state.error_path cimport ErrorPath, Step
 from onecopy._format.write.state.identity_table cimport IdentityTable
 from onecopy._format.write.weigher cimport Weigher
 
+cdef enum:
+    BUILT_IN = 100  # the kind of the types that kinds.py is not asked about
+
 
 cdef class ValueWriter:
     cdef object rules  # a `kinds.Rules`

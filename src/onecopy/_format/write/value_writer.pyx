@@ -34,7 +34,6 @@ from onecopy._util.messages import printable
 from onecopy.errors import OneCopyError, UnstorableError
 
 cdef enum:
-    BUILT_IN = 100  # the kind of the types that kinds.py is not asked about
     # Tuples and bytes up to these lengths are written again wherever they occur, and not linked to.
     SHORT_TUPLE = 8
     SHORT_BYTES = 32

@@ -1,1 +1,1 @@
-"""The reader for CSV and TSV, which finds the delimiter, the header and the columns' types by itself."""
+"""The reader for CSV and TSV. Arrow parses the rows, and this finds the layout and the columns' types."""

@@ -1,192 +1,149 @@
-"""CSV and TSV, as a list of dicts. A first pass finds each column's type, and a second converts."""
+"""CSV and TSV, as a list of dicts.
 
-import csv
-from collections.abc import Iterator, Mapping
+A column's type depends on all its cells. The rows are written at once with the types that the first ones
+show. Only if later cells overturn one are they taken back, and written in a second pass.
+"""
+
 from contextlib import suppress
-from itertools import chain, islice
-from typing import Any
+from functools import partial
+
+import pyarrow as pa
 
 from onecopy._files.input_file import InputFile
-from onecopy._files.readers.csv import column_types
-from onecopy._files.readers.csv.column_types import ColumnProfile
-from onecopy._files.readers.csv.dialect import Dialect, find_dialect, is_blank, read_rows
-from onecopy._files.readers.txt import warn_of_blank_line
-from onecopy._format.write.stream_values import Rows
-from onecopy.errors import ArgumentError, BadFileError
-
-_BATCH_CELLS = 1 << 14
-
-
-def read(file: InputFile) -> Rows:
-    return read_all([file])
-
-
-def read_all(files: list[InputFile]) -> Rows:
-    return Rows(chain.from_iterable(_converted(files)))
-
-
-def _converted(files: list[InputFile]) -> Iterator[list[dict[str, Any]]]:
-    """The records of all the files, in batches."""
-    files[0].progress.total += sum(file.stamp.size for file in files)  # each is read twice
-    limit = csv.field_size_limit(1 << 30)  # Patch.CSV_FIELD_LIMIT
-    try:
-        tables = [table for file in files if (table := _profiled_table(file)) is not None]
-        types = _types(tables)
-        for table in tables:
-            yield from table.rows(types)
-    finally:
-        csv.field_size_limit(limit)
+from onecopy._files.readers.csv.column_types import fields_for, warn_of_doubts
+from onecopy._files.readers.csv.layout import (
+    Layout,
+    find_delimiter,
+    find_header,
+    is_rarely_quoted,
+    skip_preamble,
+    splitter_for,
+)
+from onecopy._files.readers.csv.parsing import line_ends, quote_error
+from onecopy._files.readers.csv.rows import StrayQuote
+from onecopy._files.readers.csv.table import Field, Table, keeps_repeated_header
+from onecopy._files.text import Text, open_text, read_text
+from onecopy._files.threads import Threads
+from onecopy._format.encode.block import check_utf8
+from onecopy._format.encode.output import Output
+from onecopy.errors import BadFileError, NoRoomError
 
 
-class _Table:
-    """One file's table. Making it is the first pass, which profiles the columns, and `rows` is the second."""
-
-    def __init__(self, file: InputFile, dialect: Dialect) -> None:
-        self.file, self._dialect, self.sep = file, dialect, dialect.sep
-        self._first_dropped_line = self._last_line = 0
-        # Whether a quoted cell may really be several rows, between two stray quotation marks.
-        self.has_swallowed_rows = False
-        found = [ColumnProfile(name) for name in dialect.names]
-        for lines, cells in self._batches():
-            for column, values in zip(found, cells, strict=True):
-                column.add_cells(values, lines)
-                if dialect.sep == "\t" and "\n" in "".join(values):
-                    self.has_swallowed_rows |= any("\n" in cell and "\t" in cell for cell in values)
-        # A delimiter at the end of each line makes a column with no name and no values.
-        self._kept_indices = [
-            number for number, column in enumerate(found) if column.name or not column.is_empty
-        ]
-        self.columns = {found[number].name: found[number] for number in self._kept_indices}
-        if len(self.columns) < len(self._kept_indices):
-            name = next(name for name in dialect.names if dialect.names.count(name) > 1)
-            raise file.error(
-                f"two columns are named {name!r}, and a dict holds one. "
-                f"Pass header={dialect.header_line} and names=[...] with a name for each column.",
-                dialect.header_line,
-            )
-
-    def _batches(self) -> Iterator[tuple[list[int], list[tuple[str, ...]]]]:
-        """For each batch of rows, their line numbers, and their cells by column."""
-        dialect, width = self._dialect, len(self._dialect.names)
-        found = (
-            (line, cells)
-            for line, cells in read_rows(self.file, dialect.sep, dialect.quoting, dialect.is_spaced)
-            if line > dialect.header_line
-        )
-        while batch := list(islice(found, max(_BATCH_CELLS // width, 16))):
-            batch = [
-                (line, cells)
-                for line, cells in batch
-                if not is_blank(cells) or self._keeps_blank(line, cells)
-            ]
-            if not batch:
-                continue
-            lines = [line for line, _ in batch]
-            self._last_line = lines[-1]
-            rows = [
-                cells if len(cells) == width else self._padded_or_cut(cells, line) for line, cells in batch
-            ]
-            if width > 1 and dialect.header in rows:
-                raise self.file.error(
-                    "it repeats the header, as when files were pasted together. Remove the line, or give "
-                    "load() the list of files.",
-                    lines[rows.index(dialect.header)],
-                )
-            yield lines, list(zip(*rows, strict=True))
-
-    def _keeps_blank(self, line: int, cells: list[str]) -> bool:
-        """Whether a blank row counts as a record. If not, the first such line is noted for a warning.
-
-        `,,` is a spreadsheet's blank line, or a row of missing values. `""` can only be the latter.
-        """
-        if len(cells) != len(self._dialect.names) or (len(cells) == 1 and cells != [""]):
-            return False
-        if self.file.options.blank_lines or len(cells) == 1:
-            return True
-        self._first_dropped_line = self._first_dropped_line or line
-        return False
-
-    def _padded_or_cut(self, cells: list[str], line: int) -> list[str]:
-        """The row at the header's width. Only blank cells may be cut, and only unnamed ones be missing."""
-        names = self._dialect.names
-        if not is_blank(cells[len(names) :]) or any(names[len(cells) :]):
-            raise self.file.error(
-                f"it has {len(cells)} fields, and the header has {len(names)}, when split at "
-                f"{self._dialect.sep!r}. Repair the line, or pass sep= or header= if those are wrong.",
-                line,
-            )
-        return (cells + [""] * len(names))[: len(names)]
-
-    def rows(self, types: dict[str, type]) -> Iterator[list[dict[str, Any]]]:
-        if 0 < self._first_dropped_line < self._last_line and self.file.options.blank_lines is None:
-            warn_of_blank_line(self.file, self._first_dropped_line)
-        order = [self._kept_indices[list(self.columns).index(name)] for name in types]
-        for lines, cells in self._batches():
-            values = [
-                self.columns[name].convert(cells[number], cls, lines, self.file)
-                for number, (name, cls) in zip(order, types.items(), strict=True)
-            ]
-            yield [dict(zip(types, row, strict=True)) for row in zip(*values, strict=True)]
+class _NeedsQuotes(Exception):
+    """The file's delimiter is one with which quotation marks count."""
 
 
-def _profiled_table(file: InputFile) -> _Table | None:
-    """The file's table after the first pass, or None if it has no rows."""
+def write_rows(files: list[InputFile], output: Output, threads: Threads) -> None:
+    start, tables = output.mark(), list[Table]()
+    for file in files:
+        if table := _first_pass(file, tables, output, threads):
+            tables.append(table)
+            file.check_columns(table.columns(), tables[0].file, tables[0].columns())
+    plans = list(zip(tables, fields_for(tables), strict=True)) if tables else []
+    if any(table.written != fields for table, fields in plans):
+        output.rewind(start)
+        for table, fields in plans:
+            table.file.progress.total += table.file.stamp.size
+            with open_text(table.file) as text:
+                table.write(text, table.chunks(text), fields, output, threads)
+            if table.written is None:
+                raise table.misfit_error(fields)
+    for table, fields in plans:
+        _warn(table, fields)
+    pa.default_memory_pool().release_unused()
 
-    def attempt(quoting: int) -> _Table | None:
-        dialect = find_dialect(file, quoting)
-        return None if dialect is None else _Table(file, dialect)
+
+def _first_pass(file: InputFile, earlier: list[Table], output: Output, threads: Threads) -> Table | None:
+    """None if the file has no rows. With some delimiters, quotation marks that do not pair up are text."""
+    start = output.mark()
+
+    def attempt(quote: str | None, is_fallback: bool = False) -> Table | None:
+        output.rewind(start)
+        return read_text(file, output, partial(_read, quote, is_fallback, earlier, output, threads))
 
     try:
-        table = attempt(csv.QUOTE_MINIMAL)
-    except BadFileError as error:
-        # Most programs that write tabs do not quote, so a quotation mark there is only text.
-        has_tabs = file.options.sep == "\t" if file.options.sep else file.format == "tsv"
-        if not has_tabs:
-            raise
-        try:
-            return attempt(csv.QUOTE_NONE)
-        except BadFileError:
-            raise error from None
-    if table is not None and table.has_swallowed_rows:
-        with suppress(BadFileError):
-            return attempt(csv.QUOTE_NONE)
+        table = attempt(file.options.quote)
+        if not table or not table.parser.has_swallowed_rows:
+            return table
+        failure = None
+    except (BadFileError, NoRoomError) as error:
+        failure = error
+    with suppress(BadFileError, _NeedsQuotes):
+        if file.options.quote and (table := attempt(None, is_fallback=True)):
+            if table.layout.sep != "\t":
+                file.warn("its quotation marks do not pair up, so all were kept as text. Pass quote=None.")
+            return table
+    if failure:
+        raise failure
+    return attempt(file.options.quote)
+
+
+def _read(
+    quote: str | None, is_fallback: bool, earlier: list[Table], output: Output, threads: Threads, text: Text
+) -> Table | None:
+    sep = skip_preamble(text) or find_delimiter(text, next(line_ends(text, text.chunk_size)), quote)
+    if is_fallback and not is_rarely_quoted(sep):
+        raise _NeedsQuotes
+    if (table := _table(text, sep, quote)) is None:
+        return None
+    chunks, fields = table.preview(text, table.chunks(text), output), None
+    if not earlier or earlier[-1].written is not None:
+        with suppress(BadFileError):  # later rows may settle it
+            fields = fields_for([*earlier[:1], table])[-1]
+    table.write(text, chunks, fields, output, threads)
     return table
 
 
-def _types(tables: list[_Table]) -> dict[str, type]:
-    """The type of each column, by name, for all the tables together."""
-    if not tables:
-        return {}
-    first = tables[0]
-    for table in tables:
-        if odd := table.columns.keys() ^ first.columns.keys():
-            raise table.file.error(
-                f"only one of it and {first.file.name} has the column {min(odd)!r}. Load them one by one."
+def _table(text: Text, sep: str, quote: str | None) -> Table | None:
+    """Move past the header. None if the file has no rows."""
+    options = text.file.options
+    if options.names and not options.header:
+        return Table(text, Layout(sep, False, [], 0, False), list(options.names), quote)
+    if (layout := _layout(text, sep, quote)) is None:
+        return None
+    check_utf8(text.data, text.at - (text.offset - layout.header_offset), text.at)
+    if options.names and len(options.names) != len(layout.header):
+        cause = f"it has {len(layout.header)} columns, and names= has {len(options.names)}."
+        raise text.error(cause, layout.header_offset)
+    return Table(
+        text, layout, list(options.names or (cell.decode().strip() for cell in layout.header)), quote
+    )
+
+
+def _layout(text: Text, sep: str, quote: str | None) -> Layout | None:
+    splitter, line = splitter_for(sep, quote, True), text.file.options.header
+    for stop in line_ends(text, text.chunk_size):
+        if layout := find_header(text, stop, sep, quote):
+            return layout
+        try:
+            end, _ = splitter.whole_rows(text.data, text.at, stop, False)
+        except StrayQuote as fault:
+            raise quote_error(text, text.offset - text.at + fault.args[0], sep) from None
+        if text.is_last and end < stop:
+            raise quote_error(text, text.offset - text.at + end, sep)
+        if line and (end > text.at or text.is_last):
+            raise text.file.error(
+                "it is blank, or the file ends before. Pass the header's line as header=.", line
             )
-    dtype = first.file.options.dtype
-    asked: dict[str, Any] = {}
-    if isinstance(dtype, Mapping):
-        asked = dict(dtype)
-    elif dtype:
-        asked = dict.fromkeys(first.columns, dtype)
-    for name, cls in asked.items():
-        if name not in first.columns:
-            raise ArgumentError(
-                f"dtype= names {name!r}, and {first.file.name} has {list(first.columns)[:20]}."
+    return None
+
+
+def _warn(table: Table, fields: list[Field]) -> None:
+    warn_of_doubts(table, fields)
+    file = table.file
+    with open_text(file) as text:
+        table.blanks.warn(text)
+        if table.layout.is_doubtful:
+            line = text.locate(table.layout.header_offset).line
+            file.warn(
+                "it was taken for the header, but looks like the rows below it. If the file has no header, "
+                f"pass names=[...], or that row is lost. Otherwise pass header={line}.",
+                line,
             )
-        if not any(cls is allowed for allowed in (str, int, float, bool)):
-            raise ArgumentError(
-                f"{first.file.name} is read as a list of dicts, so dtype= must be str, int, float or bool, "
-                f"or a dict of columns to those, and not {cls!r}."
+        is_kept = keeps_repeated_header(fields)
+        if table.repeated_header is not None and not (is_kept and file.options.header):
+            fate = "kept as a row" if is_kept else "left out, because it does not have the columns' types"
+            file.warn(
+                f"it repeats the header, and was {fate}. If files were pasted together, give load() their list.",
+                text.locate(table.repeated_header).line,
             )
-    by_sep: dict[str, list[ColumnProfile]] = {}
-    for table in tables:
-        by_sep.setdefault(table.sep, []).extend(table.columns.values())
-    found = [
-        column_types.types_in(list(table.columns.values()), by_sep[table.sep], table.sep, asked, table.file)
-        for table in tables
-    ]
-    return {
-        name: asked.get(name) or column_types.common_type({types[name] for types in found})
-        for name in first.columns
-    }

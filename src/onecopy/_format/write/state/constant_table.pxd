@@ -8,6 +8,14 @@ from onecopy._format.write.state.identity_table cimport IdentityTable
 cdef enum:
     RECENT = 1 << 13  # slots in the cache of recent strings
     LONGEST_RECENT = 1024  # characters
+    MOST_TEXTS = 2048
+    LONGEST_TEXT = 48
+    REPEATS_FOR_CONSTANT = 6
+    WORTH_A_LINK = 16  # characters from which a repeated string is linked to
+    SHAPE_SLOTS = 1 << 12
+    MOST_SHAPE_KEYS = 4096  # in all shapes together
+    WIDEST_SHAPE = 1024
+    LONGEST_SHAPE_KEY = 128
 
 # A slot in the cache of recent strings.
 cdef struct Recent:
@@ -27,7 +35,9 @@ cdef struct KnownShape:
 cdef class ConstantTable:
     cdef Sink sink
     cdef object shared_table  # for standalone records: the function that numbers a constant in their table
-    cdef list values  # what is written for each constant: a str, a Name, a tuple of keys, a pickle, or a LIVE number
+    # What is written for each constant: a str, a Name, a tuple of keys, a pickle, a LIVE number, or a bytearray that is
+    # encoded already.
+    cdef list values
     cdef list originals  # the object that each one stands for, or None
     cdef IdentityTable by_identity
     cdef dict dtype_numbers  # dtypes' numbers, by their codes or pickles

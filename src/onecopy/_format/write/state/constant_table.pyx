@@ -20,14 +20,6 @@ import pickle
 from onecopy._format.wire.known_names import Name, name_of, name_of_dtype
 
 cdef enum:
-    MOST_TEXTS = 2048
-    LONGEST_TEXT = 48
-    REPEATS_FOR_CONSTANT = 6
-    WORTH_A_LINK = 16  # characters from which a repeated string is linked to
-    SHAPE_SLOTS = 1 << 12
-    MOST_SHAPE_KEYS = 4096  # in all shapes together
-    WIDEST_SHAPE = 1024
-    LONGEST_SHAPE_KEY = 128
     SEEN_ONCE = -1  # in place of a shape's constant
 
 
@@ -37,6 +29,8 @@ cdef int put_constant(Sink sink, value) except -1:
     elif type(value) is Name:
         put_byte(sink, KNOWN)
         put_text(sink, str(value))
+    elif type(value) is bytearray:
+        sink.put(<char*>value, len(value))
     elif type(value) is int:
         put_head(sink, LIVE, value)
     elif type(value) is tuple:

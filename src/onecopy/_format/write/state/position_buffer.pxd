@@ -11,4 +11,5 @@ cdef class PositionBuffer:
     cdef int64_t count
 
     cdef int add(self, int64_t position) except -1
+    cdef int truncate(self, int64_t count) except -1
     cdef int write_to(self, Sink sink) except -1

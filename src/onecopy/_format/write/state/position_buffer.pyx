@@ -34,6 +34,11 @@ cdef class PositionBuffer:
         self.count += 1
         return 0
 
+    cdef int truncate(self, int64_t count) except -1:
+        del self.blocks[(count + BLOCK - 1) // BLOCK :]
+        self.count, self.last = count, start_of(self.blocks[-1]) if count else NULL
+        return 0
+
     cdef int write_to(self, Sink sink) except -1:
         """Write all the positions, and free them."""
         cdef int64_t left = self.count

@@ -1,0 +1,1 @@
+"""The reader for JSON and JSON Lines. It parses one record at a time to a tape, and encodes that."""

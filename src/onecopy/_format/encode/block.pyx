@@ -1,0 +1,281 @@
+"""A run of encoded items, and the encoders of strings and packed numbers, which follow the writer's rules."""
+
+cimport cython
+from libc.stdlib cimport calloc, free
+from libc.string cimport memcmp
+
+from onecopy._format.encode.buffer cimport append, release
+from onecopy._format.encode.constant_pool cimport constant_for
+from onecopy._format.encode.utf8 cimport count_chars, find_high, take_char
+from onecopy._format.wire.packed_numbers cimport Floats, add_float, decimal_digits, packing_of_floats, packing_of_ints
+from onecopy._format.wire.scalars cimport SHORT_TEXT
+from onecopy._format.wire.tags cimport (
+    AGAIN, AS_DECIMAL, AS_F32, CONSTANT, LATIN1, POSITION, SHORT_ASCII, UCS2, UTF8, WIDTH_MASK, high_product, load_word,
+)
+from onecopy._format.write.state.constant_table cimport (
+    LONGEST_TEXT, RECENT, REPEATS_FOR_CONSTANT, SHAPE_SLOTS, WORTH_A_LINK,
+)
+
+cdef enum:
+    KEPT = 4 << 20  # the most bytes that a cleared buffer keeps
+    HASHED = 64  # bytes at each end of a long text
+
+
+class NotUtf8(Exception):
+    """Some text is not valid UTF-8. The reader that gave it has to find the place."""
+
+
+@cython.final
+cdef class Block:
+    """It is for one thread at a time. Its caches outlast `clear`, so it is worth using again."""
+
+    def __cinit__(self, ConstantPool pool not None):
+        self.pool, self.encoder.pool = pool, &pool.pool
+        self.encoder.texts = <Recent*>calloc(RECENT, sizeof(Recent))
+        self.encoder.shapes = <Recent*>calloc(SHAPE_SLOTS, sizeof(Recent))
+        if self.encoder.texts == NULL or self.encoder.shapes == NULL:
+            raise MemoryError()
+
+    def __dealloc__(self):
+        release(&self.encoder.out)
+        release(&self.encoder.starts)
+        release(&self.encoder.links)
+        release(&self.encoder.scratch)
+        free(self.encoder.texts)
+        free(self.encoder.shapes)
+
+    cpdef clear(self):
+        self.encoder.earlier += self.encoder.out.size
+        self.encoder.allows_surrogates = False
+        empty(&self.encoder.out)
+        empty(&self.encoder.starts)
+        empty(&self.encoder.links)
+        empty(&self.encoder.scratch)
+
+    def content(self):
+        return self.encoder.out.data[: self.encoder.out.size] if self.encoder.out.size else b""
+
+
+cdef void empty(Buffer* buffer) noexcept:
+    buffer.size = 0
+    if buffer.capacity > KEPT:
+        release(buffer)
+
+
+cdef int not_utf8() except -1 nogil:
+    with gil:
+        raise NotUtf8
+
+
+cdef int check_text(const uint8_t* text, int64_t size, bint allows_surrogates) except -1 nogil:
+    cdef uint32_t bits
+    return not_utf8() if count_chars(text, text + size, allows_surrogates, &bits) < 0 else 0
+
+
+def check_utf8(bytes data not None, Py_ssize_t start, Py_ssize_t stop):
+    cdef const uint8_t* text = data
+    with nogil:
+        check_text(text + start, stop - start, False)
+
+
+cdef inline bint copy_ascii(uint8_t* target, const uint8_t* source, int64_t size) noexcept nogil:
+    """Copy a short text in overlapping words, and return whether it is ASCII."""
+    cdef uint64_t word, seen = 0
+    cdef uint32_t head, tail
+    cdef int64_t done = 0
+    if size >= 8:
+        while done < size - 8:
+            word = load_word(source + done)
+            memcpy(target + done, &word, 8)
+            seen, done = seen | word, done + 8
+        word = load_word(source + size - 8)
+        memcpy(target + size - 8, &word, 8)
+        seen |= word
+    elif size >= 4:
+        memcpy(&head, source, 4)
+        memcpy(&tail, source + size - 4, 4)
+        memcpy(target, &head, 4)
+        memcpy(target + size - 4, &tail, 4)
+        seen = head | tail
+    elif size:
+        target[0], target[size >> 1], target[size - 1] = source[0], source[size >> 1], source[size - 1]
+        seen = source[0] | source[size >> 1] | source[size - 1]
+    return seen & 0x8080808080808080ULL == 0
+
+
+cdef inline int put_in_place(Encoder* encoder, const uint8_t* text, int64_t size) except -1 nogil:
+    cdef uint8_t* at
+    if size < 0x80:
+        at = room(&encoder.out, 1 + size)
+        if copy_ascii(at + 1, text, size):
+            at[0] = SHORT_ASCII + size
+            encoder.out.size += 1 + size
+            return 0
+    if size <= 3 * SHORT_TEXT and put_short_text(encoder, text, size):
+        return 0
+    return put_other_text(encoder, text, size)
+
+
+cdef bint put_short_text(Encoder* encoder, const uint8_t* text, int64_t size) except -1 nogil:
+    """Write up to SHORT_TEXT characters of 16 bits in one pass. False for any other text."""
+    cdef const uint8_t* end = text + size
+    cdef uint8_t* at = room(&encoder.out, 2 + 2 * size)
+    cdef uint32_t point = 0, bits = 0
+    cdef int64_t i, count = 0
+    cdef int step
+    while text < end:
+        step = take_char(text, end, &point)
+        if step == 0 or point >> 11 == 0xD800 >> 11:
+            return False
+        memcpy(at + 2 + 2 * count, &point, 2)
+        text, count, bits = text + step, count + 1, bits | point
+    if count > SHORT_TEXT or bits > 0xFFFF:
+        return False
+    if bits <= 0xFF:
+        for i in range(count):
+            at[2 + i] = at[2 + 2 * i]
+    at[0], at[1] = LATIN1 if bits <= 0xFF else UCS2, count
+    encoder.out.size += 2 + (count if bits <= 0xFF else 2 * count)
+    return True
+
+
+cdef int put_other_text(Encoder* encoder, const uint8_t* text, int64_t size) except -1 nogil:
+    cdef const uint8_t* end = text + size
+    cdef const uint8_t* high
+    cdef uint32_t point = 0, bits = 0
+    cdef int64_t count = count_chars(text, end, encoder.allows_surrogates, &bits)
+    if count < 0:
+        not_utf8()
+    if bits > 0xFFFF or (bits > 0xFF and count > SHORT_TEXT and 2 * size < 3 * count):
+        put_head(encoder, UTF8, size)
+        return append(&encoder.out, text, size)
+    cdef int width = 1 if bits <= 0xFF else 2
+    put_head(encoder, LATIN1 if width == 1 else UCS2, count)
+    cdef uint8_t* at = room(&encoder.out, width * count)
+    while text < end:
+        if width == 1 and text[0] < 0x80:
+            high = find_high(text, end) if bits else end
+            memcpy(at, text, high - text)
+            at, text = at + (high - text), high
+        else:
+            text += take_char(text, end, &point)
+            memcpy(at, &point, 2)
+            at += width
+    encoder.out.size += width * count
+    return 0
+
+
+cdef int put_key(Encoder* encoder, const uint8_t* text, int64_t size) except -1 nogil:
+    """Write UTF-8 text in place. Equal strings get equal bytes."""
+    return put_in_place(encoder, text, size)
+
+
+cdef inline uint64_t quick_hash(const uint8_t* data, int64_t size) noexcept nogil:
+    """A hash of encoded bytes, for a cache. It skips the middle of a long text."""
+    cdef uint64_t state = size
+    cdef int64_t done = 0
+    if size < 8:
+        state = load_word(data) << (64 - 8 * size)
+    else:
+        while done < size - 8:
+            state = (state ^ load_word(data + done)) * 0xD6E8FEB86659FD93ULL
+            state, done = state ^ state >> 32, done + 8
+            if done == HASHED and size > 4 * HASHED:
+                done = size - HASHED
+        state ^= load_word(data + size - 8)
+    return high_product(state, 0x9E3779B97F4A7C15ULL) ^ state * 0x9E3779B97F4A7C15ULL
+
+
+cdef inline bint is_constant(const Constant* constant, const uint8_t* encoded, int64_t size) noexcept nogil:
+    if constant.size != size:
+        return False
+    if size <= 8:
+        return (load_word(constant.encoded) ^ load_word(encoded)) << (64 - 8 * size) == 0
+    return memcmp(constant.encoded, encoded, size) == 0
+
+
+cdef int put_text(Encoder* encoder, const uint8_t* text, int64_t length) except -1 nogil:
+    """Write UTF-8 text, or a constant or a link if an equal one was written recently."""
+    cdef int64_t first, start = encoder.out.size
+    put_in_place(encoder, text, length)
+    if length < 2:
+        return 0
+    cdef const uint8_t* encoded = encoder.out.data + start
+    cdef int64_t size = encoder.out.size - start
+    cdef uint64_t digest = quick_hash(encoded, size)
+    cdef Recent* recent = encoder.texts + (digest >> 32) % RECENT
+    if recent.hash != <uint32_t>digest:
+        if recent.constant == NULL:
+            recent.hash, recent.repeats, recent.position = <uint32_t>digest, 0, encoder.earlier + start
+        return 0
+    if recent.constant == NULL:
+        recent.repeats += 1
+        if recent.repeats == REPEATS_FOR_CONSTANT and size <= 2 * LONGEST_TEXT:
+            recent.constant = constant_for(encoder.pool, encoded, size, &encoder.pool.texts_left, 1)
+    if recent.constant != NULL:
+        if is_constant(recent.constant, encoded, size):
+            encoder.out.size = start
+            put_head(encoder, CONSTANT, recent.constant.number)
+    elif size > WORTH_A_LINK:
+        first = recent.position - encoder.earlier
+        if 0 <= first <= start - size and memcmp(encoder.out.data + first, encoded, size) == 0:
+            encoder.out.size = start
+            append_number(&encoder.links, start + 1)
+            put_word(encoder, AGAIN, &first, POSITION)
+        else:
+            recent.position = encoder.earlier + start
+    return 0
+
+
+cdef Recent* recent_shape(Encoder* encoder, int64_t start) noexcept nogil:
+    """Count a sight of the SHAPE that lies from `start` to the end, and give its slot. NULL if it has none."""
+    cdef const uint8_t* encoded = encoder.out.data + start
+    cdef int64_t size = encoder.out.size - start
+    cdef uint64_t digest = quick_hash(encoded, size)
+    cdef Recent* recent
+    cdef int attempt
+    for attempt in range(4):  # so that two common shapes hardly ever keep each other out
+        recent = encoder.shapes + ((digest >> 32) + attempt) % SHAPE_SLOTS
+        if recent.constant == NULL:
+            recent.repeats = recent.repeats + 1 if recent.hash == <uint32_t>digest else 0
+            recent.hash = <uint32_t>digest
+            return recent
+        if recent.hash == <uint32_t>digest and is_constant(recent.constant, encoded, size):
+            return recent
+    return NULL
+
+
+cdef int packing_of(const uint8_t* numbers, int stride, int64_t count, bint are_floats) noexcept nogil:
+    """The narrowest packing for 64-bit numbers that lie `stride` bytes apart."""
+    cdef Floats floats = Floats(0, 0, 0, False)
+    cdef double value
+    cdef int64_t i, whole, low = 0, high = 0
+    if are_floats:
+        for i in range(count):
+            memcpy(&value, numbers + i * stride, 8)
+            add_float(&floats, value)
+        return packing_of_floats(&floats)
+    for i in range(count):
+        whole = <int64_t>load_word(numbers + i * stride)
+        low, high = min(low, whole), max(high, whole)
+    return packing_of_ints(low, high)
+
+
+cdef int put_packed(Encoder* encoder, const uint8_t* numbers, int stride, int64_t count, int packing) except -1 nogil:
+    cdef int width = packing & WIDTH_MASK
+    cdef uint8_t* at = room(&encoder.out, width * count)
+    cdef int64_t i, whole
+    cdef double wide
+    cdef float narrow
+    for i in range(count):
+        memcpy(&wide, numbers + i * stride, 8)
+        if packing >= AS_DECIMAL:
+            whole = decimal_digits(wide, (packing - AS_DECIMAL) >> 4)
+            memcpy(at + i * width, &whole, 8)
+        elif packing == AS_F32:
+            narrow = <float>wide
+            memcpy(at + i * width, &narrow, 4)
+        else:
+            memcpy(at + i * width, numbers + i * stride, 8)
+    encoder.out.size += width * count
+    return 0

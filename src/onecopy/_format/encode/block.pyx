@@ -7,6 +7,7 @@ from libc.string cimport memcmp
 from onecopy._format.encode.buffer cimport append, release
 from onecopy._format.encode.constant_pool cimport constant_for
 from onecopy._format.encode.utf8 cimport count_chars, find_high, take_char
+from onecopy._format.wire.key_hash cimport bytes_hash
 from onecopy._format.wire.packed_numbers cimport Floats, add_float, decimal_digits, packing_of_floats, packing_of_ints
 from onecopy._format.wire.scalars cimport SHORT_TEXT
 from onecopy._format.wire.tags cimport (
@@ -18,7 +19,6 @@ from onecopy._format.write.state.constant_table cimport (
 
 cdef enum:
     KEPT = 4 << 20  # the most bytes that a cleared buffer keeps
-    HASHED = 64  # bytes at each end of a long text
 
 
 class NotUtf8(Exception):
@@ -111,13 +111,11 @@ cdef inline int put_in_place(Encoder* encoder, const uint8_t* text, int64_t size
             at[0] = SHORT_ASCII + size
             encoder.out.size += 1 + size
             return 0
-    if size <= 3 * SHORT_TEXT and put_short_text(encoder, text, size):
-        return 0
     return put_other_text(encoder, text, size)
 
 
 cdef bint put_short_text(Encoder* encoder, const uint8_t* text, int64_t size) except -1 nogil:
-    """Write up to SHORT_TEXT characters of 16 bits in one pass. False for any other text."""
+    """Write up to SHORT_TEXT bytes in one pass. False unless they are characters of 16 bits."""
     cdef const uint8_t* end = text + size
     cdef uint8_t* at = room(&encoder.out, 2 + 2 * size)
     cdef uint32_t point = 0, bits = 0
@@ -125,12 +123,10 @@ cdef bint put_short_text(Encoder* encoder, const uint8_t* text, int64_t size) ex
     cdef int step
     while text < end:
         step = take_char(text, end, &point)
-        if step == 0 or point >> 11 == 0xD800 >> 11:
+        if step == 0 or step == 4 or point >> 11 == 0xD800 >> 11:
             return False
         memcpy(at + 2 + 2 * count, &point, 2)
         text, count, bits = text + step, count + 1, bits | point
-    if count > SHORT_TEXT or bits > 0xFFFF:
-        return False
     if bits <= 0xFF:
         for i in range(count):
             at[2 + i] = at[2 + 2 * i]
@@ -141,11 +137,17 @@ cdef bint put_short_text(Encoder* encoder, const uint8_t* text, int64_t size) ex
 
 cdef int put_other_text(Encoder* encoder, const uint8_t* text, int64_t size) except -1 nogil:
     cdef const uint8_t* end = text + size
-    cdef const uint8_t* high
+    cdef const uint8_t* high = find_high(text, end)
+    if high == end:
+        put_head(encoder, LATIN1, size)
+        return append(&encoder.out, text, size)
+    if size <= SHORT_TEXT and put_short_text(encoder, text, size):
+        return 0
     cdef uint32_t point = 0, bits = 0
-    cdef int64_t count = count_chars(text, end, encoder.allows_surrogates, &bits)
+    cdef int64_t count = count_chars(high, end, encoder.allows_surrogates, &bits)
     if count < 0:
         not_utf8()
+    count += high - text
     if bits > 0xFFFF or (bits > 0xFF and count > SHORT_TEXT and 2 * size < 3 * count):
         put_head(encoder, UTF8, size)
         return append(&encoder.out, text, size)
@@ -154,7 +156,7 @@ cdef int put_other_text(Encoder* encoder, const uint8_t* text, int64_t size) exc
     cdef uint8_t* at = room(&encoder.out, width * count)
     while text < end:
         if width == 1 and text[0] < 0x80:
-            high = find_high(text, end) if bits else end
+            high = find_high(text, end)
             memcpy(at, text, high - text)
             at, text = at + (high - text), high
         else:
@@ -170,60 +172,69 @@ cdef int put_key(Encoder* encoder, const uint8_t* text, int64_t size) except -1 
     return put_in_place(encoder, text, size)
 
 
-cdef inline uint64_t quick_hash(const uint8_t* data, int64_t size) noexcept nogil:
-    """A hash of encoded bytes, for a cache. It skips the middle of a long text."""
-    cdef uint64_t state = size
-    cdef int64_t done = 0
-    if size < 8:
-        state = load_word(data) << (64 - 8 * size)
+cdef inline uint64_t mixed(uint64_t a, uint64_t b) noexcept nogil:
+    a, b = a ^ 0xD6E8FEB86659FD93ULL, b ^ 0x9E3779B97F4A7C15ULL
+    return high_product(a, b) ^ a * b
+
+
+cdef inline uint64_t quick_hash(const uint8_t* text, int64_t size) noexcept nogil:
+    """A hash of at least two bytes, for a cache. Of a long text it takes the ends and the middle."""
+    cdef uint32_t head = 0, tail = 0
+    if size > 16:
+        return mixed(
+            mixed(load_word(text), load_word(text + 8)) + size,
+            mixed(load_word(text + size - 16), load_word(text + size - 8)) + load_word(text + size // 2 - 4),
+        )
+    if size >= 8:
+        return mixed(mixed(load_word(text), load_word(text + size - 8)), size)
+    if size >= 4:
+        memcpy(&head, text, 4)
+        memcpy(&tail, text + size - 4, 4)
     else:
-        while done < size - 8:
-            state = (state ^ load_word(data + done)) * 0xD6E8FEB86659FD93ULL
-            state, done = state ^ state >> 32, done + 8
-            if done == HASHED and size > 4 * HASHED:
-                done = size - HASHED
-        state ^= load_word(data + size - 8)
-    return high_product(state, 0x9E3779B97F4A7C15ULL) ^ state * 0x9E3779B97F4A7C15ULL
+        head = text[0] << 16 | text[1] << 8 | text[size - 1]
+    return mixed(<uint64_t>head << 32 | tail, size)
 
 
 cdef inline bint is_constant(const Constant* constant, const uint8_t* encoded, int64_t size) noexcept nogil:
-    if constant.size != size:
-        return False
-    if size <= 8:
-        return (load_word(constant.encoded) ^ load_word(encoded)) << (64 - 8 * size) == 0
-    return memcmp(constant.encoded, encoded, size) == 0
+    return constant.size == size and memcmp(constant.encoded, encoded, size) == 0
 
 
 cdef int put_text(Encoder* encoder, const uint8_t* text, int64_t length) except -1 nogil:
     """Write UTF-8 text, or a constant or a link if an equal one was written recently."""
-    cdef int64_t first, start = encoder.out.size
-    put_in_place(encoder, text, length)
     if length < 2:
-        return 0
-    cdef const uint8_t* encoded = encoder.out.data + start
-    cdef int64_t size = encoder.out.size - start
-    cdef uint64_t digest = quick_hash(encoded, size)
+        return put_in_place(encoder, text, length)
+    cdef uint64_t digest = quick_hash(text, length)
     cdef Recent* recent = encoder.texts + (digest >> 32) % RECENT
     if recent.hash != <uint32_t>digest:
         if recent.constant == NULL:
-            recent.hash, recent.repeats, recent.position = <uint32_t>digest, 0, encoder.earlier + start
-        return 0
-    if recent.constant == NULL:
-        recent.repeats += 1
-        if recent.repeats == REPEATS_FOR_CONSTANT and size <= 2 * LONGEST_TEXT:
-            recent.constant = constant_for(encoder.pool, encoded, size, &encoder.pool.texts_left, 1)
-    if recent.constant != NULL:
-        if is_constant(recent.constant, encoded, size):
-            encoder.out.size = start
-            put_head(encoder, CONSTANT, recent.constant.number)
+            recent.hash, recent.repeats, recent.position = <uint32_t>digest, 0, encoder.earlier + encoder.out.size
+        return put_in_place(encoder, text, length)
+    cdef const Constant* constant = recent.constant
+    if constant != NULL and constant.encoded[0] == SHORT_ASCII + length:
+        if memcmp(constant.encoded + 1, text, length) == 0:
+            return put_head(encoder, CONSTANT, constant.number)
+    return put_repeated(encoder, text, length, recent)
+
+
+cdef int put_repeated(Encoder* encoder, const uint8_t* text, int64_t length, Recent* recent) except -1 nogil:
+    """Write a text whose hash the cache has, and take it back if there is a shorter way."""
+    cdef int64_t first = recent.position - encoder.earlier, start = encoder.out.size
+    put_in_place(encoder, text, length)
+    cdef const uint8_t* encoded = encoder.out.data + start
+    cdef int64_t size = encoder.out.size - start
+    cdef bint is_equal = 0 <= first <= start - size and memcmp(encoder.out.data + first, encoded, size) == 0
+    recent.repeats += is_equal
+    if recent.constant == NULL and is_equal and recent.repeats == REPEATS_FOR_CONSTANT and size <= 2 * LONGEST_TEXT:
+        recent.constant = constant_for(encoder.pool, encoded, size, &encoder.pool.texts_left, 1)
+    if recent.constant != NULL and is_constant(recent.constant, encoded, size):
+        encoder.out.size = start
+        put_head(encoder, CONSTANT, recent.constant.number)
+    elif not is_equal:
+        recent.position = encoder.earlier + start
     elif size > WORTH_A_LINK:
-        first = recent.position - encoder.earlier
-        if 0 <= first <= start - size and memcmp(encoder.out.data + first, encoded, size) == 0:
-            encoder.out.size = start
-            append_number(&encoder.links, start + 1)
-            put_word(encoder, AGAIN, &first, POSITION)
-        else:
-            recent.position = encoder.earlier + start
+        encoder.out.size = start
+        append_number(&encoder.links, start + 1)
+        put_word(encoder, AGAIN, &first, POSITION)
     return 0
 
 
@@ -231,7 +242,7 @@ cdef Recent* recent_shape(Encoder* encoder, int64_t start) noexcept nogil:
     """Count a sight of the SHAPE that lies from `start` to the end, and give its slot. NULL if it has none."""
     cdef const uint8_t* encoded = encoder.out.data + start
     cdef int64_t size = encoder.out.size - start
-    cdef uint64_t digest = quick_hash(encoded, size)
+    cdef uint64_t digest = bytes_hash(encoded, size)
     cdef Recent* recent
     cdef int attempt
     for attempt in range(4):  # so that two common shapes hardly ever keep each other out

@@ -21,7 +21,7 @@ cdef const Constant* constant_for(
     while constant != NULL and (constant.size != size or memcmp(constant.encoded, encoded, size)):
         constant = constant.next_in_chain
     if constant == NULL and cost <= budget[0]:
-        constant = <Constant*>malloc(sizeof(Constant) + size + 8)  # any of its bytes may be loaded as a word
+        constant = <Constant*>malloc(sizeof(Constant) + size)
         if constant != NULL:
             constant.number, constant.size, constant.encoded = pool.count, size, <uint8_t*>(constant + 1)
             constant.next_in_chain, constant.previous = chain[0], pool.last

@@ -30,6 +30,7 @@ cdef enum Kind:
 
 cdef enum:
     LONGEST_NUMBER = 4096  # characters
+    MANY_WORDS = 256  # a column with so many more words than numbers has nothing left to show
 
 cdef struct Field:
     Kind kind
@@ -125,7 +126,7 @@ cdef class RowEncoder:
                         field = self.fields + i
                         if not put_cell(
                             encoder, field, columns + field.source, row, found + field.source,
-                            is_header or are_known[field.source],
+                            is_header or are_known[field.source] or is_mostly_words(found + field.source),
                         ):
                             encoder, failed_row, failed_column = NULL, row, field.source
                     if encoder != NULL and suffix_size:
@@ -157,6 +158,10 @@ cdef class RowEncoder:
             if memcmp(at, self.header_cells.data + offsets[i], offsets[i + 1] - offsets[i]):
                 return False
         return True
+
+
+cdef inline bint is_mostly_words(const Findings* found) noexcept nogil:
+    return found.flags & WORD and found.words > MANY_WORDS + found.numbers
 
 
 cdef inline bint put_cell(

@@ -15,6 +15,7 @@ from onecopy._thresholds import STREAMED_TEXT
 
 _COPIES = 5  # of a long row: the window, the rewritten row, Arrow's two and the encoded one
 _BYTES_PER_COLUMN, _LARGEST_CHUNK = 256, 4 << 20  # Arrow has a cost for each column of each chunk
+_POOL = pa.system_memory_pool()  # Arrow's own keeps tens of MiB for each thread
 _UNCLOSED = "A quotation mark may be unclosed."
 
 
@@ -100,10 +101,10 @@ class Parser:
 
     def _parse(self, content: memoryview, options: Any) -> Any:
         # Arrow's own threads may free the buffer, and would need the GIL for one of Python's, even at exit.
-        buffer = pa.allocate_buffer(len(content))
+        buffer = pa.allocate_buffer(len(content), _POOL)
         memoryview(buffer).cast("B")[:] = content
         reading = csv.ReadOptions(use_threads=False, block_size=len(content) + 1, column_names=self._names)
-        table = csv.read_csv(pa.BufferReader(buffer), reading, options, self._as_bytes)
+        table = csv.read_csv(pa.BufferReader(buffer), reading, options, self._as_bytes, _POOL)
         return next(iter(table.combine_chunks().to_batches()), None)
 
     @contextmanager

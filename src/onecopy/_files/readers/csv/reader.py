@@ -7,8 +7,6 @@ show. Only if later cells overturn one are they taken back, and written in a sec
 from contextlib import suppress
 from functools import partial
 
-import pyarrow as pa
-
 from onecopy._files.input_file import InputFile
 from onecopy._files.readers.csv.column_types import fields_for, warn_of_doubts
 from onecopy._files.readers.csv.layout import (
@@ -50,7 +48,6 @@ def write_rows(files: list[InputFile], output: Output, threads: Threads) -> None
                 raise table.misfit_error(fields)
     for table, fields in plans:
         _warn(table, fields)
-    pa.default_memory_pool().release_unused()
 
 
 def _first_pass(file: InputFile, earlier: list[Table], output: Output, threads: Threads) -> Table | None:

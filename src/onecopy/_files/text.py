@@ -11,10 +11,10 @@ from onecopy._files.input_file import InputFile, ReadAgain
 from onecopy._format.encode.block import NotUtf8
 from onecopy._format.encode.output import Output
 from onecopy._thresholds import STREAMED_TEXT
-from onecopy._util.messages import size_text
 from onecopy.errors import BadFileError, NoRoomError
 
 LONGEST_RECORD = 1 << 30  # bytes in a string, a line of text or a table's row
+TOO_LONG = "a record of over 1 GiB starts here, which is the limit."
 _CHUNK = 1 << 20
 _CONTINUATIONS = bytes(range(0x80, 0xC0))
 
@@ -129,16 +129,16 @@ class Text:
         return 0
 
     def last_line_end(self) -> int:
-        """The index after the window's last whole line, or 0."""
+        """The index after the window's last whole line, or 0. A CR near its end may be half of one."""
         if self.is_last:
             return len(self.data)
         after_lf = self.data.rfind(b"\n", self.at) + 1
-        return max(after_lf, self.data.rfind(b"\r", after_lf or self.at, -1) + 1)  # LF may follow a last CR
+        return max(after_lf, self.data.rfind(b"\r", after_lf or self.at, -2) + 1)
 
-    def check_length(self, start: int, end: int, remedy: str = "Split it.") -> None:
-        if end - start > LONGEST_RECORD:
-            cause = f"a record of over {size_text(LONGEST_RECORD)} starts here, which is the limit."
-            raise self.error(f"{cause} {remedy}", start)
+    def check_length(self, start: int) -> None:
+        """For a record that starts at this offset, and has not ended."""
+        if self.offset - start > LONGEST_RECORD:
+            raise self.error(f"{TOO_LONG} Split it, or repair it.", start)
 
     @contextmanager
     def long_record(self, start: int, hint: str = "") -> Iterator[None]:

@@ -73,7 +73,7 @@ def _write_long_line(output: Output, text: Text) -> bool:
     with text.long_record(start):
         while not is_ended:
             text.fill(text.chunk_size)
-            text.check_length(start, text.offset)
+            text.check_length(start)
             block = output.block()
             text.at, is_ended, is_blank = put_part(text.data, text.at, text.is_last, block)
             is_filled |= not is_blank

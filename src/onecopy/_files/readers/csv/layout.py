@@ -8,6 +8,7 @@ from onecopy._files.readers.csv.numbers import BOOL, CODE, FILLED, NUMBER, WORD,
 from onecopy._files.readers.csv.rows import Splitter
 from onecopy._files.text import Text
 
+SAMPLE_BYTES = 1 << 20
 _SAMPLE_ROWS, _SAMPLE_COLUMNS, _MOST_TITLES = 200, 256, 30
 _HINT = re.compile(rb'"?sep=([^\r\n])"?(?:\r\n?|\n|$)', re.IGNORECASE)  # Excel's first line
 _LINE_END = re.compile(rb"\r\n?|\n")
@@ -43,7 +44,7 @@ def splitter_for(sep: str, quote: str | None, is_spaced: bool) -> Splitter:
 
 def skip_preamble(text: Text) -> str | None:
     """Move to the line of header=, or past a first line that names the delimiter. Returns one that is given."""
-    text.fill(text.chunk_size)
+    text.fill(SAMPLE_BYTES)
     options, hint = text.file.options, _HINT.match(text.data)
     if hint and not options.header:
         text.at = hint.end()
@@ -111,6 +112,13 @@ def _without_titles(rows: list[_Row], text: Text, base: int) -> list[_Row]:
     while at < min(len(rows) - 1, _MOST_TITLES) and _is_title(rows[at:], width, at > 0, has_prose):
         at += 1
     above, header, below = rows[at - 1], rows[at], rows[at + 1 :]
+    may_be_above = at and not header.follows_blank and above.width != width and not _heads_numbers(rows[at:])
+    if may_be_above and not (has_prose and above.is_spaced) and (above.width > 1 or above.cells[0].islower()):
+        raise text.error(
+            f"it has {above.width} fields and the next has {width}, so either may be the header. "
+            "Pass the header's line as header=, and sep= if the delimiter is wrong.",
+            base + above.start,
+        )
     over_numbers = _over_numbers(header, below)
     if over_numbers and all(map(_is_digits, over_numbers)) and not _are_labels(header.cells):
         line = text.locate(base + header.start).line
@@ -118,13 +126,6 @@ def _without_titles(rows: list[_Row], text: Text, base: int) -> list[_Row]:
             "it should be the header, but it has numbers where the rows do. "
             f"Pass header={line} if it is the header, or names=[...] if the file has none.",
             line,
-        )
-    may_be_above = at and not header.follows_blank and above.width != width and not _heads_numbers(rows[at:])
-    if may_be_above and not (has_prose and above.is_spaced) and (above.width > 1 or above.cells[0].islower()):
-        raise text.error(
-            f"it has {above.width} fields and the next has {width}, so either may be the header. "
-            "Pass the header's line as header=, and sep= if the delimiter is wrong.",
-            base + above.start,
         )
     if len(below) > 1 and not over_numbers and _heads_numbers(below) and not _numeric_columns(below):
         raise text.error(

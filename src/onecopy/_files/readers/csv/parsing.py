@@ -9,14 +9,19 @@ from pyarrow import csv
 
 from onecopy._files.readers.csv.layout import is_rarely_quoted, splitter_for
 from onecopy._files.readers.csv.rows import Ragged, StrayQuote
-from onecopy._files.text import Chunk, Text
+from onecopy._files.text import LONGEST_RECORD, TOO_LONG, Chunk, Text
 from onecopy._os.memory_limits import check_room
 from onecopy._thresholds import STREAMED_TEXT
+from onecopy.errors import BadFileError
 
 _COPIES = 5  # of a long row: the window, the rewritten row, Arrow's two and the encoded one
-_BYTES_PER_COLUMN, _LARGEST_CHUNK = 256, 4 << 20  # Arrow has a cost for each column of each chunk
+_COLUMNS_PER_CHUNK, _MOST_CHUNKS = 4096, 3  # wide rows come in larger ones, as Arrow has a cost per column
 _POOL = pa.system_memory_pool()  # Arrow's own keeps tens of MiB for each thread
 _UNCLOSED = "A quotation mark may be unclosed."
+
+
+class BadRowError(BadFileError):
+    """A row cannot be split, which may be because its quotation marks are only text."""
 
 
 class Tidied(NamedTuple):
@@ -32,14 +37,15 @@ def line_ends(text: Text, size: int) -> Iterator[int]:
     start = text.offset
     while True:
         if size > STREAMED_TEXT:
-            text.check_length(start, start + size // 2 + 1, f"{_UNCLOSED} Repair it, or pass quote=None.")
+            if len(text.data) - text.at >= LONGEST_RECORD:
+                raise _bad_row(text, f"{TOO_LONG} {_UNCLOSED} Repair it, or pass quote=None.", start)
             with text.long_record(start, f"{_UNCLOSED} "):
                 check_room((_COPIES - 1) * size, "Parsing it")
         text.fill(size)
         yield text.last_line_end() or text.at
         if text.is_last:
             return
-        size = 2 * max(size, len(text.data) - text.at)
+        size = min(2 * max(size, len(text.data) - text.at), LONGEST_RECORD)
 
 
 class Parser:
@@ -50,7 +56,7 @@ class Parser:
     ) -> None:
         self._file, self._sep, self._width, self._named = text.file, sep, width, named
         self._splitter = splitter_for(sep, quote, is_spaced)
-        self._chunk_size = max(text.chunk_size, min(_BYTES_PER_COLUMN * width, _LARGEST_CHUNK))
+        self._chunk_size = text.chunk_size * min(1 + width // _COLUMNS_PER_CHUNK, _MOST_CHUNKS)
         self.is_regular = len(sep) == 1 and "\0" < sep < "\x7f" and not is_spaced  # so far, so that Arrow can have the text
         self.has_swallowed_rows = False  # whether a quoted cell may be several rows, between two stray marks
         self._names = list(map(str, range(width)))
@@ -115,7 +121,8 @@ class Parser:
             raise quote_error(text, base + fault.args[0], self._sep) from None
         except Ragged as fault:
             start, count = fault.args
-            raise text.error(
+            raise _bad_row(
+                text,
                 f"it has {count} fields, and the header has {self._width}, when split at {self._sep!r}. "
                 "Repair the line, or pass sep= or header= if those are wrong.",
                 base + start,
@@ -123,8 +130,13 @@ class Parser:
 
 
 def quote_error(text: Text, offset: int, sep: str) -> Exception:
-    return text.error(
+    return _bad_row(
+        text,
         "its quotation marks do not pair up. Repair the line, or pass quote=None if they are only text, "
         f"or sep= if it is not {sep!r}.",
         offset,
     )
+
+
+def _bad_row(text: Text, cause: str, offset: int) -> BadRowError:
+    return BadRowError(*text.error(cause, offset).args)

@@ -10,6 +10,7 @@ from functools import partial
 from onecopy._files.input_file import InputFile
 from onecopy._files.readers.csv.column_types import fields_for, warn_of_doubts
 from onecopy._files.readers.csv.layout import (
+    SAMPLE_BYTES,
     Layout,
     find_delimiter,
     find_header,
@@ -17,7 +18,7 @@ from onecopy._files.readers.csv.layout import (
     skip_preamble,
     splitter_for,
 )
-from onecopy._files.readers.csv.parsing import line_ends, quote_error
+from onecopy._files.readers.csv.parsing import BadRowError, line_ends, quote_error
 from onecopy._files.readers.csv.rows import StrayQuote
 from onecopy._files.readers.csv.table import Field, Table, keeps_repeated_header
 from onecopy._files.text import Text, open_text, read_text
@@ -28,7 +29,7 @@ from onecopy.errors import BadFileError, NoRoomError
 
 
 class _NeedsQuotes(Exception):
-    """The file's delimiter is one with which quotation marks count."""
+    """The file's delimiter, or its header, shows that its quotation marks count."""
 
 
 def write_rows(files: list[InputFile], output: Output, threads: Threads) -> None:
@@ -63,7 +64,7 @@ def _first_pass(file: InputFile, earlier: list[Table], output: Output, threads: 
         if not table or not table.parser.has_swallowed_rows:
             return table
         failure = None
-    except (BadFileError, NoRoomError) as error:
+    except (BadRowError, NoRoomError) as error:
         failure = error
     with suppress(BadFileError, _NeedsQuotes):
         if file.options.quote and (table := attempt(None, is_fallback=True)):
@@ -78,11 +79,14 @@ def _first_pass(file: InputFile, earlier: list[Table], output: Output, threads: 
 def _read(
     quote: str | None, is_fallback: bool, earlier: list[Table], output: Output, threads: Threads, text: Text
 ) -> Table | None:
-    sep = skip_preamble(text) or find_delimiter(text, next(line_ends(text, text.chunk_size)), quote)
+    sep = skip_preamble(text) or find_delimiter(text, next(line_ends(text, SAMPLE_BYTES)), quote)
     if is_fallback and not is_rarely_quoted(sep):
         raise _NeedsQuotes
     if (table := _table(text, sep, quote)) is None:
         return None
+    mark = (text.file.options.quote or "").encode()
+    if is_fallback and {cell[:1] + cell[-1:] for cell in table.layout.header if cell} == {2 * mark}:
+        raise _NeedsQuotes
     chunks, fields = table.preview(text, table.chunks(text), output), None
     if not earlier or earlier[-1].written is not None:
         with suppress(BadFileError):  # later rows may settle it
@@ -98,7 +102,6 @@ def _table(text: Text, sep: str, quote: str | None) -> Table | None:
         return Table(text, Layout(sep, False, [], 0, False), list(options.names), quote)
     if (layout := _layout(text, sep, quote)) is None:
         return None
-    check_utf8(text.data, text.at - (text.offset - layout.header_offset), text.at)
     if options.names and len(options.names) != len(layout.header):
         cause = f"it has {len(layout.header)} columns, and names= has {len(options.names)}."
         raise text.error(cause, layout.header_offset)
@@ -109,7 +112,8 @@ def _table(text: Text, sep: str, quote: str | None) -> Table | None:
 
 def _layout(text: Text, sep: str, quote: str | None) -> Layout | None:
     splitter, line = splitter_for(sep, quote, True), text.file.options.header
-    for stop in line_ends(text, text.chunk_size):
+    for stop in line_ends(text, SAMPLE_BYTES):
+        check_utf8(text.data, text.at, stop)
         if layout := find_header(text, stop, sep, quote):
             return layout
         try:

@@ -67,6 +67,8 @@ cdef class Splitter:
             while at < end and not is_line_end(at[0]) and not self.has_sep(at, end):
                 at = find_break(at + 1, end, self.sep[0])
         cell.end, cell.ends_row = at, at == end or is_line_end(at[0])
+        if end - at >= 3 and at[0] == CR and at[1] == CR and at[2] == LF:
+            return at + 3  # as Python's csv module writes on Windows, unless it is given newline=""
         if cell.ends_row:
             return after_line_end(at, end)
         return at + self.sep_size if self.has_sep(at, end) else NULL

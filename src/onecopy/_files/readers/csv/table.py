@@ -75,6 +75,7 @@ class Table:
 
     def chunks(self, text: Text) -> Iterator[Chunk]:
         text.skip_to(self._first_row)
+        text.shrink()
         return self.parser.chunks(text)
 
     def preview(self, text: Text, chunks: Iterator[Chunk], output: Output) -> Iterator[Chunk]:

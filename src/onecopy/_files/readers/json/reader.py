@@ -129,7 +129,7 @@ class _Reader:
         with text.long_record(start):
             while not is_closed:
                 text.fill(text.chunk_size)
-                text.check_length(start, text.offset)
+                text.check_length(start)
                 block = self._output.block()
                 try:
                     text.at, is_closed = self._window().put_characters(text.at, block)

@@ -9,7 +9,7 @@ PYTEST = $(BIN)/python -m pytest -q $(PYTEST_OPTIONS)
 # Many tests mostly wait, so 3 at once suit even 2 cores.
 SUITE = $(PYTEST) -n 3 -m 'not large and not long and not alone' && $(PYTEST) -m alone
 
-.PHONY: build demo lint bench clean fuzz sanitized soak
+.PHONY: build demo lint bench clean fuzz fuzz-csv fuzz-json sanitized soak
 .PHONY: test-arm64 test-ecosystem test-gpu test-launchers test-systems
 .PHONY: test test-doctor test-files test-install test-kills test-large test-python test-sanitized test-vision
 
@@ -91,6 +91,7 @@ SANITIZED = PYTHONPATH=$(CURDIR)/build/sanitized/lib:$(CURDIR)/tests PYTHONMALLO
 	LD_PRELOAD="$$($(BIN)/python -c 'import atheris; print(atheris.path())')/asan_with_fuzzer.so libstdc++.so.6" \
 	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:quarantine_size_mb=32$(ASAN_LOG)
 FUZZ_SECONDS ?= 1200
+FUZZING = -artifact_prefix=build/ -max_total_time=$(FUZZ_SECONDS) -timeout=10 -malloc_limit_mb=256 -rss_limit_mb=2048
 
 # Cython's own code adds zero to null pointers, which that one check would report.
 sanitized: $(VENV)/.fuzz build
@@ -99,8 +100,10 @@ sanitized: $(VENV)/.fuzz build
 	$(BIN)/python setup.py --quiet build --build-base build/sanitized --build-lib build/sanitized/lib
 
 fuzz: sanitized
-	$(SANITIZED) $(BIN)/python tests/format/scripts/fuzz.py build/corpus -artifact_prefix=build/ \
-		-max_total_time=$(FUZZ_SECONDS) -max_len=16384 -timeout=10 -malloc_limit_mb=256 -rss_limit_mb=2048
+	$(SANITIZED) $(BIN)/python tests/format/scripts/fuzz.py build/corpus $(FUZZING) -max_len=16384
+
+fuzz-json fuzz-csv: fuzz-%: sanitized
+	$(SANITIZED) $(BIN)/python tests/files/scripts/fuzz_text.py $* build/corpus-$* $(FUZZING) -max_len=4096
 
 test-sanitized: ASAN_LOG = :log_path=$(CURDIR)/build/sanitized/report
 test-sanitized: sanitized

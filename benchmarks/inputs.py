@@ -33,6 +33,26 @@ def coco_like(times=1):
     ]
 
 
+def chats(times=1):
+    """Conversations of 2 to 12 turns of up to 1,000 words, with some quotation marks, line ends and accents."""
+    rng = random.Random(0)
+    words = ["".join(rng.choices("etaoinshrdlucmfwyp", k=rng.randint(1, 9))) for _ in range(3000)]
+    words += [*(f"{word}," for word in words[:200]), *(f"{word}.\n" for word in words[:60]), '"so"', "café", "’s"]
+    return [
+        {
+            "id": f"chat-{number:08}",
+            "messages": [
+                {
+                    "role": ("user", "assistant")[turn % 2],
+                    "content": " ".join(rng.choices(words, k=rng.randint(5, 1000))),
+                }
+                for turn in range(2 * rng.randint(1, 6))
+            ],
+        }
+        for number in range(4000 * times)
+    ]
+
+
 def pairs(times=1):
     """A million (path, label) pairs, as ImageFolder holds them."""
     return [

@@ -3,19 +3,18 @@
 import gzip
 import json
 import random
-from pathlib import Path
+import struct
+from decimal import Decimal, localcontext
+from math import inf, nextafter
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from helpers.compare import assert_same
-from helpers.memory import MIB
-from helpers.processes import run_python
 from helpers.sample_data import VALID_JSON, coco_with_crowds, records, tamil_rows
+from helpers.text_files import small_windows
 from onecopy import OneCopyError, SharedDict, SharedList, load, unshare
-
-SCRIPTS = Path(__file__).with_name("scripts")
 
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(',:[]{}" \\aé\n😀', max_size=12),
@@ -92,16 +91,6 @@ def test_an_object_that_holds_huge_arrays_and_objects(tmp_path):
     assert unshare(loaded) == data | {"last": 5}
 
 
-@pytest.mark.measures
-@pytest.mark.parametrize("name", ["rows.json", "rows.jsonl"])
-def test_the_parsed_file_never_exists_whole(tmp_path, name):
-    lines = [json.dumps(row) for row in records(1000)] * 400
-    (tmp_path / name).write_text("\n".join(lines) if name.endswith("l") else f"[{','.join(lines)}]")
-    assert (
-        int(run_python(SCRIPTS / "parsing_peak.py", tmp_path / name)) < 80 * MIB
-    )  # json.load takes about 250
-
-
 def test_json_lines_as_people_save_them(tmp_path):
     rows = [{"text": "café\u2028“quoted”", "n": i} for i in range(3)]
     lines = [json.dumps(row, ensure_ascii=False) for row in rows]
@@ -123,7 +112,7 @@ def test_json_lines_as_people_save_them(tmp_path):
     [
         ("a.json", b'[1,\n2,\n{"a" 3}]', r"a.json, line 3: .*Expecting ':' delimiter at column 6"),
         ("a.json", b'[1,\n"ab', r"line 2: .*ends too early"),
-        ("a.json", b'{"a": 1}\n{"a": 2}\n', r'line 2: .*format="jsonl"'),
+        ("a.json", b'{"a":\n1}\n{"a": 2}\n', r'line 3: .*Extra data.*format="jsonl"'),
         ("a.json", b" ", "is empty"),
         ("a.json", b"[" * 100_000, "nested too deep"),
         ("a.jsonl", b"1\n\n2 3\n", r"a.jsonl, line 3: .*Extra data"),
@@ -163,3 +152,62 @@ def test_an_error_far_into_the_file_has_its_line(tiny_windows, tmp_path):
     (tmp_path / "far.json").write_text("[\n" + "[1, 2],\n" * 500 + "[1, oops]]")
     with pytest.raises(ValueError, match=r"line 502: .*column 5"):
         load(tmp_path / "far.json")
+
+
+def test_json_lines_under_the_name_json(tmp_path):
+    rows = [{"audio_filepath": f"{i}.wav", "duration": i + 0.5} for i in range(5)]
+    (path := tmp_path / "manifest.json").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    assert load(path) == rows
+    assert load([path, path]) == 2 * rows
+    with pytest.raises(ValueError, match=r"line 2: .*Extra data"):
+        load(path, format="json")
+
+
+def test_floats_to_the_last_bit(tmp_path):
+    chance, texts = random.Random(0), ["5e-324", "2.4703282292062327e-324", "1.7976931348623159e308", "-0e9999"]
+    while len(texts) < 40_000:
+        (value,) = struct.unpack("d", chance.randbytes(8))
+        value = chance.choice([value, chance.uniform(0, 640), float(chance.getrandbits(60))])
+        if abs(value) < 1e308:
+            with localcontext() as context:
+                context.prec = 1200
+                halfway = (Decimal(value) + Decimal(nextafter(value, inf))) / 2
+            texts += [repr(value), f"{value:.{chance.randrange(25)}e}", f"{value:.{chance.randrange(1, 9)}f}"]
+            texts += [f"{halfway:e}", f"{halfway:.17e}", f"{halfway:.18e}", f"{halfway:e}".replace("e", "1e")]
+    for size in 1, 3:  # short lists are packed
+        groups = [",".join(texts[i : i + size]) for i in range(0, len(texts), size)]
+        (path := tmp_path / f"{size}.json").write_text(f"[[{'],['.join(groups)}]]")
+        assert agrees_with_json(path)
+
+
+def test_integers_at_each_width(tmp_path):
+    edges = [sign * ((1 << bits) + step) for bits in range(200) for step in (-1, 0, 1) for sign in (1, -1)]
+    (path := tmp_path / "a.json").write_text(json.dumps([[[n], [n, 0], [n, 0.5], n] for n in [*edges, 7**5000]]))
+    assert agrees_with_json(path)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_fault_has_the_line_and_column_that_json_gives(tmp_path, seed):
+    chance = random.Random(seed)
+    text = json.dumps({"é": [{"😀": "a\nb", "n": [1.5, None]}] * 20}, indent=seed % 3 or None, ensure_ascii=False)
+    at = chance.randrange(len(text))
+    text = text[:at] + chance.choice(["\x01", "\\x", '"x']) + text[at:]
+    with pytest.raises(json.JSONDecodeError) as expected:
+        json.loads(text)
+    (tmp_path / "a.json").write_text(text, "utf-8")
+    place = rf"line {expected.value.lineno}: .* column {expected.value.colno}\."
+    with small_windows(chance.randrange(20, 2000)), pytest.raises(ValueError, match=place):
+        load(tmp_path / "a.json")
+
+
+def test_more_keys_and_strings_than_a_store_has_constants(tmp_path):
+    rows = [{f"key {i % 9000}": f"value {i % 5000}", "same": "x", "same again": i} for i in range(120_000)]
+    (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    assert_same(list(load(tmp_path / "a.jsonl")), rows)
+
+
+@pytest.mark.parametrize("is_ascii", [True, False])
+def test_a_line_with_a_long_string_is_a_plain_dict(tmp_path, is_ascii):
+    rows = [{"n": i, "image": 'é😀"\n' * 1_000_000 * i} for i in range(3)]
+    (tmp_path / "a.jsonl").write_text("\n".join(json.dumps(row, ensure_ascii=is_ascii) for row in rows), "utf-8")
+    assert_same(list(load(tmp_path / "a.jsonl")), rows)

@@ -1,15 +1,16 @@
-"""load() on CSV, TSV, text and Parquet files."""
+"""load() on CSV and TSV files."""
 
 import csv
 import gzip
 import io
-import warnings
+import random
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from helpers.compare import assert_same
+from helpers.text_files import small_windows
 from onecopy import OneCopyError, load
 
 CLEAN = "id,name,score,count\n007,Zoë,1.5,3\n012,“Bo”,-0.25,\n120,Ana,2,1000\n"
@@ -21,21 +22,15 @@ ROWS = [
 GERMAN = CLEAN.replace(",", ";").replace(".", ",")
 
 
-@pytest.fixture
-def read(tmp_path):
-    def read(content, name="table.csv", **options):
-        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return list(load(tmp_path / name, **options))
-
-    return read
-
+pytestmark = pytest.mark.filterwarnings("error::onecopy.errors.ReadingWarning")
 
 FORMS = {
     "clean.csv": CLEAN,
     "UPPER.CSV": CLEAN,
     "bom.csv": CLEAN.encode("utf-8-sig"),
     "utf16.csv": CLEAN.encode("utf-16"),
-    "windows.csv": CLEAN.replace("\n", "\r\n").encode("cp1252"),
+    "windows.csv": CLEAN.replace("\n", "\r\n"),
+    "two_returns.csv": CLEAN.replace("\n", "\r\r\n"),
     "mac.csv": CLEAN.replace("\n", "\r"),
     "blank.csv": "\n" + CLEAN.replace("\n", "\n\n") + ",,,\n",
     "tabs.tsv": CLEAN.replace(",", "\t"),
@@ -68,7 +63,7 @@ def test_files_as_people_save_them(read, name):
         (["1e-3", " 2 ", "inf", "NA"], [0.001, 2.0, float("inf"), None]),
         (["TRUE", "false", ""], [True, False, None]),
         (["NA", "DE", "FR", ""], ["NA", "DE", "FR", ""]),
-        (["1e5", "12E345"], ["1e5", "12E345"]),
+        (["1e5", "2.5"], [1e5, 2.5]),
         (["1_000", "٣"], ["1_000", "٣"]),
         (['"1,234.5"', "2"], [1234.5, 2.0]),
         (['"1,5"', '"1,5,7"'], ["1,5", "1,5,7"]),
@@ -143,11 +138,12 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(read, content, messa
         ("a,b\n1,2\n3\n4,5\n", {}, "line 3: it has 1 fields"),
         ("a,b\n1,2\n3,4,5\n6,7\n", {}, "line 3: it has 3 fields"),
         ('a,b\n1,2\n3,"open\n4,5\n', {}, "line 3: its quotation marks"),
-        ("a,b\n1,2\na,b\n3,4\n", {}, "line 3: it repeats the header"),
         ("a,b\nr1,x,y\nr2,z,w\n", {}, "line 1: .*header="),
         ("a,b\n1,x\n", {"dtype": int}, "line 2: 'x' in the column 'b'"),
         ("a,b\n1,2\n", {"dtype": {"c": str}}, "names 'c'"),
-        ("a,b\n1,2\n", {"sep": "ab"}, "one character"),
+        ("a,b\n1,2\n", {"sep": "a\n"}, "no line end"),
+        ("a,b\n1,2\n", {"quote": "''"}, "one mark"),
+        ('a,b\n1,2\n"x"y,3\n', {}, "line 3: .*quote=None"),
         ("a,b\n1,2\n", {"format": "json", "sep": ","}, "has no meaning"),
         ("genres\nAction|Comedy\nDrama|Crime\n", {}, "line 1: .*sep="),
         ("a.jpg,0,1\nb.jpg,4,5\n", {}, "line 1: .*names="),
@@ -195,36 +191,6 @@ def test_real_tables(real_file):
     assert paths
 
 
-def test_lines_of_text(read):
-    assert read("007\r\n b\x0c\u2028c \r\n\r\n".encode("utf-16"), "a.txt") == ["007", " b\x0c\u2028c "]
-    with pytest.warns(UserWarning, match="line 2 is blank"):
-        assert read("a\n\nb", "a.txt") == ["a", "b"]
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        assert read("a\n\nb\n", "a.txt", blank_lines=True) == ["a", "", "b"]
-        assert read("a\n\nb\n", "a.en", format="txt", blank_lines=False) == ["a", "b"]
-
-
-def test_an_accent_far_into_a_windows_file(read):
-    assert read(("plain\n" * 100_000 + "„groß“").encode("cp1252"), "a.txt")[-1] == "„groß“"
-    with pytest.raises(ValueError, match=r"line 100002: .*encoding="):
-        read(("é\n" + "plain\n" * 100_000).encode() + b"caf\xe9", "a.txt")
-
-
-def test_parquet(tmp_path):
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    rows = [
-        {"id": f"{i:03}", "box": [i, 0.5], "meta": {"ok": i % 2 == 0}, "gap": None} for i in range(20_000)
-    ]
-    pq.write_table(pa.Table.from_pylist(rows), tmp_path / "a.parquet", row_group_size=3000)
-    assert load([tmp_path / "a.parquet"] * 2) == rows * 2
-    (tmp_path / "cut.parquet").write_bytes((tmp_path / "a.parquet").read_bytes()[:-99])
-    with pytest.raises(ValueError, match=r"cut\.parquet: pyarrow cannot"):
-        load(tmp_path / "cut.parquet")
-
-
 def test_long_ids_in_one_file_are_not_rounded_for_fractions_in_another(tmp_path):
     for name, cell in ("a", "12345678901234567891"), ("b", "1.5"), ("c", "7"):
         (tmp_path / f"{name}.csv").write_text(f"id,name\n{cell},x\n")
@@ -233,3 +199,102 @@ def test_long_ids_in_one_file_are_not_rounded_for_fractions_in_another(tmp_path)
         "1.5",
     ]
     assert [row["id"] for row in load([tmp_path / "a.csv", tmp_path / "c.csv"])] == [12345678901234567891, 7]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "https://img.example/{0}_s.jpg,https://img.example/{0}_o.png",
+        "wavs/clip{0}.wav|It rained on the hills all of day {0}.",
+        "{0}::F::2{0}::4",
+        "train/n{0}.JPEG\ttabby",
+    ],
+)
+def test_a_header_that_looks_like_the_rows_warns(read, line):
+    content = "".join(line.format(i) + "\n" for i in range(100, 150))
+    with pytest.warns(UserWarning, match=r"line 1: .*names=\[\.\.\.\].*header=1"):
+        assert len(read(content)) == 49
+    assert len(read(content, header=1)) == 49
+
+
+def test_the_advice_for_a_first_row_with_equal_cells_keeps_that_row(read):
+    content = "".join(f"AB-{i}|It rained {i}.|It rained {i}.\n" for i in range(5))
+    with pytest.raises(ValueError, match=r"If the file has no header, pass names="):
+        read(content)
+    assert len(read(content, names=["id", "text", "normalised"])) == 5
+
+
+@pytest.mark.parametrize("blank", ["", " ", "\t "])
+def test_a_blank_cell_in_the_only_column_keeps_its_place(read, blank):
+    assert read(f"y\n1\n{blank}\n3\n", blank_lines=True) == [{"y": 1}, {"y": None}, {"y": 3}]
+    assert [row["y"] for row in read(f"y\ncat\n{blank}\ndog\n", blank_lines=True, header=1)] == ["cat", blank, "dog"]
+    with pytest.warns(UserWarning, match="line 3 is blank"):
+        assert len(read(f"y\n1\n{blank}\n3\n")) == 2
+
+
+@pytest.mark.parametrize("ids", [["12e10", "34e11"], ["1e5", "12E345"], ["4711", "12e10"]])
+def test_identifiers_that_look_like_exponents_stay_text(read, ids):
+    content = "id,n\n" + "".join(f"{cell},1\n" for cell in ids)
+    with pytest.warns(UserWarning, match="may be a number or an identifier"):
+        assert [row["id"] for row in read(content)] == ids
+    assert [row["id"] for row in read(content, dtype={"id": float})] == list(map(float, ids))
+
+
+def test_a_row_that_equals_the_header(read):
+    with pytest.warns(UserWarning, match="line 3: it repeats the header, and was kept"):
+        assert len(read("word,tag\nThe,DT\nword,tag\nis,VBZ\n")) == 3
+    assert read("word,tag\nThe,DT\nword,tag\n", header=1)[1] == {"word": "word", "tag": "tag"}
+    with pytest.warns(UserWarning, match="line 3: it repeats the header, and was left out"):
+        assert read("a,b\n1,2\na,b\n3,4\n") == [{"a": 1, "b": 2}, {"a": 3, "b": 4}]
+
+
+@pytest.mark.parametrize("sep", ["::", " +++$+++ ", "§", "\x01", " "])
+def test_any_delimiter_can_be_given(read, sep):
+    rows = [["1", "Lights:One,(1990)", "Drama|Crime"], ["2", "Road", ""]]
+    assert read("\n".join(map(sep.join, rows)), sep=sep, names=["id", "title", "genres"]) == [
+        {"id": 1, "title": "Lights:One,(1990)", "genres": "Drama|Crime"},
+        {"id": 2, "title": "Road", "genres": ""},
+    ]
+
+
+def test_quotation_marks_in_a_list_with_bars(read):
+    texts = ['"Not yet," she said.', '"Unfinished', '"All of it."']
+    content = "".join(f"{i}.wav|{text}\n" for i, text in enumerate(texts))
+    assert [row["text"] for row in read(content, names=["wav", "text"], quote=None)] == texts
+    with pytest.warns(UserWarning, match="quote=None"):
+        assert [row["text"] for row in read(content, names=["wav", "text"])] == texts
+    assert read("k,v\n'a,b',1\n", quote="'") == [{"k": "a,b", "v": 1}]
+
+
+def test_twenty_thousand_columns(read):
+    names = [f"gene{i}" for i in range(20_000)]
+    rows = [dict(zip(names, range(first, first + 20_000), strict=True)) for first in range(30)]
+    assert read("\n".join([",".join(names), *(",".join(map(str, row.values())) for row in rows)])) == rows
+
+
+def test_a_cell_longer_than_any_window(read):
+    text = 'é "x",\n' * 1_500_000
+    cell = '"' + text.replace('"', '""') + '"'
+    assert read(f"n,text\n1,{cell}\n2,{cell}\n3,z") == [
+        {"n": 1, "text": text},
+        {"n": 2, "text": text},
+        {"n": 3, "text": "z"},
+    ]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_table_is_the_same_however_it_is_cut(read, seed):
+    chance = random.Random(seed)
+    makers = [
+        lambda: chance.randrange(-(10 ** chance.randrange(25)), 999),
+        lambda: chance.uniform(-1, 1) * 10.0 ** chance.randrange(-300, 300),
+        lambda: chance.random() < 0.5,
+        lambda: "w" + "".join(chance.choices('x,;"\r\n\té😀 ', k=chance.randrange(70))),
+    ]
+    rows = [{f"c{i}": make() for i, make in enumerate(makers)} for _ in range(300)]
+    text = io.StringIO()
+    writer = csv.DictWriter(text, rows[0], delimiter=",;\t|"[seed % 4], quoting=seed % 3)
+    writer.writeheader()
+    writer.writerows(rows)
+    with small_windows(chance.randrange(20, 500)):
+        assert_same(read(text.getvalue(), decimal="."), rows)

@@ -3,7 +3,6 @@
 Most have a slower way to fall back on, so without these a change in the other library would go unseen.
 """
 
-import csv
 import multiprocessing.queues
 import multiprocessing.synchronize
 from pathlib import Path
@@ -111,11 +110,3 @@ def test_the_fork_server_preloads_torch_beside_what_the_program_chose():
 @pytest.mark.guards("Patch.DESCRIPTOR_LIMIT")
 def test_the_soft_limit_rises_when_too_many_descriptors_are_in_transit():
     run_python(SCRIPTS / "descriptors_in_transit.py")
-
-
-@pytest.mark.guards("Patch.CSV_FIELD_LIMIT")
-def test_a_long_cell_loads_and_the_limit_is_put_back(tmp_path):
-    limit = csv.field_size_limit()
-    (tmp_path / "long.csv").write_text(f"id,text\n1,{'a' * 2 * limit}\n")
-    assert len(onecopy.load(tmp_path / "long.csv")[0]["text"]) == 2 * limit
-    assert csv.field_size_limit() == limit

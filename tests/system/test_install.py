@@ -59,12 +59,12 @@ def test_the_readme_and_the_demo(forms, python_with_torch, tmp_path, form):
     assert "checksum of all batches" in output
 
 
-def test_with_numpy_alone(forms, tmp_path):
+def test_with_no_extra(forms, tmp_path):
     pip(python := new_python(tmp_path / "bare"), "install", forms["wheel"])
     hooked = "import sys; print('_onecopy_startup' in sys.modules, 'fallback' in str(sys.path))"
     run = python[0].with_name("onecopy"), "run", "--", "env", "-u", "PYTHONPATH", python[0]
     assert run_python("-c", hooked, launcher=run) == "True False\n"
-    output = run_python(SCRIPTS / "with_numpy_alone.py", tmp_path, launcher=python)
+    output = run_python(SCRIPTS / "with_no_extra.py", tmp_path, launcher=python)
     extras = [line.split('".[')[1].split("]")[0] for line in output.splitlines() if "pip install" in line]
     assert extras == [
         "torch",

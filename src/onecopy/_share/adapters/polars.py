@@ -6,7 +6,6 @@ in each forked child.
 
 from collections.abc import Iterator
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Any
 
 import polars as pl
@@ -16,7 +15,6 @@ from onecopy._share.adapters import by_pickle
 from onecopy._share.adapters.arrow_stream import ArrowStream
 from onecopy._share.adapters.base import Adapter, TakenApart
 
-_HAS_ARROW = find_spec("pyarrow") is not None
 _FLAT_TYPES = frozenset(
     {
         *("Int8", "Int16", "Int32", "Int64", "UInt8", "UInt16", "UInt32", "UInt64"),
@@ -94,8 +92,6 @@ def _addresses(table: Any) -> Iterator[int]:
 
 
 def _why_left(table: Any) -> str:
-    if not _HAS_ARROW:
-        return "polars hands its buffers over only through Arrow; install pyarrow"
     column = _columns(table)[0]
     return (
         f"polars cannot read the {column.dtype.base_type()} column {column.name!r} from shared memory; "
@@ -106,9 +102,10 @@ def _why_left(table: Any) -> str:
 def adapter_for(cls: type) -> Adapter | None:
     if not issubclass(cls, (pl.DataFrame, pl.Series)):
         return None
-    adapter = Adapter(why_left=_why_left, reduce_whole=_reduce_record)
-    if not _HAS_ARROW:
-        return adapter
-    return adapter._replace(
-        take_apart=_take_apart, may_be_shared=by_pickle.may_be_shared, addresses=_addresses
+    return Adapter(
+        why_left=_why_left,
+        reduce_whole=_reduce_record,
+        take_apart=_take_apart,
+        may_be_shared=by_pickle.may_be_shared,
+        addresses=_addresses,
     )

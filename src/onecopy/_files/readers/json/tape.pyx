@@ -53,6 +53,11 @@ cdef inline uint8_t escaped(uint8_t letter) noexcept nogil:
     return 8 if letter == c"b" else 12 if letter == c"f" else 0
 
 
+cdef inline bint ends_line(const Parser* parser, uint8_t byte) noexcept nogil:
+    """In JSON Lines, where it is no white space, a line's end cuts a string short."""
+    return (byte == LF or byte == CR) and not parser.spaces >> byte & 1
+
+
 cdef const uint8_t* unescape(Parser* parser, const uint8_t* at, const uint8_t* limit) noexcept nogil:
     """Add a string's characters to `unescaped`, up to its closing quotation mark or to about `limit`."""
     cdef uint8_t* target = parser.unescaped_end
@@ -61,8 +66,7 @@ cdef const uint8_t* unescape(Parser* parser, const uint8_t* at, const uint8_t* l
     while at < limit and at[0] != QUOTE:
         if at[0] != BACKSLASH:
             if at[0] < SPACE:
-                # In JSON Lines, where it is no white space, a line's end cuts the string short.
-                if (at[0] == LF or at[0] == CR) and not parser.spaces >> at[0] & 1:
+                if ends_line(parser, at[0]):
                     break
                 return fail(parser, CONTROL_CHARACTER, at)
             special = find_escape(at, limit)
@@ -81,7 +85,7 @@ cdef const uint8_t* unescape(Parser* parser, const uint8_t* at, const uint8_t* l
         elif escaped(at[1]):
             target[0] = escaped(at[1])
             target, at = target + 1, at + 2
-        elif at + 1 == parser.end:
+        elif at + 1 == parser.end or ends_line(parser, at[1]):
             at += 1
         else:
             return fail(parser, BAD_ESCAPE, at)

@@ -1,4 +1,4 @@
-"""Uses all that needs only NumPy, and prints the errors of the rest."""
+"""Uses all that needs no extra, and prints the errors of the rest."""
 
 import multiprocessing
 import pydoc

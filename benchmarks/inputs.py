@@ -34,10 +34,16 @@ def coco_like(times=1):
 
 
 def chats(times=1):
-    """Conversations of 2 to 12 turns of up to 1,000 words, with some quotation marks, line ends and accents."""
+    """Conversations of 2 to 12 turns of up to 1,000 words, with quotation marks, line ends and accents."""
     rng = random.Random(0)
     words = ["".join(rng.choices("etaoinshrdlucmfwyp", k=rng.randint(1, 9))) for _ in range(3000)]
-    words += [*(f"{word}," for word in words[:200]), *(f"{word}.\n" for word in words[:60]), '"so"', "café", "’s"]
+    words += [
+        *(f"{word}," for word in words[:200]),
+        *(f"{word}.\n" for word in words[:60]),
+        '"so"',
+        "café",
+        "“no”",
+    ]
     return [
         {
             "id": f"chat-{number:08}",

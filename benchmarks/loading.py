@@ -1,4 +1,4 @@
-"""How fast is load() beside the best readers, at what peak, and how soon does a second process have the result?
+"""How fast is load() beside the best readers, at what peak, and how soon does a second process have it?
 
 Each reading runs in a fresh process, after that of a small file has imported what it needs. The peers make no
 shared copy, and all but orjson no Python objects either. Arguments choose sections, such as `formats shapes`.
@@ -23,11 +23,19 @@ import onecopy
 
 MIB = 1 << 20
 INPUTS = {"cities": cities, "chats": chats, "COCO-like": coco_like}
-PEERS = {"csv": ["pandas"], "jsonl": ["pyarrow.json"], "json": ["polars", "orjson"], "parquet": ["pyarrow.parquet"]}
+PEERS = {
+    "csv": ["pandas", "pyarrow.csv"],
+    "jsonl": ["pyarrow.json"],
+    "json": ["polars", "orjson"],
+    "parquet": ["pyarrow.parquet"],
+}
 READERS = {
     "load": onecopy.load,
     "once": lambda path: onecopy.once(onecopy.load, path),
     "pandas": lambda path: import_module("pandas").read_csv(path),
+    "pyarrow.csv": lambda path: (arrow := import_module("pyarrow.csv")).read_csv(
+        path, parse_options=arrow.ParseOptions(newlines_in_values=True)
+    ),
     "pyarrow.json": lambda path: import_module("pyarrow.json").read_json(path),
     "polars": lambda path: import_module("polars").read_json(path),
     "orjson": lambda path: import_module("orjson").loads(Path(path).read_bytes()),
@@ -58,7 +66,7 @@ def command(reader, path):
 
 
 def measure(path, peers=(), rounds=5):
-    """Cells for the median seconds of load(), its ratio to each peer, and its highest peak. They take turns."""
+    """Cells for the median seconds of load(), its ratio to each peer, and its highest peak."""
     runs = [[peaks.run(command(name, path), None)[1] for name in ("load", *peers)] for _ in range(rounds)]
     assert len({run["rows"] for turn in runs for run in turn}) == 1
     own, *others = (statistics.median(run["seconds"] for run in column) for column in zip(*runs, strict=True))
@@ -80,7 +88,9 @@ def write(path, rows, times=1):
 
     with open(path, "w", encoding="utf-8", newline="") as file:
         if path.suffix == ".csv":
-            cells = [[text(cell) if isinstance(cell, list) else cell for cell in row.values()] for row in rows]
+            cells = [
+                [text(cell) if isinstance(cell, list) else cell for cell in row.values()] for row in rows
+            ]
             csv.writer(file).writerows([rows[0], *cells * times])
         elif path.suffix == ".json":
             file.write(f"[{', '.join([text(rows)[1:-1]] * times)}]")
@@ -98,7 +108,9 @@ def formats(folder):
             write(path := folder / f"rows.{format}", rows)
             size, small = path.stat().st_size, measure(path, peers)
             write(path, rows, 10)
-            print(f"| {format} | {name} | {size / 1e6:.0f} | {small} | {measure(path, peers, 3)} |", flush=True)
+            print(
+                f"| {format} | {name} | {size / 1e6:.0f} | {small} | {measure(path, peers, 3)} |", flush=True
+            )
             path.unlink()
 
 
@@ -108,7 +120,9 @@ def shapes(folder):
     write(folder / "small.csv", [{"a": 1.5}])
     for columns in 200, 2000, 20_000:
         names = [f"gene{i}" for i in range(columns)]
-        rows = [dict(zip(names, values, strict=True)) for values in rng.random((100, columns)).round(4).tolist()]
+        rows = [
+            dict(zip(names, values, strict=True)) for values in rng.random((100, columns)).round(4).tolist()
+        ]
         write(path := folder / "wide.csv", rows, 5)
         print(f"| CSV, 500 rows of {columns:,} columns | {measure(path, ['pandas'])} |", flush=True)
     np.savez(folder / "small.npz", x=np.zeros(3))
@@ -126,7 +140,9 @@ def attaching(folder):
         return f"{1000 * statistics.median(times):.1f} ms"
 
     write(path := folder / "rows.jsonl", cities(), 10)
-    print(f"Attaching in a fresh process: load {milliseconds('load', path)}, once {milliseconds('once', path)}")
+    print(
+        f"Attaching in a fresh process: load {milliseconds('load', path)}, once {milliseconds('once', path)}"
+    )
     onecopy.save(onecopy.load(path), folder / "saved")
     print(f"Loading the saved file: {milliseconds('load', folder / 'saved')}")
 

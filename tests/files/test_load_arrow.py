@@ -4,6 +4,7 @@ import datetime as dt
 import random
 from contextlib import suppress
 from decimal import Decimal
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -74,7 +75,7 @@ def _write_stream(table, path):
         writer.write_table(table, max_chunksize=2)
 
 
-@pytest.mark.parametrize("column", _columns(), ids=lambda column: str(column.type))
+@pytest.mark.parametrize("column", list(_columns()), ids=lambda column: str(column.type))
 def test_each_type_reads_as_pyarrow_gives_it(tmp_path, column):
     table = _with_gaps(column)
     _write_stream(table, tmp_path / "a.arrow")
@@ -84,7 +85,9 @@ def test_each_type_reads_as_pyarrow_gives_it(tmp_path, column):
         files[tmp_path / "a.parquet"] = pq.read_table(tmp_path / "a.parquet")
     for path, expected in files.items():
         assert_same(list(load(path)), expected.to_pylist())
-        assert repr(list(load(path, exact=True))) == repr(expected.to_pylist())  # zones and a decimal's digits
+        assert repr(list(load(path, exact=True))) == repr(
+            expected.to_pylist()
+        )  # zones and a decimal's digits
 
 
 def test_dates_of_every_kind_of_year(tmp_path):
@@ -97,7 +100,10 @@ def test_dates_of_every_kind_of_year(tmp_path):
 
 
 def test_many_rows_in_each_container(tmp_path):
-    rows = [{"id": f"{i:03}", "box": [i, 0.5], "meta": {"ok": i % 2 == 0}, "day": dt.date.min} for i in range(50_000)]
+    rows = [
+        {"id": f"{i:03}", "box": [i, 0.5], "meta": {"ok": i % 2 == 0}, "day": dt.date.min}
+        for i in range(50_000)
+    ]
     table = pa.Table.from_pylist(rows)
     pq.write_table(table, tmp_path / "a.parquet", row_group_size=7000)
     pa.feather.write_feather(table, tmp_path / "a.feather")
@@ -118,7 +124,8 @@ def test_nanoseconds_are_kept_without_pandas(tmp_path):
     pq.write_table(pa.table(columns), tmp_path / "a.parquet")
     source = """
         import sys
-        sys.modules["pandas"] = None
+        sys.path.insert(0, sys.argv[2])
+        sys.path = [path for path in sys.path if not path.endswith("site-packages")]
         import datetime, numpy as np, onecopy
         from helpers.compare import assert_same
         first, second = onecopy.load(sys.argv[1])
@@ -127,7 +134,11 @@ def test_nanoseconds_are_kept_without_pandas(tmp_path):
         assert_same(first["spans"], [np.timedelta64(10**18 + 1, "ns"), None])
         assert second == {"whole": None, "fine": None, "spans": []}
     """
-    run_script(tmp_path, source, tmp_path / "a.parquet")
+    (tmp_path / "bare").mkdir()
+    for package in Path(np.__file__).parents[1].iterdir():
+        if package.name.startswith(("numpy", "pyarrow", "onecopy")):
+            (tmp_path / "bare" / package.name).symlink_to(package)
+    run_script(tmp_path, source, tmp_path / "a.parquet", tmp_path / "bare")
 
 
 def test_files_with_other_columns_or_types_are_not_joined_silently(tmp_path):

@@ -59,7 +59,9 @@ def test_a_folder_that_links_to_itself(tmp_path):
 @pytest.mark.parametrize("format", ["parquet", "arrow", "csv"])
 def test_partitions_are_columns(tmp_path, format):
     table = pa.Table.from_pylist(ROWS)
-    pa.dataset.write_dataset(table, tmp_path, format=format, partitioning=["lang", "year"], partitioning_flavor="hive")
+    pa.dataset.write_dataset(
+        table, tmp_path, format=format, partitioning=["lang", "year"], partitioning_flavor="hive"
+    )
     assert load(tmp_path) == ROWS
 
 

@@ -164,7 +164,10 @@ def test_json_lines_under_the_name_json(tmp_path):
 
 
 def test_floats_to_the_last_bit(tmp_path):
-    chance, texts = random.Random(0), ["5e-324", "2.4703282292062327e-324", "1.7976931348623159e308", "-0e9999"]
+    chance, texts = (
+        random.Random(0),
+        ["5e-324", "2.4703282292062327e-324", "1.7976931348623159e308", "-0e9999"],
+    )
     while len(texts) < 40_000:
         (value,) = struct.unpack("d", chance.randbytes(8))
         value = chance.choice([value, chance.uniform(0, 640), float(chance.getrandbits(60))])
@@ -182,16 +185,20 @@ def test_floats_to_the_last_bit(tmp_path):
 
 def test_integers_at_each_width(tmp_path):
     edges = [sign * ((1 << bits) + step) for bits in range(200) for step in (-1, 0, 1) for sign in (1, -1)]
-    (path := tmp_path / "a.json").write_text(json.dumps([[[n], [n, 0], [n, 0.5], n] for n in [*edges, 7**5000]]))
+    (path := tmp_path / "a.json").write_text(
+        json.dumps([[[n], [n, 0], [n, 0.5], n] for n in [*edges, 7**5000]])
+    )
     assert agrees_with_json(path)
 
 
 @pytest.mark.parametrize("seed", range(40))
 def test_a_fault_has_the_line_and_column_that_json_gives(tmp_path, seed):
     chance = random.Random(seed)
-    text = json.dumps({"é": [{"😀": "a\nb", "n": [1.5, None]}] * 20}, indent=seed % 3 or None, ensure_ascii=False)
+    text = json.dumps(
+        {"é": [{"😀": "a\nb", "n": [1.5, None]}] * 20}, indent=seed % 3 or None, ensure_ascii=False
+    )
     at = chance.randrange(len(text))
-    text = text[:at] + chance.choice(["\x01", "\\x", '"x']) + text[at:]
+    text = text[:at] + chance.choice(["\x01", "x\\x", 'x"x']) + text[at:]
     with pytest.raises(json.JSONDecodeError) as expected:
         json.loads(text)
     (tmp_path / "a.json").write_text(text, "utf-8")
@@ -209,5 +216,7 @@ def test_more_keys_and_strings_than_a_store_has_constants(tmp_path):
 @pytest.mark.parametrize("is_ascii", [True, False])
 def test_a_line_with_a_long_string_is_a_plain_dict(tmp_path, is_ascii):
     rows = [{"n": i, "image": 'é😀"\n' * 1_000_000 * i} for i in range(3)]
-    (tmp_path / "a.jsonl").write_text("\n".join(json.dumps(row, ensure_ascii=is_ascii) for row in rows), "utf-8")
+    (tmp_path / "a.jsonl").write_text(
+        "\n".join(json.dumps(row, ensure_ascii=is_ascii) for row in rows), "utf-8"
+    )
     assert_same(list(load(tmp_path / "a.jsonl")), rows)

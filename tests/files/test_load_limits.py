@@ -35,7 +35,7 @@ def lines(rows):
 TEXTS = {  # a start, a part that is repeated to 160 MiB, and an end
     "rows.jsonl": (b"", lines(records(1000)), b""),
     "rows.json": (b"[", lines(records(1000)).replace(b"\n", b","), b"0]"),
-    "nested.json": (b'{"a": [{"b": [', b"[1.5,2],", b"0]}]}"),
+    "nested.json": (b'{"a": [{"b": [', b"[1.5,2,3,4,5,6,7,8,9,10,11,12],", b"0]}]}"),
     "one_string.json": (b'["', b"a\\n", b'"]'),
     "images.jsonl": (b"", lines([{"image": "A" * 20 * MIB}]), b""),
     "one_line.txt": (b"", b"a", b""),
@@ -55,7 +55,9 @@ def peak_of(path):
 @pytest.mark.parametrize("name", TEXTS)
 def test_the_peak_of_a_text(tmp_path, name):
     start, unit, end = TEXTS[name]
-    (path := tmp_path / f"{name}.gz").write_bytes(gzip.compress(start) + repeated(unit, 160) + gzip.compress(end))
+    (path := tmp_path / f"{name}.gz").write_bytes(
+        gzip.compress(start) + repeated(unit, 160) + gzip.compress(end)
+    )
     assert peak_of(path) < ALLOWED
 
 
@@ -66,7 +68,7 @@ def test_the_peak_of_a_binary_file(tmp_path, name):
     if name.endswith("parquet"):
         pq.write_table(table, tmp_path / name)
     elif name.endswith("arrow"):
-        pa.feather.write_feather(table.combine_chunks(), tmp_path / name, "uncompressed")
+        pa.feather.write_feather(table, tmp_path / name, "uncompressed")
     else:
         with h5py.File(tmp_path / name, "w") as file:
             file.create_dataset("x", (160, 1024, 1024), np.uint8, chunks=True)
@@ -133,7 +135,7 @@ def test_threads_follow_the_cores_and_end_at_an_interrupt(tmp_path, cores):
     assert run_script(tmp_path, source, tmp_path / "a.jsonl.gz", cores).split() == [str(cores), "1"]
 
 
-def test_pyarrow_is_imported_only_for_tables(tmp_path):
+def test_pyarrow_is_imported_only_for_its_formats(tmp_path):
     (tmp_path / "a.json").write_text("[1]")
     source = """
         import sys, onecopy

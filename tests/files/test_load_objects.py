@@ -33,7 +33,11 @@ def test_an_exact_pickle_keeps_its_common_objects(tmp_path):
 
 
 def test_pickles_that_need_a_word(tmp_path):
-    files = {"encoding=": b"\x80\x02]U\x04caf\xe9a.", "more follows": 2 * pickle.dumps([1]), "Copy it": b"\x80\x04]"}
+    files = {
+        "encoding=": b"\x80\x02]U\x04caf\xe9a.",
+        "more follows": 2 * pickle.dumps([1]),
+        "Copy it": b"\x80\x04]",
+    }
     for number, (message, content) in enumerate(files.items()):
         (tmp_path / f"{number}.pkl").write_bytes(content)
         with pytest.raises(ValueError, match=rf"{number}\.pkl: .*{message}"):
@@ -53,7 +57,9 @@ def test_hdf5_is_a_dict_of_what_h5py_gives(tmp_path):
         file["ragged"] = np.array([np.arange(2), np.arange(3)], h5py.vlen_dtype("i8"))
 
     def plain(group):
-        return {name: plain(item) if isinstance(item, h5py.Group) else item[()] for name, item in group.items()}
+        return {
+            name: plain(item) if isinstance(item, h5py.Group) else item[()] for name, item in group.items()
+        }
 
     with h5py.File(tmp_path / "a.h5") as file:
         assert_same(unshare(load(tmp_path / "a.h5")), plain(file))
@@ -72,7 +78,11 @@ def test_hdf5_files_that_are_refused(tmp_path):
     with h5py.File(tmp_path / "b.h5", "w") as file:
         file["g/up"] = file
     (tmp_path / "c.h5").write_bytes((tmp_path / "b.h5").read_bytes()[:-99])
-    for name, cause in {"a": "/x lies in other files", "b": "links to a group above", "c": "h5py cannot"}.items():
+    for name, cause in {
+        "a": "/x lies in other files",
+        "b": "links to a group above",
+        "c": "h5py cannot",
+    }.items():
         with pytest.raises(ValueError, match=rf"{name}\.h5: .*{cause}"):
             load(tmp_path / f"{name}.h5")
 

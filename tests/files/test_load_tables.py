@@ -63,6 +63,7 @@ def test_files_as_people_save_them(read, name):
         (["1e-3", " 2 ", "inf", "NA"], [0.001, 2.0, float("inf"), None]),
         (["TRUE", "false", ""], [True, False, None]),
         (["NA", "DE", "FR", ""], ["NA", "DE", "FR", ""]),
+        (["12E345", "1e5"], ["12E345", "1e5"]),
         (["1e5", "2.5"], [1e5, 2.5]),
         (["1_000", "٣"], ["1_000", "٣"]),
         (['"1,234.5"', "2"], [1234.5, 2.0]),
@@ -74,6 +75,7 @@ def test_a_column_has_one_type_that_loses_nothing(read, cells, expected):
     assert_same([row["v"] for row in rows], expected)
 
 
+@pytest.mark.filterwarnings("ignore:.*looks like the rows")
 @pytest.mark.parametrize(
     ("content", "first"),
     [
@@ -167,6 +169,7 @@ def test_tables_with_no_rows(read):
     assert read("") == read("a,b\n") == []
 
 
+@pytest.mark.filterwarnings("ignore:.*looks like the rows")
 @settings(max_examples=60)
 @given(st.lists(st.tuples(*[st.text('x,;"\r\n\té ', max_size=6).map("w{}".format)] * 3), max_size=8))
 def test_what_the_csv_module_wrote_comes_back(read, rows):
@@ -227,12 +230,16 @@ def test_the_advice_for_a_first_row_with_equal_cells_keeps_that_row(read):
 @pytest.mark.parametrize("blank", ["", " ", "\t "])
 def test_a_blank_cell_in_the_only_column_keeps_its_place(read, blank):
     assert read(f"y\n1\n{blank}\n3\n", blank_lines=True) == [{"y": 1}, {"y": None}, {"y": 3}]
-    assert [row["y"] for row in read(f"y\ncat\n{blank}\ndog\n", blank_lines=True, header=1)] == ["cat", blank, "dog"]
+    assert [row["y"] for row in read(f"y\ncat\n{blank}\ndog\n", blank_lines=True, header=1)] == [
+        "cat",
+        blank,
+        "dog",
+    ]
     with pytest.warns(UserWarning, match="line 3 is blank"):
         assert len(read(f"y\n1\n{blank}\n3\n")) == 2
 
 
-@pytest.mark.parametrize("ids", [["12e10", "34e11"], ["1e5", "12E345"], ["4711", "12e10"]])
+@pytest.mark.parametrize("ids", [["12e10", "34e11"], ["4711", "12e10"]])
 def test_identifiers_that_look_like_exponents_stay_text(read, ids):
     content = "id,n\n" + "".join(f"{cell},1\n" for cell in ids)
     with pytest.warns(UserWarning, match="may be a number or an identifier"):

@@ -58,7 +58,9 @@ def test_a_legacy_encoding_is_never_assumed_silently(read, name):
 
 
 @pytest.mark.parametrize("name", FILES)
-@pytest.mark.parametrize(("city", "encoding"), [("Москва", "cp1251"), ("東京都", "shift_jis"), ("北京", "gbk")])
+@pytest.mark.parametrize(
+    ("city", "encoding"), [("Москва", "cp1251"), ("東京都", "shift_jis"), ("北京", "gbk")]
+)
 def test_other_scripts_need_their_encoding(read, name, city, encoding):
     pattern, rows = FILES[name]
     with pytest.raises(ValueError, match=r"line \d: .*encoding="):

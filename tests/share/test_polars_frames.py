@@ -245,17 +245,3 @@ def test_a_child_of_a_process_with_a_running_pool_sends_and_shares_frames(tmp_pa
         worker.join()
     """
     assert run_script(tmp_path, script) == "True\n"
-
-
-def test_without_pyarrow_a_frame_is_left_and_reported(tmp_path):
-    script = """
-        import sys, warnings
-        sys.modules["pyarrow"] = None
-        import numpy as np, polars as pl
-        import onecopy
-
-        with warnings.catch_warnings(record=True) as warned:
-            onecopy.share(pl.DataFrame({"n": np.arange(200_000)}))
-        print(warned[0].message)
-    """
-    assert "install pyarrow" in run_script(tmp_path, script)

@@ -115,9 +115,8 @@ class InputFile:
                 yield io.BufferedReader(_Decompressing(stream, self._damage))
 
     def _damage(self, error: Exception) -> Exception:
-        return self.error(
-            f"its {self.compression} data is damaged or cut short ({str(error)[:200]}). Copy it again, or unzip it."
-        )
+        cause = f"its {self.compression} data is damaged or cut short ({str(error)[:200]})."
+        return self.error(f"{cause} Copy it again, or unzip it.")
 
     def check_columns(self, names: Iterable[str], first: "InputFile", first_names: Iterable[str]) -> None:
         """Raise unless this table can be joined to the first."""

@@ -121,7 +121,7 @@ class Text:
         yield from (self.chunk_size, STREAMED_TEXT // 2, STREAMED_TEXT)
 
     def find_line_end(self) -> int:
-        """The index after the last whole line in the next chunk. 0 at the end, or if the first line is long."""
+        """The index after the last whole line in the next chunk. 0 at the end, or if its first is long."""
         for size in self.window_sizes():
             self.fill(size)
             if (end := self.last_line_end()) > self.at:

@@ -40,7 +40,7 @@ class _Task:
 class Threads:
     """Runs jobs that release the GIL. The caller is one of the threads, so a small file starts no other.
 
-    An executor would not do: it refuses work once the main thread has ended, and fails if no thread can start.
+    An executor refuses work once the main thread has ended, and fails if no thread can start.
     """
 
     def __init__(self) -> None:

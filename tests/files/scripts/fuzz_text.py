@@ -1,7 +1,7 @@
 """Mutates JSON or CSV files and loads them. `make fuzz-json` and `make fuzz-csv` run it under sanitizers.
 
-An input's first byte chooses the windows' size and the options. JSON must give what the json module gives, and
-a table must be the same however it is cut.
+An input's first byte chooses the windows' size and the options. JSON must give what the json module gives,
+and a table must be the same however it is cut.
 """
 
 import json

@@ -4,7 +4,6 @@ import os
 import sys
 from pathlib import Path
 
-import pyarrow.csv
 import pyarrow.parquet  # noqa: F401
 
 import onecopy

@@ -6,7 +6,7 @@ from onecopy._format.encode.output import Output
 
 
 def record_parts(names: Sequence[str], fixed: Mapping[str, object], output: Output) -> tuple[bytes, bytes]:
-    """What comes before and after the values for `names`, in a dict that ends with the other `fixed` entries."""
+    """What surrounds the values for `names`, in a dict that ends with the other `fixed` entries."""
     present = set(names)
     added = {name: value for name, value in fixed.items() if name not in present}
     return output.dict_head([*names, *added]), b"".join(map(output.encoded, added.values()))

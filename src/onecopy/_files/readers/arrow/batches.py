@@ -78,9 +78,7 @@ def _ipc_batches(file: InputFile) -> Iterator[Any]:
         size = batch.get_total_buffer_size()
         rows = max(_batch_bytes(batch.num_columns) * len(batch) // max(size, len(batch), 1), 1)
         for start in range(0, len(batch), rows):
-            with suppress(OSError):
-                mapping.madvise(
-                    mmap.MADV_DONTNEED
-                )  # or the pages that were read would count as a second copy
+            with suppress(OSError):  # the pages that were read would count as a second copy
+                mapping.madvise(mmap.MADV_DONTNEED)
             file.progress.advance(size * min(rows, len(batch) - start) // len(batch))
             yield batch.slice(start, rows)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
@@ -68,13 +69,13 @@ def _families(type: Any) -> list[str]:
 def _warn_of_other_types(
     file: InputFile, own: dict[str, Any], first_file: InputFile, first: dict[str, Any]
 ) -> None:
-    for name in own.keys() & first.keys():
-        if own[name] != first[name] and (kinds := [_families(own[name]), _families(first[name])]):
-            if all(kinds) and kinds[0] != kinds[1]:
-                return file.warn(
-                    f"its column {name!r} is {own[name]}, and in {first_file.name} it is {first[name]}, so the "
-                    "rows have values of both. Save the files with one schema, or load them one by one."
-                )
+    for name in (name for name in own if name in first and own[name] != first[name]):
+        kinds, first_kinds = _families(own[name]), _families(first[name])
+        if kinds and first_kinds and kinds != first_kinds:
+            return file.warn(
+                f"its column {name!r} is {own[name]}, and in {first_file.name} it is {first[name]}, so "
+                "the rows have values of both. Save the files with one schema, or load them one by one."
+            )
 
 
 def _columns_with_nanoseconds(files: list[InputFile], schemas: list[Any]) -> set[str]:
@@ -114,7 +115,7 @@ def _write(file: InputFile, schema: Any, fine: set[str], output: Output, threads
 
     def jobs(batches: Iterator[Any]) -> Iterator[tuple[list[Any], int]]:
         group, size = [], 0
-        for batch in (part for batch in batches for part in prepared(batch)):
+        for batch in chain.from_iterable(map(prepared, batches)):
             group.append(batch)
             size += max(batch.nbytes, len(batch))
             if size >= _JOB_BYTES // 2:

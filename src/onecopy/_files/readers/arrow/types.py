@@ -118,7 +118,7 @@ def _around(make: Callable[..., Encoding], payload: bytes, whole: bytes) -> Enco
 
 
 def lacks_a_class(type: Any) -> bool:
-    """Whether it has nanoseconds, which Python's own classes do not hold, and pandas has no class for it here."""
+    """Whether it has nanoseconds, which Python's classes do not hold, and no class of pandas here."""
     return getattr(type, "unit", None) == "ns" and (arrow.is_time(type) or find_spec("pandas") is None)
 
 

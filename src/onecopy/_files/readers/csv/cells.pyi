@@ -1,10 +1,7 @@
-from typing import Any
-
 import numpy as np
 
+from onecopy._files.readers.csv.rows import Rows
 from onecopy._format.encode.block import Block
-
-class HasBlankRow(Exception): ...
 
 class RowEncoder:
     def __init__(
@@ -16,5 +13,5 @@ class RowEncoder:
         keeps_headers: bool,
     ) -> None: ...
     def encode(
-        self, batch: Any, block: Block | None, findings: np.ndarray, allows_blanks: bool
+        self, rows: Rows, block: Block | None, findings: np.ndarray
     ) -> tuple[tuple[int, int] | None, int]: ...

@@ -1,22 +1,19 @@
-"""Goes over the cells that Arrow has parsed. It notes what they show of their columns' types, and encodes them."""
+"""Goes over a chunk's cells. It notes what they show of their columns' types, and encodes them."""
 
 cimport cython
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
+from libc.stdint cimport int64_t, uint8_t, uint32_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcmp
 
-from onecopy._files.readers.arrow.c_data cimport ArrowArray, array_in
 from onecopy._files.readers.csv.numbers cimport (
     BOOL, NOT_POINT, NUMBER, WORD, Number, flags_of, take_bool, take_number,
 )
+from onecopy._files.readers.csv.rows cimport Rows, Span
 from onecopy._format.encode.block cimport Block, Encoder, put_byte, put_float, put_int, put_text, start_item
 from onecopy._format.encode.buffer cimport append
 from onecopy._format.encode.digits cimport fits_int64, put_big_int, to_double, to_int64
 from onecopy._format.encode.utf8 cimport is_digit, skip_spaces, starts_with_bom, take_char, trim_spaces
 from onecopy._format.wire.tags cimport FALSE, NONE
-
-from array import array
-from itertools import accumulate
 
 cdef extern from "Python.h":
     int Py_UNICODE_TODECIMAL(Py_UCS4) nogil  # only looks in a table
@@ -38,19 +35,11 @@ cdef struct Field:
     Py_ssize_t source  # the number of its column in the file
     bint is_asked  # whether dtype= gave its kind
 
-cdef struct Column:
-    const int32_t* offsets
-    const uint8_t* data
-
 # A row of the array in which the caller gets a chunk's findings.
 cdef struct Findings:
     int64_t flags, words, numbers
 
 KINDS = {None: UNUSED, str: TEXT, int: INT, float: FLOAT, bool: FLAG}
-
-
-class HasBlankRow(Exception):
-    """Only the text shows whether such a row is a blank line."""
 
 
 @cython.final
@@ -64,98 +53,73 @@ cdef class RowEncoder:
     cdef Py_ssize_t width
     cdef bytes prefix, suffix
     cdef tuple header
-    cdef Column header_cells
+    cdef Span* header_cells
     cdef bint keeps_headers
 
     def __cinit__(self, list fields, bytes prefix not None, bytes suffix not None, list header, bint keeps_headers):
         cdef Py_ssize_t i
         self.width, self.prefix, self.suffix, self.keeps_headers = len(fields), prefix, suffix, keeps_headers
         self.fields = <Field*>calloc(self.width, sizeof(Field))
-        if self.fields == NULL:
+        self.header, self.header_cells = tuple(header), <Span*>calloc(len(header) + 1, sizeof(Span))
+        if self.fields == NULL or self.header_cells == NULL:
             raise MemoryError()
         for i, (source, cls, mark, is_asked) in enumerate(fields):
             self.fields[i] = Field(KINDS[cls], ord(mark), source, is_asked)
-        if len(header) == self.width > 1:
-            self.header = array("i", accumulate(map(len, header), initial=0)).tobytes(), b"".join(header)
-            self.header_cells.offsets = <const int32_t*><char*>self.header[0]
-            self.header_cells.data = <const uint8_t*><char*>self.header[1]
+        for i, cell in enumerate(self.header):
+            self.header_cells[i].start = <const uint8_t*><char*>cell
+            self.header_cells[i].end = self.header_cells[i].start + len(cell)
 
     def __dealloc__(self):
         free(self.fields)
+        free(self.header_cells)
 
-    def encode(self, batch, Block block, int64_t[:, ::1] findings not None, bint allows_blanks):
-        """Go over a batch of binary columns. `findings` has a row for each, whose flags say what is known already.
+    def encode(self, Rows rows not None, Block block, int64_t[:, ::1] findings not None):
+        """`findings` has a row for each column, whose flags say what is known already.
 
-        Without a block, or after a cell that does not have its type, nothing is written. Returns the row and column
-        of that cell or None, and the first row that equals the header or -1.
+        Without a block, or after a cell that does not have its type, nothing is written. Returns the index of that
+        cell's row and its column, or None. And the index of the first row that equals the header, or -1.
         """
-        capsules = batch.__arrow_c_array__()
-        cdef const ArrowArray* rows = array_in(capsules)
         cdef Encoder* encoder = NULL if block is None else &block.encoder
         cdef Findings* found = <Findings*>&findings[0, 0]
         cdef const uint8_t* prefix = self.prefix
         cdef const uint8_t* suffix = self.suffix
         cdef int64_t prefix_size = len(self.prefix), suffix_size = len(self.suffix)
-        cdef int64_t i, row, failed_row = -1, failed_column = -1, header_row = -1
+        cdef int64_t i, failed_row = -1, failed_column = -1, header_row = -1
         cdef const Field* field
-        cdef bint is_header
-        if rows.n_children != self.width or findings.shape[0] != self.width or findings.shape[1] != 3:
-            raise ValueError("The batch has another number of columns.")
-        cdef Column* columns = <Column*>calloc(self.width, sizeof(Column))
-        cdef bint* are_known = <bint*>calloc(self.width, sizeof(bint))  # to be text, before this chunk
-        try:
-            if columns == NULL or are_known == NULL:
-                raise MemoryError()
-            for i in range(self.width):
-                columns[i].offsets = <const int32_t*>rows.children[i].buffers[1] + rows.children[i].offset
-                columns[i].data, are_known[i] = <const uint8_t*>rows.children[i].buffers[2], found[i].flags & WORD
-            with nogil:
-                for row in range(rows.length):
-                    if not allows_blanks and self.is_blank(columns, row):
-                        with gil:
-                            raise HasBlankRow
-                    is_header = self.header_cells.offsets != NULL and self.is_header(columns, row)
-                    if is_header:
-                        header_row = row if header_row < 0 else header_row
-                        if not self.keeps_headers:
-                            continue
-                    if encoder != NULL:
-                        start_item(encoder)
-                        append(&encoder.out, prefix, prefix_size)
-                    for i in range(self.width):
-                        field = self.fields + i
-                        if not put_cell(
-                            encoder, field, columns + field.source, row, found + field.source,
-                            is_header or are_known[field.source] or is_mostly_words(found + field.source),
-                        ):
-                            encoder, failed_row, failed_column = NULL, row, field.source
-                    if encoder != NULL and suffix_size:
-                        append(&encoder.out, suffix, suffix_size)
-        finally:
-            free(columns)
-            free(are_known)
+        cdef bint is_header, has_header = len(self.header) == self.width > 1
+        if rows.width != self.width or findings.shape[0] != self.width or findings.shape[1] != 3:
+            raise ValueError("The rows have another number of columns.")
+        cdef bytes were_text = bytes([found[i].flags & WORD != 0 for i in range(self.width)])
+        cdef const uint8_t* are_known = were_text
+        with nogil:
+            while rows.advance():
+                is_header = has_header and self.is_header(rows.cells)
+                if is_header:
+                    header_row = rows.start if header_row < 0 else header_row
+                    if not self.keeps_headers:
+                        continue
+                if encoder != NULL:
+                    start_item(encoder)
+                    append(&encoder.out, prefix, prefix_size)
+                for i in range(self.width):
+                    field = self.fields + i
+                    if not put_cell(
+                        encoder, field, rows.cells[field.source], found + field.source,
+                        is_header or are_known[field.source] or is_mostly_words(found + field.source),
+                    ):
+                        encoder, failed_row, failed_column = NULL, rows.start, field.source
+                if encoder != NULL and suffix_size:
+                    append(&encoder.out, suffix, suffix_size)
         return None if failed_row < 0 else (failed_row, failed_column), header_row
 
-    cdef inline bint is_blank(self, const Column* columns, int64_t row) noexcept nogil:
-        cdef const uint8_t* end
-        cdef Py_ssize_t i
-        for i in range(self.width):
-            end = columns[i].data + columns[i].offsets[row + 1]
-            if skip_spaces(columns[i].data + columns[i].offsets[row], end) < end:
-                return False
-        return True
-
-    cdef inline bint is_header(self, const Column* columns, int64_t row) noexcept nogil:
+    cdef inline bint is_header(self, const Span* cells) noexcept nogil:
         cdef const uint8_t* at
         cdef const uint8_t* end
-        cdef const int32_t* offsets = self.header_cells.offsets
-        cdef Py_ssize_t i
+        cdef int64_t i, size
         for i in range(self.width):
-            at, end = columns[i].data + columns[i].offsets[row], columns[i].data + columns[i].offsets[row + 1]
+            at, end, size = cells[i].start, cells[i].end, self.header_cells[i].end - self.header_cells[i].start
             at = skip_spaces(at + (3 if starts_with_bom(at, end) else 0), end)
-            if trim_spaces(at, end) - at != offsets[i + 1] - offsets[i]:
-                return False
-            if memcmp(at, self.header_cells.data + offsets[i], offsets[i + 1] - offsets[i]):
+            if trim_spaces(at, end) - at != size or memcmp(at, self.header_cells[i].start, size):
                 return False
         return True
 
@@ -165,11 +129,11 @@ cdef inline bint is_mostly_words(const Findings* found) noexcept nogil:
 
 
 cdef inline bint put_cell(
-    Encoder* encoder, const Field* field, const Column* column, int64_t row, Findings* found, bint is_known
+    Encoder* encoder, const Field* field, Span cell, Findings* found, bint is_known
 ) except -1 nogil:
     """Returns False if the cell does not have the field's type."""
-    cdef const uint8_t* at = column.data + column.offsets[row]
-    cdef const uint8_t* end = column.data + column.offsets[row + 1]
+    cdef const uint8_t* at = cell.start
+    cdef const uint8_t* end = cell.end
     cdef Number number
     if encoder != NULL and field.kind == TEXT:
         put_text(encoder, at, end - at)

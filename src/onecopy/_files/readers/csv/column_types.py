@@ -103,9 +103,9 @@ def _reading(table: Table, column: int, evidence: _Evidence, asked: type | None)
 
 def _mark_of(table: Table, column: int, evidence: _Evidence) -> str:
     flags = table.flags[column]
-    if not flags & flag.HAS_COMMA:
-        if not flags & flag.HAS_POINT or (not evidence.favours_comma and evidence.proven != {","}):
-            return "."
+    may_group = flags & flag.HAS_POINT and (evidence.favours_comma or evidence.proven == {","})
+    if not flags & flag.HAS_COMMA and not may_group:
+        return "."
     marks = _fitting_marks(flags)
     if len(marks) == 2 and len(evidence.proven) == 1:
         marks = evidence.proven

@@ -43,7 +43,7 @@ def splitter_for(sep: str, quote: str | None, is_spaced: bool) -> Splitter:
 
 
 def skip_preamble(text: Text) -> str | None:
-    """Move to the line of header=, or past a first line that names the delimiter. Returns one that is given."""
+    """Move to the line of header=, or past a first line that names the delimiter. Returns any given."""
     text.fill(SAMPLE_BYTES)
     options, hint = text.file.options, _HINT.match(text.data)
     if hint and not options.header:
@@ -57,7 +57,7 @@ def skip_preamble(text: Text) -> str | None:
 
 
 def find_delimiter(text: Text, stop: int, quote: str | None) -> str:
-    """The one that splits the most rows alike. It must split the header too, unlike the commas inside values."""
+    """The one that splits the most rows alike. It must split the header too, unlike commas in values."""
     usual, scores = "\t" if text.file.format == "tsv" else ",", {}
     for sep in dict.fromkeys((usual, "\t", ";", ",", "|")):
         rows = _sample(text, stop, sep, quote) if text.data.find(sep.encode(), text.at) >= 0 else []
@@ -214,7 +214,7 @@ def _looks_like(header: _Row, below: list[_Row]) -> bool:
 
 
 def _stands_out(cell: bytes, column: tuple[bytes, ...]) -> bool:
-    """Whether a name differs from all its column's cells: from their few values, or by its length or its form."""
+    """Whether a name differs from its column's few values, or from all its cells in length or form."""
 
     def form(text: bytes) -> tuple[int, ...]:
         return cell_flags(text) & (WORD | BOOL), *(bool(trait.search(text[:100])) for trait in _TRAITS)

@@ -145,6 +145,6 @@ def _warn(table: Table, fields: list[Field]) -> None:
         if table.repeated_header is not None and not (is_kept and file.options.header):
             fate = "kept as a row" if is_kept else "left out, because it does not have the columns' types"
             file.warn(
-                f"it repeats the header, and was {fate}. If files were pasted together, give load() their list.",
+                f"it repeats the header, and was {fate}. If files were pasted together, load their list.",
                 text.locate(table.repeated_header).line,
             )

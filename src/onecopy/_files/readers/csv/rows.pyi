@@ -7,6 +7,18 @@ class Splitter:
     def row_at(
         self, data: bytes, start: int, stop: int, most: int
     ) -> tuple[list[bytes], int, bool, int] | None: ...
-    def tidy(
-        self, data: bytes, start: int, stop: int, width: int, named: int, keeps_blanks: bool
-    ) -> tuple[bytes, bytes, int]: ...
+
+class Rows:
+    start: int
+    first_dropped: int
+    def __init__(
+        self,
+        splitter: Splitter,
+        data: bytes,
+        start: int,
+        stop: int,
+        width: int,
+        named: int,
+        keeps_blanks: bool,
+    ) -> None: ...
+    def next_cell(self, column: int) -> bytes: ...

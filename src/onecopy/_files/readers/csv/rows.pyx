@@ -1,14 +1,12 @@
-"""Finds where a table's rows end, checks their quotation marks, and rewrites the rows that Arrow cannot parse.
+"""Splits a table's text into rows and cells, and checks its quotation marks.
 
-Arrow passes over a stray quotation mark, and has no long delimiters, no spaces after them and no ragged rows.
 All indices are into the data that a method is given.
 """
 
 cimport cython
-from libc.stdint cimport int64_t, uint8_t
-from libc.string cimport memchr, memcmp
+from libc.stdlib cimport calloc, free, malloc
+from libc.string cimport memchr, memcmp, memcpy
 
-from onecopy._format.encode.buffer cimport Buffer, append, append_number, release
 from onecopy._format.encode.utf8 cimport CR, LF, SPACE, after_line_end, find_break, skip_spaces
 
 cdef enum:
@@ -17,7 +15,7 @@ cdef enum:
 cdef struct Cell:
     const uint8_t* start  # with its quotation marks
     const uint8_t* end  # NULL if the last of those is missing
-    bint is_quoted, ends_row
+    bint is_quoted, has_doubled_marks, ends_row
 
 
 class StrayQuote(Exception):
@@ -56,8 +54,10 @@ cdef class Splitter:
         while self.is_spaced and at < end and at[0] == SPACE:
             at += 1
         cell.start, cell.end, cell.is_quoted = at, NULL, at < end and at[0] == self.quote
+        cell.has_doubled_marks = False
         if cell.is_quoted:
-            while at < end and at[0] == self.quote:  # a doubled mark stands for one
+            while at < end and at[0] == self.quote:
+                cell.has_doubled_marks = at != cell.start
                 at = <const uint8_t*>memchr(at + 1, self.quote, end - at - 1)
                 if at == NULL:
                     return NULL
@@ -149,73 +149,75 @@ cdef class Splitter:
             count += 1
         return cells, count, 0 < spaced == count - 1, at - base
 
-    def tidy(self, bytes data not None, Py_ssize_t start, Py_ssize_t stop, int64_t width, int64_t named, keeps_blanks):
-        """Rewrite whole rows as `width` quoted cells between commas. Only the first `named` cells must be there.
 
-        Returns that text, each row's index as a 64-bit number, and the index of the first blank row that it dropped
-        and that has `width` cells, or -1. `,,` is a spreadsheet's blank line, or a row of missing values.
-        """
-        cdef const uint8_t* base = data
-        cdef const uint8_t* at = base + start
-        cdef const uint8_t* row = at
-        cdef Buffer out = Buffer(NULL, 0, 0), starts = Buffer(NULL, 0, 0)
-        cdef int64_t count = 0, filled, written, first_dropped = -1
-        cdef bint keeps = keeps_blanks, is_ragged = False
+@cython.final
+cdef class Rows:
+    """Goes over whole rows, each as `width` cells. Only the first `named` cells must be there."""
+
+    def __cinit__(
+        self, Splitter splitter not None, bytes data not None, Py_ssize_t start, Py_ssize_t stop,
+        int64_t width, int64_t named, bint keeps_blanks,
+    ):
+        self.splitter, self.data, self.base = splitter, data, data
+        self.at, self.end, self.start, self.first_dropped = self.base + start, self.base + stop, -1, -1
+        self.width, self.named, self.keeps_blanks = width, named, keeps_blanks
+        self.cells, self.unquoted = <Span*>calloc(width, sizeof(Span)), <uint8_t*>malloc(stop - start + 1)
+        if self.cells == NULL or self.unquoted == NULL:
+            raise MemoryError()
+
+    def __dealloc__(self):
+        free(self.cells)
+        free(self.unquoted)
+
+    def next_cell(self, Py_ssize_t column):
+        """Move to the next row, and return one of its cells."""
+        if not 0 <= column < self.width or not self.advance():
+            raise IndexError(column)
+        return self.cells[column].start[: self.cells[column].end - self.cells[column].start]
+
+    cdef bint advance(self) except -1 nogil:
+        """Move to the next row, if there is one. `,,` is a spreadsheet's blank line, or a row of missing values."""
+        cdef const uint8_t* at = self.at
+        cdef uint8_t* unquoted
+        cdef int64_t i, start, count, filled
         cdef Cell cell
-        try:
-            with nogil:
-                while at != NULL and at < base + stop and not is_ragged:
-                    row, written, count, filled = at, out.size, 0, 0
-                    while count == 0 or not cell.ends_row:
-                        at = self.take_cell(at, base + stop, &cell)
-                        if at == NULL:
-                            break
-                        count += 1
-                        filled = filled if is_blank(&cell) else count
-                        if count <= width:
-                            self.append_cell(&out, &cell)
-                    if filled or (count == width and (keeps or (width == 1 and cell.is_quoted))):
-                        is_ragged = filled > width or count < named
-                        end_row(&out, width - count)
-                        append_number(&starts, row - base)
-                    else:
-                        out.size = written
-                        first_dropped = row - base if first_dropped < 0 and count == width else first_dropped
-            if at == NULL:
-                raise StrayQuote(row - base)
-            if is_ragged:
-                raise Ragged(row - base, count)
-            if not out.size:
-                return b"", b"", first_dropped
-            return out.data[: out.size], starts.data[: starts.size], first_dropped
-        finally:
-            release(&out)
-            release(&starts)
-
-    cdef int append_cell(self, Buffer* out, const Cell* cell) except -1 nogil:
-        cdef uint8_t mark = self.quote if self.quote >= 0 else 34
-        cdef const uint8_t* at = cell.start
-        cdef const uint8_t* inner
-        if cell.is_quoted:
-            append(out, at, cell.end - at)
-            return append(out, b",", 1)
-        append(out, &mark, 1)
-        while True:
-            inner = <const uint8_t*>memchr(at, mark, cell.end - at)
-            append(out, at, (cell.end if inner == NULL else inner + 1) - at)
-            append(out, &mark, 1)
-            if inner == NULL:
-                return append(out, b",", 1)
-            at = inner + 1
+        cdef Span text
+        while at < self.end:
+            start, unquoted, count, filled = at - self.base, self.unquoted, 0, 0
+            while count == 0 or not cell.ends_row:
+                at = (<Splitter>self.splitter).take_cell(at, self.end, &cell)
+                if at == NULL:
+                    with gil:
+                        raise StrayQuote(start)
+                text = Span(cell.start + cell.is_quoted, cell.end - cell.is_quoted)
+                if cell.has_doubled_marks:
+                    text.start, unquoted = unquoted, undouble(text, cell.start[0], unquoted)
+                    text.end = unquoted
+                if count < self.width:
+                    self.cells[count] = text
+                count += 1
+                filled = filled if skip_spaces(text.start, text.end) == text.end else count
+            self.at = at
+            if filled or (count == self.width and (self.keeps_blanks or (count == 1 and cell.is_quoted))):
+                if filled > self.width or count < self.named:
+                    with gil:
+                        raise Ragged(start, count)
+                for i in range(count, self.width):
+                    self.cells[i] = Span(at, at)
+                self.start = start
+                return True
+            if self.first_dropped < 0 and count == self.width:
+                self.first_dropped = start
+        return False
 
 
-cdef inline bint is_blank(const Cell* cell) noexcept nogil:
-    return skip_spaces(cell.start + cell.is_quoted, cell.end - cell.is_quoted) == cell.end - cell.is_quoted
-
-
-cdef int end_row(Buffer* out, int64_t missing) except -1 nogil:
-    cdef int64_t i
-    for i in range(missing):
-        append(out, b",", 1)
-    out.data[out.size - 1] = LF
-    return 0
+cdef inline uint8_t* undouble(Span text, uint8_t mark, uint8_t* out) noexcept nogil:
+    """Copy the text with one mark for each pair, and return the copy's end."""
+    cdef const uint8_t* found
+    cdef int64_t size
+    while text.start < text.end:
+        found = <const uint8_t*>memchr(text.start, mark, text.end - text.start)
+        size = text.end - text.start if found == NULL else found + 1 - text.start
+        memcpy(out, text.start, size)
+        text.start, out = text.start + size + (found != NULL), out + size
+    return out

@@ -2,16 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from onecopy._files.readers.csv import numbers as flag
-from onecopy._files.readers.csv.cells import HasBlankRow, RowEncoder
+from onecopy._files.readers.csv.cells import RowEncoder
 from onecopy._files.readers.csv.layout import Layout
-from onecopy._files.readers.csv.parsing import Parser, Tidied
+from onecopy._files.readers.csv.parsing import Parser
 from onecopy._files.readers.records import record_parts
 from onecopy._files.readers.txt import BlankLines
 from onecopy._files.text import Chunk, Text, open_text
@@ -37,10 +37,11 @@ class _Encoded(NamedTuple):
 
     block: Block | None
     findings: np.ndarray
-    misfit: tuple[int, int] | None = None  # the row and column of a cell that does not have its field's type
-    header_row: int = -1  # the first that equals the header
-    first_dropped: int = -1  # the index of a blank row
-    last_kept: int = -1  # the index of the last row, or of any if none was dropped
+    # Each row is given by its index in the chunk's data, and -1 is none.
+    misfit: tuple[int, int] | None  # the row and column of a cell that does not have its field's type
+    header_row: int  # the first that equals the header
+    first_dropped: int  # a blank row
+    last_kept: int
 
 
 class Table:
@@ -55,9 +56,9 @@ class Table:
         self.blanks = BlankLines()
         self.repeated_header: int | None = None  # the offset of the first row that equals the header
         self._findings = np.zeros((len(names), 3), np.int64)
-        self._changes: list[
+        self._changes = list[
             tuple[int, int, list[int]]
-        ] = []  # a chunk's offset and size, and the flags after it
+        ]()  # a chunk's offset and size, and the flags after it
 
     def columns(self) -> dict[str, int]:
         """Their numbers by name. A delimiter at the end of each line makes one with no name and no values."""
@@ -102,15 +103,17 @@ class Table:
             for chunk, encoded in results:
                 self._note(text, chunk, encoded)
                 if encoded.misfit and self.written is not None:
-                    self.written, self._misfit = None, (chunk.offset, chunk.size(), *encoded.misfit)
+                    start, column = encoded.misfit
+                    self._misfit = chunk.offset + start - chunk.start, chunk.stop - start, column
+                    self.written = None
                 if encoded.block and self.written is not None:
                     output.put_items(encoded.block)
 
     def misfit_error(self, fields: list[Field]) -> Exception:
         """For the cell that ended the last `write`."""
-        offset, size, row, column = self._misfit
+        offset, size, column = self._misfit
         field = next(field for field in fields if field.source == column)
-        cell, line = self._find(offset, size, column, row=row)
+        cell, line = self._find(offset, size, column)
         cause = f"{cell!r} in the column {field.name!r} is no {field.cls.__name__}."
         return self.file.error(f"{cause} Change dtype= or decimal=.", line)
 
@@ -119,16 +122,17 @@ class Table:
         offset, size = next((offset, size) for offset, size, flags in self._changes if flags[column] & wanted)
         return self._find(offset, size, column, wanted)
 
-    def _find(self, offset: int, size: int, column: int, wanted: int = 0, row: int = -1) -> tuple[str, int]:
+    def _find(self, offset: int, size: int, column: int, wanted: int = 0) -> tuple[str, int]:
+        """The column's first cell in this part of the text, or the first with a wanted flag. And its line."""
         with open_text(self.file) as text:
             text.skip_to(offset)
             text.fill(size)
             chunk = text.take(text.at + size)
-            for number, start in enumerate(self.parser.tidy(text, chunk).starts):
-                cell = self.parser.cell(chunk, start, column) if number >= row else b""
-                if number == row or flag.cell_flags(cell) & wanted:
-                    break
-            line = text.locate(offset + start - chunk.start).line
+            with self.parser.rows(text, chunk) as rows:
+                cell = rows.next_cell(column)
+                while wanted and not flag.cell_flags(cell) & wanted:
+                    cell = rows.next_cell(column)
+            line = text.locate(offset + rows.start - chunk.start).line
         return cell.decode(errors="replace").strip()[:60], line
 
     def _encoder(self, fields: list[Field] | None, output: Output) -> RowEncoder:
@@ -146,34 +150,19 @@ class Table:
 
     def _encode(self, text: Text, chunk: Chunk, encoder: RowEncoder, block: Block | None) -> _Encoded:
         """This runs on any thread."""
-
-        def encoded(batch: Any, tidied: Tidied | None) -> _Encoded:
-            findings = np.zeros_like(self._findings)
-            findings[:, _FLAGS] = self._findings[:, _FLAGS]
-            misfit, header_row = encoder.encode(batch, block, findings, bool(tidied)) if batch else (None, -1)
-            if block is None or misfit:  # writing checks the text, and this may show that it is not UTF-8
-                check_utf8(chunk.data, chunk.start, chunk.stop)
-            if not tidied:
-                return _Encoded(block, findings, misfit, header_row, -1, chunk.start)
-            last = tidied.starts[-1] if batch else -1
-            return _Encoded(block, findings, misfit, header_row, tidied.first_dropped, last)
-
-        if batch := self.parser.batch(chunk):
-            with suppress(HasBlankRow):
-                return encoded(batch, None)
-            if block:
-                block.clear()
-        self.parser.is_regular = False  # the later chunks are likely to be the same
-        del batch
-        tidied = self.parser.tidy(text, chunk)
-        return encoded(self.parser.tidy_batch(tidied), tidied)
+        findings = np.zeros_like(self._findings)
+        findings[:, _FLAGS] = self._findings[:, _FLAGS]
+        with self.parser.rows(text, chunk) as rows:
+            misfit, header_row = encoder.encode(rows, block, findings)
+        if block is None or misfit:  # writing checks the text, and this may show that it is not UTF-8
+            check_utf8(chunk.data, chunk.start, chunk.stop)
+        return _Encoded(block, findings, misfit, header_row, rows.first_dropped, rows.start)
 
     def _note(self, text: Text, chunk: Chunk, encoded: _Encoded) -> None:
         found, known = encoded.findings, self._findings
         self.blanks.add(chunk.offset - chunk.start, encoded.first_dropped, encoded.last_kept)
         if encoded.header_row >= 0 and self.repeated_header is None:
-            start = self.parser.tidy(text, chunk).starts[encoded.header_row]
-            self.repeated_header = chunk.offset + start - chunk.start
+            self.repeated_header = chunk.offset + encoded.header_row - chunk.start
         new = found[:, _FLAGS] & ~known[:, _FLAGS]
         known[:, _NUMBERS] += found[:, _NUMBERS]
         if new.any():

@@ -209,7 +209,7 @@ class _Reader:
         return False
 
     def _find_cut(self, closing: bytes, tail: int) -> int:
-        """Where the next run seems to end, or 0 if the window has no whole member. `tail` is the first guess's reach."""
+        """Where the next run seems to end, or 0 if no member is whole. The search starts `tail` back."""
         text = self._text
         if not closing:
             return text.find_line_end()

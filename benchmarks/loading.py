@@ -51,6 +51,7 @@ def status(field):
 def child(reader, path):
     if os.path.exists(small := Path(path).with_stem("small")):
         READERS[reader](str(small))
+    time.sleep(0.3)  # OpenBLAS's threads spin for a while after NumPy's import
     before, started = status("VmRSS"), time.perf_counter()
     rows = READERS[reader](path)
     seconds = time.perf_counter() - started

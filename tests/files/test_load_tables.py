@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import random
+import warnings
 
 import pytest
 from hypothesis import given, settings
@@ -75,7 +76,6 @@ def test_a_column_has_one_type_that_loses_nothing(read, cells, expected):
     assert_same([row["v"] for row in rows], expected)
 
 
-@pytest.mark.filterwarnings("ignore:.*looks like the rows")
 @pytest.mark.parametrize(
     ("content", "first"),
     [
@@ -89,6 +89,7 @@ def test_a_column_has_one_type_that_loses_nothing(read, cells, expected):
     ],
 )
 def test_the_header_is_found(read, content, first):
+    warnings.filterwarnings("ignore", ".*looks like the rows")
     assert read(content)[0] == first
 
 
@@ -169,10 +170,10 @@ def test_tables_with_no_rows(read):
     assert read("") == read("a,b\n") == []
 
 
-@pytest.mark.filterwarnings("ignore:.*looks like the rows")
 @settings(max_examples=60)
 @given(st.lists(st.tuples(*[st.text('x,;"\r\n\té ', max_size=6).map("w{}".format)] * 3), max_size=8))
 def test_what_the_csv_module_wrote_comes_back(read, rows):
+    warnings.filterwarnings("ignore", ".*looks like the rows")
     text = io.StringIO()
     csv.writer(text).writerows([("a", "b", "c"), *rows])
     assert read(text.getvalue()) == [dict(zip("abc", row, strict=True)) for row in rows]

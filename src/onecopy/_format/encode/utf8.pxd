@@ -29,13 +29,17 @@ cdef extern from *:
     static inline const uint8_t* onecopy_find_escape(const uint8_t* at, const uint8_t* end) {
         ONECOPY_SEARCH(uint8_t, (byte == '"') | (byte == 92) | (byte < 32))
     }
+    static inline const uint8_t* onecopy_find_byte(const uint8_t* at, const uint8_t* end, uint8_t wanted) {
+        ONECOPY_SEARCH(uint8_t, byte == wanted)
+    }
     static inline const uint8_t* onecopy_find_break(const uint8_t* at, const uint8_t* end, uint8_t other) {
         ONECOPY_SEARCH(uint8_t, (byte == 10) | (byte == 13) | (byte == other))
     }
     """
-    # The first byte that is not ASCII; that cannot stand in a JSON string; that is CR, LF or `other`.
+    # The first byte that is not ASCII; that cannot stand in a JSON string; that is `wanted`; that is CR, LF or `other`.
     const uint8_t* find_high "onecopy_find_high"(const uint8_t* at, const uint8_t* end) noexcept nogil
     const uint8_t* find_escape "onecopy_find_escape"(const uint8_t* at, const uint8_t* end) noexcept nogil
+    const uint8_t* find_byte "onecopy_find_byte"(const uint8_t* at, const uint8_t* end, uint8_t wanted) noexcept nogil
     const uint8_t* find_break "onecopy_find_break"(const uint8_t* at, const uint8_t* end, uint8_t other) noexcept nogil
 
 cdef enum:

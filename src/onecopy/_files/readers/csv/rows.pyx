@@ -7,10 +7,11 @@ cimport cython
 from libc.stdlib cimport calloc, free, malloc
 from libc.string cimport memchr, memcmp, memcpy
 
-from onecopy._format.encode.utf8 cimport CR, LF, SPACE, after_line_end, find_break, skip_spaces
+from onecopy._format.encode.utf8 cimport CR, LF, SPACE, after_line_end, find_break, find_byte, skip_spaces
 
 cdef enum:
     STRIDE = 1 << 12  # bytes after which `whole_rows` looks for the start of a row again
+    SHORT_COPY = 32  # bytes; a copy of a fixed size needs no call
 
 cdef struct Cell:
     const uint8_t* start  # with its quotation marks
@@ -58,8 +59,8 @@ cdef class Splitter:
         if cell.is_quoted:
             while at < end and at[0] == self.quote:
                 cell.has_doubled_marks = at != cell.start
-                at = <const uint8_t*>memchr(at + 1, self.quote, end - at - 1)
-                if at == NULL:
+                at = find_byte(at + 1, end, self.quote)
+                if at == end:
                     return NULL
                 at += 1
         else:
@@ -216,8 +217,11 @@ cdef inline uint8_t* undouble(Span text, uint8_t mark, uint8_t* out) noexcept no
     cdef const uint8_t* found
     cdef int64_t size
     while text.start < text.end:
-        found = <const uint8_t*>memchr(text.start, mark, text.end - text.start)
-        size = text.end - text.start if found == NULL else found + 1 - text.start
-        memcpy(out, text.start, size)
-        text.start, out = text.start + size + (found != NULL), out + size
+        found = find_byte(text.start, text.end, mark)
+        size = found - text.start + (found < text.end)
+        if size <= SHORT_COPY <= text.end - text.start:
+            memcpy(out, text.start, SHORT_COPY)
+        else:
+            memcpy(out, text.start, size)
+        text.start, out = text.start + size + (found < text.end), out + size
     return out

@@ -179,7 +179,7 @@ cdef class StreamWriter(StoreWriter):
         cdef int64_t end = tell(self.sink) + layout.span
         self.sink.patch_position(descriptor + ARRAY_POSITION, tell(self.sink))
         self.sink.expected = end
-        self.sink.allow_growth(self.sink.flushed, end, end)  # fail now, and not when memory is full
+        self.sink.will_reach(end)  # fail now, and not when memory is full
         for part in chunks.parts:
             lowest = describe(part, &part_layout)
             self.sink.put(lowest, part_layout.span)

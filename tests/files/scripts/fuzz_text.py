@@ -5,17 +5,24 @@ and a table must be the same however it is cut.
 """
 
 import json
-import os
 import re
 import sys
 import warnings
 from pathlib import Path
 
+import numpy as np
+
 from helpers.compare import assert_same
 from helpers.sample_data import VALID_JSON, records
 from helpers.text_files import small_windows
-from onecopy import OneCopyError, load, unshare
+from onecopy import OneCopyError, unshare
+from onecopy._files.contents import contents_of
+from onecopy._files.input_file import InputFile
+from onecopy._files.options import Options
+from onecopy._format.lazy.store import Store
 from onecopy._os.syscalls import memfd_create
+from onecopy._share import by_value
+from onecopy._util.progress import Progress
 
 WHOLE = 1 << 20
 TABLE_OPTIONS = [
@@ -40,16 +47,18 @@ SEEDS = {
 
 
 def loaded(content, window, **options):
-    """The value in a list, or the error."""
-    fd = memfd_create("input")
-    try:
-        os.write(fd, content)
-        with small_windows(window):
-            return [unshare(load(f"/proc/self/fd/{fd}", **options))]
-    except OneCopyError as error:
-        return error
-    finally:
-        os.close(fd)
+    """The value in a list, or the error. It leaves out load()'s waits and locks, and reads from the heap."""
+    with open(memfd_create("input"), "wb", 0) as source, open(memfd_create("store"), "rb") as store:
+        source.write(content)
+        try:
+            file = InputFile(f"/proc/self/fd/{source.fileno()}", Options(**options))
+            file.progress = Progress("", 0)
+            with small_windows(window):
+                by_value.write(contents_of([file], False), store.fileno(), lambda *_: 1 << 40, "load", "")
+        except OneCopyError as error:
+            return error
+        store.seek(0)
+        return [unshare(Store(np.frombuffer(store.read(), np.uint8).copy()).root())]
 
 
 def check_json(data):

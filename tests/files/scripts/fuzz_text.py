@@ -63,11 +63,15 @@ def loaded(content, window, **options):
 
 def check_json(data):
     choice, content = data[0] if data else 0, data[1:]
-    has_lines, window = choice & 1, WHOLE if choice < 64 else choice - 48
+    # A window must be longer than the parser looks ahead.
+    has_lines, window = choice & 1, WHOLE if choice < 64 else choice - 40
     got = loaded(content, window, format="jsonl" if has_lines else "json", encoding="utf-8")
     try:
         text = content.decode("utf-8", "surrogatepass").removeprefix("\ufeff")
-        lines = [line for line in re.split("\r\n?|\n", text) if line.strip()]
+        # A line may have any spaces around it, and the byte order marks that joined files keep.
+        lines = filter(
+            None, (re.sub(r"^[\s\ufeff]+", "", line).rstrip() for line in re.split("[\r\n]", text))
+        )
         expected = [[json.loads(line) for line in lines] if has_lines else json.loads(text)]
     except RecursionError:  # its own limit is lower
         return

@@ -15,6 +15,7 @@ import pytest
 from helpers.compare import assert_same
 from helpers.processes import run_script
 from onecopy import OneCopyError, load, save
+from onecopy._files.readers.arrow import batches
 
 TEXTS = ["", "a", "é", "Łódź" * 9, "😀", "x" * 200, "a"]
 MOMENTS = [0, -1, 951_782_400, 1_711_846_800, -2_203_891_200, 4_102_444_799]  # seconds
@@ -88,6 +89,32 @@ def test_each_type_reads_as_pyarrow_gives_it(tmp_path, column):
         assert repr(list(load(path, exact=True))) == repr(
             expected.to_pylist()
         )  # zones and a decimal's digits
+
+
+@pytest.mark.parametrize("most_held", [1, 100_000])
+def test_a_table_that_is_read_a_few_columns_at_a_time(tmp_path, monkeypatch, most_held):
+    columns = {}
+    for number, column in enumerate(_columns()):
+        with suppress(pa.ArrowNotImplementedError):
+            pq.write_table(part := _with_gaps(column), tmp_path / "part.parquet", row_group_size=3)
+            for name in "plain", "list", "struct":
+                columns[f"{name}.{number}"] = pa.concat_arrays(part[name].chunks * 1500)[:3000]
+    pq.write_table(pa.table(columns), tmp_path / "a.parquet", row_group_size=2500)
+    monkeypatch.setattr(batches, "_MOST_HELD", most_held)
+    rows, expected = load(tmp_path / "a.parquet"), pq.read_table(tmp_path / "a.parquet")
+    assert len(rows) == 3000
+    assert_same(list(rows[::37]), expected.take(np.arange(0, 3000, 37)).to_pylist())
+
+
+def test_ipc_files_that_are_refused(tmp_path):
+    _write_stream(pa.table({"x": [1]}), tmp_path / "one")
+    for cause, content in {
+        "more follows": 2 * (tmp_path / "one").read_bytes(),
+        "first version": b"FEA1",
+    }.items():
+        (tmp_path / "a.arrow").write_bytes(content)
+        with pytest.raises(ValueError, match=rf"a\.arrow: .*{cause}"):
+            load(tmp_path / "a.arrow")
 
 
 def test_dates_of_every_kind_of_year(tmp_path):

@@ -46,8 +46,17 @@ def test_other_files_are_not_left_out_silently(tmp_path):
     fill(tmp_path, {"labels.txt": "cat"})
     with pytest.raises(ValueError, match=r"several formats.*format="):
         load(tmp_path)
-    assert load(tmp_path, format="jsonl") == [1]
+    with pytest.warns(UserWarning, match=r"README\.md and 1 more .*left out"):
+        assert load(tmp_path, format="jsonl") == [1]
     assert load(fill(tmp_path / "spark", {"part-0": "5", "part-1": "6"}), format="jsonl") == [5, 6]
+
+
+def test_a_saved_dataset_does_not_gain_the_rows_of_its_cache(tmp_path):
+    datasets = pytest.importorskip("datasets")
+    datasets.Dataset.from_list(ROWS).save_to_disk(tmp_path)
+    datasets.load_from_disk(tmp_path).map(lambda row: {"x": -1})
+    with pytest.warns(UserWarning, match=r"cache-.*left out"):
+        assert load(tmp_path, format="arrow") == ROWS
 
 
 def test_a_folder_that_links_to_itself(tmp_path):
@@ -71,9 +80,25 @@ def test_a_list_of_parquet_files_keeps_its_partitions(tmp_path):
     assert load(tmp_path / "lang=de") == ROWS[:1]
 
 
+def test_a_plain_folder_may_lie_below_a_partition(tmp_path):
+    for year in 1, 2:
+        (tmp_path / f"year={year}/0").mkdir(parents=True)
+        pq.write_table(pa.table({"x": [5]}), tmp_path / f"year={year}/0/a.parquet")
+    assert load(tmp_path) == load(sorted(tmp_path.rglob("*.parquet"))) == pq.read_table(tmp_path).to_pylist()
+    assert load(tmp_path)[1] == {"x": 5, "year": 2}
+
+
+def test_one_file_gains_no_column_from_its_folder(tmp_path):
+    (tmp_path / "lr=0.1").mkdir()
+    pq.write_table(pa.Table.from_pylist(ROWS), path := tmp_path / "lr=0.1/a.parquet")
+    assert load(path) == ROWS
+
+
 def test_partitions_that_are_codes_stay_text(tmp_path):
     fill(tmp_path, {"zip=02134/a.csv": "x\n1\n", "zip=10001/a.csv": "x\n2\n"})
     assert load(tmp_path) == [{"x": 1, "zip": "02134"}, {"x": 2, "zip": "10001"}]
+    other = fill(tmp_path / "other", {"zip=10001/a.csv": "x\n2\n"})
+    assert load(other, dtype={"zip": str}) == [{"x": 2, "zip": "10001"}]
 
 
 def test_partitions_of_other_formats_warn(tmp_path):

@@ -62,7 +62,7 @@ def test_the_peak_of_a_text(tmp_path, name):
 
 
 @pytest.mark.measures
-@pytest.mark.parametrize("name", ["contexts.parquet", "contexts.arrow", "images.h5"])
+@pytest.mark.parametrize("name", ["contexts.parquet", "contexts.arrow", "images.h5", "captions.h5"])
 def test_the_peak_of_a_binary_file(tmp_path, name):
     table = pa.table({"context": pa.chunked_array([[f"{'w' * 40_000}{i}" for i in range(10)]] * 400)})
     if name.endswith("parquet"):
@@ -71,8 +71,19 @@ def test_the_peak_of_a_binary_file(tmp_path, name):
         pa.feather.write_feather(table, tmp_path / name, "uncompressed")
     else:
         with h5py.File(tmp_path / name, "w") as file:
-            file.create_dataset("x", (160, 1024, 1024), np.uint8, chunks=True)
+            if name == "images.h5":
+                file.create_dataset("x", (160, 1024, 1024), np.uint8, chunks=True)
+            else:
+                file["x"] = table["context"].to_pylist()
     assert peak_of(tmp_path / name) < ALLOWED
+
+
+@pytest.mark.measures
+@pytest.mark.parametrize(("rows", "columns"), [(100_000, 200), (2, 20_000)])
+def test_the_peak_of_a_wide_parquet_file(tmp_path, rows, columns):
+    column = pa.array(np.random.default_rng(0).random(rows))
+    pq.write_table(pa.table({f"c{i}": column for i in range(columns)}), tmp_path / "a.parquet")
+    assert int(run_python(SCRIPTS / "sampled_peak.py", tmp_path / "a.parquet")) < ALLOWED
 
 
 @pytest.mark.measures

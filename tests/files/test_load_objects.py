@@ -68,8 +68,20 @@ def test_hdf5_is_a_dict_of_what_h5py_gives(tmp_path):
 def test_hdf5_files_are_joined_and_converted(tmp_path):
     for i in range(2):
         with h5py.File(tmp_path / f"{i}.hdf5", "w") as file:
-            file["x"] = np.full((2, 3), i)
-    assert_same(load(tmp_path, dtype="f4")["x"], np.repeat(np.float32([0, 1]), 6).reshape(4, 3))
+            file["x"], file["names"] = np.full((2, 3), i), [["a", "b"], [str(i), ""]]
+    data = load(tmp_path, dtype="f4")
+    assert_same(data["x"], np.repeat(np.float32([0, 1]), 6).reshape(4, 3))
+    assert data["names"].astype(str).tolist() == [["a", "b"], ["0", ""], ["a", "b"], ["1", ""]]
+    assert data["names"][3, 0] == b"1"
+
+
+def test_an_array_that_follows_the_first_is_not_lost_silently(tmp_path):
+    with open(tmp_path / "a.npy", "wb") as file:
+        np.save(file, [1])
+        np.save(file, [2])
+    for dtype in None, "f4":
+        with pytest.warns(UserWarning, match="another array follows"):
+            assert load(tmp_path / "a.npy", dtype=dtype).tolist() == [1]
 
 
 def test_hdf5_files_that_are_refused(tmp_path):

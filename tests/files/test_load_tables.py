@@ -163,7 +163,45 @@ def test_a_broken_table_names_the_place(read, content, options, message):
 def test_quotation_marks_in_an_unquoted_tsv_are_text(read):
     rows = read('text\tlabel\n"Go" she said\t1\n"open\t0\n', "reviews.tsv")
     assert rows == [{"text": '"Go" she said', "label": 1}, {"text": '"open', "label": 0}]
-    assert len(read('id\ttext\n1\t"Well\n2\tfine\n3\tsize 5"\n', "a.tsv")) == 3
+
+
+@pytest.mark.parametrize(
+    ("content", "guessed", "as_cells", "as_text"),
+    [
+        ('id\ttext\n1\t"Well\n2\tfine\n3\tsize 5"\n', 3, 1, 3),
+        ('text\n"Well, it is\nfine by me\nin size 5"\nand in size 6\n', 2, 2, 4),
+    ],
+)
+def test_a_quoted_cell_that_may_be_several_rows_warns(read, content, guessed, as_cells, as_text):
+    with pytest.warns(UserWarning, match="line 2: a quoted cell starts here, or several rows"):
+        assert len(read(content, "a.tsv", header=1)) == guessed
+    assert len(read(content, "a.tsv", header=1, quote='"')) == as_cells
+    assert len(read(content, "a.tsv", header=1, quote=None)) == as_text
+
+
+def test_doubled_marks_prove_that_a_tsv_is_quoted(read):
+    rows = [
+        {"id": 1, "code": "def f():\n\treturn 1"},
+        *[{"id": 2, "code": "x"}] * 50,
+        {"id": 3, "code": 'p("a")'},
+    ]
+    text = io.StringIO()
+    csv.writer(text, delimiter="\t").writerows([rows[0], *(row.values() for row in rows)])
+    with small_windows():
+        assert read(text.getvalue(), "a.tsv") == rows
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message", "sep", "first"),
+    [
+        ("a.csv", "Was;Preis, EUR\nEi;1,50\nTee;2,25\n", "';' splits", ";", {"Was": "Ei", "Preis, EUR": 1.5}),
+        ("a.tsv", "Text\nHi, you\nNo. 1, is it\nNo. 2, is it\n", "for a title", "\t", {"Text": "Hi, you"}),
+    ],
+)
+def test_a_doubtful_delimiter_warns(read, name, content, message, sep, first):
+    with pytest.warns(UserWarning, match=rf"{message}.*sep="):
+        read(content, name)
+    assert read(content, name, sep=sep)[0] == first
 
 
 def test_tables_with_no_rows(read):
@@ -221,6 +259,19 @@ def test_a_header_that_looks_like_the_rows_warns(read, line):
     assert len(read(content, header=1)) == 49
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        "img0.jpg,fox\n" + "".join(f"img{i}.jpg,{('cat', 'dog')[i % 2]}\n" for i in range(1, 100)),
+        "a.jpg,NA\nb.jpg,1\nc.jpg,2\n",
+        "0,1\n0,2\n1,2\n",
+    ],
+)
+def test_a_first_row_with_one_odd_cell_is_not_lost_silently(read, content):
+    with pytest.warns(UserWarning, match="line 1: .*looks like the rows"):
+        read(content)
+
+
 def test_the_advice_for_a_first_row_with_equal_cells_keeps_that_row(read):
     content = "".join(f"AB-{i}|It rained {i}.|It rained {i}.\n" for i in range(5))
     with pytest.raises(ValueError, match=r"If the file has no header, pass names="):
@@ -254,6 +305,7 @@ def test_a_row_that_equals_the_header(read):
     assert read("word,tag\nThe,DT\nword,tag\n", header=1)[1] == {"word": "word", "tag": "tag"}
     with pytest.warns(UserWarning, match="line 3: it repeats the header, and was left out"):
         assert read("a,b\n1,2\na,b\n3,4\n") == [{"a": 1, "b": 2}, {"a": 3, "b": 4}]
+    assert_same(read("0,1\n0,1\n", header=1), [{"0": 0, "1": 1}])
 
 
 @pytest.mark.parametrize("sep", ["::", " +++$+++ ", "§", "\x01", " "])

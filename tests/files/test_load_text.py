@@ -95,3 +95,12 @@ def test_compressed_files(read, extension):
     for content in part[:-9], part[: len(part) // 2], part + part[:40]:
         with pytest.raises(ValueError, match=rf"cut\.jsonl\.{extension}: .*damaged or cut short"):
             read(content, f"cut.jsonl.{extension}")
+
+
+@pytest.mark.parametrize("extension", ["bz2", "xz"])
+def test_no_stream_of_several_is_lost(read, extension):
+    stream = COMPRESSORS[extension](b"1\n" * 100)
+    assert read(stream + bytes(4) + stream + bytes(1 << 17), f"a.jsonl.{extension}") == [1] * 200
+    for damaged in b"?" + stream[1:], stream[:20] + b"?" + stream[21:], stream[:-3]:
+        with pytest.raises(ValueError, match="damaged or cut short"):
+            read(stream + damaged, f"a.jsonl.{extension}")

@@ -32,7 +32,7 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--encoding")
     parser.add_argument("--sep", type=lambda text: "\t" if text == r"\t" else text)
     parser.add_argument(
-        "--quote", default='"', type=lambda text: None if text == "none" else text, help="or none"
+        "--quote", default="auto", type=lambda text: None if text == "none" else text, help="or none"
     )
     parser.add_argument("--decimal")
     parser.add_argument("--header", type=int, metavar="LINE")
@@ -63,7 +63,7 @@ def pack(options: argparse.Namespace) -> int:
                     "Name another OUT, or remove it first."
                 )
     given = {name: getattr(options, name) for name in Options._fields} | {"dtype": _dtype(options.dtype)}
-    data = load(options.inputs, **given)
+    data = load(options.inputs if len(options.inputs) > 1 else options.inputs[0], **given)
     save(data, options.output)
     print(f"{printable(options.output)}: {_summary(data)}, {size_text(os.path.getsize(options.output))}")
     return 0

@@ -19,7 +19,7 @@ def load(
     format: str | None = None,
     encoding: str | None = None,
     sep: str | None = None,
-    quote: str | None = '"',
+    quote: str | None = "auto",
     decimal: str | None = None,
     header: int | None = None,
     names: Sequence[str] | None = None,

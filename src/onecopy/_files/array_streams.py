@@ -16,7 +16,7 @@ from onecopy._format.lazy.shared_dict import SharedDict
 from onecopy._format.lazy.shared_list import SharedList
 from onecopy._format.pytypes.attributes import attributes_of
 from onecopy._format.wire.ndarray import extent, lowest_address
-from onecopy._format.write.stream_values import Chunks, Rows, TensorOf
+from onecopy._format.write.stream_values import Chunks, Objects, Rows, TensorOf
 from onecopy._share.arrays.array_types import is_array_type
 from onecopy._share.arrays.dense import as_dense
 from onecopy._share.arrays.dtypes import ElementType, convert, element_type_for
@@ -130,11 +130,12 @@ def _streamed(
             item_dtype = dtype.get(key) if isinstance(dtype, Mapping) else dtype
             copied[key] = _streamed(value[key], item_dtype, file, error_path + item_step(key), done)
         return copied
+    if cls is Objects and (dtype is None or (value.dtype.metadata or {}).get("vlen") in (str, bytes)):
+        return value
     array = as_file_array(value, file)
     if array is None and dtype is not None and _is_or_holds_array(value):
-        raise file.error(
-            f"{error_path or 'it'} is a {type_text(value)} that dtype= cannot convert. Leave dtype= out."
-        )
+        kind = "ragged array" if cls is Objects else type_text(value)
+        raise file.error(f"{error_path or 'it'} is a {kind} that dtype= cannot convert. Leave dtype= out.")
     if array is None or (dtype is None and array is not value and not _is_plain_bulk(value)):
         return value
     return _stream(array, dtype, error_path)

@@ -29,7 +29,11 @@ class Options(NamedTuple):
     header: int | None = None
     names: Sequence[str] | None = None
     blank_lines: bool | None = None
-    quote: str | None = '"'
+    quote: str | None = "auto"
+
+    @property
+    def quotation_mark(self) -> str | None:
+        return '"' if self.quote == "auto" else self.quote
 
     def check(self) -> None:
         def require(is_fine: bool, name: str, rule: str) -> None:
@@ -38,13 +42,13 @@ class Options(NamedTuple):
                     f"{name}={printable(repr(getattr(self, name)))} will not do: it must be {rule}."
                 )
 
-        sep, quote, names = self.sep, self.quote, self.names
+        sep, quote, names = self.sep, self.quotation_mark, self.names
         require(isinstance(self.trust, bool), "trust", "True or False")
         require(isinstance(self.blank_lines, bool), "blank_lines", "True, to keep them, or False")
         require(self.format in FORMATS, "format", f"one of {', '.join(FORMATS)}")
         require(_is_encoding(self.encoding), "encoding", 'the name of a text encoding, such as "utf-8"')
         is_mark = isinstance(quote, str) and len(quote) == 1 and quote in punctuation.replace(",", "")
-        require(is_mark, "quote", "one mark of punctuation other than a comma, or None")
+        require(is_mark, "quote", 'one mark of punctuation other than a comma, None or "auto"')
         is_text = isinstance(sep, str) and sep.encode(errors="replace").decode() == sep != ""
         require(is_text and not {*str(sep)} & {quote, "\r", "\n"}, "sep", "text with no line end or quote")
         require(self.decimal in (".", ","), "decimal", '"." or ","')
@@ -56,7 +60,7 @@ class Options(NamedTuple):
     def check_for(self, format: str, path: str) -> None:
         """Raise if an option was given that has no meaning for this format."""
         for name, formats in _FORMATS_OF_OPTION.items():
-            is_given = self.quote != '"' if name == "quote" else getattr(self, name) is not None
+            is_given = self.quote != "auto" if name == "quote" else getattr(self, name) is not None
             if is_given and format not in formats:
                 raise ArgumentError(
                     f"{name}= has no meaning for {printable(path)}, which is read as {format}. "

@@ -3,7 +3,7 @@
 import os
 import re
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import takewhile
 from pathlib import PurePath
 from typing import Any
@@ -17,21 +17,27 @@ from onecopy.errors import ArgumentError, BadFileError, ReadingWarning
 
 _PATH_TYPES = (str, bytes, os.PathLike)
 _PARTITION = re.compile(r"([^=]+)=([^=]*)")
+_CACHE = re.compile(r"cache-[0-9a-f]{16}.*\.arrow")  # what `datasets` adds to a folder that it has read
 _INTEGER = re.compile(r"0|-?[1-9][0-9]*")
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 def input_files(given: Any, options: Options) -> list[InputFile]:
-    files = []
-    for path in _paths(given):
+    files, paths = [], _paths(given)
+    folders = [os.path.abspath(path if os.path.isdir(path) else os.path.dirname(path)) for path in paths]
+    common = len(PurePath(os.path.commonpath(folders)).parts)
+    for path in paths:
         is_folder = os.path.isdir(path)
         for member in _shards(path, options) if is_folder else [path]:
             files.append(file := InputFile(member, options))
-            if file.format in ARROW_FORMATS:
-                file.partitions = _partitions(os.path.abspath(member))
+            parents = PurePath(os.path.abspath(member)).parts[:-1]
+            # As in pyarrow, a file that is given alone is no partition: `lr=0.1` may be a run's folder.
+            if file.format in ARROW_FORMATS and (is_folder or not isinstance(given, _PATH_TYPES)):
+                above = len(list(takewhile(_PARTITION.fullmatch, reversed(parents[:common]))))
+                file.partitions = _partitions(parents[common - above :])
             elif is_folder:
-                file.partitions = _partitions(os.path.relpath(member, path))
-    _type_partitions(files)
+                file.partitions = _partitions(PurePath(os.path.relpath(member, path)).parts[:-1])
+    _type_partitions(files, options.dtype)
     if lost := [
         file for file in files if file.partitions and file.format not in ARROW_FORMATS + TABLE_FORMATS
     ]:
@@ -68,45 +74,42 @@ def _walk(folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:
 
 
 def _shards(folder: str, options: Options) -> list[str]:
-    """The files of one format."""
-    by_format: dict[str | None, list[str]] = {}
-    for path in _walk(folder):
-        by_format.setdefault(format_by_name(path), []).append(path)
-    if options.format in by_format.keys() - {None}:
-        return by_format[options.format]
+    """The files of one format. It warns of the others."""
+    found, by_format = list(_walk(folder)), dict[str | None, list[str]]()
+    for path in found:
+        if not _CACHE.fullmatch(os.path.basename(path)):
+            by_format.setdefault(format_by_name(path), []).append(path)
     unknown = by_format.pop(None, [])
-    if len(by_format) > 1:
+    if len(by_format) > 1 and options.format not in by_format:
         examples = " and ".join(printable(paths[0]) for paths in list(by_format.values())[:2])
         raise BadFileError(
             f"{printable(folder)} holds files of several formats, such as {examples}. "
             "Choose one with format=, or pass a list of files."
         )
-    if not by_format and not unknown:
+    if not (shards := by_format.get(options.format) or next(iter(by_format.values()), unknown)):
         raise BadFileError(f"{printable(folder)} holds no files. Check the path.")
-    if by_format and unknown:
+    if others := sorted({*found} - {*shards}):
+        more = f" and {len(others) - 1} more" if len(others) > 1 else ""
         warnings.warn(
-            f"{printable(unknown[0])} and any other file of no known format were left out. "
-            "Pass format=, or a list of files.",
+            f"Of a folder's files, {printable(others[0])}{more} did not seem to be shards, and got left out. "
+            "Pass a list of the files to choose them yourself.",
             ReadingWarning,
             stack_level(),
         )
-    return next(iter(by_format.values()), unknown)
+    return shards
 
 
-def _partitions(path: str) -> dict[str, object]:
-    """From the unbroken run of folders named `key=value` that holds the file."""
-    matches = list(takewhile(bool, map(_PARTITION.fullmatch, reversed(PurePath(path).parts[:-1]))))
-    return {
-        unquote(match[1]): None if match[2] == _NULL else unquote(match[2])
-        for match in matches[::-1]
-        if match
-    }
+def _partitions(folders: Iterable[str]) -> dict[str, object]:
+    """From those that are named `key=value`."""
+    matches = filter(None, map(_PARTITION.fullmatch, folders))
+    return {unquote(match[1]): None if match[2] == _NULL else unquote(match[2]) for match in matches}
 
 
-def _type_partitions(files: list[InputFile]) -> None:
-    """A column is of ints if that loses nothing."""
+def _type_partitions(files: list[InputFile], dtype: Any) -> None:
+    """A column is of ints if that loses nothing, unless dtype= asks for text."""
     for name in {name for file in files for name in file.partitions}:
         having = [file.partitions for file in files if file.partitions.get(name) is not None]
-        if all(_INTEGER.fullmatch(str(partitions[name])) for partitions in having):
+        is_text = (dtype.get(name) if isinstance(dtype, Mapping) else dtype) is str
+        if not is_text and all(_INTEGER.fullmatch(str(partitions[name])) for partitions in having):
             for partitions in having:
                 partitions[name] = int(str(partitions[name]))

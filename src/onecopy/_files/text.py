@@ -78,7 +78,7 @@ class Text:
                 if (zero := block.find(0)) < 0 or self.file.options.encoding:
                     return block
                 cause = "it has a zero byte, so it is not text in a common encoding."
-                raise self.error(f"{cause} Pass format= or encoding=.", offset + zero)
+                raise self.error(f"{cause} Unpack it, or pass format= or encoding=.", offset + zero)
             except Exception as error:
                 self._failure = error  # whoever reads ahead may drop it, and the stream would seem to end
         raise self._failure

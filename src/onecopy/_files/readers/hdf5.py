@@ -10,12 +10,14 @@ import numpy as np
 
 from onecopy._files.array_streams import FileArray, Piece, flat_parts
 from onecopy._files.input_file import COPY_AGAIN, InputFile
+from onecopy._format.write.stream_values import Objects
 from onecopy._share.arrays.dtypes import ElementType
 from onecopy._util.optional import require
 from onecopy.errors import OneCopyError
 
 _SLAB = 4 << 20  # bytes that are read at a time
 _LARGEST_SLAB = 24 << 20  # to read whole chunks, which are otherwise decompressed several times
+_MOST_RAGGED_ROWS = 1024
 
 
 def read(file: InputFile) -> Any:
@@ -54,12 +56,16 @@ def _members(group: Any, file: InputFile, above: tuple[Any, ...]) -> dict[str, A
 
 
 def _array(dataset: Any, file: InputFile) -> Any:
-    """A FileArray, or what h5py gives if that is small or holds objects."""
+    """A stream, or what h5py gives if that is small or has objects in its fields."""
     dtype, name = dataset.dtype, dataset.name
     if dataset.shape is None:
         return None
-    if not dataset.size or not dataset.shape or dtype.hasobject or dtype.subdtype:
+    if dtype.hasobject and require("h5py", file.name).check_ref_dtype(dtype):
+        raise file.error(f"{name} holds references, which need the open file. Read it inside onecopy.once().")
+    if not dataset.size or not dataset.shape or (dtype.hasobject and dtype.names) or dtype.subdtype:
         return dataset[()]
+    if dtype.hasobject:
+        return Objects(dataset.shape, dtype, _objects(file, name))
 
     def read(fortran: bool) -> Iterator[np.ndarray]:
         with _opened(file) as root:
@@ -70,6 +76,18 @@ def _array(dataset: Any, file: InputFile) -> Any:
                 yield from flat_parts(values, False)
 
     return FileArray(dataset.shape, [Piece(file, ElementType(dtype), read)])
+
+
+def _objects(file: InputFile, name: str) -> Iterator[Any]:
+    """The cells of a dataset of strings or ragged arrays. Only reading some shows how long they are."""
+    with _opened(file) as root:
+        source, start, step = root[name], 0, 1
+        while start < len(source):
+            cells = source[start : start + step].reshape(-1)
+            size = sum(getattr(cell, "nbytes", 0) or len(cell) for cell in cells) + 1
+            file.progress.advance(size)
+            start, step = start + step, min(max(_SLAB * step // size, 1), 2 * step, _MOST_RAGGED_ROWS)
+            yield from cells
 
 
 def _slabs(

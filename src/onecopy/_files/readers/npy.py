@@ -71,6 +71,12 @@ def _cut_short(file: InputFile, header: Header) -> Exception:
     )
 
 
+def _check_end(stream: IO[bytes], file: InputFile) -> None:
+    """Read past the array, which also makes a decompressor compare its checksum."""
+    if stream.read(len(npy_format.MAGIC_PREFIX)) == npy_format.MAGIC_PREFIX:
+        file.warn("another array follows its first, and was left out. Save them with np.savez.")
+
+
 def mapped(file: InputFile) -> Any | None:
     """The array or tensor, mapped in place, or None if it has to be converted or copied."""
     dtype = file.options.dtype
@@ -84,6 +90,8 @@ def mapped(file: InputFile) -> Any | None:
         element_type = element_type_for(header.dtype if dtype is None else dtype)
         if element_type.stored != header.dtype or element_type.is_carried:
             return None
+        stream.seek(start + header.size)
+        _check_end(stream, file)
         segment = segment_of(OrdinaryFile.of(os.dup(stream.fileno()), file.path))
     mapping = segment.private(0, segment.size)
     flat = array_at(
@@ -119,7 +127,7 @@ def array_in(stream: IO[bytes], opener: _Opener, file: InputFile, size: int | No
                 if len(block := stream.read(wanted)) < wanted:
                     raise _cut_short(file, header)
                 yield np.frombuffer(block, header.dtype)
-            stream.read(1)  # a decompressor compares its checksum at the end
+            _check_end(stream, file)
 
     return FileArray(header.shape, [Piece(file, ElementType(header.dtype), read)], header.fortran)
 

@@ -23,6 +23,7 @@ cdef struct Encoder:
     Recent* shapes
     int64_t earlier  # the size of its earlier runs
     bint allows_surrogates
+    bint is_flat  # it makes no links, so that each item can be moved alone
 
 
 @cython.final

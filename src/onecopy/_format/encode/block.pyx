@@ -46,7 +46,7 @@ cdef class Block:
 
     cpdef clear(self):
         self.encoder.earlier += self.encoder.out.size
-        self.encoder.allows_surrogates = False
+        self.encoder.allows_surrogates = self.encoder.is_flat = False
         empty(&self.encoder.out)
         empty(&self.encoder.starts)
         empty(&self.encoder.links)
@@ -231,7 +231,7 @@ cdef int put_repeated(Encoder* encoder, const uint8_t* text, int64_t length, Rec
         put_head(encoder, CONSTANT, recent.constant.number)
     elif not is_equal:
         recent.position = encoder.earlier + start
-    elif size > WORTH_A_LINK:
+    elif size > WORTH_A_LINK and not encoder.is_flat:
         encoder.out.size = start
         append_number(&encoder.links, start + 1)
         put_word(encoder, AGAIN, &first, POSITION)

@@ -53,9 +53,19 @@ cdef class Output:
     def depth(self):
         return len(self.unfinished)
 
-    def block(self):
-        """An empty block, which `put` or `put_items` takes back."""
-        return self.spare_blocks.pop() if self.spare_blocks else Block(self.constants)
+    def block(self, bint is_flat=False):
+        """An empty block, which `put` or `put_items` takes back. A flat one is for `take_items`."""
+        cdef Block block = self.spare_blocks.pop() if self.spare_blocks else Block(self.constants)
+        block.encoder.is_flat = is_flat
+        return block
+
+    def take_items(self, Block block not None):
+        """A flat block's bytes, and the offsets of its items as 64-bit numbers."""
+        cdef Buffer starts = block.encoder.starts
+        items = block.content(), starts.data[: starts.size] if starts.size else b""
+        block.clear()
+        self.spare_blocks.append(block)
+        return items
 
     def encoded(self, value):
         """The bytes of a Python value, which can lie anywhere in the store."""
@@ -71,10 +81,7 @@ cdef class Output:
         number = self.constants.number_for(block.content() + b"".join(map(self.encoded, keys)))
         block.clear()
         put_head(&block.encoder, SHAPED_DICT, number)
-        head = block.content()
-        block.clear()
-        self.spare_blocks.append(block)
-        return head
+        return self.take_items(block)[0]
 
     def open(self, cls, bint is_lazy):
         """Start a list or a dict. Or a str, whose UTF-8 is to follow in blocks."""

@@ -23,6 +23,7 @@ cdef class StoreWriter(NodeWriter):
     cdef int lazy_items_of(self, collection, Py_ssize_t count) except -1
     cdef int put_subclass(self, obj, bint aliased) except -1
     cdef int put_members(self, members, int plain_kind) except -1
+    cdef int put_object_head(self, dtype, tuple shape, size) except -1
     cdef int put_objects(self, array) except -1
     cdef bint has_findable_keys(self, mapping) except -1
     cdef bint has_stable_keys(self, mapping, Step* step) except -1

@@ -416,14 +416,16 @@ cdef class StoreWriter(NodeWriter):
         """A string goes in place, where a lookup can compare it."""
         return put_text(self.sink, key) if type(key) is str else self.put(key, True)
 
+    cdef int put_object_head(self, dtype, tuple shape, size) except -1:
+        put_link(self.sink, LAZY_OBJECTS, 0)
+        self.put(dtype, True)
+        numbers = np.arange(size, dtype=np.min_scalar_type(size))
+        numbers.resize(shape, refcheck=False)  # not a view, so it is written and freed at once
+        return self.put(numbers, False)
+
     cdef int put_objects(self, array) except -1:
         """Write an object array: a plain array of cell numbers, and a lazy list of the cells."""
-        put_link(self.sink, LAZY_OBJECTS, 0)
-        self.put(array.dtype, True)
-        numbers = np.arange(array.size, dtype=np.min_scalar_type(array.size))
-        numbers.resize(array.shape, refcheck=False)  # not a view, so it is written and freed at once
-        self.put(numbers, False)
-        del numbers
+        self.put_object_head(array.dtype, array.shape, array.size)
         cdef int64_t start = tell(self.sink)
         self.put_list(array.reshape(-1), OF_LIST)
         return self.sink.patch_position(start + LAZY_END, tell(self.sink))

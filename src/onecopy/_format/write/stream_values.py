@@ -15,6 +15,13 @@ class Rows:
         self.items = items
 
 
+class Objects:
+    """A stream that becomes an array of objects. `items` are its cells, in C order."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype, items: Iterable[Any]) -> None:
+        self.shape, self.dtype, self.items = shape, dtype, items
+
+
 class Written:
     """A value that `write(writer)` puts into the store itself, through an `Output`."""
 

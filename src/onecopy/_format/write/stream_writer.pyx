@@ -20,6 +20,7 @@ from onecopy._format.write.state.position_buffer cimport PositionBuffer
 from onecopy._format.write.store_writer cimport StoreWriter
 
 from itertools import chain
+from math import prod
 from mmap import PAGESIZE
 
 from onecopy import _thresholds
@@ -33,7 +34,8 @@ cdef int64_t GIANT_WEIGHT = _thresholds.GIANT_WEIGHT
 cdef int64_t PAGE_ALIGNED_ARRAY = _thresholds.PAGE_ALIGNED_ARRAY
 
 cdef int64_t HEAD_WEIGHT = 2 * GIANT_WEIGHT  # of the first items, which decide whether all are records
-cdef object Rows = stream_values.Rows, Written = stream_values.Written, Chunks = stream_values.Chunks
+cdef object Rows = stream_values.Rows, Objects = stream_values.Objects
+cdef object Written = stream_values.Written, Chunks = stream_values.Chunks
 
 
 cdef class StreamWriter(StoreWriter):
@@ -56,6 +58,11 @@ cdef class StreamWriter(StoreWriter):
             return StoreWriter.put_compound(self, obj, aliased, large)
         if cls is Rows:
             return self.put_stream(obj, iter(obj.items), OF_LIST)
+        if cls is Objects:
+            start = tell(self.sink)
+            self.put_object_head(obj.dtype, obj.shape, prod(obj.shape))
+            self.put_stream(obj, iter(obj.items), OF_LIST)
+            return self.sink.patch_position(start + LAZY_END, tell(self.sink))
         if cls is Written:
             obj.write(self)
             return 0

@@ -9,16 +9,16 @@ import pyarrow as pa
 
 from onecopy._files.input_file import InputFile
 from onecopy._files.readers.arrow import types
-from onecopy._files.readers.arrow.batches import batches_of, schema_of
+from onecopy._files.readers.arrow.batches import opened, schema_of
+from onecopy._files.readers.arrow.encoder import TableEncoder
+from onecopy._files.readers.arrow.staging import whole_rows
 from onecopy._files.readers.arrow.values import Encoding, Kind
 from onecopy._files.readers.records import record_parts
 from onecopy._files.threads import Threads
-from onecopy._format.encode.block import Block, NotUtf8
+from onecopy._format.encode.block import NotUtf8
 from onecopy._format.encode.output import Output
 from onecopy.errors import NoRoomError, OneCopyError
 
-_JOB_BYTES = 1 << 20
-_MOST_RARE_ROWS = 1024  # whose objects exist at once
 _FAMILIES = {"is_integer": "int", "is_floating": "float", "is_boolean": "bool", "is_temporal": "time"}
 
 
@@ -82,66 +82,31 @@ def _columns_with_nanoseconds(files: list[InputFile], schemas: list[Any]) -> set
     """Those that Python's own classes would round. All of such a column becomes NumPy's."""
     found = set()
     for file, schema in zip(files, schemas, strict=True):
-        names = [
-            field.name for field in schema if any(map(types.lacks_a_class, types.leaf_types(field.type)))
+        numbers = [
+            number
+            for number, field in enumerate(schema)
+            if any(map(types.lacks_a_class, types.leaf_types(field.type)))
         ]
-        with _blaming(file), closing(batches_of(file, names)) as batches:
-            for batch in batches if names else ():
-                found |= {name for name in names if types.has_nanoseconds(batch.column(name))}
+        if numbers:
+            with _blaming(file), opened(file) as source:
+                for batch in chain.from_iterable(source.batches(part, numbers) for part in source.parts):
+                    found |= {
+                        name for name in batch.schema.names if types.has_nanoseconds(batch.column(name))
+                    }
     return found
 
 
 def _write(file: InputFile, schema: Any, fine: set[str], output: Output, threads: Threads) -> None:
-    columns, rare = [], []
-    for number, field in enumerate(schema):
-        try:
-            columns.append(types.encoding_of(field.type, output, field.name in fine))
-        except types.RareType:
-            columns.append(types.ENCODED)
-            rare.append(number)
+    encoder = TableEncoder(schema, fine, output, threads)
     prefix, suffix = record_parts(schema.names, file.partitions, output)
-    row = Encoding(Kind.STRUCT, children=columns, prefix=prefix, suffix=suffix)
-
-    def prepared(batch: Any) -> Iterator[Any]:
-        if batch.schema != schema:  # the encoder trusts the types
-            raise ValueError("its batches do not have its schema")
-        if not rare:
-            yield batch
-        for start in range(0, len(batch) if rare else 0, _MOST_RARE_ROWS):
-            arrays = batch.slice(start, _MOST_RARE_ROWS).columns
-            for number in rare:
-                arrays[number] = types.encoded_by_pyarrow(arrays[number], output)
-            yield pa.RecordBatch.from_arrays(arrays, schema.names)
-
-    def jobs(batches: Iterator[Any]) -> Iterator[tuple[list[Any], int]]:
-        group, size = [], 0
-        for batch in chain.from_iterable(map(prepared, batches)):
-            group.append(batch)
-            size += max(batch.nbytes, len(batch))
-            if size >= _JOB_BYTES // 2:
-                yield group, size
-                group, size = [], 0
-        yield group, size
-
-    def encode(job: tuple[list[Any], int], first: int = 0, start: int = 0) -> tuple[Block, int, int]:
-        """Returns a block, and the batch and the row at which it was full."""
-        block = output.block()
-        for number, batch in enumerate(job[0][first:], first):
-            if (start := row.put_items(batch, start, block)) < len(batch):
-                return block, number, start
-            start = 0
-        return block, len(job[0]), 0
-
-    with (
-        closing(batches_of(file)) as batches,
-        closing(threads.map(encode, jobs(batches), _size_of)) as results,
-    ):
-        for job, (block, number, start) in results:
-            output.put_items(block)
-            while number < len(job[0]):
-                block, number, start = encode(job, number, start)
+    with opened(file) as source:
+        streamed, *runs = source.column_groups()
+        children = {number: encoder.columns[number] for number in streamed}
+        children |= {run[0]: types.ENCODED for run in runs}
+        row = Encoding(
+            Kind.STRUCT, 0, 0, 0, [children[number] for number in sorted(children)], prefix, suffix
+        )
+        batches = whole_rows(source, streamed, runs, encoder)
+        with closing(batches), closing(encoder.blocks(batches, row)) as blocks:
+            for block in blocks:
                 output.put_items(block)
-
-
-def _size_of(job: tuple[list[Any], int]) -> int:
-    return job[1]

@@ -11,6 +11,7 @@ class RowEncoder:
         suffix: bytes,
         header: list[bytes],
         keeps_headers: bool,
+        is_header_numeric: bool,
     ) -> None: ...
     def encode(
         self, rows: Rows, block: Block | None, findings: np.ndarray

@@ -47,6 +47,7 @@ cdef class RowEncoder:
     """`fields` has (source, type, mark, is_asked) for every column, in the records' order. None is no type.
 
     `prefix` and `suffix` are the encoded bytes around a row's cells. `header` has the stripped cells of the header.
+    A row that equals it says nothing of the columns' types, unless `is_header_numeric`.
     """
 
     cdef Field* fields
@@ -54,11 +55,15 @@ cdef class RowEncoder:
     cdef bytes prefix, suffix
     cdef tuple header
     cdef Span* header_cells
-    cdef bint keeps_headers
+    cdef bint keeps_headers, is_header_numeric
 
-    def __cinit__(self, list fields, bytes prefix not None, bytes suffix not None, list header, bint keeps_headers):
+    def __cinit__(
+        self, list fields, bytes prefix not None, bytes suffix not None, list header, bint keeps_headers,
+        bint is_header_numeric,
+    ):
         cdef Py_ssize_t i
-        self.width, self.prefix, self.suffix, self.keeps_headers = len(fields), prefix, suffix, keeps_headers
+        self.width, self.prefix, self.suffix = len(fields), prefix, suffix
+        self.keeps_headers, self.is_header_numeric = keeps_headers, is_header_numeric
         self.fields = <Field*>calloc(self.width, sizeof(Field))
         self.header, self.header_cells = tuple(header), <Span*>calloc(len(header) + 1, sizeof(Span))
         if self.fields == NULL or self.header_cells == NULL:
@@ -98,6 +103,7 @@ cdef class RowEncoder:
                     header_row = rows.start if header_row < 0 else header_row
                     if not self.keeps_headers:
                         continue
+                    is_header = not self.is_header_numeric
                 if encoder != NULL:
                     start_item(encoder)
                     append(&encoder.out, prefix, prefix_size)

@@ -58,7 +58,7 @@ def _asked(table: Table, names: Mapping[str, int]) -> dict[str, type]:
         dict(dtype) if isinstance(dtype, Mapping) else dict.fromkeys(names if dtype else (), dtype)
     )
     for name, cls in asked.items():
-        if name not in table.names and name not in names:
+        if name not in table.names and name not in names and not (name in file.partitions and cls is str):
             raise ArgumentError(f"dtype= names {name!r}, and {file.name} has {list(names)[:20]}.")
         if not any(cls is allowed for allowed in (str, int, float, bool)):
             raise ArgumentError(

@@ -13,6 +13,22 @@ _SAMPLE_ROWS, _SAMPLE_COLUMNS, _MOST_TITLES = 200, 256, 30
 _HINT = re.compile(rb'"?sep=([^\r\n])"?(?:\r\n?|\n|$)', re.IGNORECASE)  # Excel's first line
 _LINE_END = re.compile(rb"\r\n?|\n")
 _TRAITS = [re.compile(trait) for trait in (rb"\d", rb" ", rb"^[A-Z]", rb"[./:]", rb"[\x80-\xff]")]
+_NUMERAL, _EXTENSION = re.compile(rb"\d+"), re.compile(rb"(?<=\w\.)[A-Za-z]\w{1,3}$")
+_MAY_BE_A_ROW = (
+    "it was taken for the header, but looks like the rows below it. If the file has no header, "
+    "pass names=[...], or that row is lost. Otherwise pass header={line}."
+)
+_MAY_BE_NO_TITLE = (
+    "it was taken for the header, and the line above for a title. If that line heads one column, pass a "
+    "sep= that the text does not have. Otherwise pass header={line}."
+)
+
+
+class Doubt(NamedTuple):
+    """A warning about the line at this offset, whose number stands for `{line}`."""
+
+    cause: str
+    offset: int
 
 
 class Layout(NamedTuple):
@@ -22,7 +38,7 @@ class Layout(NamedTuple):
     is_spaced: bool  # a space follows each delimiter, as in `a, b, c`
     header: list[bytes]  # its cells without their spaces, if there is one
     header_offset: int
-    is_doubtful: bool  # whether the header looks like the rows below it
+    doubts: list[Doubt]
 
 
 class _Row(NamedTuple):
@@ -56,7 +72,7 @@ def skip_preamble(text: Text) -> str | None:
     return options.sep or (hint[1].decode("latin-1") if hint else None)
 
 
-def find_delimiter(text: Text, stop: int, quote: str | None) -> str:
+def find_delimiter(text: Text, stop: int, quote: str | None, doubts: list[Doubt]) -> str:
     """The one that splits the most rows alike. It must split the header too, unlike commas in values."""
     usual, scores = "\t" if text.file.format == "tsv" else ",", {}
     for sep in dict.fromkeys((usual, "\t", ";", ",", "|")):
@@ -68,7 +84,11 @@ def find_delimiter(text: Text, stop: int, quote: str | None) -> str:
             is_regular = all(row.width == width for row in rows[-count:])
             if sep == usual or first is rows[0] or (is_header and is_regular):
                 scores[sep] = is_header, count
-    return max(scores, key=scores.__getitem__, default=usual)
+    best, *rivals = [sep for sep in scores if scores[sep] == max(scores.values())] or [usual]
+    if rivals and best != "\t":
+        cause = f"it was split at {best!r}, and {rivals[0]!r} splits its rows as well. Pass the right sep=."
+        doubts.append(Doubt(cause, text.offset))
+    return best
 
 
 def find_header(text: Text, stop: int, sep: str, quote: str | None) -> Layout | None:
@@ -81,8 +101,13 @@ def find_header(text: Text, stop: int, sep: str, quote: str | None) -> Layout | 
     if not (found := splitter_for(sep, quote, True).row_at(text.data, header.start, stop, header.width)):
         return None
     cells, _, _, text.at = found
-    is_doubtful = not is_given and _looks_like(header, [row for row in below if row.cells != header.cells])
-    return Layout(sep, header.is_spaced, cells, base + header.start, is_doubtful)
+    causes = []
+    if not is_given and _looks_like(header, [row for row in below if row.cells != header.cells]):
+        causes = [_MAY_BE_A_ROW]
+    elif header is not rows[0] and not header.follows_blank and not _heads_numbers([header, *below]):
+        causes = [_MAY_BE_NO_TITLE] if rows[0].width == 1 else []
+    offset = base + header.start
+    return Layout(sep, header.is_spaced, cells, offset, [Doubt(cause, offset) for cause in causes])
 
 
 def _sample(text: Text, stop: int, sep: str, quote: str | None) -> list[_Row]:
@@ -204,13 +229,19 @@ def _are_labels(header: list[bytes]) -> bool:
 
 def _looks_like(header: _Row, below: list[_Row]) -> bool:
     """Whether the header may be a row: it reads as one somewhere, or stands out nowhere."""
-    if not below or _over_numbers(header, below):
-        return False
     pairs = list(zip(header.cells, _columns(below), strict=False))
-    is_data = any(
-        cell and (cell in column or cell.count(b" ") > 4 or b"://" in cell) for cell, column in pairs
-    )
-    return is_data or not any(_stands_out(cell, column) for cell, column in pairs)
+    if not below or _over_numbers(header, below):  # `0,1` also starts lists of edges
+        return bool(below) and all(cell.isdigit() for cell in (*header.cells, *below[0].cells))
+    return any(_reads_as_a_value(*pair) for pair in pairs) or not any(_stands_out(*pair) for pair in pairs)
+
+
+def _reads_as_a_value(cell: bytes, column: tuple[bytes, ...]) -> bool:
+    """Whether it is a sentence, a URL, or like a cell below it in its extension or all but its digits."""
+
+    def pattern(text: bytes) -> bytes:
+        return found[0] if (found := _EXTENSION.search(text[-6:])) else _NUMERAL.sub(b"0", text[:200])
+
+    return bool(cell) and (cell.count(b" ") > 4 or b"://" in cell or pattern(cell) in map(pattern, column))
 
 
 def _stands_out(cell: bytes, column: tuple[bytes, ...]) -> bool:

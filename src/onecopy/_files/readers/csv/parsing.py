@@ -42,18 +42,23 @@ class Parser:
     ) -> None:
         self._file, self._sep, self._width, self._named = text.file, sep, width, named
         self._splitter = splitter_for(sep, quote, is_spaced)
-        self.has_swallowed_rows = False  # whether a quoted cell may be several rows, between two stray marks
+        self._seeks_rows = is_rarely_quoted(sep) and text.file.options.quote == "auto"
+        # The offset of the first quoted cell that may be several rows, between two stray marks.
+        self.doubtful_cell: int | None = None
 
     def chunks(self, text: Text) -> Iterator[Chunk]:
         while text.at < len(text.data) or not text.is_last:
             for stop in line_ends(text, text.chunk_size):
-                with self._naming_lines(text, text.offset - text.at):
-                    end, has_rows = self._splitter.whole_rows(
-                        text.data, text.at, stop, is_rarely_quoted(self._sep)
+                with self._naming_lines(text, base := text.offset - text.at):
+                    end, doubtful, has_doubled_marks = self._splitter.whole_rows(
+                        text.data, text.at, stop, self._seeks_rows, self._width == 1
                     )
                     if text.is_last and end < stop:
                         raise StrayQuote(end)
-                self.has_swallowed_rows |= has_rows
+                if has_doubled_marks:  # so its writer did quote cells
+                    self._seeks_rows, self.doubtful_cell = False, None
+                elif doubtful >= 0 and self.doubtful_cell is None:
+                    self.doubtful_cell = base + doubtful
                 if end > text.at:
                     yield text.take(end)
                     break

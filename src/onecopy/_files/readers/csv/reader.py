@@ -11,6 +11,7 @@ from onecopy._files.input_file import InputFile
 from onecopy._files.readers.csv.column_types import fields_for, warn_of_doubts
 from onecopy._files.readers.csv.layout import (
     SAMPLE_BYTES,
+    Doubt,
     Layout,
     find_delimiter,
     find_header,
@@ -20,12 +21,17 @@ from onecopy._files.readers.csv.layout import (
 )
 from onecopy._files.readers.csv.parsing import BadRowError, line_ends, quote_error
 from onecopy._files.readers.csv.rows import StrayQuote
-from onecopy._files.readers.csv.table import Field, Table, keeps_repeated_header
+from onecopy._files.readers.csv.table import Field, Table
 from onecopy._files.text import Text, open_text, read_text
 from onecopy._files.threads import Threads
 from onecopy._format.encode.block import check_utf8
 from onecopy._format.encode.output import Output
 from onecopy.errors import BadFileError, NoRoomError
+
+_ROWS_OR_CELL = (
+    "a quoted cell starts here, or several rows between two stray marks. They were read as {}. "
+    "Pass quote='\"' if the marks enclose cells, or quote=None if they are text."
+)
 
 
 class _NeedsQuotes(Exception):
@@ -60,33 +66,41 @@ def _first_pass(file: InputFile, earlier: list[Table], output: Output, threads: 
         return read_text(file, output, partial(_read, quote, is_fallback, earlier, output, threads))
 
     try:
-        table = attempt(file.options.quote)
-        if not table or not table.parser.has_swallowed_rows:
-            return table
-        failure = None
-    except (BadRowError, NoRoomError) as error:
-        failure = error
-    with suppress(BadFileError, _NeedsQuotes):
-        if file.options.quote and (table := attempt(None, is_fallback=True)):
-            if table.layout.sep != "\t":
-                file.warn("its quotation marks do not pair up, so all were kept as text. Pass quote=None.")
-            return table
-    if failure:
-        raise failure
-    return attempt(file.options.quote)
+        quoted = attempt(file.options.quotation_mark)
+    except (BadRowError, NoRoomError):
+        with suppress(BadFileError, _NeedsQuotes):
+            if file.options.quote == "auto" and (table := attempt(None, is_fallback=True)):
+                if table.layout.sep != "\t":
+                    file.warn(
+                        "its quotation marks do not pair up, so all were kept as text. Pass quote=None."
+                    )
+                return table
+        raise
+    if not quoted or (offset := quoted.parser.doubtful_cell) is None:
+        return quoted
+    table, reading = quoted, "one cell"
+    if len(quoted.names) > 1:
+        try:
+            table, reading = attempt(None, is_fallback=True), "rows"
+        except (BadFileError, _NeedsQuotes):
+            table = attempt('"')
+    if table:
+        table.doubts.append(Doubt(_ROWS_OR_CELL.format(reading), offset))
+    return table
 
 
 def _read(
     quote: str | None, is_fallback: bool, earlier: list[Table], output: Output, threads: Threads, text: Text
 ) -> Table | None:
-    sep = skip_preamble(text) or find_delimiter(text, next(line_ends(text, SAMPLE_BYTES)), quote)
+    sep, doubts = skip_preamble(text), list[Doubt]()
+    sep = sep or find_delimiter(text, next(line_ends(text, SAMPLE_BYTES)), quote, doubts)
     if is_fallback and not is_rarely_quoted(sep):
         raise _NeedsQuotes
     if (table := _table(text, sep, quote)) is None:
         return None
-    mark = (text.file.options.quote or "").encode()
-    if is_fallback and {cell[:1] + cell[-1:] for cell in table.layout.header if cell} == {2 * mark}:
+    if is_fallback and {cell[:1] + cell[-1:] for cell in table.layout.header if cell} == {b'""'}:
         raise _NeedsQuotes
+    table.doubts += doubts
     chunks, fields = table.preview(text, table.chunks(text), output), None
     if not earlier or earlier[-1].written is not None:
         with suppress(BadFileError):  # later rows may settle it
@@ -99,7 +113,7 @@ def _table(text: Text, sep: str, quote: str | None) -> Table | None:
     """Move past the header. None if the file has no rows."""
     options = text.file.options
     if options.names and not options.header:
-        return Table(text, Layout(sep, False, [], 0, False), list(options.names), quote)
+        return Table(text, Layout(sep, False, [], 0, []), list(options.names), quote)
     if (layout := _layout(text, sep, quote)) is None:
         return None
     if options.names and len(options.names) != len(layout.header):
@@ -117,7 +131,7 @@ def _layout(text: Text, sep: str, quote: str | None) -> Layout | None:
         if layout := find_header(text, stop, sep, quote):
             return layout
         try:
-            end, _ = splitter.whole_rows(text.data, text.at, stop, False)
+            end, *_ = splitter.whole_rows(text.data, text.at, stop)
         except StrayQuote as fault:
             raise quote_error(text, text.offset - text.at + fault.args[0], sep) from None
         if text.is_last and end < stop:
@@ -134,14 +148,10 @@ def _warn(table: Table, fields: list[Field]) -> None:
     file = table.file
     with open_text(file) as text:
         table.blanks.warn(text)
-        if table.layout.is_doubtful:
-            line = text.locate(table.layout.header_offset).line
-            file.warn(
-                "it was taken for the header, but looks like the rows below it. If the file has no header, "
-                f"pass names=[...], or that row is lost. Otherwise pass header={line}.",
-                line,
-            )
-        is_kept = keeps_repeated_header(fields)
+        for cause, offset in table.doubts:
+            line = text.locate(offset).line
+            file.warn(cause.format(line=line), line)
+        is_kept = table.keeps_repeated_header(fields)
         if table.repeated_header is not None and not (is_kept and file.options.header):
             fate = "kept as a row" if is_kept else "left out, because it does not have the columns' types"
             file.warn(

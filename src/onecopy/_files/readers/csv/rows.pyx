@@ -87,11 +87,13 @@ cdef class Splitter:
             return True
         return at - earliest >= self.sep_size and self.has_sep(at - self.sep_size, at)
 
-    def whole_rows(self, bytes data not None, Py_ssize_t start, Py_ssize_t stop, bint seeks_rows):
+    def whole_rows(
+        self, bytes data not None, Py_ssize_t start, Py_ssize_t stop, bint seeks_rows=False, bint has_one_column=False
+    ):
         """The index after the last whole row, where `stop` follows a line. It visits only the quoted cells.
 
-        With `seeks_rows` it also says whether a quoted cell has a line's end and a delimiter, and so may really be
-        several rows between two stray marks.
+        Then, with `seeks_rows`, the index of the first one that may really be several rows between two stray marks,
+        or -1. And whether any has doubled marks.
         """
         cdef const uint8_t* base = data
         cdef const uint8_t* end = base + stop
@@ -100,9 +102,10 @@ cdef class Splitter:
         cdef const uint8_t* outside = row  # where the last quoted cell ended
         cdef const uint8_t* back
         cdef Cell cell
-        cdef bint has_rows = False
+        cdef Py_ssize_t doubtful = -1
+        cdef bint has_doubled_marks = False
         if self.quote < 0:
-            return stop, False
+            return stop, -1, False
         with nogil:
             while at != NULL:
                 at = <const uint8_t*>memchr(at, self.quote, end - at)
@@ -117,8 +120,10 @@ cdef class Splitter:
                     if at - row > STRIDE and is_line_end(back[-1]):
                         row = back
                     outside = at = self.take_cell(at, end, &cell)
-                    if seeks_rows and at != NULL and memchr(cell.start, LF, cell.end - cell.start):
-                        has_rows |= memchr(cell.start, self.sep[0], cell.end - cell.start) != NULL
+                    has_doubled_marks |= at != NULL and cell.has_doubled_marks
+                    if seeks_rows and doubtful < 0 and at != NULL and memchr(cell.start, LF, cell.end - cell.start):
+                        if has_one_column or memchr(cell.start, self.sep[0], cell.end - cell.start):
+                            doubtful = cell.start - base
             while row < end:
                 at = self.take_row(row, end, &cell)
                 if at == NULL:
@@ -126,7 +131,7 @@ cdef class Splitter:
                 row = at
         if row < end and cell.end != NULL:
             raise StrayQuote(row - base)
-        return row - base, has_rows
+        return row - base, doubtful, has_doubled_marks
 
     def row_at(self, bytes data not None, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t most):
         """The row at `start`, for a sample or a message. None if its quotation marks are wrong.

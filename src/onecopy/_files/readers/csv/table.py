@@ -53,12 +53,12 @@ class Table:
         self.written: list[Field] | None = None  # the fields with which all its rows are in the store
         self.flags = [0] * len(names)  # by column
         self.strays: set[int] = set()  # the columns whose numbers a few words make text
-        self.blanks = BlankLines()
+        self.blanks, self.doubts = BlankLines(), list(layout.doubts)
+        self._is_header_numeric = not any(flag.cell_flags(cell) & flag.WORD for cell in layout.header)
         self.repeated_header: int | None = None  # the offset of the first row that equals the header
         self._findings = np.zeros((len(names), 3), np.int64)
-        self._changes = list[
-            tuple[int, int, list[int]]
-        ]()  # a chunk's offset and size, and the flags after it
+        # A chunk's offset and size, and the flags after it.
+        self._changes: list[tuple[int, int, list[int]]] = []
 
     def columns(self) -> dict[str, int]:
         """Their numbers by name. A delimiter at the end of each line makes one with no name and no values."""
@@ -73,6 +73,10 @@ class Table:
                 line,
             )
         return columns
+
+    def keeps_repeated_header(self, fields: list[Field]) -> bool:
+        """Whether a row that equals the header can be a record."""
+        return self._is_header_numeric or all(field.cls is str for field in fields)
 
     def chunks(self, text: Text) -> Iterator[Chunk]:
         text.skip_to(self._first_row)
@@ -145,7 +149,8 @@ class Table:
             prefix,
             suffix,
             [cell.decode().strip().encode() for cell in self.layout.header],
-            keeps_repeated_header(fields or []),
+            self.keeps_repeated_header(fields or []),
+            self._is_header_numeric,
         )
 
     def _encode(self, text: Text, chunk: Chunk, encoder: RowEncoder, block: Block | None) -> _Encoded:
@@ -178,8 +183,3 @@ class Table:
 def _are_text(flags: np.ndarray) -> Any:
     mixed = flag.BOOL | flag.NUMBER
     return (flags & flag.WORD != 0) | (flags & mixed == mixed)
-
-
-def keeps_repeated_header(fields: list[Field]) -> bool:
-    """Whether a row that equals the header can be a record."""
-    return all(field.cls is str for field in fields)

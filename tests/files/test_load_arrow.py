@@ -80,7 +80,7 @@ def _write_stream(table, path):
 def test_each_type_reads_as_pyarrow_gives_it(tmp_path, column):
     table = _with_gaps(column)
     _write_stream(table, tmp_path / "a.arrow")
-    files = {tmp_path / "a.arrow": table}
+    files = {tmp_path / "a.arrow": pa.ipc.open_stream((tmp_path / "a.arrow").read_bytes()).read_all()}
     with suppress(pa.ArrowNotImplementedError):  # Parquet lacks some types
         pq.write_table(table, tmp_path / "a.parquet", row_group_size=3)
         files[tmp_path / "a.parquet"] = pq.read_table(tmp_path / "a.parquet")

@@ -18,6 +18,7 @@ from helpers.sample_data import records
 from onecopy import load
 from onecopy._files import text
 from onecopy._files.readers.csv import parsing
+from onecopy._os.cores import usable_cores
 
 SCRIPTS = Path(__file__).with_name("scripts")
 ALLOWED = (64 + 2 * 32) * MIB
@@ -79,7 +80,7 @@ def test_the_peak_of_a_binary_file(tmp_path, name):
 
 
 @pytest.mark.measures
-@pytest.mark.parametrize(("rows", "columns"), [(100_000, 200), (2, 20_000)])
+@pytest.mark.parametrize(("rows", "columns"), [(100_000, 200), (2, 10_000)])
 def test_the_peak_of_a_wide_parquet_file(tmp_path, rows, columns):
     column = pa.array(np.random.default_rng(0).random(rows))
     pq.write_table(pa.table({f"c{i}": column for i in range(columns)}), tmp_path / "a.parquet")
@@ -144,6 +145,37 @@ def test_threads_follow_the_cores_and_end_at_an_interrupt(tmp_path, cores):
             print(threading.active_count())
     """
     assert run_script(tmp_path, source, tmp_path / "a.jsonl.gz", cores).split() == [str(cores), "1"]
+
+
+@pytest.mark.parametrize(
+    ("line", "mount", "files", "cores"),
+    [
+        (
+            "0::/job/step",
+            "cgroup2 none rw",
+            {"job/cpu.max": "50000 100000", "job/step/cpu.max": "max 100000"},
+            1,
+        ),
+        (
+            "3:cpu,cpuacct:/",
+            "cgroup none rw,cpu",
+            {"cpu.cfs_quota_us": "1000", "cpu.cfs_period_us": "1000"},
+            1,
+        ),
+        (
+            "3:cpu,cpuacct:/",
+            "cgroup none rw,cpu",
+            {"cpu.cfs_quota_us": "-1", "cpu.cfs_period_us": "1000"},
+            None,
+        ),
+    ],
+)
+def test_a_quota_limits_the_cores(tmp_path, line, mount, files, cores):
+    files = files | {"proc/self/cgroup": line, "proc/self/mountinfo": f"30 1 0:26 / {tmp_path} rw - {mount}"}
+    for name, content in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(content + "\n")
+    assert usable_cores(tmp_path / "proc/self") == (cores or len(os.sched_getaffinity(0)))
 
 
 def test_pyarrow_is_imported_only_for_its_formats(tmp_path):

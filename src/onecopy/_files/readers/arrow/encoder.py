@@ -69,7 +69,10 @@ def _jobs(batches: Iterable[Any]) -> Iterator[_Job]:
     group, size = [], 0
     for batch in batches:
         group.append(batch)
-        size += max(batch.nbytes, len(batch))
+        try:
+            size += max(batch.nbytes, len(batch))
+        except pa.ArrowTypeError:  # older releases cannot measure views
+            size += _JOB_BYTES
         if size >= _JOB_BYTES:
             yield group, size
             group, size = [], 0

@@ -50,6 +50,8 @@ def encoding_of(type: Any, output: Output, needs_numpy: bool, depth: int = 0) ->
         return Encoding(Kind.NOTHING if arrow.is_null(type) else Kind.BOOL)
     if arrow.is_integer(type):
         return Encoding(Kind.SIGNED if arrow.is_signed_integer(type) else Kind.UNSIGNED, type.byte_width)
+    if arrow.is_float16(type) and isinstance(_sample(type, 0)[0].as_py(), np.float16):  # in older releases
+        raise RareType
     if arrow.is_floating(type):
         return Encoding(Kind.FLOAT, type.byte_width)
     if arrow.is_fixed_size_binary(type):
@@ -84,12 +86,16 @@ def distinct(names: Sequence[str]) -> Sequence[str]:
     return names
 
 
+def _sample(type: Any, bits: int) -> Any:
+    return pa.Array.from_buffers(type, 1, [None, pa.py_buffer(bits.to_bytes(type.byte_width, "little"))])
+
+
 def _temporal(type: Any, output: Output, needs_numpy: bool) -> Encoding:
     """It encodes one sample both natively and as pyarrow's object, which shows what surrounds the number."""
     per_day = _TICKS_PER_DAY[getattr(type, "unit", "ms")] if type != pa.date32() else 1
     ticks = 1 if arrow.is_date(type) or arrow.is_time(type) else 24 * 19_876 + 1
     ticks = 19_876 * per_day if arrow.is_date(type) else ticks * per_day // 24 + 62 * per_day // 86400
-    sample = pa.Array.from_buffers(type, 1, [None, pa.py_buffer(ticks.to_bytes(type.byte_width, "little"))])
+    sample = _sample(type, ticks)
     if needs_numpy and lacks_a_class(type):
         value = (np.datetime64 if arrow.is_timestamp(type) else np.timedelta64)(ticks, "ns")
         head = output.encoded(value).removesuffix(value.tobytes())

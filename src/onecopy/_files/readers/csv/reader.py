@@ -67,7 +67,7 @@ def _first_pass(file: InputFile, earlier: list[Table], output: Output, threads: 
 
     try:
         quoted = attempt(file.options.quotation_mark)
-    except (BadRowError, NoRoomError):
+    except (BadRowError, NoRoomError) as error:
         with suppress(BadFileError, _NeedsQuotes):
             if file.options.quote == "auto" and (table := attempt(None, is_fallback=True)):
                 if table.layout.sep != "\t":
@@ -75,7 +75,7 @@ def _first_pass(file: InputFile, earlier: list[Table], output: Output, threads: 
                         "its quotation marks do not pair up, so all were kept as text. Pass quote=None."
                     )
                 return table
-        raise
+        raise (BadFileError(*error.args) if isinstance(error, BadRowError) else error) from None
     if not quoted or (offset := quoted.parser.doubtful_cell) is None:
         return quoted
     table, reading = quoted, "one cell"

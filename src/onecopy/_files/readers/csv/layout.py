@@ -196,12 +196,13 @@ def _columns(rows: list[_Row]) -> list[tuple[bytes, ...]]:
     return list(zip(*(row.cells for row in rows if row.width == width), strict=True))
 
 
+def _is_numeric(column: tuple[bytes, ...]) -> bool:
+    present = [flags for flags in set(map(cell_flags, column)) if flags > FILLED]
+    return bool(present) and all(flags & (NUMBER | CODE) for flags in present)
+
+
 def _numeric_columns(rows: list[_Row]) -> list[int]:
-    return [
-        number
-        for number, column in enumerate(_columns(rows))
-        if all(map(_is_digits, filter(_is_present, column))) and any(map(_is_present, column))
-    ]
+    return [number for number, column in enumerate(_columns(rows)) if _is_numeric(column)]
 
 
 def _over_numbers(row: _Row, below: list[_Row]) -> list[bytes]:

@@ -61,9 +61,8 @@ def _recoded(file: InputFile, start: bytes, stream: BinaryIO, encoding: str) -> 
 def assume_legacy(file: InputFile) -> None:
     """For a file that a parser found not to be UTF-8: choose Windows-1252 and warn, if it can be that."""
     with file.open() as stream:
-        file.encoding = Utf8Stream(
-            file, stream
-        ).encoding  # from now on through its codec, which finds the line
+        # From now on it is read through its codec, which finds the line of a fault.
+        file.encoding = Utf8Stream(file, stream).encoding
     if file.encoding != "utf-8" or file.options.encoding:
         return
     with file.open() as stream:

@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from importlib.util import find_spec
 from typing import Any
 
-from onecopy._files.input_file import InputFile
+from onecopy._files.input_file import COPY_AGAIN, InputFile
 from onecopy._util.optional import require
 from onecopy.errors import UntrustedError
 
@@ -40,8 +40,7 @@ def _torch_file(file: InputFile) -> Any:
             ) from None
         cause = str(error).rpartition("WeightsUnpickler error:")[2].strip().partition("\n")[0]
         raise file.error(
-            f"torch.load cannot read it ({type(error).__name__}: {cause[:200]}). "
-            "Copy it again, or save it again from its source."
+            f"torch.load cannot read it ({type(error).__name__}: {cause[:200]}). {COPY_AGAIN}"
         ) from error
 
 
@@ -53,7 +52,4 @@ def _safetensors_file(file: InputFile) -> dict[str, Any]:
         with on_cpu, safetensors.safe_open(file.path, "pt" if torch else "np") as opened:
             return {name: opened.get_tensor(name) for name in opened.keys()}  # noqa: SIM118
     except (safetensors.SafetensorError, TypeError, RuntimeError) as error:
-        raise file.error(
-            f"safetensors cannot read it ({str(error)[:200]}). "
-            "Copy it again, or save it again from its source."
-        ) from None
+        raise file.error(f"safetensors cannot read it ({str(error)[:200]}). {COPY_AGAIN}") from None

@@ -7,11 +7,11 @@ from libc.string cimport memcmp
 from onecopy._format.encode.buffer cimport append, release
 from onecopy._format.encode.constant_pool cimport constant_for
 from onecopy._format.encode.utf8 cimport count_chars, find_high, take_char
-from onecopy._format.wire.key_hash cimport bytes_hash
+from onecopy._format.wire.key_hash cimport bytes_hash, fold
 from onecopy._format.wire.packed_numbers cimport Floats, add_float, decimal_digits, packing_of_floats, packing_of_ints
-from onecopy._format.wire.scalars cimport SHORT_TEXT
+from onecopy._format.wire.scalars cimport SHORT_TEXT, copy_ascii
 from onecopy._format.wire.tags cimport (
-    AGAIN, AS_DECIMAL, AS_F32, CONSTANT, LATIN1, POSITION, SHORT_ASCII, UCS2, UTF8, WIDTH_MASK, high_product, load_word,
+    AGAIN, AS_DECIMAL, AS_F32, CONSTANT, LATIN1, POSITION, SHORT_ASCII, UCS2, UTF8, WIDTH_MASK, load_word,
 )
 from onecopy._format.write.state.constant_table cimport (
     LONGEST_TEXT, RECENT, REPEATS_FOR_CONSTANT, SHAPE_SLOTS, WORTH_A_LINK,
@@ -76,31 +76,6 @@ def check_utf8(bytes data not None, Py_ssize_t start, Py_ssize_t stop):
     cdef const uint8_t* text = data
     with nogil:
         check_text(text + start, stop - start, False)
-
-
-cdef inline bint copy_ascii(uint8_t* target, const uint8_t* source, int64_t size) noexcept nogil:
-    """Copy a short text in overlapping words, and return whether it is ASCII."""
-    cdef uint64_t word, seen = 0
-    cdef uint32_t head, tail
-    cdef int64_t done = 0
-    if size >= 8:
-        while done < size - 8:
-            word = load_word(source + done)
-            memcpy(target + done, &word, 8)
-            seen, done = seen | word, done + 8
-        word = load_word(source + size - 8)
-        memcpy(target + size - 8, &word, 8)
-        seen |= word
-    elif size >= 4:
-        memcpy(&head, source, 4)
-        memcpy(&tail, source + size - 4, 4)
-        memcpy(target, &head, 4)
-        memcpy(target + size - 4, &tail, 4)
-        seen = head | tail
-    elif size:
-        target[0], target[size >> 1], target[size - 1] = source[0], source[size >> 1], source[size - 1]
-        seen = source[0] | source[size >> 1] | source[size - 1]
-    return seen & 0x8080808080808080ULL == 0
 
 
 cdef inline int put_in_place(Encoder* encoder, const uint8_t* text, int64_t size) except -1 nogil:
@@ -173,8 +148,7 @@ cdef int put_key(Encoder* encoder, const uint8_t* text, int64_t size) except -1 
 
 
 cdef inline uint64_t mixed(uint64_t a, uint64_t b) noexcept nogil:
-    a, b = a ^ 0xD6E8FEB86659FD93ULL, b ^ 0x9E3779B97F4A7C15ULL
-    return high_product(a, b) ^ a * b
+    return fold(a ^ 0xD6E8FEB86659FD93ULL, b ^ 0x9E3779B97F4A7C15ULL)
 
 
 cdef inline uint64_t quick_hash(const uint8_t* text, int64_t size) noexcept nogil:

@@ -1,5 +1,7 @@
 from libc.stdint cimport uint8_t, uint64_t
 
+from onecopy._format.wire.tags cimport high_product
+
 cdef enum:
     NO_HASH = 0
 
@@ -9,3 +11,8 @@ cdef uint64_t stable_hash(key) except? 0
 cdef uint64_t local_hash(key) except 0
 cdef object identity_part(key)
 cdef object as_int(key)
+
+
+cdef inline uint64_t fold(uint64_t a, uint64_t b) noexcept nogil:
+    """Mix two words: the two halves of their 128-bit product, combined by xor."""
+    return (a * b) ^ high_product(a, b)

@@ -12,7 +12,7 @@ from libc.string cimport memcpy
 from onecopy._format.wire.cpython cimport (
     PyUnicode_DATA, PyUnicode_GET_LENGTH, PyUnicode_KIND, hashes_as, item_at, item_count, ready,
 )
-from onecopy._format.wire.tags cimport high_product, load_word
+from onecopy._format.wire.tags cimport load_word
 
 import numpy as np
 
@@ -24,11 +24,6 @@ cdef enum:
 cdef object int64 = np.int64, int32 = np.int32
 cdef uint64_t ODD_A = 0xD6E8FEB86659FD93ULL
 cdef uint64_t ODD_B = 0x9E3779B97F4A7C15ULL
-
-
-cdef inline uint64_t fold(uint64_t a, uint64_t b) noexcept nogil:
-    """Mix two words: the two halves of their 128-bit product, combined by xor."""
-    return (a * b) ^ high_product(a, b)
 
 
 cdef inline uint64_t finished(uint64_t state) noexcept nogil:

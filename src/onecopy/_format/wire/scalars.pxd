@@ -71,34 +71,36 @@ cdef inline int put_text(Sink sink, text) except -1:
     return 0
 
 
+cdef inline bint copy_ascii(uint8_t* target, const uint8_t* source, int64_t size) noexcept nogil:
+    """Copy a short text, and return whether it is ASCII. Overlapping words take fewer steps than a call to memcpy."""
+    cdef uint64_t word, seen = 0
+    cdef uint32_t head, tail
+    cdef int64_t done = 0
+    if size >= 8:
+        while done < size - 8:
+            word = load_word(source + done)
+            memcpy(target + done, &word, 8)
+            seen, done = seen | word, done + 8
+        word = load_word(source + size - 8)
+        memcpy(target + size - 8, &word, 8)
+        seen |= word
+    elif size >= 4:
+        memcpy(&head, source, 4)
+        memcpy(&tail, source + size - 4, 4)
+        memcpy(target, &head, 4)
+        memcpy(target + size - 4, &tail, 4)
+        seen = head | tail
+    elif size:
+        target[0], target[size >> 1], target[size - 1] = source[0], source[size >> 1], source[size - 1]
+        seen = source[0] | source[size >> 1] | source[size - 1]
+    return seen & 0x8080808080808080ULL == 0
+
+
 cdef inline object take_short_ascii(Cursor* cursor, Py_ssize_t length):
     cdef const uint8_t* source = take(cursor, length)
     if length == 1:
         return PyUnicode_FromOrdinal(source[0])
     text = PyUnicode_New(length, 127)
-    cdef uint8_t* target = <uint8_t*>PyUnicode_DATA(text)
-    cdef uint64_t word, seen = 0
-    cdef uint32_t head, tail
-    cdef Py_ssize_t done = 0
-    # Overlapping words copy a short string, and check it, in fewer steps than a call to memcpy takes.
-    if length >= 8:
-        while done < length - 8:
-            word = load_word(source + done)
-            memcpy(target + done, &word, 8)
-            seen |= word
-            done += 8
-        word = load_word(source + length - 8)
-        memcpy(target + length - 8, &word, 8)
-        seen |= word
-    elif length >= 4:
-        memcpy(&head, source, 4)
-        memcpy(&tail, source + length - 4, 4)
-        memcpy(target, &head, 4)
-        memcpy(target + length - 4, &tail, 4)
-        seen = head | tail
-    elif length:
-        target[0], target[1], target[length - 1] = source[0], source[1], source[length - 1]
-        seen = source[0] | source[1] | source[length - 1]
-    if seen & 0x8080808080808080ULL:
+    if not copy_ascii(<uint8_t*>PyUnicode_DATA(text), source, length):
         damaged(cursor, "text is not the ASCII that it claims to be")
     return text

@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from onecopy._files.input_file import InputFile
+from onecopy._files.input_file import COPY_AGAIN, InputFile
 from onecopy._files.readers.arrow import types
 from onecopy._files.readers.arrow.batches import opened, schema_of
 from onecopy._files.readers.arrow.encoder import TableEncoder
@@ -52,9 +52,7 @@ def _blaming(file: InputFile) -> Iterator[None]:
         ) from None
     except (pa.ArrowException, OSError, ValueError, OverflowError, NotUtf8, RecursionError) as error:
         cause = str(error)[:200] or "a text is not UTF-8"
-        raise file.error(
-            f"pyarrow cannot read it ({cause}). Copy it again, or save it again from its source."
-        ) from None
+        raise file.error(f"pyarrow cannot read it ({cause}). {COPY_AGAIN}") from None
 
 
 def _families(type: Any) -> list[str]:
